@@ -2,8 +2,9 @@
 
 from ._catalog import catalog
 from ._operator import Operator, Workload
+from .models import patch, unpatch
 
-__all__ = ["Operator", "Workload", "catalog"]
+__all__ = ["Operator", "Workload", "catalog", "patch", "unpatch"]
 
 # Importing the operators registers them under `torch.ops.pypto_gym`, where a saved graph looks for them.
 catalog()

@@ -1,6 +1,7 @@
 """Attention over keys that lie in order, forward and backward. Neither holds more than a tile of scores."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pypto
@@ -38,6 +39,22 @@ class Pattern:
     def drop(self, weights: Tensor, rows: slice, columns: slice) -> Tensor:
         """Scales the weights after the softmax."""
         return weights
+
+
+@dataclass
+class Causal(Pattern):
+    """Query `i` sees the keys up to `i + lead`."""
+
+    lead: Any
+    # Half of each tile on the diagonal is wasted, so they are lower.
+    tile_rows = 96
+
+    def reach(self, rows: slice, keys: Any) -> Any:
+        return pypto.min(rows.stop + self.lead, keys)
+
+    def adjust(self, scores: Tensor, rows: slice, columns: slice) -> Tensor:
+        last_seen = pypto.arange(scores.shape[0])[:, None] + (rows.start + self.lead - columns.start)
+        return pypto.where(pypto.arange(scores.shape[1]) <= last_seen, scores, HIDDEN)
 
 
 def window(start: Any, size: int, end: Any) -> slice:

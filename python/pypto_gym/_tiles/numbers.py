@@ -24,6 +24,11 @@ def rms(x: Tensor, gain: Tensor | None, eps: Any) -> Tensor:
     return normed if gain is None else normed * wide(gain)
 
 
+def unit(x: Tensor, length: float) -> Tensor:
+    """Scales each row to that length."""
+    return wide(x) * (pypto.rsqrt(pypto.sum(wide(x) * wide(x), -1, keepdim=True) + 1e-6) * length)
+
+
 def swiglu(both: Tensor) -> Tensor:
     """The gate is the first half."""
     half = both.shape[-1] // 2

@@ -1,6 +1,5 @@
 """Attention for a prompt: causal, on a padded batch."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,24 +14,7 @@ from ..._operator import Arguments, Operator, Workload
 from ..._plain import dense_attention as plain
 from ..._plain import inputs
 from ..._tiles.annotations import Rows
-from ..._tiles.dense_attention import Heads, PaddedBatch, Pattern, length_of
-from ..._tiles.streaming import HIDDEN
-
-
-@dataclass
-class Causal(Pattern):
-    """Query `i` sees the keys up to `i + lead`."""
-
-    lead: Any
-    # Half of each tile on the diagonal is wasted, so they are lower.
-    tile_rows = 96
-
-    def reach(self, rows: slice, keys: Any) -> Any:
-        return pypto.min(rows.stop + self.lead, keys)
-
-    def adjust(self, scores: Tensor, rows: slice, columns: slice) -> Tensor:
-        last_seen = pypto.arange(scores.shape[0])[:, None] + (rows.start + self.lead - columns.start)
-        return pypto.where(pypto.arange(scores.shape[1]) <= last_seen, scores, HIDDEN)
+from ..._tiles.dense_attention import Causal, Heads, PaddedBatch, Pattern, length_of
 
 
 def prompts(

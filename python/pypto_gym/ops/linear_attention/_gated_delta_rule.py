@@ -14,16 +14,11 @@ from ..._operator import Arguments, Operator, Workload
 from ..._plain import inputs, stock
 from ..._tiles.annotations import Rows
 from ..._tiles.checks import check_prefix_sums
-from ..._tiles.numbers import wide
+from ..._tiles.numbers import unit, wide
 
 CHUNK = 32
-EPS = 1e-6
 # Smaller decays count as 0, since they would fill the products with subnormals, which many processors are slow at.
 FORGOTTEN = 1e-18
-
-
-def unit(x: pypto.Tensor, length: float) -> pypto.Tensor:
-    return wide(x) * (pypto.rsqrt(pypto.sum(wide(x) * wide(x), -1, keepdim=True) + EPS) * length)
 
 
 def advance(

@@ -11,9 +11,9 @@ import pypto
 from ..._arguments import FLOATS, match
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import inputs, stock
+from ..._tiles.routing import Rule, new_routes
 from . import _gate
 from ._plain_routing import Router, Routes
-from ._routing import Rule, new_routes
 from ._select_experts import select
 
 

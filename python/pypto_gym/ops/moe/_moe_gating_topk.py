@@ -13,8 +13,8 @@ from ..._operator import Arguments, Operator, Workload
 from ..._plain import inputs
 from ..._tiles.annotations import Fixed, Rows
 from ..._tiles.numbers import wide
+from ..._tiles.routing import Rule, new_routes, route
 from ._plain_routing import Router
-from ._routing import Rule, new_routes, route
 
 
 @pypto.frontend.jit

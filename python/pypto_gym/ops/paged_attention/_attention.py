@@ -13,9 +13,9 @@ from ..._operator import Arguments, Operator, Workload
 from ..._plain import inputs
 from ..._tiles.annotations import Batches, Rows
 from ..._tiles.checks import check_pages
+from ..._tiles.decoding import decode, page_reader, products, whole_pages
 from ..._tiles.numbers import wide
 from . import _plain_cache as plain
-from ._decoding import decode, page_reader, products, whole_pages
 
 
 @pypto.frontend.jit

@@ -13,9 +13,9 @@ from ..._arguments import FLOATS, match, require, require_groups, require_shape
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import inputs, stock
 from ..._tiles.annotations import Fixed
+from ..._tiles.decoding import Reader, decode, products
 from ..._tiles.numbers import wide
 from . import _plain_cache as plain
-from ._decoding import Reader, decode, products
 
 Cache: Any = Tensor([STATIC, DYNAMIC, ...])
 

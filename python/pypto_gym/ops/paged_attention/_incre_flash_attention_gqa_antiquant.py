@@ -15,10 +15,10 @@ from ..._operator import Arguments, Operator, Workload
 from ..._plain import inputs
 from ..._tiles.annotations import Batches, Fixed, Rows
 from ..._tiles.checks import check_pages
+from ..._tiles.decoding import Reader, decode, page_reader, products, whole_pages
 from ..._tiles.memory import stored
 from ..._tiles.numbers import wide
 from . import _plain_cache as plain
-from ._decoding import Reader, decode, page_reader, products, whole_pages
 
 Queries: Any = Tensor([DYNAMIC, STATIC, DYNAMIC, ...])
 

@@ -15,9 +15,9 @@ from ..._operator import Arguments, Operator, Workload
 from ..._plain import dense_attention, formulas, inputs
 from ..._tiles.annotations import Batches, Rows
 from ..._tiles.checks import check_pages
+from ..._tiles.decoding import Reader, decode, page_reader
 from ..._tiles.numbers import wide
 from . import _plain_cache as plain
-from ._decoding import Reader, decode, page_reader
 
 LARGEST = 448.0
 

@@ -11,7 +11,7 @@ from typing import Any
 import pypto
 from pypto import DT_FP32, Tensor
 
-from ..._tiles.streaming import HIDDEN, LOWEST
+from .streaming import HIDDEN, LOWEST
 
 PART = 512
 

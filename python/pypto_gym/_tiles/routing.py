@@ -8,8 +8,8 @@ import torch
 import pypto
 from pypto import Tensor
 
-from ..._arguments import require
-from ..._tiles.numbers import wide
+from .._arguments import require
+from .numbers import wide
 
 
 class Rule(NamedTuple):

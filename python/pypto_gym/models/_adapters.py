@@ -1,0 +1,106 @@
+"""The built-in rules: for each architecture, the block of each of its classes."""
+
+from collections.abc import Callable
+from functools import partial
+
+from torch import nn
+
+from ._blocks.attention import Attention, VisionAttention
+from ._blocks.base import Block
+from ._blocks.delta import GatedDeltaNet
+from ._blocks.experts import Mixture
+from ._blocks.feed_forward import GatedMlp
+from ._blocks.latent import LatentAttention
+from ._blocks.layer import DecoderLayer
+from ._blocks.linear import Linear, PatchEmbedding
+from ._blocks.norm import RmsNorm
+from ._blocks.stack import DecoderStack
+from ._rules import Rule
+
+_Rows = dict[str, Callable[..., Block]]
+
+# A star stands for the prefix of the architecture's classes.
+_DENSE: _Rows = {
+    "*RMSNorm": RmsNorm,
+    "*MLP": GatedMlp,
+    "*Attention": Attention,
+    "*DecoderLayer": DecoderLayer,
+    "*Model": DecoderStack,
+}
+_SPARSE: _Rows = {"*Model": partial(DecoderStack, result="MoeModelOutputWithPast")}
+_HYBRID: _Rows = {
+    "*RMSNorm": partial(RmsNorm, offset=1.0),
+    "*Attention": partial(Attention, gated=True),
+    "*GatedDeltaNet": GatedDeltaNet,
+}
+_VISION: _Rows = {"*VisionAttention": VisionAttention, "*VisionPatchEmbed": PatchEmbedding}
+
+
+def _adapter(folder: str, prefix: str, *tables: _Rows, text_model: str | None = None) -> tuple[str, list[Rule]]:
+    """Later tables overrule earlier ones. With `text_model`, that is the decoder, and `*Model` only holds it."""
+    rows = {name: block for table in (_DENSE, *tables) for name, block in table.items()}
+    if text_model:
+        rows[text_model] = rows.pop("*Model")
+    path = f"transformers.models.{folder}.modeling_{folder}."
+    return folder, [Rule(path + name.replace("*", prefix), block) for name, block in rows.items()]
+
+
+ADAPTERS = dict(
+    [
+        _adapter("llama", "Llama"),
+        _adapter("qwen2", "Qwen2"),
+        _adapter("qwen3", "Qwen3"),
+        _adapter(
+            "phi3",
+            "Phi3",
+            {"*Attention": partial(Attention, window_in_config=True)},
+            {"*MLP": partial(GatedMlp, activation="activation_fn")},
+        ),
+        _adapter(
+            "gemma4",
+            "Gemma4Text",
+            {"Gemma4RMSNorm": RmsNorm, "*Attention": partial(Attention, may_average=True)},
+            {"*Model": partial(DecoderStack, result="Gemma4TextModelOutputWithPast", rotates_by_layer_type=True)},
+        ),
+        _adapter("qwen3_moe", "Qwen3Moe", _SPARSE, {"*SparseMoeBlock": Mixture}),
+        _adapter("deepseek_v2", "DeepseekV2", _SPARSE, {"*Attention": LatentAttention, "*Moe": Mixture}),
+        _adapter(
+            "glm4_moe",
+            "Glm4Moe",
+            _SPARSE,
+            {"*MoE": partial(Mixture, scoring="sigmoid", bias="gate.e_score_correction_bias")},
+        ),
+        _adapter(
+            "minimax_m2",
+            "MiniMaxM2",
+            _SPARSE,
+            {"*Attention": partial(Attention, norms_span_heads=True)},
+            {"*SparseMoeBlock": partial(Mixture, scoring="sigmoid", renormalise=True, bias="e_score_correction_bias")},
+        ),
+        _adapter("qwen3_next", "Qwen3Next", _SPARSE, _HYBRID, {"*SparseMoeBlock": Mixture}),
+        _adapter("qwen3_5", "Qwen3_5", _HYBRID, _VISION, text_model="*TextModel"),
+        _adapter(
+            "qwen3_5_moe",
+            "Qwen3_5Moe",
+            _SPARSE,
+            _HYBRID,
+            _VISION,
+            {"*SparseMoeBlock": partial(Mixture, renormalise=True)},
+            text_model="*TextModel",
+        ),
+        _adapter(
+            "qwen2_5_vl",
+            "Qwen2_5_VL",
+            _VISION,
+            {"Qwen2MLP": GatedMlp, "Qwen2_5_VisionPatchEmbed": PatchEmbedding},
+            text_model="*TextModel",
+        ),
+        _adapter(
+            "qwen3_vl",
+            "Qwen3VLText",
+            {"Qwen3VLVisionAttention": VisionAttention, "Qwen3VLVisionPatchEmbed": PatchEmbedding},
+        ),
+    ]
+)
+
+RULES = [Rule(nn.Linear, Linear), *(rule for adapter in ADAPTERS.values() for rule in adapter)]

@@ -1,0 +1,158 @@
+"""Softmax attention."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+
+from .._errors import Decline
+from .._kernels import attention, dense
+from .base import FusedBlock, refuse_extra_outputs, rows_of
+from .caches import KeysAndValues, Slot
+from .linear import Linear, keeps_shards
+from .mixer import Mixer, Setting, by_name
+from .norm import RmsNorm
+
+if TYPE_CHECKING:
+    from .._rules import Builder
+
+
+def angles(embeddings: Any, batch: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The cosines and the sines, as [batch, token, channel]."""
+    if isinstance(embeddings, torch.Tensor) and embeddings.is_complex():
+        embeddings = embeddings.real, embeddings.imag
+    if not isinstance(embeddings, tuple) or embeddings[0].dim() != 3:
+        raise Decline("its position embeddings are not cosines and sines")
+    cos, sin = (each.expand(batch, -1, -1).contiguous() for each in embeddings)
+    return cos, sin
+
+
+def mask_for(mask: Any, batch: int, tokens: int, keys: int) -> torch.Tensor | None:
+    """From the 4-D mask of transformers."""
+    if mask is None:
+        return None
+    if not isinstance(mask, torch.Tensor) or mask.dim() != 4 or mask.shape[1] != 1 or mask.shape[3] != keys:
+        raise Decline("its mask is not [batch, 1, queries, keys]")
+    if mask.dtype != torch.bool and not mask.is_floating_point():
+        raise Decline(f"its mask is {mask.dtype}")
+    return mask[:, 0].expand(batch, tokens, keys).contiguous()
+
+
+class SoftmaxMixer(Mixer):
+    def __call__(self, hidden_states: torch.Tensor, *args: Any, **options: Any) -> tuple[torch.Tensor, None]:
+        return self._call(hidden_states, by_name(self, args, options)), None
+
+    def _check_options(self, options: dict[str, Any]) -> None:
+        config = self.module.config
+        refuse_extra_outputs(config, options, "output_attentions", "return_shared_kv_states")
+        if config._attn_implementation not in ("sdpa", "eager", None):
+            raise Decline(f"its attention is {config._attn_implementation}, and not sdpa or eager")
+
+    def _describe(self, slot: Slot, batch: int, tokens: int, options: dict[str, Any]) -> Setting:
+        self._check_options(options)
+        mask = mask_for(options.get("attention_mask"), batch, tokens, slot.tensors[0].shape[2])
+        is_causal = options.get("is_causal")
+        is_causal = getattr(self.module, "is_causal", True) if is_causal is None else is_causal
+        # With no mask, only sdpa hides later tokens.
+        is_causal = bool(mask is None and is_causal and self.module.config._attn_implementation == "sdpa")
+        return Setting(batch, tokens, slot.tensors, *angles(options.get("position_embeddings"), batch), mask, is_causal)
+
+
+class Attention(SoftmaxMixer):
+    """Grouped-query attention, with a rotation of the halves of each head's first channels.
+
+    The module has `q_proj`, `k_proj` and `v_proj`, or `qkv_proj`; `o_proj`; and perhaps `q_norm`, `k_norm` and
+    `v_norm`. Without `v_proj`, the values come from `k_proj`.
+
+    Args:
+        gated: each head of `q_proj` is followed by the gate of its result.
+        norms_span_heads: `q_norm` and `k_norm` take all heads together.
+        window_in_config: `sliding_window` is an attribute of the config, and not of the module.
+        may_average: `kv_head_mean` applies, if the layer has a window.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        builder: Builder,
+        *,
+        gated: bool = False,
+        norms_span_heads: bool = False,
+        window_in_config: bool = False,
+        may_average: bool = False,
+    ) -> None:
+        super().__init__(module, builder)
+        if getattr(module.config, "num_kv_shared_layers", 0) and (
+            module.is_kv_shared_layer or module.store_full_length_kv
+        ):
+            raise Decline("it shares its keys and values with other layers")
+        self._gated, self._norms_span_heads = gated, norms_span_heads
+        self._window = getattr(module.config if window_in_config else module, "sliding_window", None)
+        names = ["qkv_proj"] if self._has("qkv_proj") else ["q_proj", "k_proj", "v_proj"][: 2 + self._has("v_proj")]
+        self._inputs = [self._part(name, Linear) for name in names]
+        self._output = self._part("o_proj", Linear)
+        self._norms = [self._optional_part(name, RmsNorm) for name in ("q_norm", "k_norm", "v_norm")]
+        if self._norms[2] and self._norms[2]._gain is not None:
+            raise Decline("its 'v_norm' has weights")
+        self._joins = len(names) == 1 or norms_span_heads or not keeps_shards(self._output, *self._inputs)
+        self._query_width = self._output.module.in_features if self._joins else self._output._shard.length  # type: ignore[union-attr]
+        self._key_heads, rest = divmod(self._query_width, module.head_dim * module.num_key_value_groups)
+        if rest:
+            raise Decline("its heads are not shared evenly between the ranks")
+        self._mean_heads = builder._head_mean_for(self._key_heads) if may_average and self._window else 1
+
+    def _reserve(self, cache: Any, batch: int, tokens: int, dtype: torch.dtype, *, windowed: bool = False) -> Slot:
+        shape = batch, self._key_heads // self._mean_heads, self.module.head_dim
+        window = self._window if windowed else None
+        return KeysAndValues(cache, self.module.layer_idx, (shape, shape), dtype, tokens, window)
+
+    def _project(self, x: torch.Tensor) -> list[torch.Tensor]:
+        parts = [layer._run(x, joins=self._joins) for layer in self._inputs]
+        if len(parts) == 1:
+            return list(parts[0].split([self._query_width, *[self._key_heads * self.module.head_dim] * 2], 1))
+        parts = [*parts[:2], parts[-1]]
+        if self._norms_span_heads:
+            return [norm._run(part) if norm else part for norm, part in zip(self._norms, parts)]
+        return parts
+
+    def _run(self, x: torch.Tensor, setting: Setting, residual: torch.Tensor | None = None) -> torch.Tensor:
+        q, k, v = (part.view(setting.batch, setting.tokens, -1) for part in self._project(x))
+        q_norm, k_norm, v_norm = [None] * 3 if self._norms_span_heads else self._norms
+        styles = (norm._style if norm else None for norm in (q_norm, k_norm, v_norm))
+        style = attention.HeadStyle(*styles, self._gated, self._mean_heads)  # type: ignore[call-arg, arg-type]
+        gains = (norm._gain if norm else None for norm in (q_norm, k_norm))
+        q, gate = attention.prepare_heads(q, k, v, setting.cos, setting.sin, *setting.state, style, *gains)
+        scale = float(self.module.scaling)
+        if setting.tokens == 1:
+            mixed = attention.attend_one(q, *setting.state, scale, setting.mask)
+        else:
+            mixed = attention.attend_many(q, *setting.state, scale, setting.is_causal, setting.mask)
+        mixed = mixed.view(len(x), -1)
+        return self._output._run(
+            dense.gated(gate.view(len(x), -1), mixed, "sigmoid") if self._gated else mixed, residual
+        )
+
+
+class VisionAttention(FusedBlock):
+    """The attention of Qwen's vision towers: `qkv`, a rotation, attention within each run of patches, and `proj`."""
+
+    def __init__(self, module: nn.Module, builder: Builder) -> None:
+        super().__init__(module, builder)
+        self._input, self._output = self._part("qkv", Linear), self._part("proj", Linear)
+
+    def __call__(
+        self,
+        hidden_states: torch.Tensor,
+        cu_seqlens: torch.Tensor,
+        position_embeddings: tuple[torch.Tensor, torch.Tensor],
+        *_: Any,
+        **options: Any,
+    ) -> torch.Tensor:
+        refuse_extra_outputs(self.module.config, options, "output_attentions")
+        patches = len(hidden_states)
+        qkv = self._input._run(rows_of(hidden_states)).view(patches, 3, self.module.num_heads, -1)
+        cos, sin = (each.contiguous() for each in position_embeddings)
+        mixed = attention.attend_within(qkv, cos, sin, cu_seqlens, float(self.module.scaling))
+        return self._output._run(mixed.view(patches, -1))

@@ -1,0 +1,154 @@
+"""Lets kernels add to transformers' own caches in place, so that stock code can take over a cache at any time."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .._errors import Decline
+from .._guard import refuse_gradients
+
+_LEAST_SPARE = 64
+
+
+class Slot:
+    """A layer's state for one call. Kernels write its `tensors`, and then `commit` tells the cache."""
+
+    tensors: Sequence[torch.Tensor]
+
+    def commit(self) -> None:
+        pass
+
+
+def _layer_of(cache: Any, index: int, *kinds: str) -> Any:
+    if type(cache).__name__ != "DynamicCache" or cache.offloading:
+        raise Decline(f"the cache is {'offloaded' if getattr(cache, 'offloading', 0) else 'a ' + type(cache).__name__}")
+    while len(cache.layers) <= index and cache.layer_class_to_replicate:
+        cache.layers.append(cache.layer_class_to_replicate())
+    kind = type(cache.layers[index]).__name__ if index < len(cache.layers) else "missing layer"
+    if kind not in kinds:
+        raise Decline(f"the cache has a {kind}")
+    return cache.layers[index]
+
+
+def _require_fit(held: torch.Tensor, shape: Sequence[int], dtype: torch.dtype) -> None:
+    if held.shape != tuple(shape) or held.dtype != dtype or not held.is_cpu:
+        raise Decline("the cache was filled for another batch, dtype or model")
+    refuse_gradients(held)
+
+
+def _is_frozen(tensor: torch.Tensor) -> bool:
+    return bool(tensor.is_inference() and not torch.is_inference_mode_enabled())
+
+
+class _Room:
+    """Buffers with positions to spare. A cache's layer holds views of them, `shown`, which end at `end`.
+
+    Only positions past `end` are written, so no tensor that has been handed out ever changes.
+    """
+
+    def __init__(self, shapes: Sequence[Sequence[int]], dtype: torch.dtype, needed: int) -> None:
+        self.capacity = needed + max(_LEAST_SPARE, needed // 8)
+        self.buffers = [
+            torch.empty(batch, heads, self.capacity, width, dtype=dtype, device="cpu") for batch, heads, width in shapes
+        ]
+        self.form = shapes, dtype
+        self.end = 0
+        self.shown: Sequence[Any] = None, None
+
+    def last(self, length: int, end: int) -> list[torch.Tensor]:
+        return [buffer.narrow(2, end - length, length) for buffer in self.buffers]
+
+
+_rooms: weakref.WeakKeyDictionary[Any, _Room] = weakref.WeakKeyDictionary()
+
+
+class KeysAndValues(Slot):
+    """The keys and values that `count` new tokens attend to, with their own places last.
+
+    `shapes` has the batch, the heads and the width of each. A `window` leaves out what the last token cannot see.
+    """
+
+    def __init__(
+        self,
+        cache: Any,
+        index: int,
+        shapes: Sequence[Sequence[int]],
+        dtype: torch.dtype,
+        count: int,
+        window: int | None = None,
+    ) -> None:
+        self._layer = None if cache is None else _layer_of(cache, index, "DynamicLayer", "DynamicSlidingWindowLayer")
+        layer = self._layer
+        kept = layer.keys.shape[2] if layer and layer.is_initialized and layer.keys.dim() == 4 else 0
+        self._room = self._find_room(shapes, dtype, kept, count)
+        self._count, self._length = count, kept + count
+        seen = min(kept, layer.sliding_window - 1) if layer and layer.is_sliding else kept
+        self._seen = min(seen + count, window) if window else seen + count
+        self.tensors = self._room.last(self._seen, self._room.end + count)
+
+    def _find_room(self, shapes: Sequence[Sequence[int]], dtype: torch.dtype, kept: int, count: int) -> _Room:
+        layer = self._layer
+        room = _rooms.get(layer) if kept else None
+        if (
+            room is not None
+            and layer.keys is room.shown[0]
+            and layer.values is room.shown[1]
+            # The spare position keeps the views' layout, and so their compiled variant, the same.
+            and room.end + count < room.capacity
+            and room.form == (shapes, dtype)
+            and not _is_frozen(layer.keys)
+        ):
+            return room
+        room = _Room(shapes, dtype, kept + count)
+        if kept:
+            room.end = kept
+            for held, place in zip((layer.keys, layer.values), room.last(kept, kept)):
+                _require_fit(held, place.shape, dtype)
+                place.copy_(held)
+        return room
+
+    def commit(self) -> None:
+        layer, room, length = self._layer, self._room, self._length
+        if layer is None:
+            return
+        if not layer.is_initialized:
+            layer.lazy_initialization(*self.tensors)
+        if layer.is_sliding:
+            layer.cumulative_length += self._count
+            length = length if layer.record_past else min(length, layer.sliding_window - 1)
+        room.end += self._count
+        room.shown = layer.keys, layer.values = self.tensors if length == self._seen else room.last(length, room.end)
+        _rooms[layer] = room
+
+
+class Recurrence(Slot):
+    """A linear attention layer's last inputs, and its state in FP32."""
+
+    def __init__(self, cache: Any, index: int, shapes: Sequence[Sequence[int]], dtype: torch.dtype, count: int) -> None:
+        self._layer = layer = None if cache is None else _layer_of(cache, index, "LinearAttentionLayer")
+        self._count = count
+        dtypes = dtype, torch.float32
+        if layer and layer.record_past:
+            raise Decline("the cache records its past states")
+        if layer and layer.has_previous_state[0]:
+            held = layer.conv_states[0], layer.recurrent_states[0]
+            for tensor, shape, kind in zip(held, shapes, dtypes):
+                _require_fit(tensor, shape, kind)
+            self.tensors = [tensor.clone() if _is_frozen(tensor) else tensor for tensor in held]
+        else:
+            self.tensors = [torch.zeros(shape, dtype=kind, device="cpu") for shape, kind in zip(shapes, dtypes)]
+
+    def commit(self) -> None:
+        layer = self._layer
+        if layer is None:
+            return
+        recent, state = self.tensors
+        if not layer.has_previous_state[0]:
+            layer.lazy_initialization(conv_states=recent, recurrent_states=state)
+            layer.has_previous_state[0] = True
+        layer.conv_states[0], layer.recurrent_states[0] = recent, state
+        layer.cumulative_length_linear = layer.cumulative_length_linear + self._count

@@ -1,0 +1,101 @@
+"""A mixture of experts."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING
+
+import torch
+from torch import nn
+
+from ..._tiles.routing import Rule as Choice
+from .._errors import Decline
+from .._kernels import dense, experts
+from .._shards import shard_of
+from .feed_forward import FeedForward, GatedMlp
+from .linear import Linear, Weight
+
+if TYPE_CHECKING:
+    from .._rules import Builder
+
+# What transformers says of a module of experts, if its weights are laid out as the kernel expects.
+_USUAL_LAYOUT = {"has_gate": True, "has_bias": False, "is_transposed": False, "is_concatenated": True}
+
+
+class Mixture(FeedForward):
+    """A router, `gate`; `experts`, as stacked weights or as a list of gated layers; and perhaps a shared expert.
+
+    Args:
+        scoring: "softmax" or "sigmoid", of the router's logits.
+        renormalise: whether a token's weights add up to 1, if the router has no `norm_topk_prob`.
+        bias: the path of a tensor that sways the choice, but is no part of the weights.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        builder: Builder,
+        *,
+        scoring: str = "softmax",
+        renormalise: bool = False,
+        bias: str | None = None,
+    ) -> None:
+        super().__init__(module, builder)
+        if scoring not in ("softmax", "sigmoid"):
+            raise ValueError(f"scoring must be 'softmax' or 'sigmoid', not {scoring!r}")
+        self._scoring, self._renormalise, self._bias = scoring, renormalise, bias
+        self._known.add(bias or "")
+        self._read_directly("gate", "weight", (bias or "").removeprefix("gate."))
+        if shard_of(module.gate.weight):
+            raise Decline("its router is spread over the ranks")
+        self._take_experts(self._take("experts"))
+        self._shared = self._optional_part(
+            "shared_expert" if self._has("shared_expert") else "shared_experts", GatedMlp
+        )
+        self._shared_gate = self._optional_part("shared_expert_gate", Linear)
+
+    def _take_experts(self, held: nn.Module) -> None:
+        self._separate: list[GatedMlp] = []
+        if isinstance(held, nn.ModuleList):
+            self._separate = [self._block_of(each, "experts", GatedMlp) for each in held]
+            self._only_launches = False
+            return
+        names = "gate_up_proj", "down_proj"
+        self._read_directly("experts", *names)
+        if any(getattr(held, name, usual) != usual for name, usual in _USUAL_LAYOUT.items()):
+            raise Decline("its experts' weights are laid out in another way")
+        self._activation = self._activation_of(held.act_fn)
+        self._stacks = [Weight(held, name, self._builder.weights == "int8") for name in names]
+        if {stack.shard and stack.shard.dim for stack in self._stacks} not in ({None}, {0}):
+            raise Decline("its experts are cut between the ranks, and not dealt out whole")
+        self._only_launches &= self._stacks[0].shard is None
+
+    def _choice(self) -> Choice:
+        router = self.module.gate
+        groups, kept = getattr(router, "num_group", None), getattr(router, "topk_group", None)
+        if not groups or not kept or getattr(router, "topk_method", None) == "greedy":
+            groups = kept = 1
+        renormalise = bool(getattr(router, "norm_topk_prob", self._renormalise))
+        return Choice(router.top_k, groups, kept, renormalise, leaders=1 if self._scoring == "softmax" else 2)
+
+    def _run(self, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
+        router = self.module.gate
+        bias = operator.attrgetter(self._bias)(self.module) if self._bias else None
+        scale = float(getattr(router, "routed_scaling_factor", 1.0))
+        weights, ids = experts.choose(x, router.weight, self._scoring, self._choice(), scale, bias)
+        routed = self._one_by_one(x, weights, ids) if self._separate else self._all_at_once(x, weights, ids)
+        shared, gate = (part and part._run(x) for part in (self._shared, self._shared_gate))
+        return dense.add_up(routed, x, None, shared, gate, residual)
+
+    def _all_at_once(self, x: torch.Tensor, weights: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+        gate_up, down = self._stacks
+        first = down.shard.first if down.shard else 0
+        routed = experts.consult(x, weights, ids, first, self._activation, *gate_up.read(), *down.read())
+        return down.shard.add_up(routed) if down.shard else routed
+
+    def _one_by_one(self, x: torch.Tensor, weights: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+        routed = torch.zeros_like(x, dtype=torch.float32)
+        for expert in ids.unique().tolist():
+            tokens, places = torch.where(ids == expert)
+            routed.index_add_(0, tokens, self._separate[expert]._run(x[tokens]) * weights[tokens, places, None])
+        return routed

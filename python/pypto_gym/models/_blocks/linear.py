@@ -1,0 +1,92 @@
+"""Linear layers, and the weights that they multiply by."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+
+from .._errors import Decline
+from .._kernels import dense
+from .._shards import local, shard_of
+from .base import FusedBlock, rows_of, shaped_like
+
+if TYPE_CHECKING:
+    from .._rules import Builder
+
+
+class Weight:
+    """A module's matrix, or stack of matrices: as it lies, or as an int8 copy that follows its changes."""
+
+    def __init__(self, module: nn.Module, name: str, as_int8: bool) -> None:
+        self._module, self._name, self._as_int8 = module, name, as_int8
+        self._source: tuple[Any, ...] | None = None
+        self.shard = shard_of(getattr(module, name))
+        if as_int8 and getattr(module, name).is_cpu:
+            self.read()
+
+    def read(self) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """The elements and, if they are integers, a scale for each row."""
+        weight = local(getattr(self._module, self._name))
+        if not self._as_int8:
+            return weight, None
+        source = id(weight), weight.data_ptr(), weight.is_inference() or weight._version
+        if source != self._source:
+            codes, scale = dense.quantise(weight.detach().flatten(0, -2))
+            self._copy = codes.view(weight.shape), scale.view(weight.shape[:-1])
+            self._source = source
+        return self._copy
+
+
+class Linear(FusedBlock):
+    """`torch.nn.Linear`."""
+
+    def __init__(self, module: nn.Module, builder: Builder) -> None:
+        super().__init__(module, builder)
+        self._known |= {"weight", "bias"}
+        self._weight = Weight(module, "weight", builder.weights == "int8")
+        self._shard = self._weight.shard
+        self._only_launches = self._shard is None
+        self._is_head = module is builder._output_head
+
+    def _stands_alone(self) -> bool:
+        """Only the block around it knows whether a shard's results are to be joined."""
+        return self._shard is None or self._is_head
+
+    def __call__(self, input: torch.Tensor) -> torch.Tensor:
+        return shaped_like(input, self._run(rows_of(input)))
+
+    def _run(self, x: torch.Tensor, residual: torch.Tensor | None = None, *, joins: bool = True) -> torch.Tensor:
+        """Unless it `joins`, a layer whose outputs are spread over ranks returns only this rank's."""
+        shard, bias = self._shard, self.module.bias
+        if shard is None:
+            return dense.linear(x, *self._weight.read(), bias, residual)
+        bias = None if bias is None else local(bias)
+        if shard.dim == 1:
+            own = x if x.shape[1] == shard.length else x[:, shard.first : shard.first + shard.length]
+            return dense.add_up(shard.add_up(dense.wide_linear(own, *self._weight.read())), x, bias, residual=residual)
+        y = dense.linear(x, *self._weight.read(), bias)
+        y = shard.join_columns(y, self.module.out_features) if joins else y
+        return y if residual is None else dense.add_up(y, x, residual=residual)
+
+
+def keeps_shards(last: Linear, *first: Linear | None) -> bool:
+    """Whether each rank takes its own outputs of the `first` layers through to its own inputs of the `last`."""
+    dims = [each._shard and each._shard.dim for each in (last, *first) if each is not None]
+    return dims[0] == 1 and set(dims[1:]) == {0}
+
+
+class PatchEmbedding(FusedBlock):
+    """A convolution whose one window is a whole patch of an image, and which is thus a linear layer."""
+
+    def __init__(self, module: nn.Module, builder: Builder) -> None:
+        super().__init__(module, builder)
+        self._read_directly("proj", "weight", "bias")
+        if module.proj.kernel_size != (module.temporal_patch_size, module.patch_size, module.patch_size):
+            raise Decline("its window is not a whole patch")
+
+    def __call__(self, hidden_states: torch.Tensor) -> torch.Tensor:
+        weight = self.module.proj.weight.flatten(1)
+        patches = hidden_states.to(weight.dtype).reshape(-1, weight.shape[1])
+        return dense.linear(patches, weight, None, self.module.proj.bias)

@@ -1,0 +1,44 @@
+"""Norms."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import nn
+
+from .._errors import Decline
+from .._kernels import dense
+from .._kernels.attention import Norm
+from .base import FusedBlock, rows_of, shaped_like
+
+if TYPE_CHECKING:
+    from .._rules import Builder
+
+
+class RmsNorm(FusedBlock):
+    """`x / rms(x) * (offset + weight)`. The module has `variance_epsilon` or `eps`, and need not have a `weight`."""
+
+    def __init__(self, module: nn.Module, builder: Builder, *, offset: float = 0.0) -> None:
+        super().__init__(module, builder)
+        self._known.add("weight")
+        self._offset = float(offset)
+        self._eps_name = "variance_epsilon" if self._has("variance_epsilon") else "eps"
+        if not self._has(self._eps_name):
+            raise Decline("it has neither 'variance_epsilon' nor 'eps'")
+
+    @property
+    def _gain(self) -> torch.Tensor | None:
+        return getattr(self.module, "weight", None)
+
+    @property
+    def _style(self) -> Norm:
+        return Norm(float(getattr(self.module, self._eps_name)), self._offset)
+
+    def __call__(self, hidden_states: torch.Tensor) -> torch.Tensor:
+        return shaped_like(hidden_states, self._run(rows_of(hidden_states)))
+
+    def _run(
+        self, x: torch.Tensor, residual: torch.Tensor | None = None, factor: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        return dense.norm(x, *self._style, self._gain, residual, factor)

@@ -1,0 +1,133 @@
+"""All the layers of a decoder, for one token."""
+
+from __future__ import annotations
+
+import importlib
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+
+from .._errors import Decline
+from .._replay import Replay
+from .attention import SoftmaxMixer, angles, mask_for
+from .base import FusedBlock, refuse_extra_outputs
+from .caches import Slot
+from .layer import DecoderLayer
+from .mixer import Setting, by_name, cache_in
+from .norm import RmsNorm
+
+if TYPE_CHECKING:
+    from .._rules import Builder
+
+_INPUTS = {"input_ids", "inputs_embeds", "attention_mask", "position_ids", "cache", "past_key_values"}
+_WITHOUT_EFFECT = {"use_cache", "return_dict", "logits_to_keep", "cache_position", "mm_token_type_ids"}
+
+# A graph holds a cache's buffers, so it goes when the cache does. Threads have their own caches, and so their own graphs.
+_replays: weakref.WeakKeyDictionary[Any, Replay] = weakref.WeakKeyDictionary()
+
+
+class DecoderStack(FusedBlock):
+    """`embed_tokens`, `rotary_emb`, `layers` and `norm`. A step of decoding runs all the layers in one native call.
+
+    Other calls take the stock `forward`, whose layers are patched.
+
+    Args:
+        result: the name of the class that the stock `forward` returns, in its own Python module.
+        rotates_by_layer_type: `rotary_emb` takes a layer's type.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        builder: Builder,
+        *,
+        result: str = "BaseModelOutputWithPast",
+        rotates_by_layer_type: bool = False,
+    ) -> None:
+        super().__init__(module, builder)
+        self._layers = [self._block_of(layer, "layers", DecoderLayer) for layer in self._take("layers")]
+        self._norm = self._part("norm", RmsNorm)
+        self._called = [self._take("embed_tokens"), self._take("rotary_emb")]
+        self._result = getattr(importlib.import_module(type(module).__module__), result)
+        self._rotates_by_layer_type = rotates_by_layer_type
+        self._types = getattr(module.config, "layer_types", None) or ["full_attention"] * len(self._layers)
+
+    def _applies(self, input_ids: Any = None, *args: Any, **options: Any) -> bool:
+        given = options.get("inputs_embeds") if input_ids is None else input_ids
+        is_one_token = isinstance(given, torch.Tensor) and given.shape[1:2] == (1,) and len(given) > 0
+        is_either = (input_ids is None) != (options.get("inputs_embeds") is None)
+        return is_one_token and is_either and cache_in(by_name(self, args, options)) is not None
+
+    def __call__(self, input_ids: torch.Tensor | None = None, *args: Any, **options: Any) -> Any:
+        options = by_name(self, args, options)
+        self._check_options(options)
+        cache = cache_in(options)
+        x = options["inputs_embeds"] if input_ids is None else self.module.embed_tokens(input_ids)
+        slots = [layer._mixer._reserve(cache, len(x), 1, x.dtype, windowed=True) for layer in self._layers]
+        settings = self._settings(x, slots, int(cache.get_seq_length()), options)
+        rows = x[:, 0].contiguous()
+        y = self._replay(cache, rows, settings) if self._only_launches else self._run(rows, settings)
+        for slot in slots:
+            slot.commit()
+        result = self._result(last_hidden_state=y[:, None], cache=cache)
+        return result if options.get("return_dict", self.module.config.return_dict) is not False else result.to_tuple()
+
+    def _check_options(self, options: dict[str, Any]) -> None:
+        config = self.module.config
+        refuse_extra_outputs(config, options, "output_hidden_states", "output_router_logits")
+        for name in options.keys() - _INPUTS - _WITHOUT_EFFECT:
+            if options[name] is not None and options[name] is not False:
+                raise Decline(f"it is given '{name}'")
+        if config.num_hidden_layers != len(self._layers) or not getattr(config, "is_causal", True):
+            raise Decline("its config leaves out layers, or is not causal")
+        mixers = (layer._mixer for layer in self._layers)
+        if attention := next((mixer for mixer in mixers if isinstance(mixer, SoftmaxMixer)), None):
+            attention._check_options(options)
+
+    def _settings(self, x: torch.Tensor, slots: Sequence[Slot], seen: int, options: dict[str, Any]) -> list[Setting]:
+        batch, positions, mask = len(x), options.get("position_ids"), options.get("attention_mask")
+        if positions is None:
+            positions = torch.tensor([[seen]])
+        elif positions.dim() == 3 and len(positions) == 4:
+            positions = positions[1:]  # The first row is the position in the text. The others are in space and time.
+        if isinstance(mask, torch.Tensor) and mask.dim() == 2:
+            if mask.shape != (batch, seen + 1):
+                raise Decline("its mask is not as long as the cache")
+            mask = None if mask.all() else mask.bool()
+
+        rotations: dict[Any, Any] = {}
+        masks: dict[Any, Any] = {}
+        settings = []
+        for layer, kind, slot in zip(self._layers, self._types, slots):
+            if layer._mixer._is_recurrent:
+                settings.append(Setting(batch, 1, slot.tensors))
+                continue
+            more = (kind,) if self._rotates_by_layer_type else ()
+            if more not in rotations:
+                rotations[more] = angles(self.module.rotary_emb(x, positions, *more), batch)
+            keys = slot.tensors[0].shape[2]
+            if (kind, keys) not in masks:
+                masks[kind, keys] = _last_keys(mask[kind] if isinstance(mask, dict) else mask, batch, keys)
+            settings.append(Setting(batch, 1, slot.tensors, *rotations[more], masks[kind, keys]))
+        return settings
+
+    def _run(self, x: torch.Tensor, settings: Sequence[Setting]) -> torch.Tensor:
+        for layer, setting in zip(self._layers, settings):
+            x = layer._run(x, setting)
+        return self._norm._run(x)
+
+    def _replay(self, cache: Any, x: torch.Tensor, settings: Sequence[Setting]) -> torch.Tensor:
+        tensors = [x]
+        for setting in settings:
+            tensors += (*setting.state, setting.cos, setting.sin, setting.mask)
+        replay = _replays.setdefault(cache, Replay())
+        return replay.run(lambda: self._run(x, settings), tensors, (self._guard.stamp(), x.shape, x.dtype))
+
+
+def _last_keys(mask: Any, batch: int, keys: int) -> torch.Tensor | None:
+    if isinstance(mask, torch.Tensor):
+        mask = (mask[:, None, None] if mask.dim() == 2 else mask)[..., -keys:]
+    return mask_for(mask, batch, 1, keys)

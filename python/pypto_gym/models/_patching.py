@@ -1,0 +1,108 @@
+"""`patch` and `unpatch`."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable
+
+from torch import nn
+
+from ._adapters import ADAPTERS, RULES
+from ._errors import ModelError
+from ._guard import own_forward
+from ._replacement import Replacement, replacements_in
+from ._report import Report
+from ._rules import Builder, Rule, full_name
+
+_OLDEST_TRANSFORMERS = (5, 27)
+
+
+def patch(model: nn.Module, *, weights: str | None = None, kv_head_mean: int = 1, rules: Iterable[Rule] = ()) -> Report:
+    """Makes this instance of a transformers model run on fused kernels. Its weights and its state_dict stay as they are.
+
+    A second patch takes the place of the first. One that fails changes nothing.
+
+    Args:
+        weights: "int8" multiplies by an 8-bit copy of the weights, which is **lossy**.
+        kv_head_mean: in Gemma's sliding layers, so many neighbouring heads of keys and of values are cached as their
+            mean. That is **lossy** unless it is 1.
+        rules: your own, which come before the built-in ones.
+    """
+    rules = list(rules)
+    _check_request(model, weights, kv_head_mean, rules)
+    builder = Builder(model, [*rules, *RULES], weights, kv_head_mean)
+    blocks = {name: builder._block_for(module) for name, module in model.named_modules()}
+    if kv_head_mean > 1 and not builder._has_averaged:
+        raise ModelError("kv_head_mean applies only to the sliding layers of Gemma 4, and this model has none")
+
+    report = Report()
+    if weights:
+        report.lossy.append("the weights of linear layers and experts are rounded to int8")
+    if kv_head_mean > 1:
+        report.lossy.append(f"sliding layers use the mean of each {kv_head_mean} heads of keys and of values")
+    replacements = [
+        Replacement(name, block, own_forward(block.module), report)
+        for name, block in blocks.items()
+        if block is not None and block._stands_alone()
+    ]
+    report.replaced = {each.name: type(each.block).__name__ for each in replacements}
+    report.left = _explain_the_rest(model, builder, replacements)
+    unpatch(model)
+    for replacement in replacements:
+        replacement.install()
+    return report
+
+
+def unpatch(model: nn.Module) -> None:
+    """Restores the model exactly. One that is not patched is left alone."""
+    for replacement in replacements_in(model):
+        replacement.remove()
+
+
+def _check_request(model: nn.Module, weights: str | None, kv_head_mean: int, rules: list[Rule]) -> None:
+    if not isinstance(model, nn.Module):
+        raise ModelError(f"patch takes a loaded model, but got a {type(model).__name__}")
+    if weights not in (None, "int8"):
+        raise ModelError(f"weights must be None or 'int8', not {weights!r}")
+    if not isinstance(kv_head_mean, int) or kv_head_mean < 1:
+        raise ModelError(f"kv_head_mean must be a positive integer, not {kv_head_mean!r}")
+    if not all(isinstance(rule, Rule) for rule in rules):
+        raise ModelError("each of the rules must be a pypto_gym.models.Rule")
+
+    present = {full_name(type(module)) for module in model.modules()}
+    if any(rule.target in present for adapter in ADAPTERS.values() for rule in adapter):
+        _require_recent_transformers()
+    elif not any(full_name(rule.target) in present for rule in rules):
+        kind = getattr(getattr(model, "config", None), "model_type", None)
+        is_remote = type(model).__module__.startswith("transformers_modules")
+        raise ModelError(
+            f"there is no adapter for {type(model).__name__}{f' ({kind})' * bool(kind)}{', which is remote code' * is_remote}. "
+            f"There are adapters for transformers' own {', '.join(ADAPTERS)}. For another model, pass rules="
+        )
+
+
+def _require_recent_transformers() -> None:
+    version = sys.modules["transformers"].__version__
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_TRANSFORMERS:
+        oldest = ".".join(map(str, _OLDEST_TRANSFORMERS))
+        raise ModelError(f"the adapters need transformers {oldest} or later, and this is {version}")
+
+
+def _explain_the_rest(model: nn.Module, builder: Builder, replacements: list[Replacement]) -> dict[str, str]:
+    covered = {module for each in replacements for module in each.block._guard.covered()}
+    left = {}
+    for name, module in model.named_modules():
+        if module in covered:
+            continue
+        if module in builder._reasons:
+            left[name] = builder._reasons[module]
+        elif builder._block_for(module):
+            left[name] = "it is spread over the ranks, and the module around it is not fused"
+        elif isinstance(module, nn.Embedding):
+            left[name] = "it only copies rows"
+        elif "RotaryEmbedding" in type(module).__name__:
+            left[name] = "it only makes a small table of angles"
+        elif next(module.children(), None) is None or next(module.parameters(recurse=False), None) is not None:
+            left[name] = f"there is no rule for {type(module).__name__}"
+    return left

@@ -1,0 +1,48 @@
+"""What a patch did."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+
+def pattern_of(name: str) -> str:
+    """The same for the same module of each layer."""
+    return re.sub(r"(?<=\.)\d+(?=\.|$)", "*", name) or "(the model)"
+
+
+def _section(title: str, rows: Iterable[tuple[str, str, int]]) -> list[str]:
+    counts: Counter[tuple[str, str]] = Counter()
+    for name, text, count in rows:
+        counts[pattern_of(name), text] += count
+    width = max((len(name) for name, _ in counts), default=0)
+    return [title] * bool(counts) + [f"  {count:>5}  {name:<{width}}  {text}" for (name, text), count in counts.items()]
+
+
+@dataclass
+class Report:
+    """Print it for a summary. Modules go by their names in the model.
+
+    Attributes:
+        replaced: the block of each module that has one.
+        left: why each other module runs its stock code. Those that only hold others are left out.
+        fallbacks: how many calls have gone to a replaced module's stock code so far, by the module and the reason.
+        lossy: the options in force that change the model's results.
+    """
+
+    replaced: dict[str, str] = field(default_factory=dict)
+    left: dict[str, str] = field(default_factory=dict)
+    fallbacks: Counter[tuple[str, str]] = field(default_factory=Counter)
+    lossy: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return "\n".join(
+            [
+                *_section("Replaced:", ((name, block, 1) for name, block in self.replaced.items())),
+                *_section("Left as it was:", ((name, reason, 1) for name, reason in self.left.items())),
+                *_section("Calls that fell back:", ((*key, count) for key, count in self.fallbacks.items())),
+                *(f"Lossy: {option}" for option in self.lossy),
+            ]
+        )

@@ -1,0 +1,162 @@
+"""A small model of each architecture, with random weights. They share their sizes, and so their compiled kernels."""
+
+import torch
+import transformers
+
+VOCABULARY, WIDTH, IMAGE, VISION_START = 211, 52, 200, 201
+SIZES = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": WIDTH,
+    "intermediate_size": 76,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 20,
+    "pad_token_id": 0,
+    "bos_token_id": None,
+    "eos_token_id": None,
+}
+EXPERTS = {"moe_intermediate_size": 28, "num_experts_per_tok": 3}
+HALF_ROTATED = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.4}
+LINEAR = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_key_head_dim": 12,
+    "linear_value_head_dim": 20,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "rope_parameters": HALF_ROTATED,
+}
+QWEN3_5 = SIZES | LINEAR | {"rope_parameters": HALF_ROTATED | {"mrope_section": [2, 1, 1], "mrope_interleaved": True}}
+SHARED_EXPERT = EXPERTS | {"num_experts": 8, "shared_expert_intermediate_size": 36}
+GEMMA = SIZES | {
+    "layer_types": ["sliding_attention", "full_attention"],
+    "sliding_window": 6,
+    "global_head_dim": 24,
+    "num_global_key_value_heads": 1,
+    "attention_k_eq_v": True,
+    "hidden_size_per_layer_input": 0,
+    "final_logit_softcapping": 30.0,
+}
+GLM = SIZES | EXPERTS | {"n_routed_experts": 8, "n_group": 4, "topk_group": 2, "routed_scaling_factor": 2.5}
+YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 40.0, "mscale": 0.707, "mscale_all_dim": 0.707}
+DEEPSEEK = (SIZES | EXPERTS) | {
+    "num_key_value_heads": 4,
+    "n_routed_experts": 8,
+    "first_k_dense_replace": 1,
+    "kv_lora_rank": 24,
+    "q_lora_rank": None,
+    "qk_nope_head_dim": 12,
+    "qk_rope_head_dim": 8,
+    "v_head_dim": 20,
+    "max_position_embeddings": 1280,
+    "rope_parameters": YARN | {"original_max_position_embeddings": 32},
+}
+TOWER = {"depth": 2, "hidden_size": 48, "intermediate_size": 44, "num_heads": 4, "patch_size": 4}
+TOWER |= {"out_hidden_size": WIDTH}
+
+
+def with_tower(text, **tower):
+    tokens = {"image_token_id": IMAGE, "video_token_id": IMAGE + 2, "vision_start_token_id": VISION_START}
+    return {"text_config": text, "vision_config": TOWER | tower, "vision_end_token_id": IMAGE + 3, **tokens}
+
+
+def in_space(*section):
+    return {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": list(section)}}
+
+
+# The class of each model, and its config.
+MODELS = {
+    "llama": ("LlamaForCausalLM", SIZES | {"attention_bias": True, "mlp_bias": True}),
+    "qwen2": ("Qwen2ForCausalLM", SIZES | {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1}),
+    "qwen3": ("Qwen3ForCausalLM", SIZES | {"tie_word_embeddings": True}),
+    "phi3": ("Phi3ForCausalLM", SIZES | {"sliding_window": 9}),
+    "gemma4_text": ("Gemma4ForCausalLM", GEMMA),
+    "gemma4": (
+        "Gemma4ForConditionalGeneration",
+        {
+            "text_config": GEMMA | {"use_bidirectional_attention": "vision"},
+            "vision_config": {"hidden_size": 48, "intermediate_size": 44, "num_hidden_layers": 1, "patch_size": 4}
+            | {"num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 12, "position_embedding_size": 16},
+            "image_token_id": IMAGE,
+        },
+    ),
+    "qwen3_moe": ("Qwen3MoeForCausalLM", SIZES | EXPERTS | {"num_experts": 8, "norm_topk_prob": True}),
+    "deepseek_v2": ("DeepseekV2ForCausalLM", DEEPSEEK),
+    "deepseek_v2_grouped": (
+        "DeepseekV2ForCausalLM",
+        DEEPSEEK | {"q_lora_rank": 28, "topk_method": "group_limited_greedy", "n_group": 4, "topk_group": 2},
+    ),
+    "glm4_moe": ("Glm4MoeForCausalLM", GLM | {"use_qk_norm": True, "attention_bias": True}),
+    "minimax_m2": (
+        "MiniMaxM2ForCausalLM",
+        SIZES
+        | {"intermediate_size": 28, "num_experts_per_tok": 3}
+        | {"num_local_experts": 8, "rope_parameters": HALF_ROTATED},
+    ),
+    "qwen3_next": ("Qwen3NextForCausalLM", SIZES | LINEAR | SHARED_EXPERT),
+    "qwen3_5_text": ("Qwen3_5ForCausalLM", QWEN3_5),
+    "qwen3_5": ("Qwen3_5ForConditionalGeneration", with_tower(QWEN3_5, num_position_embeddings=16)),
+    "qwen3_5_moe": ("Qwen3_5MoeForCausalLM", QWEN3_5 | SHARED_EXPERT),
+    "qwen2_5_vl": (
+        "Qwen2_5_VLForConditionalGeneration",
+        with_tower(
+            SIZES | in_space(4, 3, 3) | {"hidden_size": 80},
+            out_hidden_size=80,
+            window_size=16,
+            fullatt_block_indexes=[1],
+        ),
+    ),
+    "qwen3_vl": (
+        "Qwen3VLForConditionalGeneration",
+        with_tower(SIZES | in_space(4, 3, 3), num_position_embeddings=16, deepstack_visual_indexes=[0]),
+    ),
+}
+
+
+def randomise(model):
+    """Norms start as ones or zeros, and biases as zeros, which would hide a mistake."""
+    for name, tensor in model.state_dict().items():
+        if name.endswith("bias"):
+            tensor.normal_(0, 0.2)
+        elif tensor.dim() == 1:
+            tensor.uniform_(0.5, 1.5)
+        else:
+            tensor.normal_(0, tensor[0].numel() ** -0.5 if "experts." not in name else tensor.shape[-1] ** -0.5)
+    return model.eval()
+
+
+def tiny(name, dtype=torch.float32, **changes):
+    """The same weights on each call."""
+    class_name, settings = MODELS[name]
+    kind = getattr(transformers, class_name)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return randomise(kind._from_config(kind.config_class(**(settings | changes)), dtype=dtype))
+
+
+def tokens(batch, length):
+    return torch.randint(1, IMAGE, (batch, length))
+
+
+def left_padded(*lengths):
+    mask = torch.arange(max(lengths)) >= max(lengths) - torch.tensor(lengths)[:, None]
+    return tokens(*mask.shape) * mask, mask.long()
+
+
+@torch.no_grad()
+def logits_in_pieces(model, ids, pieces, mask=None, cache=None, **options):
+    """Feeds the tokens in runs of these lengths, through a cache."""
+    logits, end = [], 0
+    for length in pieces:
+        start, end = end, end + length
+        if mask is not None:
+            options |= {"attention_mask": mask[:, :end], "position_ids": (mask.cumsum(1) - 1).clamp(0)[:, start:end]}
+        result = model(input_ids=ids[:, start:end], cache=cache, use_cache=True, **options)
+        logits.append(result.logits)
+        cache = result.cache
+    return torch.cat(logits, 1)
+
+
+def error(actual, expected):
+    """The largest difference, in units of the RMS."""
+    return float((actual.double() - expected.double()).abs().max() / expected.double().square().mean().sqrt())
