@@ -19,6 +19,8 @@ struct Product {
   unsigned right_axes = 0;
   /// Whether the right operand is anything but a load with fixed strides.
   bool computes_right = false;
+  /// Whether it is INT8 in memory and FP32 in the product. `right` is then the load, and not the cast.
+  bool widens_bytes = false;
 };
 
 }  // namespace tw

@@ -40,6 +40,20 @@ def test_weights_are_dequantised_a_piece_at_a_time(transposed):
         assert_same(project(x, *arguments), (x.double() @ weights.T).float())
 
 
+@pytest.mark.parametrize("by_rows", [False, True])
+def test_int8_weights_are_widened_where_they_lie(by_rows):
+    @jit
+    def project(x: Rows, codes: Fixed):
+        return pypto.matmul(x, pypto.cast(codes, DT_FP32), b_trans=by_rows)
+
+    codes = torch.randint(-128, 128, (333, 271) if by_rows else (271, 333), dtype=torch.int8)
+    for rows in (1, 5, 20, 70):
+        x = whole(rows, 271)
+        plan = Plan(project, x, codes)
+        assert_same(plan.result, (x.double() @ (codes.T if by_rows else codes).double()).float())
+    assert plan.blocks == 1
+
+
 def test_the_scale_of_a_group_is_one_load_for_a_vector():
     @jit
     def scaled(a: Rows, b: Fixed, scale_a: Rows, scale_b: Fixed):

@@ -164,6 +164,8 @@ TL_INLINE Vec<T> decode(Codes<T> codes) {
     return widen(codes);
   } else if constexpr (kSame<T, bf16>) {
     return as<Vec<f32>>(widen(codes) << 16);
+  } else if constexpr (kSame<T, real_i8>) {
+    return __builtin_convertvector(widen(as<Lanes<i8>>(codes)), Vec<f32>);
 #ifdef TL_F16_INSTRUCTIONS
   } else if constexpr (kSame<T, f16>) {
     return from_f16_instruction(codes);

@@ -18,7 +18,7 @@ class Streams {
   TL_INLINE i64 columns() const {
     // Packing costs twice as much when it has to wait for memory.
     // But streaming decodes b again for every few rows, and 8-bit floats take several instructions.
-    const bool waits = p_.n * p_.k > kCachedElements && !(kFloat<B> && sizeof(B) == 1);
+    const bool waits = p_.n * p_.k > kCachedElements && !(kFloat<B> && sizeof(B) == 1 && !kSame<B, real_i8>);
     const i64 most_rows = kSame<B, hf8> ? kDotRows : (waits ? 2 : 1) * kFewRows;
     if (p_.m > most_rows || p_.k == 0) return 0;
     return by_columns_ ? p_.n : p_.b.line_stride == 1 ? p_.n & -P::kTile : 0;
@@ -55,6 +55,8 @@ class Streams {
   static constexpr i64 kCachedElements = 1 << 18;
   /// Within one stream, the best distance to prefetch at on Zen, for weights of 2048 by 6144.
   static constexpr i64 kJustAhead = 256 / sizeof(B);
+  /// The same for streams of columns. Ice Lake reads a tenth faster from further ahead.
+  static constexpr i64 kColumnAhead = kLanes == 16 ? 4 * kJustAhead : kJustAhead;
   /// Lines of b up to this many bytes are prefetched whole.
   static constexpr i64 kShortLine = 1024;
 
@@ -113,10 +115,12 @@ class Streams {
   __attribute__((noinline)) bool sum(Context* context, i64 column, i64 columns, i64 first, i64 last, Rows<W> sums,
                                      bool adds) const {
     Scratch scratch(context);
-    const Rows<W> packed = P::take_rows(scratch, p_.m, divide_up(min(last - first, kSliceDepth), P::kPair));
+    // Slices break the streams of b into short runs. One pass does little enough work to read a from the L2 cache.
+    const i64 slice = by_columns_ && p_.m <= kDotRows ? 4 * kSliceDepth : kSliceDepth;
+    const Rows<W> packed = P::take_rows(scratch, p_.m, divide_up(min(last - first, slice), P::kPair));
     if (packed.data == nullptr) return false;
-    for (i64 start = first; start < last; start += kSliceDepth) {
-      const i64 depth = min(kSliceDepth, last - start);
+    for (i64 start = first; start < last; start += slice) {
+      const i64 depth = min(slice, last - start);
       const bool separates = kSeparatesOdd<B> && by_columns_ && p_.m == 1;
       const bool needs_copy =
           separates || (by_columns_ && depth % kSpan != 0) || (p_.m > 1 && is_crowded<A>(p_.a.line_stride));
@@ -138,7 +142,7 @@ class Streams {
     const i64 tiles = divide_up(columns, kDotColumns);
     // Enough short lines to cover the latency of memory.
     const i64 lead = 1 << max(0, __builtin_clzll(depth * sizeof(B)) - __builtin_clzll(kShortLine));
-    const i64 ahead = passes == 1 && depth * sizeof(B) > kShortLine ? kJustAhead : lead * stride;
+    const i64 ahead = passes == 1 && depth * sizeof(B) > kShortLine ? kColumnAhead : lead * stride;
     const i64 group = passes == 1 ? tiles : lead;
     const i64 step = static_cast<u32>(kSpan + passes - 1) / static_cast<u32>(passes);
     for (i64 tile = 0; tile < tiles; tile += group) {

@@ -34,6 +34,7 @@ enum class f8e4m3 : u8 {};
 enum class f8e5m2 : u8 {};
 enum class f8e8m0 : u8 {};
 enum class hf8 : u8 {};
+enum class real_i8 : u8 {};  ///< An i8 that loads as an f32. It is never stored.
 enum class f16 : u16 {};
 enum class bf16 : u16 {};
 

@@ -66,29 +66,30 @@ class _Survey:
     def __init__(self, modules: list[nn.Module]) -> None:
         tables = [table for each in modules for table in (each._modules, each._parameters, each._buffers)]
         entries = [(table, name) for table in tables for name in table]
-        entries += [(vars(each), name) for each in modules for name in ("training", "forward")]
+        entries += [(vars(each), "forward") for each in modules]
+        random = [each for each in modules if any(getattr(each, name, 0) for name in _RANDOMNESS)]
+        entries += [(vars(each), "training") for each in random]
         self._tables, self._names = zip(*entries)
         self._values = [table.get(name) for table, name in entries]
         everywhere = nn.modules.module
         self._hooks = [everywhere._global_forward_hooks, everywhere._global_forward_pre_hooks]
         self._hooks += [hooks for each in modules[1:] for hooks in (each._forward_hooks, each._forward_pre_hooks)]
-        self._sized = tables + self._hooks
-        self._sizes = list(map(len, self._sized))
+        self._hook_counts = list(map(len, self._hooks))
         self.weights = list(_tensors(self._values))
         self.locals = [local(weight) for weight in self.weights]
         self.versioned = [weight for weight in self.locals if not weight.is_inference()]
-        self.obstacle = self._find_obstacle(modules)
+        self.obstacle = self._find_obstacle(random)
 
-    def _find_obstacle(self, modules: list[nn.Module]) -> str | None:
+    def _find_obstacle(self, random: list[nn.Module]) -> str | None:
         if not all(_is_idle(hook) for hooks in self._hooks for hook in hooks.values()):
             return "a module inside it has a hook"
-        if any(each.training and getattr(each, name, 0) for each in modules for name in _RANDOMNESS):
+        if any(each.training for each in random):
             return "it is in training mode, and has dropout or noise"
         return next(filter(None, map(_obstacle_of, self.locals)), None)
 
     def is_current(self) -> bool:
         present = map(dict.get, self._tables, self._names)
-        return all(map(operator.is_, present, self._values)) and list(map(len, self._sized)) == self._sizes
+        return all(map(operator.is_, present, self._values)) and list(map(len, self._hooks)) == self._hook_counts
 
 
 class Guard:

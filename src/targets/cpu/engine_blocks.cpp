@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "passes/addressing.h"
+#include "passes/products.h"
 #include "targets/cpu/blocks.h"
 
 namespace tw::cpu {
@@ -13,7 +14,8 @@ class EngineBlock {
         body_(block.regions[0]),
         sink_(sink_of(block)),
         out_(out),
-        nest_(lower_to_loops(program, block, -1)) {}
+        nest_(lower_to_loops(program, block, -1)),
+        product_(is_product(block) ? std::optional(Product(program, block)) : std::nullopt) {}
 
   void emit() {
     std::vector<LoopNest::Axis> loops = nest_.outer;
@@ -39,6 +41,7 @@ class EngineBlock {
 
  private:
   [[nodiscard]] const Op& operand(std::size_t position) const {
+    if (product_ && position == 1) return *product_->right;
     return *std::ranges::find(body_, sink_.inputs[position], &Op::result);
   }
   [[nodiscard]] static TensorId memory(const Op& op) { return op.code == OpCode::Load ? op.inputs[0] : op.target; }
@@ -77,7 +80,8 @@ class EngineBlock {
   void emit_matmul(const std::optional<LoopNest::Axis>& more_rows, const LoopNest::Axis& rows,
                    const LoopNest::Axis& columns, const LoopNest::Axis& depth) {
     const DType a = dtype(operand(0));
-    const DType b = dtype(operand(1));
+    const bool widens_bytes = product_ && product_->widens_bytes;
+    const std::string b = widens_bytes ? "real_i8" : cat(dtype(operand(1)));
     const DType c = dtype(sink_);
     const std::string types = cat('<', a, ", ", b, ", ", c, '>');
     link("matmul", "matmul" + types,
@@ -86,7 +90,7 @@ class EngineBlock {
                                        out_.names(columns.extent),
                                        out_.names(depth.extent),
                                        cat('{', strided(operand(0), {rows, depth}), '}'),
-                                       cat('{', strided(operand(1), {depth, columns}), '}'),
+                                       cat(widens_bytes ? "{(const real_i8*)" : "{", strided(operand(1), {depth, columns}), '}'),
                                        cat('{', strided(sink_, {rows, columns}), '}'),
                                        out_.names(ne(sink_.as<Access>().adds, 0))};
     if (more_rows) {
@@ -113,6 +117,7 @@ class EngineBlock {
   const Op& sink_;
   const Output& out_;
   LoopNest nest_;
+  std::optional<Product> product_;
   std::vector<LoopNest::Axis> inner_;  ///< The axes that the engine loops over.
 };
 

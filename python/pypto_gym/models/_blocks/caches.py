@@ -120,9 +120,10 @@ class KeysAndValues(Slot):
         if layer.is_sliding:
             layer.cumulative_length += self._count
             length = length if layer.record_past else min(length, layer.sliding_window - 1)
+        if room.shown[0] is None:
+            _rooms[layer] = room
         room.end += self._count
         room.shown = layer.keys, layer.values = self.tensors if length == self._seen else room.last(length, room.end)
-        _rooms[layer] = room
 
 
 class Recurrence(Slot):
