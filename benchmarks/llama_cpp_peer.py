@@ -114,13 +114,15 @@ class LlamaCpp:
         importlib.import_module("llama_cpp._logger").set_verbose(False)
         features = library.llama_print_system_info().decode()
         if platform.machine() == "x86_64" and not ("AVX2 = 1" in features and "FMA = 1" in features):
-            raise BenchmarkError(f"llama.cpp was not built for this processor, so beating it proves nothing: {features}")
+            raise BenchmarkError(
+                f"llama.cpp was not built for this processor, so beating it proves nothing: {features}"
+            )
         library.llama_backend_init()
         self._model = library.llama_model_load_from_file(bytes(path), library.llama_model_default_params())
         if not self._model:
             raise BenchmarkError("llama.cpp could not load the converted model")
         options = library.llama_context_default_params()
-        options.n_ctx, options.n_seq_max = batch * (length + 256), batch
+        options.n_ctx, options.n_seq_max = batch * length, batch
         options.n_batch = batch * length
         options.n_threads = options.n_threads_batch = torch.get_num_threads()
         options.flash_attn_type = int(has_flash_attention)

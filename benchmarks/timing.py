@@ -5,8 +5,10 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 Call = Callable[[], object]
+_Sample = TypeVar("_Sample")
 
 SAMPLE_SECONDS = 0.01
 
@@ -44,9 +46,9 @@ def _repeats_per_sample(call: Call) -> int:
     return repeats
 
 
-def take_turns(samplers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
+def take_turns(samplers: Mapping[str, Callable[[], _Sample]], rounds: int) -> dict[str, list[_Sample]]:
     """Takes one sample from each in every round. The order is reversed each time, so that drift favours none."""
-    samples: dict[str, list[float]] = {name: [] for name in samplers}
+    samples: dict[str, list[_Sample]] = {name: [] for name in samplers}
     order = list(samplers)
     for _ in range(rounds):
         for name in order:

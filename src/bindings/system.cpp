@@ -10,6 +10,7 @@
 #include "driver/cache.h"
 #include "driver/compiler.h"
 #include "driver/peaks.h"
+#include "driver/tilelib.h"
 #include "driver/toolchain.h"
 #include "runtime/threads.h"
 #include "support/error.h"
@@ -28,6 +29,14 @@ void share_openmp_with_torch() {
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_ImportError))
       throw;  // A stand-in, or a blocked import.
+  }
+}
+
+void writing(const auto& write) {
+  try {
+    write();
+  } catch (const std::system_error& error) {
+    throw Error(ErrorKind::Toolchain, error.what());
   }
 }
 
@@ -55,13 +64,21 @@ void bind_cache(nb::module_& module) {
       .def(
           "publish_tuning",
           [](const Cache& cache, const std::string& key, const std::string& text) {
-            try {
-              cache.publish(tuning_key(key), text);
-            } catch (const std::system_error& error) {
-              throw Error(ErrorKind::Toolchain, error.what());
-            }
+            writing([&] { cache.publish(tuning_key(key), text); });
           },
           nb::arg("key"), nb::arg("text"))
+      .def_static(
+          "is_entry",
+          [](const std::string& name, const nb::bytes& contents) {
+            return Cache::is_entry(name, {contents.c_str(), contents.size()});
+          },
+          nb::arg("name"), nb::arg("contents"))
+      .def(
+          "adopt",
+          [](const Cache& cache, const std::string& name, const nb::bytes& contents) {
+            writing([&] { cache.adopt(name, {contents.c_str(), contents.size()}); });
+          },
+          nb::arg("name"), nb::arg("contents"))
       .def("trim", &Cache::trim, nb::arg("bytes"));
 }
 
@@ -72,6 +89,7 @@ void bind_system(nb::module_& module) {
   bind_cache(module);
   module.def("thread_count", &runtime::thread_count, "How many threads a kernel called from this thread may use.");
   module.def("openmp_library", &runtime::openmp_library, "Its path, or nothing if kernels must run on one thread.");
+  module.def("tilelib_digest", &tilelib_digest);
   module.def("host_isa", [] { return to_string(host_isa()); });
   module.def("supported_isas", [] {
     std::vector<std::string_view> names;

@@ -123,16 +123,30 @@ fs::path Cache::workplace() const {
 }
 
 void Cache::publish(const CacheKey& key, const std::string& bytes) const {
-  const TemporaryFolder staging(workplace());
   const std::string name = entry_name(key);
   const std::string checksum = entry_checksum(name, bytes);
-  write_private_file(staging.path() / name, bytes + checksum);
-  fs::rename(staging.path() / name, folder_ / name);
+  put(name, bytes + checksum);
 
   // Listing a full cache takes as long as a compile. So it is done, on average, once for each hundredth of the limit
   // that is added, with the checksum as the dice, and leaves a tenth of the limit free.
   const double dice = static_cast<double>(std::stoull(checksum.substr(0, 8), nullptr, 16)) / 0x1p32;
   if (dice * static_cast<double>(limit_) <= 100 * static_cast<double>(bytes.size())) trim(limit_ - limit_ / 10);
+}
+
+bool Cache::is_entry(const std::string& name, std::string_view contents) {
+  if (fs::path(name).filename() != name || !name.ends_with(".so") || contents.size() < kDigestLength) return false;
+  return contents.ends_with(entry_checksum(name, contents.substr(0, contents.size() - kDigestLength)));
+}
+
+void Cache::adopt(const std::string& name, const std::string& contents) const {
+  if (!is_entry(name, contents)) throw Error(ErrorKind::Toolchain, cat('\'', name, "' is not an entry of a cache"));
+  put(name, contents);
+}
+
+void Cache::put(const std::string& name, const std::string& contents) const {
+  const TemporaryFolder staging(workplace());
+  write_private_file(staging.path() / name, contents);
+  fs::rename(staging.path() / name, folder_ / name);
 }
 
 CacheUsage Cache::usage() const {

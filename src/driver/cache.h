@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace tw {
 
@@ -52,12 +53,19 @@ class Cache {
   /// Adds an entry, and drops those least recently used if the cache has outgrown its limit.
   void publish(const CacheKey& key, const std::string& bytes) const;
 
+  /// Whether these are the name and the whole contents of a kernel's file in some cache.
+  [[nodiscard]] static bool is_entry(const std::string& name, std::string_view contents);
+  /// Adds such a file.
+  void adopt(const std::string& name, const std::string& contents) const;
+
   [[nodiscard]] CacheUsage usage() const;
 
   /// Drops the entries least recently used until at most `bytes` are left.
   void trim(std::int64_t bytes) const;
 
  private:
+  void put(const std::string& name, const std::string& contents) const;
+
   std::filesystem::path folder_;
   std::int64_t limit_;
   std::string problem_;

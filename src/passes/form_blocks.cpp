@@ -190,7 +190,8 @@ class BlockFormer {
     left[depth - 1] = right[depth - 2] = block.point[depth];
     std::optional<MemoryElement> a_view = with_strides(op.inputs[0], left, {left[depth - 2], left[depth - 1]});
     std::optional<MemoryElement> b_view = with_strides(op.inputs[1], right, {right[depth - 2], right[depth - 1]});
-    // The engine multiplies bytes as integers only by bytes, so a lone operand that was widened so is not read in place.
+    // The engine multiplies bytes as integers only by bytes, so a lone operand that was widened so is not read in
+    // place.
     const bool a_bytes = is_byte_integer(program_[a_view ? a_view->memory : op.inputs[0]].dtype);
     const bool b_bytes = is_byte_integer(program_[b_view ? b_view->memory : op.inputs[1]].dtype);
     if (a_bytes != b_bytes) (a_bytes ? a_view : b_view).reset();

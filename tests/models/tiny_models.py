@@ -1,7 +1,10 @@
 """A small model of each architecture, with random weights. They share their sizes, and so their compiled kernels."""
 
+import tokenizers
 import torch
 import transformers
+
+import pypto_gym
 
 VOCABULARY, WIDTH, IMAGE, VISION_START = 211, 52, 200, 201
 SIZES = {
@@ -118,6 +121,8 @@ def randomise(model):
     for name, tensor in model.state_dict().items():
         if name.endswith("bias"):
             tensor.normal_(0, 0.2)
+        elif name.endswith("A_log"):
+            tensor.uniform_(-5, -2)  # A slow decay, so that what entered a state by mistake still shows.
         elif tensor.dim() == 1:
             tensor.uniform_(0.5, 1.5)
         else:
@@ -160,3 +165,47 @@ def logits_in_pieces(model, ids, pieces, mask=None, cache=None, **options):
 def error(actual, expected):
     """The largest difference, in units of the RMS."""
     return float((actual.double() - expected.double()).abs().max() / expected.double().square().mean().sqrt())
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    assert actual.shape == expected.shape and actual.dtype == expected.dtype
+    assert error(actual, expected) < tolerance
+
+
+def pair(name, dtype=torch.float32, **options):
+    """A patched model, its stock twin, and the report."""
+    model = tiny(name, dtype)
+    return model, tiny(name, dtype), pypto_gym.patch(model, **options)
+
+
+def with_image(model, before=3, after=4):
+    """Inputs with one image of 4 by 6 patches, or for Gemma of 6 by 9."""
+    if model.config.model_type == "gemma4":
+        places = torch.cartesian_prod(torch.arange(6), torch.arange(9)).flip(1)
+        image, count = {"pixel_values": torch.rand(1, 54, 3 * 16), "image_position_ids": places[None]}, 6
+    else:
+        image, count = {"pixel_values": torch.randn(24, 3 * 2 * 16), "image_grid_thw": torch.tensor([[1, 4, 6]])}, 6
+    ids = torch.cat([tokens(1, before), torch.tensor([[VISION_START] + [IMAGE] * count]), tokens(1, after)], 1)
+    return {
+        "input_ids": ids,
+        "attention_mask": torch.ones_like(ids),
+        "mm_token_type_ids": (ids == IMAGE).int(),
+        **image,
+    }
+
+
+def save_with_tokenizer(model, folder):
+    """A token is a byte, so any script can be spelled. The model needs a vocabulary of 260."""
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    coder = tokenizers.Tokenizer(tokenizers.models.BPE({letter: code for code, letter in enumerate(alphabet)}, []))
+    coder.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    coder.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=coder)
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<|image_pad|>", "<|video_pad|>", "<|vision_start|>"]})
+    tokenizer.chat_template = (
+        "U:{% for part in ([{'text': messages[0].content}] if messages[0].content is string else messages[0].content) %}"
+        "{{ part.text if 'text' in part else '<|vision_start|><|image_pad|>' }}{% endfor %} A:"
+    )
+    tokenizer.save_pretrained(folder)
+    model.save_pretrained(folder)
+    return tokenizer

@@ -10,7 +10,9 @@ from ._blocks.layer import DecoderLayer
 from ._blocks.linear import Linear
 from ._blocks.norm import RmsNorm
 from ._blocks.stack import DecoderStack
+from ._comparing import Comparison, Measurement, compare
 from ._errors import Decline, ModelError
+from ._loading import load
 from ._patching import patch, unpatch
 from ._report import Report
 from ._rules import Builder, Rule
@@ -19,6 +21,7 @@ __all__ = [
     "Attention",
     "Block",
     "Builder",
+    "Comparison",
     "Decline",
     "DecoderLayer",
     "DecoderStack",
@@ -26,11 +29,14 @@ __all__ = [
     "GatedMlp",
     "LatentAttention",
     "Linear",
+    "Measurement",
     "Mixture",
     "ModelError",
     "Report",
     "RmsNorm",
     "Rule",
+    "compare",
+    "load",
     "patch",
     "unpatch",
 ]

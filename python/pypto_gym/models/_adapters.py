@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from torch import nn
 
@@ -15,6 +16,7 @@ from ._blocks.layer import DecoderLayer
 from ._blocks.linear import Linear, PatchEmbedding
 from ._blocks.norm import RmsNorm
 from ._blocks.stack import DecoderStack
+from ._errors import ModelError
 from ._rules import Rule
 
 _Rows = dict[str, Callable[..., Block]]
@@ -104,3 +106,16 @@ ADAPTERS = dict(
 )
 
 RULES = [Rule(nn.Linear, Linear), *(rule for adapter in ADAPTERS.values() for rule in adapter)]
+
+
+def no_adapter_for(name: str, is_remote: bool) -> str:
+    remote = ", which is remote code" if is_remote else ""
+    return f"there is no adapter for {name}{remote}. The adapters are for transformers' own {', '.join(ADAPTERS)}"
+
+
+def require_adapter(config: Any) -> None:
+    """So that a command can refuse a model before it fetches the weights."""
+    homes = [kind.__module__ for kind in type(config).__mro__]
+    is_remote = homes[0].startswith("transformers_modules")
+    if is_remote or not any(home.startswith(f"transformers.models.{name}.") for name in ADAPTERS for home in homes):
+        raise ModelError(no_adapter_for(f"the architecture '{config.model_type}'", is_remote))

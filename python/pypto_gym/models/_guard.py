@@ -1,5 +1,6 @@
 """Decides whether a block may stand in for one call of its module."""
 
+import inspect
 import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import nn
 
 from ._errors import Decline
-from ._shards import local
+from ._shards import is_exchange, local
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 _PLAIN = (torch.Tensor, nn.Parameter)
@@ -34,11 +35,13 @@ def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
             yield from _tensors(value)
 
 
-def _is_idle(hook: Any) -> bool:
-    """transformers leaves these in place for ever. Blocks decline the calls in which they would act."""
-    return getattr(hook, "__module__", "").startswith(
-        ("transformers.utils.output_capturing", "transformers.distributed.tensor_parallel")
-    )
+def _recorder_of(hook: Any) -> tuple[Any, str] | None:
+    """transformers leaves hooks in place for ever, which act only while a context variable asks for their key."""
+    if getattr(hook, "__module__", None) != "transformers.utils.output_capturing":
+        return None
+    reach = inspect.getclosurevars(hook)
+    wishes, key = reach.globals.get("_active_collector"), reach.nonlocals.get("key")
+    return (wishes, key) if wishes and key else None
 
 
 def _check_modes() -> None:
@@ -78,10 +81,12 @@ class _Survey:
         self.weights = list(_tensors(self._values))
         self.locals = [local(weight) for weight in self.weights]
         self.versioned = [weight for weight in self.locals if not weight.is_inference()]
-        self.obstacle = self._find_obstacle(random)
+        recorders = {_recorder_of(hook) for hooks in self._hooks for hook in hooks.values() if not is_exchange(hook)}
+        self.recorders = [recorder for recorder in recorders if recorder]
+        self.obstacle = self._find_obstacle(random, recorders)
 
-    def _find_obstacle(self, random: list[nn.Module]) -> str | None:
-        if not all(_is_idle(hook) for hooks in self._hooks for hook in hooks.values()):
+    def _find_obstacle(self, random: list[nn.Module], recorders: set[Any]) -> str | None:
+        if None in recorders:
             return "a module inside it has a hook"
         if any(each.training for each in random):
             return "it is in training mode, and has dropout or noise"
@@ -126,6 +131,9 @@ class Guard:
         survey, tensors = self._surveyed(), list(_tensors(arguments))
         if obstacle := survey.obstacle or next(filter(None, map(_obstacle_of, tensors)), None):
             raise Decline(obstacle)
+        for wishes, key in survey.recorders:
+            if key in (wishes.get() or ()):
+                raise Decline(f"output_{key} is set")
         if not is_differentiable and torch.is_grad_enabled():
             refuse_gradients(*tensors, *survey.weights)
             refuse_gradients(*(weight for each in self._called for weight in each.parameters(recurse=False)))

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import re
-import sys
 from collections.abc import Iterable
 
 from torch import nn
 
-from ._adapters import ADAPTERS, RULES
+from ._adapters import ADAPTERS, RULES, no_adapter_for
 from ._errors import ModelError
 from ._guard import own_forward
 from ._replacement import Replacement, replacements_in
 from ._report import Report
+from ._requirements import import_transformers
 from ._rules import Builder, Rule, full_name
-
-_OLDEST_TRANSFORMERS = (5, 27)
 
 
 def patch(model: nn.Module, *, weights: str | None = None, kv_head_mean: int = 1, rules: Iterable[Rule] = ()) -> Report:
@@ -72,21 +69,10 @@ def _check_request(model: nn.Module, weights: str | None, kv_head_mean: int, rul
 
     present = {full_name(type(module)) for module in model.modules()}
     if any(rule.target in present for adapter in ADAPTERS.values() for rule in adapter):
-        _require_recent_transformers()
+        import_transformers()
     elif not any(full_name(rule.target) in present for rule in rules):
-        kind = getattr(getattr(model, "config", None), "model_type", None)
         is_remote = type(model).__module__.startswith("transformers_modules")
-        raise ModelError(
-            f"there is no adapter for {type(model).__name__}{f' ({kind})' * bool(kind)}{', which is remote code' * is_remote}. "
-            f"There are adapters for transformers' own {', '.join(ADAPTERS)}. For another model, pass rules="
-        )
-
-
-def _require_recent_transformers() -> None:
-    version = sys.modules["transformers"].__version__
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_TRANSFORMERS:
-        oldest = ".".join(map(str, _OLDEST_TRANSFORMERS))
-        raise ModelError(f"the adapters need transformers {oldest} or later, and this is {version}")
+        raise ModelError(f"{no_adapter_for(type(model).__name__, is_remote)}. For another model, pass rules=")
 
 
 def _explain_the_rest(model: nn.Module, builder: Builder, replacements: list[Replacement]) -> dict[str, str]:

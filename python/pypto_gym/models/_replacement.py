@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import types
 import warnings
 from collections.abc import Callable
@@ -15,6 +16,13 @@ from tilewright import KernelWarning
 from ._blocks.base import Block
 from ._errors import Decline
 from ._report import Report
+
+
+def _depth_of_the_user() -> int:
+    depth, frame = 0, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("pypto_gym", "torch", "transformers"):
+        depth, frame = depth + 1, frame.f_back
+    return depth
 
 
 class Replacement:
@@ -37,14 +45,17 @@ class Replacement:
                 return block(*args, **kwargs)
             except Decline as decline:
                 self._note(str(decline))
-        return self.__wrapped__(*args, **kwargs)
+        if self.displaced:
+            return self.displaced(*args, **kwargs)
+        return type(block.module).forward(block.module, *args, **kwargs)  # In this form, torch.compile can trace it.
 
     def _note(self, reason: str) -> None:
         fallbacks = self.report.fallbacks
         is_new = (self.name, reason) not in fallbacks and all(reason != known for _, known in list(fallbacks))
         fallbacks[self.name, reason] += 1
         if is_new:
-            warnings.warn(f"{self.name or 'the model'} runs its stock code, because {reason}", KernelWarning, 5)
+            message = f"{self.name or 'the model'} runs its stock code, because {reason}"
+            warnings.warn(message, KernelWarning, _depth_of_the_user())
 
     def install(self) -> None:
         vars(self.block.module)["forward"] = self

@@ -11,6 +11,7 @@ import pypto
 class Replay:
     def __init__(self) -> None:
         self._key: Any = None
+        self._graph: Any = None
 
     def run(self, step: Callable[[], torch.Tensor], tensors: Sequence[torch.Tensor | None], key: Any) -> torch.Tensor:
         """`step` launches kernels, and does nothing else. Only `tensors` change while `key` stays equal."""
@@ -18,14 +19,18 @@ class Replay:
         numbers = {identity: number for number, identity in enumerate(inputs)}
         forms = [tensor.dtype for tensor in inputs.values()], [numbers.get(id(tensor)) for tensor in tensors]
         key = key, forms, torch.is_inference_mode_enabled()
-        if key == self._key:
-            result = self._graph.replay(**dict(zip(self._names, inputs.values())))
+        if key != self._key:
+            # The first such step may be the only one, and may do work that is not to be repeated, such as quantising.
+            self._key, self._graph = key, None
+            return step()
+        named = dict(zip(map(str, range(len(inputs))), inputs.values()))
+        if self._graph is not None:
+            result = self._graph.replay(**named)
         else:
-            self._key, self._names = None, [str(number) for number in range(len(inputs))]
-            with pypto.capture() as self._graph:
-                for name, tensor in zip(self._names, inputs.values()):
-                    self._graph.input(name, tensor)
+            with pypto.capture() as graph:
+                for name, tensor in named.items():
+                    graph.input(name, tensor)
                 result = step()
-                self._graph.output(result)
-            self._key = key
+                graph.output(result)
+            self._graph = graph
         return result.clone()  # The next replay overwrites it.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from torch import nn
 
@@ -48,10 +47,6 @@ class Builder:
         self._kv_head_mean = kv_head_mean
         self._has_averaged = False
         self._output_head = getattr(model, "lm_head", None)
-        # Inner modules come later, so each module ends up with the nearest config.
-        self._configs = {
-            inner: outer.config for outer in model.modules() if hasattr(outer, "config") for inner in outer.modules()
-        }
         self._blocks: dict[nn.Module, Block | None] = {}
         self._reasons: dict[nn.Module, str] = {}
 
@@ -84,9 +79,6 @@ class Builder:
     def _is_wrapped(module: nn.Module) -> bool:
         forward = own_forward(module)
         return forward is not None and not is_exchange(forward)
-
-    def _config_of(self, layer: nn.Module) -> Any:
-        return self._configs.get(layer)
 
     def _head_mean_for(self, heads: int) -> int:
         if heads % self._kv_head_mean:

@@ -54,6 +54,6 @@ def shard_of(weight: torch.Tensor) -> Shard | None:
     return Shard(dim, mesh.get_local_rank(axis) * longest, local(weight).shape[dim], mesh.get_group(axis))
 
 
-def is_exchange(forward: Any) -> bool:
-    """Whether this is what transformers wraps around a module to exchange its inputs and results."""
-    return getattr(forward, "__module__", "").startswith("transformers.distributed.")
+def is_exchange(function: Any) -> bool:
+    """Whether this is a `forward` or a hook with which transformers exchanges results between the ranks."""
+    return str(getattr(function, "__module__", "")).startswith("transformers.distributed.")

@@ -6,9 +6,17 @@ from collections.abc import Sequence
 
 from .._benchmarks.suite import BenchmarkError
 from .._errors import Error
-from . import bench, cache, demo, doctor, host, ops
+from . import bench, cache, demo, doctor, generate, host, ops, warm
 
-_COMMANDS = {"demo": demo, "doctor": doctor, "cache": cache, "ops": ops, "bench": bench}
+_COMMANDS = {
+    "demo": demo,
+    "doctor": doctor,
+    "cache": cache,
+    "ops": ops,
+    "bench": bench,
+    "generate": generate,
+    "warm": warm,
+}
 _INTERRUPTED = 130
 
 

@@ -12,13 +12,15 @@ from .. import _core
 from .._benchmarks.suite import BenchmarkError, Row, Settings
 from .._benchmarks.timing import format_seconds
 from .._progress import Progress
-from . import host
+from . import host, model_options
 from .operators import NAME_HELP, select
 
 _SUITES = ("vector", "matmul", "attention", "assorted", "overhead", "ops")
+_MODEL_SUITES = ("models", "model")
 _JSON_VERSION = 1
 _FEWEST_ROUNDS = 7
 _NAME_WIDTH = 38
+_PHASE_WIDTH = 12  # A model's rows add to their names.
 _COLUMNS = "{} {:>10} {:>10} {:<20} {:<20} {:<24} {}"
 
 
@@ -36,12 +38,14 @@ def _rounds(text: str) -> int:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("suite", nargs="?", choices=_SUITES, help="the suite to run; by default, all")
-    parser.add_argument("name", nargs="?", help=f"after `ops`: {NAME_HELP}")
+    suites = _SUITES + _MODEL_SUITES
+    parser.add_argument("suite", nargs="?", choices=suites, help="the suite to run; by default, all but the last two")
+    parser.add_argument("name", nargs="?", help=f"after `ops`: {NAME_HELP}. After `model`: {model_options.MODEL_HELP}")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results, with every sample")
     parser.add_argument("--rows", type=_pattern, default="", metavar="REGEX", help="run only the rows that match")
     parser.add_argument("--rounds", type=_rounds, default=11, help="samples of each contender (default: 11)")
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile, which takes minutes to prepare")
+    model_options.add_arguments(parser)
 
 
 def _line(row: Row, width: int) -> str:
@@ -63,9 +67,23 @@ def _machine() -> dict[str, Any]:
     }
 
 
-def _suite(name: str, operators: str | None) -> Any:
+def _suite(name: str, options: argparse.Namespace) -> Any:
+    if name in _MODEL_SUITES:
+        from .._benchmarks.models import Suite
+
+        model_options.read_config(options.name, options) if options.name else model_options.set_up(is_fetched=False)
+        return Suite(options.name, options.weights, **model_options.loading_options(options))
     module = importlib.import_module(f"tilewright._benchmarks.{name}")
-    return module.Suite(select(operators)) if name == "ops" else module
+    return module.Suite(select(options.name)) if name == "ops" else module
+
+
+def _check_request(options: argparse.Namespace) -> None:
+    if options.name and options.suite not in ("ops", "model"):
+        raise BenchmarkError("only `ops` and `model` take a name. Choose the rows of the others with --rows")
+    if options.suite == "model" and not options.name:
+        raise BenchmarkError(f"`bench model` takes {model_options.MODEL_HELP}")
+    if options.suite not in _MODEL_SUITES and (options.dtype or options.weights or options.trust_remote_code):
+        raise BenchmarkError("--dtype, --weights and --trust-remote-code are for `bench model` and `bench models`")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -75,10 +93,9 @@ def run(options: argparse.Namespace) -> int:
         raise BenchmarkError("kernels would be interpreted; `tilewright doctor` says why")
     from .._benchmarks.peers import require_vectorised_inductor
 
-    settings = Settings(options.rounds, compile_peers=not options.eager)
-    if options.name and options.suite != "ops":
-        raise BenchmarkError("only the suite `ops` takes a name. Choose the rows of the others with --rows")
-    suites = {name: _suite(name, options.name) for name in ([options.suite] if options.suite else _SUITES)}
+    settings = Settings(options.rounds, compile_peers=not options.eager and options.suite not in _MODEL_SUITES)
+    _check_request(options)
+    suites = {name: _suite(name, options) for name in ([options.suite] if options.suite else _SUITES)}
     chosen = {name: list(filter(options.rows.search, suite.ROWS)) for name, suite in suites.items()}
     if not any(chosen.values()):
         listed = "".join(f"\n  {row}" for suite in suites.values() for row in suite.ROWS)
@@ -102,7 +119,7 @@ def run(options: argparse.Namespace) -> int:
     print("; ".join(f"{name}: {value}" for name, value in _machine().items()))
     for name, rows in chosen.items():
         if rows:
-            width = max(_NAME_WIDTH, *map(len, rows))
+            width = max(_NAME_WIDTH, *map(len, rows)) + _PHASE_WIDTH * (name in _MODEL_SUITES)
             headings = name.ljust(width), "tilewright", "peer", "", "speed-up (quartiles)", "target", ""
             print("\n" + _COLUMNS.format(*headings).rstrip(), flush=True)
             for row in Progress("timing", len(rows)).track(suites[name].run(rows, settings)):

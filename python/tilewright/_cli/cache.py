@@ -1,8 +1,10 @@
-"""Show or shrink the cache of compiled kernels."""
+"""Show, shrink or add to the cache of compiled kernels."""
 
 import argparse
+from pathlib import Path
 
 from .. import _core
+from . import bundle
 
 _MEBIBYTE = 1 << 20
 
@@ -23,6 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions.add_parser("clear", help="remove everything in it").set_defaults(megabytes=0)
     trim = actions.add_parser("trim", help="remove what was used least recently")
     trim.add_argument("megabytes", type=_megabytes, metavar="MB", help="how much to keep")
+    add = actions.add_parser("add", help="add the kernels of a bundle from `tilewright warm`")
+    add.add_argument("bundle", type=Path, metavar="FILE", help="it holds native code, so it must be one that you trust")
 
 
 def _count(number: int, noun: str) -> str:
@@ -40,6 +44,8 @@ def describe(cache: _core.Cache) -> str:
 
 def run(options: argparse.Namespace) -> int:
     cache = _core.Cache()
+    if "bundle" in options and not cache.problem:
+        print(bundle.add_to(cache, options.bundle))
     if "megabytes" in options:
         keep = int(options.megabytes * _MEBIBYTE)
         cache.trim(keep)

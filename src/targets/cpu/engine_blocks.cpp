@@ -86,13 +86,14 @@ class EngineBlock {
     const std::string types = cat('<', a, ", ", b, ", ", c, '>');
     link("matmul", "matmul" + types,
          cat("i64, i64, i64, Matrix<const ", a, ">, Matrix<const ", b, ">, Matrix<", c, ">, bool"));
-    std::vector<std::string> arguments{out_.names(rows.extent),
-                                       out_.names(columns.extent),
-                                       out_.names(depth.extent),
-                                       cat('{', strided(operand(0), {rows, depth}), '}'),
-                                       cat(widens_bytes ? "{(const real_i8*)" : "{", strided(operand(1), {depth, columns}), '}'),
-                                       cat('{', strided(sink_, {rows, columns}), '}'),
-                                       out_.names(ne(sink_.as<Access>().adds, 0))};
+    std::vector<std::string> arguments{
+        out_.names(rows.extent),
+        out_.names(columns.extent),
+        out_.names(depth.extent),
+        cat('{', strided(operand(0), {rows, depth}), '}'),
+        cat(widens_bytes ? "{(const real_i8*)" : "{", strided(operand(1), {depth, columns}), '}'),
+        cat('{', strided(sink_, {rows, columns}), '}'),
+        out_.names(ne(sink_.as<Access>().adds, 0))};
     if (more_rows) {
       const auto step = [&](const Op& op) {
         return out_.names(slope(nest_.positions.at(&op), more_rows->index).value_or(0));

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
-from .base import FusedBlock, refuse_extra_outputs, rows_of, shaped_like
-from .experts import Mixture
+from .base import FusedBlock, rows_of, shaped_like
 from .feed_forward import FeedForward
 from .mixer import Mixer, Setting, by_name
 from .norm import RmsNorm
@@ -32,19 +31,12 @@ class DecoderLayer(FusedBlock):
             names += ["pre_feedforward_layernorm", "post_feedforward_layernorm"]
             self._known.add("layer_scalar")
         self._norms = [self._part(name, RmsNorm) for name in names]
-        self._config = builder._config_of(module)
 
     def __call__(self, hidden_states: torch.Tensor, *args: Any, **options: Any) -> torch.Tensor:
-        options = by_name(self, args, options)
-        self._check_options(options)
-        slot, setting = self._mixer._prepare(hidden_states, options)
+        slot, setting = self._mixer._prepare(hidden_states, by_name(self, args, options))
         y = self._run(rows_of(hidden_states), setting)
         slot.commit()
         return shaped_like(hidden_states, y)
-
-    def _check_options(self, options: dict[str, Any]) -> None:
-        if isinstance(self._feed_forward, Mixture):
-            refuse_extra_outputs(self._config, options, "output_router_logits")
 
     def _run(self, x: torch.Tensor, setting: Setting) -> torch.Tensor:
         first, second, *others = self._norms

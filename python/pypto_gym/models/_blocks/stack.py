@@ -66,7 +66,9 @@ class DecoderStack(FusedBlock):
         self._check_options(options)
         cache = cache_in(options)
         x = options["inputs_embeds"] if input_ids is None else self.module.embed_tokens(input_ids)
-        slots = [layer._mixer._reserve(cache, len(x), 1, x.dtype, windowed=True) for layer in self._layers]
+        mask = options.get("attention_mask")
+        says_only_padding = mask is None or (isinstance(mask, torch.Tensor) and mask.dim() == 2)
+        slots = [layer._mixer._reserve(cache, len(x), 1, x.dtype, windowed=says_only_padding) for layer in self._layers]
         settings = self._settings(x, slots, int(cache.get_seq_length()), options)
         rows = x[:, 0].contiguous()
         y = self._replay(cache, rows, settings) if self._only_launches else self._run(rows, settings)
@@ -77,7 +79,7 @@ class DecoderStack(FusedBlock):
 
     def _check_options(self, options: dict[str, Any]) -> None:
         config = self.module.config
-        refuse_extra_outputs(config, options, "output_hidden_states", "output_router_logits")
+        refuse_extra_outputs(config, options, "output_hidden_states", "output_attentions", "output_router_logits")
         for name in options.keys() - _INPUTS - _WITHOUT_EFFECT:
             if options[name] is not None and options[name] is not False:
                 raise Decline(f"it is given '{name}'")
@@ -128,6 +130,6 @@ class DecoderStack(FusedBlock):
 
 
 def _last_keys(mask: Any, batch: int, keys: int) -> torch.Tensor | None:
-    if isinstance(mask, torch.Tensor):
-        mask = (mask[:, None, None] if mask.dim() == 2 else mask)[..., -keys:]
+    if isinstance(mask, torch.Tensor) and mask.dim() == 2:
+        mask = mask[:, None, None, -keys:]
     return mask_for(mask, batch, 1, keys)

@@ -1,0 +1,91 @@
+"""Writes a kernel and its backward, registers them with PyTorch, and swaps them into a model.
+
+python examples/own_kernel_in_a_model.py
+"""
+
+from typing import Any
+
+import torch
+from transformers import Qwen3Config, Qwen3ForCausalLM
+from transformers.models.qwen3.modeling_qwen3 import Qwen3MLP
+
+import pypto
+import pypto_gym
+from pypto_gym.models import Block, Rule, compare
+
+Rows = pypto.Tensor([pypto.DYNAMIC, ...])
+
+
+# 1. The kernels: `silu(gate) * up`, and its derivatives.
+
+
+@pypto.frontend.jit
+def gate_rows(gate: Rows, up: Rows, y: Rows) -> None:
+    y[:] = pypto.silu(gate) * up
+
+
+@pypto.frontend.jit
+def gate_rows_backward(dy: Rows, gate: Rows, up: Rows, dgate: Rows, dup: Rows) -> None:
+    opening = pypto.sigmoid(gate)
+    dgate[:] = dy * up * opening * (1 + gate * (1 - opening))
+    dup[:] = dy * gate * opening
+
+
+# 2. The operators, which autograd and torch.compile understand.
+
+
+@pypto.custom_op("example::silu_gate")
+def silu_gate(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
+    y = torch.empty_like(up)
+    gate_rows(gate, up, y)
+    return y
+
+
+@pypto.custom_op("example::silu_gate_backward")
+def silu_gate_backward(dy: torch.Tensor, gate: torch.Tensor, up: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    dgate, dup = torch.empty_like(gate), torch.empty_like(up)
+    gate_rows_backward(dy, gate, up, dgate, dup)
+    return dgate, dup
+
+
+def remember(ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
+    ctx.save_for_backward(*inputs)
+
+
+silu_gate.register_autograd(lambda ctx, dy: silu_gate_backward(dy, *ctx.saved_tensors), setup_context=remember)
+
+
+# 3. The block, which stands in for each of the model's feed-forward layers.
+
+
+class TrainableMlp(Block):
+    differentiable = True
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        mlp, rows = self.module, x.flatten(0, -2)
+        return mlp.down_proj(silu_gate(mlp.gate_proj(rows), mlp.up_proj(rows))).view(x.shape)
+
+
+def gradients(model: Qwen3ForCausalLM, ids: torch.Tensor) -> torch.Tensor:
+    loss = model(input_ids=ids, labels=ids).loss
+    return torch.cat([each.flatten() for each in torch.autograd.grad(loss, list(model.parameters()))])
+
+
+def main() -> float:
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 52, "intermediate_size": 76, "num_hidden_layers": 2, "vocab_size": 211}
+    model = Qwen3ForCausalLM(Qwen3Config(**sizes, num_attention_heads=4, num_key_value_heads=2, head_dim=20))
+    ids = torch.randint(211, (2, 33))
+    expected = gradients(model, ids)
+
+    report = pypto_gym.patch(model, rules=[Rule(Qwen3MLP, TrainableMlp)])
+    print(compare(model, input_ids=ids))
+    # The built-in blocks have no backward, so they fall back here, and say so. Ours does not.
+    error = float((gradients(model, ids) - expected).norm() / expected.norm())
+    print(report)
+    print(f"The gradients differ from the stock model's by {error:.1e}")
+    return error
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,20 @@
+"""What the adapters need."""
+
+import importlib
+import re
+from typing import Any
+
+from ._errors import ModelError
+
+_OLDEST_TRANSFORMERS = (5, 27)
+
+
+def import_transformers() -> Any:
+    wanted = f"transformers>={'.'.join(map(str, _OLDEST_TRANSFORMERS))}"
+    try:
+        transformers = importlib.import_module("transformers")
+    except ImportError:
+        raise ModelError(f"models need transformers: pip install '{wanted}'") from None
+    if tuple(map(int, re.findall(r"\d+", transformers.__version__)[:2])) < _OLDEST_TRANSFORMERS:
+        raise ModelError(f"transformers {transformers.__version__} is too old: pip install '{wanted}'")
+    return transformers

@@ -1,0 +1,62 @@
+"""What the commands that take a model have in common."""
+
+import argparse
+import os
+from typing import Any
+
+from .._errors import UnsupportedError
+from . import host
+
+MODEL_HELP = "a folder, or the id of a model on the Hugging Face hub"
+_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a positive whole number")
+    return int(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the model")
+    dtypes = [*_DTYPES, *_DTYPES.values()]
+    group.add_argument(
+        "--dtype", choices=dtypes, metavar="DTYPE", help="fp32, bf16 or fp16 (default: the checkpoint's)"
+    )
+    group.add_argument("--weights", choices=["int8"], help="multiply by an 8-bit copy of the weights, which is lossy")
+    group.add_argument("--trust-remote-code", action="store_true", help="let the checkpoint's own Python run")
+
+
+def ranks() -> int:
+    """More than one under torchrun."""
+    return int(os.environ.get("WORLD_SIZE") or 1)
+
+
+def set_up(is_fetched: bool) -> None:
+    if not host.has_torch():
+        raise UnsupportedError("models need PyTorch and transformers: pip install 'tilewright[models]'")
+    from pypto_gym.models._requirements import import_transformers
+
+    # Its notes are on options that the command has chosen, and only a download is worth a bar.
+    logging = import_transformers().logging
+    logging.set_verbosity_error()
+    if not is_fetched:
+        logging.disable_progress_bar()
+
+
+def read_config(source: str, options: argparse.Namespace) -> Any:
+    """Refuses a model that has no adapter."""
+    set_up(is_fetched=not os.path.isdir(source))
+    from pypto_gym.models._adapters import require_adapter
+    from pypto_gym.models._loading import read_config
+
+    config = read_config(source, options.trust_remote_code)
+    require_adapter(config)
+    return config
+
+
+def loading_options(options: argparse.Namespace) -> dict[str, Any]:
+    import torch
+
+    dtype = options.dtype and getattr(torch, _DTYPES.get(options.dtype, options.dtype))
+    return {"dtype": dtype, "trust_remote_code": options.trust_remote_code}

@@ -1,0 +1,65 @@
+"""Linear attention against a plain recurrence, since some releases of transformers let padding into the state."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+from tiny_models import assert_close, logits_in_pieces, pair, tokens
+
+
+def token_by_token(net, x):
+    """One sequence, in fp64."""
+    weights = {name: value.double() for name, value in net.state_dict().items()}
+    recent = torch.zeros(net.conv_dim, net.conv_kernel_size).double()
+    state = torch.zeros(net.num_v_heads, net.head_k_dim, net.head_v_dim).double()
+    outputs = []
+    for token in x.double():
+        qkv, z, b, a = (weights[f"in_proj_{name}.weight"] @ token for name in ("qkv", "z", "b", "a"))
+        recent = torch.cat([recent[:, 1:], qkv[:, None]], 1)
+        *qk, v = F.silu((recent * weights["conv1d.weight"][:, 0]).sum(1)).split(
+            [net.key_dim, net.key_dim, net.value_dim]
+        )
+        q, k = (each.view(net.num_k_heads, -1).repeat_interleave(net.num_v_heads // net.num_k_heads, 0) for each in qk)
+        q, k = (each / (each.square().sum(1, keepdim=True) + 1e-6).sqrt() for each in (q, k))
+        state = state * (-weights["A_log"].exp() * F.softplus(a + weights["dt_bias"])).exp()[:, None, None]
+        surprise = v.view(net.num_v_heads, -1) - torch.einsum("hk,hkv->hv", k, state)
+        state = state + k[:, :, None] * (b.sigmoid()[:, None] * surprise)[:, None]
+        out = torch.einsum("hk,hkv->hv", q, state) * net.head_k_dim**-0.5
+        out = F.rms_norm(out, [net.head_v_dim], weights["norm.weight"], net.layer_norm_epsilon)
+        outputs.append(weights["out_proj.weight"] @ (out.flatten() * F.silu(z)))
+    return torch.stack(outputs).float()
+
+
+@pytest.fixture
+def model():
+    return pair("qwen3_5_text")[0]
+
+
+@pytest.mark.parametrize("pieces", [[8], [5, 3], [1, 1, 2, 1, 3], [63, 1, 65]])
+def test_pieces_equal_the_recurrence(model, pieces):
+    net, cache = model.model.layers[0].linear_attn, transformers.DynamicCache(config=model.config)
+    x = torch.randn(2, sum(pieces), 52)
+    actual = torch.cat([net(piece, cache=cache) for piece in x.split(pieces, 1)], 1)
+    assert_close(actual, torch.stack([token_by_token(net, each) for each in x]))
+
+
+@pytest.mark.parametrize("padding", [[(2, 3)], [(0, 4), (4, 0), (5, 1)]])
+def test_padding_enters_neither_state(model, padding):
+    net, cache = model.model.layers[0].linear_attn, transformers.DynamicCache(config=model.config)
+    x = torch.randn(len(padding), 11, 52)
+    masks = [torch.arange(5) >= torch.tensor(column)[:, None] for column in zip(*padding)]
+    real = torch.cat([*masks, torch.ones(len(x), 1).bool()], 1)
+    pieces = x.masked_fill(~real[..., None], 50.0).split(5, 1)
+    actual = torch.cat([net(piece, cache=cache, attention_mask=mask) for piece, mask in zip(pieces, [*masks, None])], 1)
+    for row, kept in enumerate(real):
+        assert_close(actual[row, kept], token_by_token(net, x[row, kept]))
+
+
+def test_packed_sequences_start_afresh(model):
+    net, x, lengths = model.model.layers[0].linear_attn, torch.randn(1, 12, 52), [5, 1, 6]
+    expected = torch.cat([token_by_token(net, each) for each in x[0].split(lengths)])
+    assert_close(net(x, cu_seq_lens_q=torch.tensor([0, 5, 6, 12]))[0], expected)
+
+    ids, positions = tokens(1, 12), torch.cat([torch.arange(length) for length in lengths])[None]
+    apart = torch.cat([logits_in_pieces(model, each, [each.shape[1]]) for each in ids.split(lengths, 1)], 1)
+    assert_close(model(input_ids=ids, position_ids=positions, use_cache=False).logits, apart)

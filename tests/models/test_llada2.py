@@ -1,0 +1,128 @@
+"""LLaDA2, from a checkpoint with its own names. The oracle is GLM-4.5's code, with a block-causal mask and no cache."""
+
+import json
+
+import pytest
+import torch
+from safetensors.torch import save_file
+from tiny_models import SIZES, assert_close, tiny, tokens
+
+import pypto_gym
+from pypto_gym.models import ModelError, load
+
+MASK, END, BLOCK = 210, 209, 8
+CONFIG = SIZES | {
+    "model_type": "llada2_moe",
+    "auto_map": {"AutoModelForCausalLM": "modeling_llada2_moe.LLaDA2MoeModelLM"},
+    "num_experts": 8,
+    "num_shared_experts": 1,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 28,
+    "n_group": 4,
+    "topk_group": 2,
+    "routed_scaling_factor": 2.5,
+    "first_k_dense_replace": 1,
+    "rope_theta": 600000,
+    "rope_scaling": None,
+    "partial_rotary_factor": 0.5,
+    "use_sliding_window": False,
+    "sliding_window": 4,
+    "use_qkv_bias": False,
+    "mask_token_id": MASK,
+    "eos_token_id": END,
+    "block_length": BLOCK,
+}
+NAMES = {
+    "embed_tokens": "word_embeddings",
+    "self_attn.o_proj": "attention.dense",
+    "self_attn.q_norm": "attention.query_layernorm",
+    "self_attn.k_norm": "attention.key_layernorm",
+    "e_score_correction_bias": "expert_bias",
+}
+
+
+@pytest.fixture(scope="module")
+def oracle():
+    rope = {"rope_type": "default", "rope_theta": 6e5, "partial_rotary_factor": 0.5}
+    return tiny("glm4_moe", attention_bias=False, rms_norm_eps=1e-6, rope_parameters=rope)
+
+
+@pytest.fixture(scope="module")
+def folder(oracle, tmp_path_factory):
+    weights, saved = oracle.state_dict(), {}
+    for name, weight in weights.items():
+        if name.endswith("q_proj.weight"):
+            stacked = torch.cat([weights[name.replace("q_proj", f"{part}_proj")] for part in "qkv"])
+            saved[name.replace("self_attn.q_proj", "attention.query_key_value")] = stacked
+        elif ".experts." in name:
+            prefix, _, kind = name.rpartition(".")
+            parts = kind.removesuffix("_proj").split("_")
+            for expert, stacked in enumerate(weight):
+                saved |= {
+                    f"{prefix}.{expert}.{part}_proj.weight": own.clone()
+                    for part, own in zip(parts, stacked.chunk(len(parts)))
+                }
+        elif not name.endswith(("k_proj.weight", "v_proj.weight")):
+            for ours, theirs in NAMES.items():
+                name = name.replace(ours, theirs)
+            saved[name] = weight
+    folder = tmp_path_factory.mktemp("llada2")
+    save_file(saved, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(CONFIG))
+    return folder
+
+
+def block_logits(oracle, ids):
+    blocks = torch.arange(ids.shape[1]) // BLOCK
+    return oracle(ids, attention_mask=(blocks <= blocks[:, None])[None, None], use_cache=False).logits
+
+
+def plain_diffusion(oracle, prompt, count, steps, threshold):
+    """Runs the model on everything so far, in each round."""
+    total = -(-(len(prompt) + count) // BLOCK) * BLOCK
+    text = prompt + [None] * (total - len(prompt))
+    for end in range(BLOCK, total + 1, BLOCK):
+        while places := [place for place in range(end) if text[place] is None]:
+            ids = torch.tensor([[MASK if token is None else token for token in text[:end]]])
+            chances, choices = block_logits(oracle, ids)[0].softmax(-1).max(-1)
+            sure = [place for place in places if chances[place] > threshold]
+            if len(sure) < BLOCK // steps:
+                sure = sorted(places, key=lambda place: -chances[place])[: BLOCK // steps]
+            for place in sure:
+                text[place] = int(choices[place])
+    return text[: len(prompt) + count]
+
+
+def test_logits(oracle, folder):
+    model, ids = load(folder), tokens(2, 21)
+    assert_close(model(ids).logits, block_logits(oracle, ids))
+    report = pypto_gym.patch(model)
+    assert_close(model(ids).logits, block_logits(oracle, ids))
+    first = model(ids[:, :16], use_cache=True)
+    assert_close(model(ids[:, 16:], cache=first.cache).logits, block_logits(oracle, ids)[:, 16:])
+    assert not report.fallbacks and report.left.keys() == {"model.embed_tokens", "model.rotary_emb"}
+
+
+@pytest.mark.parametrize(("length", "steps", "threshold"), [(11, 8, 0.95), (16, 2, 0.95), (3, 8, 0.04)])
+def test_diffusion(oracle, folder, length, steps, threshold):
+    model, ids = load(folder), tokens(1, length)
+    model.config.eos_token_id = None
+    report = pypto_gym.patch(model)
+    expected = plain_diffusion(oracle, ids[0].tolist(), 19, steps, threshold)
+    assert model.generate(ids, max_new_tokens=19, steps=steps, threshold=threshold)[0].tolist() == expected
+    assert not report.fallbacks
+
+    model.config.eos_token_id = end = expected[length + 9]
+    ended = model.generate(ids, max_new_tokens=19, steps=steps, threshold=threshold)
+    assert ended[0].tolist() == expected[: expected.index(end, length) + 1]
+
+
+def test_it_saves_what_it_loads(folder, tmp_path):
+    model, ids = load(folder), tokens(1, 9)
+    model.save_pretrained(tmp_path)
+    assert torch.equal(load(tmp_path)(ids).logits, model(ids).logits)
+
+
+def test_a_batch_is_refused(folder):
+    with pytest.raises(ModelError, match="one sequence at a time"):
+        load(folder).generate(tokens(2, 5))

@@ -1,0 +1,71 @@
+"""Two gloo ranks on loopback, under torchrun. This file is also the program that they run."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from tiny_models import MODELS, assert_close, left_padded, logits_in_pieces, save_with_tokenizer, tiny
+
+import pypto_gym
+from pypto_gym.models import load
+
+RANKS, PIECES = 2, [7, 1, 1, 3]
+# Gemma's global layers have one head of keys here, which two ranks cannot share.
+CHANGES = {"gemma4_text": {"num_global_key_value_heads": 2}}
+
+
+def torchrun(*arguments):
+    options = ["--nproc-per-node", str(RANKS), "--nnodes", "1", "--rdzv-backend", "c10d", "--local-addr", "127.0.0.1"]
+    command = [sys.executable, "-m", "torch.distributed.run", *options, "--rdzv-endpoint", "127.0.0.1:0", *arguments]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def bytes_held(module):
+    return sum(getattr(weight, "_local_tensor", weight).nbytes for weight in module.parameters())
+
+
+@torch.no_grad()
+def check_on_this_rank(folder):
+    model, stock = load(folder, tensor_parallel=True), load(folder)
+    report = pypto_gym.patch(model)
+    torch.manual_seed(0)
+    ids, mask = left_padded(12, 9)
+    actual, expected = (logits_in_pieces(each, ids, PIECES, mask)[mask.bool()] for each in (model, stock))
+    assert_close(actual, expected)
+    assert not report.fallbacks and "DecoderStack" in report.replaced.values(), report
+    assert bytes_held(model.get_decoder().layers) < 0.6 * bytes_held(stock.get_decoder().layers)
+    print(f"{folder.name} is right\n", end="")
+
+
+@pytest.mark.world_size(RANKS)
+@pytest.mark.parametrize(
+    "names",
+    [["qwen3", "qwen3_next"], pytest.param(sorted(MODELS.keys() - {"gemma4"}), marks=pytest.mark.slow)],
+    ids=["some", "all"],
+)
+def test_each_rank_holds_half_and_gets_the_stock_logits(tmp_path, names):
+    for name in names:
+        model = tiny(name, **CHANGES.get(name, {}))
+        model.save_pretrained(tmp_path / name)
+    said = torchrun(__file__, *(tmp_path / name for name in names)).stdout
+    assert all(said.count(f"{name} is right") == RANKS for name in names)
+
+
+@pytest.mark.slow
+@pytest.mark.world_size(RANKS)
+def test_the_command(tmp_path):
+    save_with_tokenizer(tiny("qwen3", vocab_size=260), tmp_path)
+    done = torchrun("-m", "tilewright", "generate", tmp_path, "--prompt", "你好", "--max-new-tokens", "9", "--compare")
+    assert done.stderr.count("the same tokens") == 1
+
+
+if __name__ == "__main__":
+    for argument in sys.argv[1:]:
+        check_on_this_rank(Path(argument))
+    torch.distributed.destroy_process_group()
