@@ -85,6 +85,7 @@ def test_a_window_slides_past_the_spare_room():
 )
 def test_narrow_floats_are_as_close_to_fp32_as_the_stock_code(name, dtype):
     model, stock, report = pair(name, dtype)
+    stock.set_experts_implementation("eager")  # PyTorch's grouped product needs rows of whole 16 bytes.
     ids = tokens(4, sum(PIECES))
     actual, theirs = (logits_in_pieces(each, ids, PIECES) for each in (model, stock))
     exact = logits_in_pieces(stock.float(), ids, PIECES)

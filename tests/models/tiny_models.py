@@ -203,7 +203,7 @@ def save_with_tokenizer(model, folder):
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=coder)
     tokenizer.add_special_tokens({"additional_special_tokens": ["<|image_pad|>", "<|video_pad|>", "<|vision_start|>"]})
     tokenizer.chat_template = (
-        "U:{% for part in ([{'text': messages[0].content}] if messages[0].content is string else messages[0].content) %}"
+        "{% set said = messages[0].content %}U:{% for part in ([{'text': said}] if said is string else said) %}"
         "{{ part.text if 'text' in part else '<|vision_start|><|image_pad|>' }}{% endfor %} A:"
     )
     tokenizer.save_pretrained(folder)

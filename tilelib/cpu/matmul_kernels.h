@@ -21,6 +21,8 @@ constexpr int kTileColumns = kTileRegisters * kWords<T>;
 /// The tile of the dot-product kernel.
 constexpr int kDotRows = kRegisters == 32 ? 4 : 3;
 constexpr int kDotColumns = 4;
+/// One row leaves registers for more columns, and Ice Lake reads eight streams faster than four.
+constexpr int kLoneRowColumns = kLanes == 16 ? 2 * kDotColumns : kDotColumns;
 
 /// In each lane, sum + the products of the two pairs of 16-bit integers.
 TL_INLINE Vec<i32> add_pair_products(Vec<i32> a, Vec<i32> b, Vec<i32> sum) {
@@ -180,7 +182,7 @@ __attribute__((noinline)) void add_scaled_rows(const Strip<T>& given) {
 
 /// The sums of the lanes of four vectors.
 template <class V>
-TL_INLINE Lanes<Element<V>, 4> sum_lanes(const V (&v)[4]) {
+TL_INLINE Lanes<Element<V>, 4> sum_lanes(const V* v) {
   if constexpr (kCountOf<V> != kLanes) {
     Lanes<Element<V>, 4> sums{};
     for (int i = 0; i < 4 * kCountOf<V>; ++i) sums[i % 4] += v[i % 4][i / 4];
@@ -201,8 +203,8 @@ TL_INLINE Lanes<Element<V>, 4> sum_lanes(const V (&v)[4]) {
 
 /// A run of tiles of the dot-product kernel. The depth stride of b is 1.
 ///
-/// The columns of a tile are `spread` apart, so a run reads four long streams. From memory, that was up to half as fast
-/// again as reading four neighbours.
+/// The columns of a tile are `spread` apart, so a run reads a few long streams. From memory, that was up to half as
+/// fast again as reading neighbours.
 template <class T>
 struct Dots {
   Rows<const Word<T>> a;
@@ -245,19 +247,20 @@ TL_INLINE Words<T> one_of_two(const T* p, bool second) {
 template <int kRows, class T>
 __attribute__((noinline)) void dot_products(const Dots<T>& given) {
   constexpr i64 kSpan = kWords<T> * kStep<T>;
+  constexpr int kColumns = kRows == 1 ? kLoneRowColumns : kDotColumns;
   const Dots<T> dots = given;
   const i64 whole = dots.depth & -kSpan;
   for (i64 tile = dots.first_tile; tile < dots.end_tile; ++tile) {
     const auto column = [&](i64 j) TL_LAMBDA { return tile + j * dots.spread; };
     // Past the edge, the last column is read again, and its sum dropped.
     const auto line = [&](i64 j) TL_LAMBDA { return dots.b + min(column(j), dots.columns - 1) * dots.b_line_stride; };
-    Words<T> sum[kRows][kDotColumns] = {};
+    Words<T> sum[kRows][kColumns] = {};
     const auto step = [&](i64 word, const auto& words_of_b) TL_LAMBDA {
       Words<T> rows[kRows];
 #pragma GCC unroll 4
       for (int i = 0; i < kRows; ++i) rows[i] = read<Words<T>>(dots.a.from(i, word).data);
-#pragma GCC unroll 4
-      for (int j = 0; j < kDotColumns; ++j) {
+#pragma GCC unroll 8
+      for (int j = 0; j < kColumns; ++j) {
         const Words<T> words = words_of_b(j);
 #pragma GCC unroll 4
         for (int i = 0; i < kRows; ++i) sum[i][j] = multiply_add<kStep<T>>(rows[i], words, sum[i][j]);
@@ -265,11 +268,13 @@ __attribute__((noinline)) void dot_products(const Dots<T>& given) {
     };
     if (whole < dots.depth) {
       // The ragged end goes first, while no sums are in the way of a call.
-      Words<T> ends[kDotColumns];
-      for (int j = 0; j < kDotColumns; ++j) ends[j] = some_words_along(line(j) + whole, 1, dots.depth - whole);
+      Words<T> ends[kColumns];
+      for (int j = 0; j < kColumns; ++j) ends[j] = some_words_along(line(j) + whole, 1, dots.depth - whole);
       step(whole / kStep<T>, [&](int j) TL_LAMBDA { return ends[j]; });
     }
-    const T* const lines[kDotColumns] = {line(0), line(1), line(2), line(3)};
+    const T* lines[kColumns];
+#pragma GCC unroll 8
+    for (int j = 0; j < kColumns; ++j) lines[j] = line(j);
     i64 word = 0;
     i64 ahead = dots.b_ahead;
     for (; kRows == 1 && word + kWords<T> < whole / kStep<T>; word += 2 * kWords<T>, ahead += 2 * dots.b_ahead_step) {
@@ -285,10 +290,13 @@ __attribute__((noinline)) void dot_products(const Dots<T>& given) {
         return words_along(lines[j] + word * kStep<T>);
       });
     }
-    Lanes<Word<T>, kDotColumns> totals[kRows];
+    Word<T> totals[kRows][kColumns];
 #pragma GCC unroll 4
-    for (int i = 0; i < kRows; ++i) totals[i] = sum_lanes(sum[i]);
-    for (int j = 0; j < kDotColumns && column(j) < dots.columns; ++j) {
+    for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 2
+      for (int j = 0; j < kColumns; j += 4) write(totals[i] + j, sum_lanes(sum[i] + j));
+    }
+    for (int j = 0; j < kColumns && column(j) < dots.columns; ++j) {
 #pragma GCC unroll 4
       for (int i = 0; i < kRows; ++i) {
         Word<T>& total = *dots.sums.from(i, column(j)).data;

@@ -55,8 +55,8 @@ class Streams {
   static constexpr i64 kCachedElements = 1 << 18;
   /// Within one stream, the best distance to prefetch at on Zen, for weights of 2048 by 6144.
   static constexpr i64 kJustAhead = 256 / sizeof(B);
-  /// The same for streams of columns. Ice Lake reads a tenth faster from further ahead.
-  static constexpr i64 kColumnAhead = kLanes == 16 ? 4 * kJustAhead : kJustAhead;
+  /// The same over all streams of columns together. Ice Lake reads a tenth faster from further ahead.
+  static constexpr i64 kColumnsAhead = (kLanes == 16 ? 16 : 4) * kJustAhead;
   /// Lines of b up to this many bytes are prefetched whole.
   static constexpr i64 kShortLine = 1024;
 
@@ -139,10 +139,11 @@ class Streams {
   TL_INLINE void stream_columns(Rows<const W> a, const B* b, i64 columns, i64 depth, Rows<W> sums, bool adds) const {
     const i64 stride = p_.b.line_stride;
     const i64 passes = divide_up(p_.m, kDotRows);
-    const i64 tiles = divide_up(columns, kDotColumns);
+    const i64 streams = p_.m == 1 ? kLoneRowColumns : kDotColumns;
+    const i64 tiles = divide_up(columns, streams);
     // Enough short lines to cover the latency of memory.
     const i64 lead = 1 << max(0, __builtin_clzll(depth * sizeof(B)) - __builtin_clzll(kShortLine));
-    const i64 ahead = passes == 1 && depth * sizeof(B) > kShortLine ? kColumnAhead : lead * stride;
+    const i64 ahead = passes == 1 && depth * sizeof(B) > kShortLine ? kColumnsAhead / streams : lead * stride;
     const i64 group = passes == 1 ? tiles : lead;
     const i64 step = static_cast<u32>(kSpan + passes - 1) / static_cast<u32>(passes);
     for (i64 tile = 0; tile < tiles; tile += group) {

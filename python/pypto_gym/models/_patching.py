@@ -16,7 +16,7 @@ from ._rules import Builder, Rule, full_name
 
 
 def patch(model: nn.Module, *, weights: str | None = None, kv_head_mean: int = 1, rules: Iterable[Rule] = ()) -> Report:
-    """Makes this instance of a transformers model run on fused kernels. Its weights and its state_dict stay as they are.
+    """Makes this instance of a transformers model run on fused kernels. Its state_dict stays as it is.
 
     A second patch takes the place of the first. One that fails changes nothing.
 

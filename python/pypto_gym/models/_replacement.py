@@ -26,7 +26,7 @@ def _depth_of_the_user() -> int:
 
 
 class Replacement:
-    """Calls the block, or the stock code if that declines. `displaced` is what the instance had as `forward`, if any."""
+    """Calls the block, or the stock code if that declines. `displaced` is the instance's own `forward`, if any."""
 
     def __init__(self, name: str, block: Block, displaced: Callable[..., Any] | None, report: Report) -> None:
         self.name, self.block, self.displaced, self.report = name, block, displaced, report

@@ -68,4 +68,5 @@ def add_to(cache: _core.Cache, path: Path) -> str:
         raise ToolchainError(f"'{path}' would not stay in so small a cache. Raise TILEWRIGHT_CACHE_MB")
     for name, entry in kernels.items():
         cache.adopt(name, entry)
-    return f"added {len(kernels)} kernels" + f". Set TILEWRIGHT_ISA={isa} to use them" * (isa != _core.host_isa())
+    advice = "" if isa == _core.host_isa() else f". Set TILEWRIGHT_ISA={isa} to use them"
+    return f"added {len(kernels)} kernels{advice}"

@@ -97,7 +97,8 @@ class Attention(SoftmaxMixer):
         if self._norms[2] and self._norms[2]._gain is not None:
             raise Decline("its 'v_norm' has weights")
         self._joins = len(names) == 1 or norms_span_heads or not keeps_shards(self._output, *self._inputs)
-        self._query_width = self._output.module.in_features if self._joins else self._output._shard.length  # type: ignore[union-attr]
+        shard = None if self._joins else self._output._shard
+        self._query_width = shard.length if shard else self._output.module.in_features
         self._key_heads, rest = divmod(self._query_width, module.head_dim * module.num_key_value_groups)
         if rest:
             raise Decline("its heads are not shared evenly between the ranks")
@@ -120,8 +121,8 @@ class Attention(SoftmaxMixer):
     def _run(self, x: torch.Tensor, setting: Setting, residual: torch.Tensor | None = None) -> torch.Tensor:
         q, k, v = (part.view(setting.batch, setting.tokens, -1) for part in self._project(x))
         q_norm, k_norm, v_norm = [None] * 3 if self._norms_span_heads else self._norms
-        styles = (norm._style if norm else None for norm in (q_norm, k_norm, v_norm))
-        style = attention.HeadStyle(*styles, self._gated, self._mean_heads)  # type: ignore[call-arg, arg-type]
+        q_style, k_style, v_style = (norm._style if norm else None for norm in (q_norm, k_norm, v_norm))
+        style = attention.HeadStyle(q_style, k_style, v_style, self._gated, self._mean_heads)
         gains = (norm._gain if norm else None for norm in (q_norm, k_norm))
         q, gate = attention.prepare_heads(q, k, v, setting.cos, setting.sin, *setting.state, style, *gains)
         scale = float(self.module.scaling)

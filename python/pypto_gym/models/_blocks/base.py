@@ -14,7 +14,7 @@ from .._guard import Guard
 if TYPE_CHECKING:
     from .._rules import Builder
 
-_Block = TypeVar("_Block", bound="Block")
+_Block = TypeVar("_Block", bound="FusedBlock")
 _NOT_FUSED = "its '{}' cannot be fused, so its parts run one by one"
 
 
@@ -92,7 +92,7 @@ class FusedBlock(Block):
     def _block_of(self, child: nn.Module, name: str, kind: type[_Block]) -> _Block:
         block = self._builder._block_for(child)
         # A subclass of the user's own has a call of its own, which fusing would pass over.
-        if not isinstance(block, kind) or not isinstance(block, FusedBlock) or not block._is_ours():
+        if not isinstance(block, kind) or not block._is_ours():
             raise Decline(_NOT_FUSED.format(name))
         self._only_launches &= block._only_launches
         return block

@@ -91,7 +91,7 @@ class KeysAndValues(Slot):
         self.tensors = self._room.last(self._seen, self._room.end + count)
 
     def _find_room(self, shapes: Sequence[Sequence[int]], dtype: torch.dtype, kept: int, count: int) -> _Room:
-        layer = self._layer
+        layer: Any = self._layer
         room = _rooms.get(layer) if kept else None
         if (
             room is not None

@@ -83,7 +83,8 @@ class GatedDeltaNet(Mixer):
         given = delta.convolve(*inputs, recent, module.conv1d.weight, module.A_log, module.dt_bias, self._sizes)
         if inputs[0].shape[1] == 1:
             return delta.step(*given, state)
-        mixed, final = gated_delta_rule(*given, state)
+        q, k, v, g, beta = given
+        mixed, final = gated_delta_rule(q, k, v, g, beta, state)
         state.copy_(final)
         return mixed
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _INPUTS = {"input_ids", "inputs_embeds", "attention_mask", "position_ids", "cache", "past_key_values"}
 _WITHOUT_EFFECT = {"use_cache", "return_dict", "logits_to_keep", "cache_position", "mm_token_type_ids"}
 
-# A graph holds a cache's buffers, so it goes when the cache does. Threads have their own caches, and so their own graphs.
+# A graph holds a cache's buffers, so it goes when the cache does. Threads share neither.
 _replays: weakref.WeakKeyDictionary[Any, Replay] = weakref.WeakKeyDictionary()
 
 
@@ -113,7 +113,8 @@ class DecoderStack(FusedBlock):
             keys = slot.tensors[0].shape[2]
             if (kind, keys) not in masks:
                 masks[kind, keys] = _last_keys(mask[kind] if isinstance(mask, dict) else mask, batch, keys)
-            settings.append(Setting(batch, 1, slot.tensors, *rotations[more], masks[kind, keys]))
+            cos, sin = rotations[more]
+            settings.append(Setting(batch, 1, slot.tensors, cos, sin, masks[kind, keys]))
         return settings
 
     def _run(self, x: torch.Tensor, settings: Sequence[Setting]) -> torch.Tensor:
