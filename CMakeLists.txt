@@ -30,12 +30,12 @@ endfunction()
 # The compiler and the runtime.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/bindings/")
-file(GLOB_RECURSE tilelib_headers CONFIGURE_DEPENDS tilelib/*.h)
+file(GLOB_RECURSE embedded_files CONFIGURE_DEPENDS tilelib/*.h tilelib/*.hpp src/simulator/*.h src/simulator/*.cpp)
 add_custom_command(
   OUTPUT tilelib.cpp
-  COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${PROJECT_SOURCE_DIR}/tilelib" "-DOUTPUT=${PROJECT_BINARY_DIR}/tilelib.cpp"
+  COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DOUTPUT=${PROJECT_BINARY_DIR}/tilelib.cpp"
           -P "${PROJECT_SOURCE_DIR}/cmake/embed_tilelib.cmake"
-  DEPENDS ${tilelib_headers} cmake/embed_tilelib.cmake cmake/tilelib.cpp.in
+  DEPENDS ${embedded_files} cmake/embed_tilelib.cmake cmake/tilelib.cpp.in
   VERBATIM)
 add_library(tilewright_core STATIC ${core_sources} tilelib.cpp)
 target_link_libraries(tilewright_core PUBLIC ${CMAKE_DL_LIBS})

@@ -1,9 +1,10 @@
-# Writes the C++ file OUTPUT, which defines what src/driver/tilelib.h declares, from the headers under FOLDER.
-file(GLOB_RECURSE names RELATIVE "${FOLDER}" "${FOLDER}/*.h")
+# Writes the C++ file OUTPUT, which defines what src/driver/tilelib.h declares, from the files under ROOT.
+file(GLOB_RECURSE paths RELATIVE "${ROOT}" "${ROOT}/tilelib/*.h" "${ROOT}/tilelib/*.hpp" "${ROOT}/src/simulator/*.h"
+     "${ROOT}/src/simulator/*.cpp")
 set(files "")
-foreach(name IN LISTS names)
-  file(READ "${FOLDER}/${name}" text)
-  string(APPEND files "    {\"${name}\", R\"tilelib(${text})tilelib\"},\n")
+foreach(path IN LISTS paths)
+  file(READ "${ROOT}/${path}" text)
+  string(APPEND files "    {\"${path}\", R\"tilelib(${text})tilelib\"},\n")
 endforeach()
 string(SHA256 digest "${files}")
 configure_file("${CMAKE_CURRENT_LIST_DIR}/tilelib.cpp.in" "${OUTPUT}" @ONLY)

@@ -1,7 +1,11 @@
 """What every test can rely on: a cache of its own run, fixed seeds, and a way to run compiled and interpreted."""
 
+import contextlib
+
 import pytest
 import torch
+
+from helpers import simulating
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,9 +21,12 @@ def fixed_seed():
 
 
 @pytest.fixture
-def compiled(monkeypatch):
+def compiled(monkeypatch, request):
+    """For the CPU or, with `--simulate`, for the Ascend simulator."""
     monkeypatch.delenv("TILEWRIGHT_INTERPRET", raising=False)
-    return "compiled"
+    chip = request.config.getoption("simulate")
+    with simulating(chip, request.getfixturevalue("tmp_path")) if chip else contextlib.nullcontext():
+        yield "compiled"
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@ import math
 import pytest
 import torch
 
+import pypto
+
 # Results are compared with fp64, relative to 1 + |expected|. A narrow float is allowed one unit in its last place;
 # fp32 and fp64 are allowed what a chain of operations loses.
 TOLERANCES = {
@@ -62,6 +64,18 @@ def interpreting(enabled=True):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEWRIGHT_INTERPRET", "1" if enabled else "0")
         yield
+
+
+@contextlib.contextmanager
+def simulating(chip, folder):
+    """Kernels called inside run on the Ascend simulator, and write their output to `folder`."""
+    with interpreting(False), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILE_FWK_OUTPUT_DIR", str(folder))
+        pypto.set_runtime_options(run_mode=pypto.RunMode.SIM, soc_version=chip)
+        try:
+            yield
+        finally:
+            pypto.reset_options()
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ def socs():
 
 
 def pytest_addoption(parser):
+    parser.addoption("--simulate", metavar="CHIP", help="run the tests of compiled kernels on the Ascend simulator")
     parser.addoption("--model", action="append", help="run only the operators' tests of this model or group")
     parser.addoption("--device", help="the device's number, in place of TILE_FWK_DEVICE_ID")
 

@@ -11,6 +11,7 @@ from ._errors import (
     KernelWarning,
     KernelZeroDivisionError,
     ShapeError,
+    SimulationError,
     ToolchainError,
     UnsupportedError,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "KernelWarning",
     "KernelZeroDivisionError",
     "ShapeError",
+    "SimulationError",
     "ToolchainError",
     "UnsupportedError",
 ]

@@ -74,6 +74,10 @@ class ToolchainError(Error, RuntimeError):
     """The C++ compiler or the kernel cache failed."""
 
 
+class SimulationError(Error, RuntimeError):
+    """The simulator found that an Ascend kernel's source breaks a rule of the chip."""
+
+
 class InternalError(Error, RuntimeError):
     """A fault in Tilewright itself."""
 

@@ -104,19 +104,17 @@ void bind_carries(nb::module_& module, nb::class_<Builder>& builder) {
 }  // namespace
 
 void bind_builder(nb::module_& module) {
+  using Sizes = std::vector<std::int64_t>;
   nb::class_<Line>(module, "Line")
       .def(
           "__init__",
           [](Line* line, std::string file, int number, std::string text, std::string label,
-             std::vector<std::int64_t> vector_tile, std::vector<std::int64_t> matrix_tile) {
-            new (line) Line{std::make_shared<const SourceLine>(SourceLine{.file = std::move(file),
-                                                                          .line = number,
-                                                                          .text = std::move(text),
-                                                                          .label = std::move(label),
-                                                                          .vector_tile = std::move(vector_tile),
-                                                                          .matrix_tile = std::move(matrix_tile)})};
+             const Sizes& vector_tile, const Sizes& matrix_tile, Sizes vector_hint, Sizes matrix_hint) {
+            new (line) Line{std::make_shared<const SourceLine>(
+                SourceLine{std::move(file), number, std::move(text), std::move(label), vector_tile, matrix_tile,
+                           std::move(vector_hint), std::move(matrix_hint), !vector_tile.empty(), !matrix_tile.empty()})};
           },
-          "file"_a, "number"_a, "text"_a, "label"_a, "vector_tile"_a, "matrix_tile"_a);
+          "file"_a, "number"_a, "text"_a, "label"_a, "vector_tile"_a, "matrix_tile"_a, "vector_hint"_a, "matrix_hint"_a);
 
   nb::class_<Builder> builder(module, "Builder");
   builder.def(nb::init<std::string>(), "name"_a)

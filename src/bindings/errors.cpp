@@ -18,6 +18,7 @@ const char* class_name(ErrorKind kind) {
     case ErrorKind::Unsupported: return "UnsupportedError";
     case ErrorKind::Memory: return "KernelMemoryError";
     case ErrorKind::Toolchain: return "ToolchainError";
+    case ErrorKind::Simulation: return "SimulationError";
     case ErrorKind::Internal: break;
   }
   return "InternalError";

@@ -8,6 +8,7 @@ namespace tw::bindings {
 
 void bind_launch(nanobind::module_& module) {
   bind_call(module);
+  bind_ascend(module);
   bind_specialisation(module);
   bind_launcher(module);
   bind_graph(module);

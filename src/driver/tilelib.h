@@ -1,15 +1,23 @@
-// The headers that generated code includes. The build copies them into the binary, so it needs no files beside it.
+// The headers that generated code includes, and the simulator's sources, which a saved Ascend project carries. The build
+// copies them into the binary, so it needs no files beside it.
 #pragma once
 
 #include <filesystem>
+#include <span>
 #include <string_view>
 
 namespace tw {
 
-/// Changes whenever any header does.
+struct EmbeddedFile {
+  std::string_view path;  ///< From the root of the source tree.
+  std::string_view text;
+};
+std::span<const EmbeddedFile> embedded_files();
+
+/// Changes whenever any of them does.
 std::string_view tilelib_digest();
 
-/// Writes the headers under `folder`. Throws std::system_error.
+/// Writes the headers under `folder / "tilelib"`. Throws std::system_error.
 void write_tilelib(const std::filesystem::path& folder);
 
 }  // namespace tw

@@ -70,6 +70,8 @@ class KernelBuild {
         compiler_(find_compiler()) {
     std::vector<std::string> units = support_;
     units.push_back(kernel_);
+    units.insert(units.end(), options.flags.begin(), options.flags.end());
+    for (const auto& [path, text] : options.files) units.insert(units.end(), {path, text});
     key_ = key_for(std::move(units), ".so");
   }
 
@@ -122,7 +124,11 @@ class KernelBuild {
       throw std::system_error(std::make_error_code(std::errc::permission_denied),
                               cat("other users can write to ", exposed->string()));
     }
-    write_tilelib(folder_ / "tilelib");
+    write_tilelib(folder_);
+    for (const auto& [path, text] : options_.files) {
+      make_private_folders((folder_ / path).parent_path());
+      write_private_file(folder_ / path, text);
+    }
     write_private_file(folder_ / "kernel.cpp", kernel_);
 
     compile_with_what_is_accepted();
@@ -197,7 +203,7 @@ class KernelBuild {
 
   [[nodiscard]] std::vector<std::string> command_with(const std::vector<std::string>& arguments) const {
     std::vector<std::string> command = compiler_->command;
-    for (const auto& words : {tuning_flags(), unit_flags(isa_, options_.debug), {"-Itilelib"}, arguments}) {
+    for (const auto& words : {tuning_flags(), unit_flags(isa_, options_.debug), {"-Itilelib"}, options_.flags, arguments}) {
       command.insert(command.end(), words.begin(), words.end());
     }
     return command;

@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "abi.h"
 #include "driver/isa.h"
@@ -17,6 +19,8 @@ struct BuildOptions {
   bool debug = false;  ///< Keeps line tables, so that a debugger shows the user's Python.
   /// Called every few hundredths of a second while a compiler runs. If it throws, the compiler is stopped.
   std::function<void()> poll;
+  std::vector<std::string> flags;            ///< They follow the usual ones, and so override them.
+  std::map<std::string, std::string> files;  ///< That the source includes, by their relative paths.
 };
 
 struct Binary {

@@ -4,16 +4,7 @@
 
 namespace tw {
 
-std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& layouts) {
-  const auto for_machine = [&](void (*pass)(Program&, const Machine&)) {
-    return [pass, machine](Program& program) { pass(program, machine); };
-  };
-  const auto reaching = [](Stage stage, void (*pass)(Program&)) {
-    return [stage, pass](Program& program) {
-      pass(program);
-      program.stage = stage;
-    };
-  };
+std::vector<Pass> opening_passes(const std::vector<Layout>& layouts) {
   return {
       {"bind_layouts", [layouts](Program& program) { bind_layouts(program, layouts); }},
       {"resolve_extents", resolve_extents},
@@ -31,6 +22,21 @@ std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& la
       {"forward_results", forward_results},
       // Before tiling, while indices are as simple as the user wrote them.
       {"find_independent_loops", find_independent_loops},
+  };
+}
+
+std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& layouts) {
+  const auto for_machine = [&](void (*pass)(Program&, const Machine&)) {
+    return [pass, machine](Program& program) { pass(program, machine); };
+  };
+  const auto reaching = [](Stage stage, void (*pass)(Program&)) {
+    return [stage, pass](Program& program) {
+      pass(program);
+      program.stage = stage;
+    };
+  };
+  std::vector<Pass> passes = opening_passes(layouts);
+  const std::vector<Pass> rest{
       {"retile_loops", for_machine(retile_loops)},
       {"split_reductions", for_machine(split_reductions)},
       // Before tiling, which would split a block apart from the reduction that reads it.
@@ -48,6 +54,8 @@ std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& la
       {"schedule", for_machine(schedule)},
       {"plan_scratch", for_machine(plan_scratch)},
   };
+  passes.insert(passes.end(), rest.begin(), rest.end());
+  return passes;
 }
 
 }  // namespace tw

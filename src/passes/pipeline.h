@@ -28,4 +28,7 @@ struct Pass {
 /// Passes keep the parameters and the messages as they are numbered. The caller verifies, times and dumps.
 std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& layouts);
 
+/// The first of those, which every target runs: up to blocks, and which loops are independent.
+std::vector<Pass> opening_passes(const std::vector<Layout>& layouts);
+
 }  // namespace tw

@@ -1,4 +1,4 @@
-"""The kernels that people write first, compiled and interpreted, against PyTorch in fp64."""
+"""The kernels that people write first, compiled, interpreted and simulated, against PyTorch in fp64."""
 
 import math
 
@@ -6,13 +6,20 @@ import pytest
 import torch
 
 import pypto
-from helpers import Guarded, assert_close
-
-pytestmark = pytest.mark.usefixtures("mode")
+from helpers import Guarded, assert_close, simulating
 
 Rows = pypto.Tensor([pypto.DYNAMIC, ...], pypto.DT_FP32)
 HalfRows = pypto.Tensor[[pypto.DYNAMIC, ...], pypto.DT_BF16]
 Weights = pypto.Tensor([], pypto.DT_FP32)
+
+
+@pytest.fixture(autouse=True, params=["compiled", "interpreted", "ascend910b", "ascend950"])
+def engine(request, tmp_path):
+    if request.param.startswith("ascend"):
+        with simulating(request.param, tmp_path):
+            yield
+    else:
+        yield request.getfixturevalue(request.param)
 
 
 def softmax_of(tile):
@@ -20,7 +27,7 @@ def softmax_of(tile):
     return pypto.div(powers, pypto.sum(powers, -1, True))
 
 
-@pypto.frontend.jit(runtime_options={"run_mode": pypto.RunMode.NPU})
+@pypto.frontend.jit
 def softmax_by_pairs(scores: Rows, out: Rows):
     pypto.set_vec_tile_shapes(2, 4, 32)
     for pair in pypto.loop((scores.shape[0] + 1) // 2, name="pairs"):

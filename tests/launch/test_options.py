@@ -192,13 +192,6 @@ def test_an_output_folder_that_cannot_be_made(interpreted):
         run_add(fresh(add, debug_options={"runtime_debug_mode": 4}))
 
 
-def test_the_simulator_mode_says_once_that_it_computes_on_the_cpu(compiled):
-    with pytest.warns(KernelWarning, match="SIM computes on the CPU") as caught:
-        for _ in range(2):
-            assert run_add(fresh(add, runtime_options={"run_mode": pypto.RunMode.SIM})) == [2, 2, 2]
-    assert (len(caught), len(written("kernel.cpp"))) == (1, 2)
-
-
 def test_the_workspace_limit(compiled):
     @jit(runtime_options={"max_workspace_kb": 64})
     def transpose_in_place(x: Matrix):

@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 
-from .search import Search
+from .search import CULPRITS, Search
 from .statements import generate
 
 
@@ -15,9 +15,9 @@ def main():
     parser.add_argument("--count", type=int, default=100, help="how many programs")
     parser.add_argument(
         "--engine",
-        choices=["compiled", "passes", "interpreter"],
+        choices=list(CULPRITS),
         default="compiled",
-        help="`passes` interprets what each pass leaves, and `interpreter` stops at the recorded program",
+        help="`passes` interprets what each pass leaves, `interpreter` stops at the recorded program, and a chip is simulated",
     )
     parser.add_argument("--shrink", type=float, default=60, metavar="SECONDS", help="time to spend on each failure")
     parser.add_argument("--show", action="store_true", help="print the programs, and run nothing")

@@ -6,13 +6,13 @@ from collections import Counter
 from .program import Layout
 from .shrinking import shrink
 from .statements import generate
-from .trial import Failure, Trial, cases_for
+from .trial import CHIPS, Failure, Trial, cases_for
 
 CULPRITS = {
     "interpreter": "the front end or the interpreter departs from the model",
     "passes": "a pass departs from the interpreter",
     "compiled": "compiled code departs from the interpreter",
-}
+} | {chip: f"the simulated {chip} departs from the interpreter" for chip in CHIPS}
 
 
 def describe(seed, program, failure):

@@ -12,7 +12,7 @@ from .program import Layout, Parameter, Program
 from .search import Search
 from .shrinking import shrink
 from .statements import generate
-from .trial import Failure, Trial, cases_for
+from .trial import CHIPS, Failure, Trial, cases_for
 
 SPELLINGS = re.compile(r"pypto\.\w+|\w+=|[-+*&|^<>]=?|::|return")
 
@@ -47,6 +47,12 @@ def test_compiled_programs_agree_with_the_interpreter(compiled):
     search(range(25), "compiled")
 
 
+@pytest.mark.parametrize(("chip", "seeds"), zip(CHIPS, [range(10), range(10, 16)]))
+def test_simulated_programs_agree_with_the_interpreter(compiled, chip, seeds):
+    found = search(seeds, chip)
+    assert found.counts["refused for FP64"] < 0.2 * found.counts["finished"]
+
+
 def test_every_pass_keeps_the_meaning_of_every_primitive():
     found = search(varied_seeds(1000, 60), "passes")
     assert found.counts["raised"] > 0
@@ -54,7 +60,7 @@ def test_every_pass_keeps_the_meaning_of_every_primitive():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ["passes", "compiled"])
+@pytest.mark.parametrize("engine", ["passes", "compiled", *CHIPS])
 def test_a_longer_search(compiled, engine):
     search(varied_seeds(10_000, 200), engine)
 

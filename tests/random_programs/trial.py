@@ -12,6 +12,7 @@ import numpy as np
 
 import pypto
 import tilewright
+from tilewright import _core
 
 from . import model
 from .arguments import Arguments, Case
@@ -27,6 +28,7 @@ ERRORS = {  # What the model raises, and what a kernel then does.
     model.CheckFailed: tilewright.CheckError,
     model.NotACorner: tilewright.ShapeError,
 }
+CHIPS = ["ascend910b", "ascend950"]
 RAGGED = [2, 3, 5, 7, 8, 9, 13, 15, 16, 17, 23, 31, 32, 33, 47, 63, 64, 65]
 
 
@@ -39,7 +41,7 @@ class Outcome:
 
 @dataclass
 class Failure(Exception):
-    engine: str  # What departs: "interpreter" from the model, or "passes" or "compiled" from the interpreter.
+    engine: str  # What departs: "interpreter" from the model, or any other engine from the interpreter.
     kind: str
     detail: str
     case: Case
@@ -72,6 +74,7 @@ class Trial:
     def __init__(self, program):
         self.program = program
         self.counts, self.lowered, self.op_names = Counter(), {}, set()
+        self.simulated = {}
         self.kernel = pypto.frontend.jit(function_from(program.source(), pypto))
         self._modelled = function_from(program.source(annotated=False), model.pypto)
 
@@ -104,6 +107,20 @@ class Trial:
             for graph in self.lowered[call.variant]:
                 self.op_names.update(re.findall(r"^ +(?:.*? = )?(\w+)", graph.text, re.MULTILINE))
         return self.lowered[call.variant]
+
+    def simulate(self, chip, call):
+        """Code that was made for one call's sizes runs the later ones too, except that a large call gets its own."""
+        key = call.variant, _core.ascend_examples(call, False), model.Run.work > EVERY_PASS_BUDGET
+        if key not in self.simulated:
+            self.simulated[key] = _core.AscendKernel(call, chip)
+        self.simulated[key].simulate(call, True)
+
+    def check_chip(self, chip, case, arguments, reference):
+        outcome = self.run(arguments, lambda call: self.simulate(chip, call))
+        if isinstance(outcome.error, tilewright.UnsupportedError) and "has no FP64" in str(outcome.error):
+            self.counts["refused for FP64"] += 1
+        else:
+            self.compare(chip, case, arguments, outcome, reference)
 
     def check_passes(self, case, arguments, reference):
         used = []
@@ -158,6 +175,8 @@ class Trial:
                 self.check_passes(case, arguments, reference)
             if engine == "compiled":
                 self.compare(engine, case, arguments, self.run(arguments, lambda call: call.run()), reference)
+            if engine in CHIPS:
+                self.check_chip(engine, case, arguments, reference)
         self.counts["raised" if reference.error else "finished"] += 1
 
     def compare(self, engine, case, arguments, actual, expected, context=""):

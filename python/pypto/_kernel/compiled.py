@@ -27,6 +27,10 @@ class CompiledKernel:
     def _of(name: str, target: str, call: _core.Call) -> CompiledKernel:
         graphs = call.lower()
         call.compile()
-        # The first passes still leave a recorded graph, but that name is for what the user wrote.
-        stages = {graph.stage.name.lower(): graph for graph in graphs} | {"recorded": graphs[0]}
-        return CompiledKernel(name, target, graphs[-1].emit(), {stage: graph.text for stage, graph in stages.items()})
+        return CompiledKernel(name, target, graphs[-1].emit(), stage_texts(graphs))
+
+
+def stage_texts(graphs: list[_core.Graph]) -> dict[str, str]:
+    # The first passes still leave a recorded graph, but that name is for what the user wrote.
+    stages = {graph.stage.name.lower(): graph for graph in graphs} | {"recorded": graphs[0]}
+    return {stage: graph.text for stage, graph in stages.items()}

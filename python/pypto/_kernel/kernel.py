@@ -8,17 +8,18 @@ import os
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, overload
 
 from tilewright import KernelTypeError, KernelValueError, UnsupportedError, _core
 
 from .._caller import announce, calling_line, fail, warn
 from .._control import traced_function
-from .._options import store
+from .._options import RunMode, store
 from .._recording import context
 from . import arrays
 from .annotations import Parameter, read_parameters
 from .arguments import Described, as_integer, subject
+from .ascend.compiled import AscendKernel
 from .compiled import CompiledKernel
 from .explanation import Explanation, gather
 from .gradients import guard_gradients
@@ -30,6 +31,7 @@ Options = Mapping[str, Any] | None
 
 _MANY_RECORDINGS = 64
 
+_Answer = TypeVar("_Answer")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -62,36 +64,48 @@ class Kernel(_core.Launcher):
 
         def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
+    @overload
+    def compile(self, /, *example_args: Any, target: Literal["cpu"] = ..., **example_kwargs: Any) -> CompiledKernel: ...
+    @overload
+    def compile(self, /, *example_args: Any, target: str, **example_kwargs: Any) -> Any: ...
     def compile(self, /, *example_args: Any, target: str = "cpu", **example_kwargs: Any) -> CompiledKernel:
-        """Compiles the kernel for a call with these arguments, without running it. Such a call then only launches."""
-        if target != "cpu":
-            fail(UnsupportedError, f"there is no target {target!r}. The targets are: 'cpu'")
-        if context.active():
-            fail(UnsupportedError, f"'{self.__name__}' cannot be compiled while another kernel is being recorded")
-        compiled = []
+        """Compiles the kernel for a call with these arguments, without running it.
 
-        def build(call: _core.Call) -> bool:
-            compiled.append(CompiledKernel._of(self.__name__, target, call))
-            return False
-
-        self._launch_with(build, False, *example_args, **example_kwargs)
-        return compiled[0]
+        For "cpu", such a call then only launches. For an Ascend chip, such as "ascend910b" or "ascend950", the result
+        can simulate, estimate and save the kernel.
+        """
+        self._refuse_nested("compiled")
+        if target == "cpu":
+            build = functools.partial(CompiledKernel._of, self.__name__, target)
+            return self._ask(build, *example_args, **example_kwargs)
+        options = store.checked("runtime", {"run_mode": RunMode.SIM, "soc_version": str(target)})
+        return AscendKernel._for(self._with_options(options), example_args, example_kwargs)
 
     def explain(self, /, *example_args: Any, **example_kwargs: Any) -> Explanation:
         """For each line, the tiles chosen for such a call, and what is not fused, vectorised or parallel, and why.
 
         Nothing is compiled or run.
         """
-        if context.active():
-            fail(UnsupportedError, f"'{self.__name__}' cannot be explained while another kernel is being recorded")
-        explained = []
+        self._refuse_nested("explained")
+        return gather(self.__name__, self._ask(lambda call: call.lower()[-1].explain(), *example_args, **example_kwargs))
 
-        def explain(call: _core.Call) -> bool:
-            explained.append(gather(self.__name__, call.lower()[-1].explain()))
+    def _refuse_nested(self, done: str) -> None:
+        if context.active():
+            fail(UnsupportedError, f"'{self.__name__}' cannot be {done} while another kernel is being recorded")
+
+    def _ask(self, question: Callable[[_core.Call], _Answer], /, *args: Any, **kwargs: Any) -> _Answer:
+        """The call is prepared, but not run."""
+        answers = []
+
+        def action(call: _core.Call) -> bool:
+            answers.append(question(call))
             return False
 
-        self._launch_with(explain, False, *example_args, **example_kwargs)
-        return explained[0]
+        self._launch_with(action, False, *args, **kwargs)
+        return answers[0]
+
+    def _with_options(self, options: Mapping[str, Any]) -> Kernel:
+        return Kernel(self.__wrapped__, {**self._options, **options})
 
     def __repr__(self) -> str:
         return f"<kernel {self.__module__}.{self.__qualname__}>"

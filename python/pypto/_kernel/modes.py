@@ -9,26 +9,20 @@ from pathlib import Path
 from tilewright import _core
 
 from .._caller import announce
-from .._options import CompStage, RunMode
+from .._options import CompStage
 from . import output, probes
+from .ascend.simulation import Simulation
 from .notes import Notes
 from .settings import Settings, warn_of_unknown_passes
 from .verify import Verifier
 
 _LAST_GRAPH = {CompStage.TENSOR_GRAPH: _core.Stage.Tensor, CompStage.TILE_GRAPH: _core.Stage.Tile}
 
-_MISSING_TOOLS = {
-    1: "runtime_debug_mode 1 writes no swimlane, since Tilewright has no profiler yet",
-    2: "runtime_debug_mode 2 simulates no core, since Tilewright has no simulator yet",
-}
-
 
 def action_for(settings: Settings, notes: Notes) -> Callable[[_core.Call], bool] | None:
     """None if a plain launch is all that is wanted."""
-    if settings.run_mode == RunMode.SIM:
-        announce("RunMode.SIM computes on the CPU, and estimates no times: Tilewright has no Ascend simulator yet")
-    if settings.runtime_debug_mode in _MISSING_TOOLS:
-        announce(_MISSING_TOOLS[settings.runtime_debug_mode])
+    if settings.runtime_debug_mode == 1 and not settings.chip:
+        announce("runtime_debug_mode 1 writes a swimlane only on the simulator, since Tilewright has no profiler yet")
     mode = _DebugMode(settings, notes)
     is_plain = not (mode.stops or mode.interprets or settings.writes_output or settings.enable_pass_verify)
     return None if is_plain else mode.launch
@@ -39,23 +33,30 @@ class _DebugMode:
         self._settings = settings
         self._notes = notes
         self._verifier = Verifier(settings, notes) if settings.enable_pass_verify else None
-        self._lowered: set[object] = set()
+        self._simulation = Simulation(settings) if settings.chip else None
+        self._folders: dict[object, Path | None] = {}
         self.stops = settings.compile_stage != CompStage.ALL_COMPLETE
         self.interprets = settings.check_nan or any(probe.purpose == probes.Purpose.SHOW for probe in notes.probes)
 
     def launch(self, call: _core.Call) -> bool:
         """Says whether the kernel ran."""
         settings, kernel = self._settings, self._notes.kernel
-        if call.variant not in self._lowered and (self.stops or settings.writes_output):
-            self._lower(call)
-            self._lowered.add(call.variant)
+        native = self._simulation.kernel_for(call) if self._simulation else None
+        variant = native or call.variant
+        if variant not in self._folders and (self.stops or settings.writes_output):
+            folder = output.new_folder(kernel) if settings.writes_output else None
+            self._lower(call, native, folder)
+            self._folders[variant] = folder
         if self.stops:
             announce(f"the kernel '{kernel}' is not run, since compile_stage is {settings.compile_stage.name}")
             return False
         if self._verifier:
             self._verifier.verify(call)
         if not self.interprets:
-            call.run()
+            if self._simulation and native:
+                self._simulation.run(call, native, self._folders[variant])
+            else:
+                call.run()
             return True
         if not _core.interpreter_requested():
             reason = "check_nan is on" if settings.check_nan else "it calls pypto.debug.show"
@@ -64,9 +65,8 @@ class _DebugMode:
         call.interpret(None, on_probe, settings.check_nan)
         return True
 
-    def _lower(self, call: _core.Call) -> None:
+    def _lower(self, call: _core.Call, native: _core.AscendKernel | None, folder: Path | None) -> None:
         settings, stage = self._settings, self._settings.compile_stage
-        folder = output.new_folder(self._notes.kernel) if settings.writes_output else None
         graphs: list[_core.Graph] = []
 
         # Each graph is written as it comes, so that a pass that fails leaves its input behind.
@@ -79,17 +79,17 @@ class _DebugMode:
                 output.write(folder / "graph.txt", graph.text)
             graphs.append(graph)
 
-        call.lower(on_graph, _LAST_GRAPH.get(stage, _core.Stage.Execute))
+        call.lower(on_graph, _LAST_GRAPH.get(stage, _core.Stage.Execute), native.chip if native else None)
         if stage in _LAST_GRAPH:
             return
         warn_of_unknown_passes(settings.named_dumps, [graph.after for graph in graphs[1:]])
         if stage == CompStage.EXECUTE_GRAPH:
             return
-        source = graphs[-1].emit()
+        source = native.source if native else graphs[-1].emit()
         if folder:
             output.write(folder / "kernel.cpp", source)
         if settings.compile_debug_mode == 2:
             fixed = Path(os.environ.get("ASCEND_WORK_PATH") or output.root())
             output.write(fixed / "pypto" / output.file_name(self._notes.kernel) / "kernel.cpp", source)
-        if stage == CompStage.CODEGEN_BINARY:
+        if stage == CompStage.CODEGEN_BINARY and not native:
             call.compile()

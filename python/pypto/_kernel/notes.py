@@ -13,6 +13,7 @@ class Notes:
     arguments: list[str]  # The names of the program's parameters, up to its results.
     tensors: list[int]  # The positions among them of the tensors.
     probes: list[Probe]
+    chip: str | None  # What the simulator is, if the kernel runs on it.
 
     def name(self, slot: int) -> str:
         return self.arguments[slot] if slot < len(self.arguments) else f"result {slot - len(self.arguments)}"

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tilewright import _core
 
 from .. import _recording
-from .._options import store
+from .._options import store, tiles
 from .._recording import FloatArgument, ResultSlot, TensorArgument
 from . import modes, probes
 from .annotations import Parameter
@@ -43,11 +44,12 @@ def make_plan(
             parameter.name: specialise_argument(kernel, parameter, given, {d for i, d in static_dims if i == index})
             for index, (parameter, given) in enumerate(zip(parameters, described))
         }
-        recording = _recording.record(function, arguments)
+        with tiles.following_hints() if Settings.current().chip else contextlib.nullcontext():
+            recording = _recording.record(function, arguments)
         settings = Settings.current()
     slots = [name for name, argument in arguments.items() if not isinstance(argument, _recording.ConstantArgument)]
     tensors = [slot for slot, name in enumerate(slots) if isinstance(arguments[name], TensorArgument)]
-    notes = Notes(kernel, slots, tensors, collected)
+    notes = Notes(kernel, slots, tensors, collected, settings.chip)
     inherited = [(_core.GuardKind.Entry, store.process_values, key, value) for key, value in scope.inherited.items()]
     return Plan(
         executable=_core.Executable(

@@ -14,6 +14,7 @@ from .._options import CompStage, RunMode, store
 @dataclass(frozen=True)
 class Settings:
     run_mode: RunMode
+    soc_version: str | None
     max_workspace_kb: int
     compile_stage: CompStage
     compile_debug_mode: int
@@ -31,6 +32,12 @@ class Settings:
     @staticmethod
     def current() -> Settings:
         return Settings(*(store.get(field.name) for field in fields(Settings)))
+
+    @property
+    def chip(self) -> str | None:
+        """What the simulator is, if the kernel runs on it."""
+        simulates = self.run_mode == RunMode.SIM or self.runtime_debug_mode == 2
+        return (self.soc_version or "ascend910b") if simulates else None
 
     @property
     def named_dumps(self) -> list[str]:

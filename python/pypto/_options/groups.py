@@ -30,9 +30,10 @@ def set_runtime_options(
     device_sched_parallelism: int | None = None,
     launch_sched_aicpu_num: int | None = None,
     launch_early_mode: int | None = None,
+    soc_version: str | None = None,
     **unknown: Any,
 ) -> None:
-    """Sets `run_mode`, and `max_workspace_kb`, a limit on a kernel's scratch memory. The rest are hints for Ascend."""
+    """Sets `run_mode`, the simulator's chip `soc_version`, and `max_workspace_kb`. The rest are only stored."""
     _set("runtime", locals())
 
 

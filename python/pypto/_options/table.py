@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
-from tilewright import KernelValueError
+from tilewright import KernelValueError, UnsupportedError, _core
 
 from .._caller import fail
 
@@ -16,7 +16,7 @@ Check = Callable[[str, Any], Any]
 
 
 class RunMode(enum.IntEnum):
-    """Where a kernel runs. `NPU` means natively, on the device that holds its tensors."""
+    """Where a kernel runs. `NPU` means natively, on the device that holds its tensors, and `SIM` on the Ascend simulator."""
 
     NPU = 0
     SIM = 1
@@ -93,6 +93,16 @@ def _tolerances(key: str, value: Any) -> tuple[float, ...]:
     return tuple(float(part) for part in value)
 
 
+def _chip(key: str, value: Any) -> str:
+    if not isinstance(value, str):
+        _refuse(key, "the name of an Ascend chip", value)
+    try:
+        _core.require_chip(value.lower().encode(errors="backslashreplace").decode())
+    except UnsupportedError as error:
+        fail(UnsupportedError, error.message)
+    return value.lower()
+
+
 def _as_is(_key: str, value: Any) -> Any:
     return value
 
@@ -100,6 +110,7 @@ def _as_is(_key: str, value: Any) -> Any:
 GROUPS: dict[str, dict[str, Option]] = {
     "runtime": {
         "run_mode": Option(RunMode.NPU, _member_of(RunMode)),
+        "soc_version": Option(None, _chip),
         "max_workspace_kb": Option(0, _integer_up_to(2**52)),
         "device_sched_mode": Option(0),
         "stitch_function_max_num": Option(128),

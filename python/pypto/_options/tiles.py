@@ -1,10 +1,11 @@
-"""Tile shapes and labels. Unless they are forced, tile shapes are hints, and the CPU target chooses its own."""
+"""Tile shapes and labels. Unless they are forced, tile shapes are hints, which only Ascend follows."""
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilewright import KernelTypeError, KernelValueError
@@ -30,11 +31,32 @@ def _sizes(what: str, sizes: object, lengths: range) -> tuple[Any, ...]:
     return tuple(int(size) if isinstance(size, numbers.Integral) else size for size in sizes)
 
 
-def _force(mark: str, sizes: tuple[Any, ...], force: bool) -> None:
-    if force and not all(isinstance(size, int) and size <= _LARGEST_FORCED for size in sizes):
+def _usable(sizes: tuple[Any, ...]) -> tuple[int, ...]:
+    return sizes if all(isinstance(size, int) and 0 < size <= _LARGEST_FORCED for size in sizes) else ()
+
+
+def _matrix_hint(rows: Sequence[Any], depth: Sequence[Any], columns: Sequence[Any], *_: object) -> tuple[int, ...]:
+    return _usable((*rows, *depth[:2], *columns))
+
+
+@contextlib.contextmanager
+def following_hints() -> Iterator[None]:
+    """A kernel recorded inside starts with the tile shapes that were set outside it, and so depends on them."""
+    marks = context.Marks(
+        vector_hint=_usable(store.get("vec_tile_shapes")), matrix_hint=_matrix_hint(*store.get("cube_tile_shapes"))
+    )
+    token = context.opening_marks.set(marks)
+    try:
+        yield
+    finally:
+        context.opening_marks.reset(token)
+
+
+def _mark(kind: str, sizes: tuple[Any, ...], hint: tuple[int, ...], force: bool) -> None:
+    if force and not _usable(sizes):
         fail(KernelValueError, f"forced tile sizes must be constants up to {_LARGEST_FORCED}, but got {list(sizes)}")
     if force or context.active():
-        context.mark(**{mark: sizes if force else ()})
+        context.mark(**{f"{kind}_tile": sizes if force else (), f"{kind}_hint": hint})
 
 
 def set_vec_tile_shapes(*args: int, force: bool = False) -> None:
@@ -44,7 +66,7 @@ def set_vec_tile_shapes(*args: int, force: bool = False) -> None:
     """
     sizes = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
     checked = _sizes("set_vec_tile_shapes", sizes, range(1, 9))
-    _force("vector_tile", checked, force)
+    _mark("vector", checked, _usable(checked), force)
     store.put({"vec_tile_shapes": checked})
 
 
@@ -64,7 +86,7 @@ def set_cube_tile_shapes(
     rows = _sizes("m of set_cube_tile_shapes", m, range(2, 3))
     depth = _sizes("k of set_cube_tile_shapes", k, range(2, 4))
     columns = _sizes("n of set_cube_tile_shapes", n, range(2, 3))
-    _force("matrix_tile", (rows[1], columns[1]), force)
+    _mark("matrix", (rows[1], columns[1]), _matrix_hint(rows, depth, columns), force)
     store.put({"cube_tile_shapes": (rows, (*depth[:2], depth[-1]), columns, bool(enable_split_k))})
 
 

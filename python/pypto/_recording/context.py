@@ -9,6 +9,7 @@ import threading
 import types
 import warnings
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import tilewright
@@ -25,6 +26,11 @@ class Marks(NamedTuple):
     label: str = ""
     vector_tile: tuple[int, ...] = ()
     matrix_tile: tuple[int, ...] = ()
+    vector_hint: tuple[int, ...] = ()
+    matrix_hint: tuple[int, ...] = ()
+
+
+opening_marks: ContextVar[Marks | None] = ContextVar("opening_marks", default=None)
 
 
 class Session:
@@ -34,7 +40,7 @@ class Session:
 
     def __init__(self, name: str) -> None:
         self.builder = _core.Builder(name)
-        self.marks = Marks()
+        self.marks = opening_marks.get() or Marks()
         self.in_body = False
         """Before and after the kernel's body runs, the innermost frame of the user's is not the one to blame."""
         self.specialised_floats: set[str] = set()
@@ -46,9 +52,7 @@ class Session:
         if line is None:
             parts = (file, linecache.getline(file, number).strip(), self.marks.label)
             name, text, label = (part.encode(errors="backslashreplace").decode() for part in parts)
-            line = self._lines[key] = _core.Line(
-                name, number, text, label, self.marks.vector_tile, self.marks.matrix_tile
-            )
+            line = self._lines[key] = _core.Line(name, number, text, label, *self.marks[1:])
         self.builder.at(line)
 
 

@@ -1,5 +1,6 @@
 #include "bindings/launch/call.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -9,6 +10,7 @@
 #include "bindings/ir.h"
 #include "builder/ops/core.h"
 #include "driver/argument_copies.h"
+#include "driver/ascend_kernel.h"
 #include "driver/lower.h"
 #include "driver/nan_finder.h"
 #include "driver/tuning.h"
@@ -23,10 +25,6 @@ namespace {
 void raise_pending_signals() {
   const nb::gil_scoped_acquire locked;
   if (PyErr_CheckSignals() != 0) nb::raise_python_error();
-}
-
-nb::object lenient_text(const std::string& text) {
-  return take_result(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 
 /// The elements as doubles if they are floats, and otherwise as 64-bit integers.
@@ -46,16 +44,6 @@ struct Graph {
   std::string after;
   Program program;
 };
-
-nb::typed<nb::list, nb::typed<nb::tuple, std::string, int, std::string, std::string>> explain_graph(
-    const Graph& graph) {
-  nb::list remarks;
-  for (const auto& [where, text] : explain(graph.program)) {
-    remarks.append(
-        nb::make_tuple(lenient_text(where->file), where->line, lenient_text(where->text), lenient_text(text)));
-  }
-  return remarks;
-}
 
 class PythonObserver : public NanFinder {
  public:
@@ -97,6 +85,7 @@ class Call {
   /// Once the launch is over, the caller's memory is no longer ours to touch.
   void close() { kernel_ = nullptr; }
 
+  [[nodiscard]] ReadyCall ready() const { return {kernel(), arguments_, launcher_}; }
   [[nodiscard]] nb::object notes() const { return notes_; }
 
   [[nodiscard]] nb::object copy() const {
@@ -114,7 +103,7 @@ class Call {
     return nb::tuple(key);
   }
 
-  [[nodiscard]] nb::typed<nb::list, Graph> lower(nb::handle on_graph, Stage last) const {
+  [[nodiscard]] nb::typed<nb::list, Graph> lower(nb::handle on_graph, Stage last, const std::optional<std::string>& chip) const {
     nb::list graphs;
     const auto add = [&](std::string_view pass, const Program& program) {
       if (program.stage > last) return false;
@@ -124,7 +113,7 @@ class Call {
       return true;
     };
     add("record", kernel().program());
-    tw::lower(kernel().program(), kernel().passes(kernel().layouts(arguments_)), add);
+    tw::lower(kernel().program(), chip ? ascend_passes(kernel(), arguments_, ascend::chip_named(*chip)) : kernel().passes(kernel().layouts(arguments_)), add);
     return graphs;
   }
 
@@ -168,6 +157,19 @@ class Call {
     return copy_values(arguments_[slot], kernel().infos()[slot]);
   }
 
+  [[nodiscard]] nb::list places() const {
+    nb::list places;
+    for (std::size_t slot = 0; slot < arguments_.size(); ++slot) {
+      const tl::Argument& argument = arguments_[slot];
+      const ArgumentInfo& about = kernel().infos()[slot];
+      const ByteRange range = bytes_spanned(argument, about);
+      places.append(nb::make_tuple(to_string(about.dtype), std::vector(argument.shape, argument.shape + about.rank),
+                                   std::vector(argument.strides, argument.strides + about.rank),
+                                   reinterpret_cast<std::uintptr_t>(argument.data), range.begin, range.end));
+    }
+    return places;
+  }
+
  private:
   [[nodiscard]] Kernel& kernel() const {
     if (!kernel_) internal_error("a launch was used after it ended");
@@ -182,6 +184,21 @@ class Call {
 };
 
 }  // namespace
+
+nb::object lenient_text(const std::string& text) {
+  return take_result(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+}
+
+RemarksList remarks_list(const std::vector<Remark>& remarks) {
+  nb::list listed;
+  for (const auto& [where, text] : remarks) {
+    if (!where) continue;
+    listed.append(nb::make_tuple(lenient_text(where->file), where->line, lenient_text(where->text), lenient_text(text)));
+  }
+  return listed;
+}
+
+ReadyCall ready_call(nb::handle call) { return nb::cast<const Call&>(call).ready(); }
 
 LaunchHooks python_hooks(nb::handle launcher) {
   const auto notify = [launcher](const std::string& notice) {
@@ -231,7 +248,7 @@ void bind_call(nb::module_& module) {
       .def_ro("after", &Graph::after)
       .def_prop_ro("stage", [](const Graph& graph) { return graph.program.stage; })
       .def_prop_ro("text", [](const Graph& graph) { return nb::str(lenient_text(to_string(graph.program))); })
-      .def("explain", explain_graph, "The file, number and text of a line, and a note on it.")
+      .def("explain", [](const Graph& graph) { return remarks_list(explain(graph.program)); }, "The file, number and text of a line, and a note on it.")
       .def("emit", [](const Graph& graph) { return nb::str(lenient_text(cpu::emit(graph.program).kernel)); });
 
   nb::class_<Call>(module, "Call", "A launch whose arguments are ready.")
@@ -240,7 +257,7 @@ void bind_call(nb::module_& module) {
       .def_prop_ro("variant", &Call::variant, "Equal for launches of one recording that share compiled code.")
       .def_prop_ro("parameter_count", &Call::parameter_count)
       .def_prop_ro("outputs", &Call::outputs, "The positions of the program's parameters that it writes.")
-      .def("lower", &Call::lower, "on_graph"_a = nb::none(), "last"_a = Stage::Execute,
+      .def("lower", &Call::lower, "on_graph"_a = nb::none(), "last"_a = Stage::Execute, "chip"_a = nb::none(),
            "The recorded graph, then the graph after each pass.")
       .def("compile", &Call::compile)
       .def("run", &Call::run)
@@ -248,6 +265,7 @@ void bind_call(nb::module_& module) {
       .def_prop_ro("size_class", &Call::size_class, "Equal for launches of one recording that share a tuning.")
       .def_prop_ro("recorded_text", &Call::recorded_text)
       .def("interpret", &Call::interpret, "graph"_a = nb::none(), "on_probe"_a = nb::none(), "check_nan"_a = false)
+      .def("places", &Call::places, nb::sig("def places(self) -> list[typing.Any]"), "For each argument: its dtype, shape, strides and address, and the range of its bytes.")
       .def("read", &Call::read, "slot"_a);
 }
 

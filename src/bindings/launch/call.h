@@ -19,6 +19,22 @@ void run_kernel(Kernel& kernel, std::span<tl::Argument> arguments, nb::handle la
 bool run_action(nb::handle action, const Specialisation& specialisation, std::span<tl::Argument> arguments,
                 nb::handle launcher);
 
+/// What a `_core.Call` holds.
+struct ReadyCall {
+  const Kernel& kernel;
+  std::span<tl::Argument> arguments;
+  nb::handle launcher;
+};
+ReadyCall ready_call(nb::handle call);
+
+/// Text that need not be UTF-8.
+nb::object lenient_text(const std::string& text);
+
+/// For each that has a line: its file, its number and its text, and the remark.
+using RemarksList = nb::typed<nb::list, nb::typed<nb::tuple, std::string, int, std::string, std::string>>;
+RemarksList remarks_list(const std::vector<Remark>& remarks);
+
 void bind_call(nb::module_& module);
+void bind_ascend(nb::module_& module);
 
 }  // namespace tw::bindings

@@ -1,9 +1,7 @@
 #include "targets/common/source_writer.h"
 
 namespace tw {
-namespace {
 
-/// Anything that could end the string or the line, or start a trigraph, becomes an octal escape.
 std::string string_literal(std::string_view text) {
   std::string literal = "\"";
   for (const char letter : text) {
@@ -17,12 +15,11 @@ std::string string_literal(std::string_view text) {
   return literal + '"';
 }
 
-}  // namespace
-
 void SourceWriter::write(const std::string& line) {
   if (!line.empty()) text_.append(2 * static_cast<std::size_t>(depth_), ' ');
   text_ += line;
   text_ += '\n';
+  ++line_count_;
 }
 
 void SourceWriter::close(std::string_view after) {

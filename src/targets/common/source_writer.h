@@ -28,12 +28,18 @@ class SourceWriter {
   void locate(const Location& where);
 
   [[nodiscard]] const std::string& text() const { return text_; }
+  /// Of the calls that wrote a line.
+  [[nodiscard]] std::size_t line_count() const { return line_count_; }
 
  private:
   void write(const std::string& line);
 
   std::string text_;
+  std::size_t line_count_ = 0;
   int depth_ = 0;
 };
+
+/// Any text as a C++ literal. Whatever could end the string or the line, or start a trigraph, becomes an octal escape.
+std::string string_literal(std::string_view text);
 
 }  // namespace tw

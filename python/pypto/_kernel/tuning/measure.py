@@ -12,7 +12,14 @@ _SAMPLE_SECONDS = 0.02
 
 class Measure(NamedTuple):
     seconds: Callable[[_core.Call], float]  # It must leave the call's arguments unchanged.
-    machine: Callable[[], str]  # What those seconds hold for. Each machine has its own winners.
+    machine: str  # What those seconds hold for. Each machine has its own winners.
+    is_noisy: bool
 
 
-TIMING = Measure(lambda call: call.time(_SAMPLE_SECONDS), lambda: f"cpu {_core.host_isa()}")
+def measure_for(example: _core.Call) -> Measure:
+    """The time on this machine or, for a kernel that runs on the simulator, its estimate."""
+    chip = example.notes.chip
+    if chip is None:
+        return Measure(lambda call: call.time(_SAMPLE_SECONDS), f"cpu {_core.host_isa()}", True)
+    machine = f"{chip} {_core.tilelib_digest()}"
+    return Measure(lambda call: _core.AscendKernel(call, chip).simulate(call, False).microseconds / 1e6, machine, False)

@@ -24,7 +24,7 @@ class Outcome:
 
 
 def search(
-    candidates: Sequence[int], cost_of: Callable[[int], float], budget: float, show: Callable[[int], None]
+    candidates: Sequence[int], cost_of: Callable[[int], float], budget: float, show: Callable[[int], None], is_noisy: bool
 ) -> Outcome:
     """It goes on past the budget, which is in seconds, only until one candidate has worked."""
     outcome, deadline = Outcome(), time.monotonic() + budget
@@ -43,7 +43,7 @@ def search(
         show(done)
         measure(candidate)
     show(len(candidates))
-    for _ in range(_REMATCHES):
+    for _ in range(_REMATCHES if is_noisy else 0):
         close = [each for each, cost in outcome.costs.items() if cost <= _CLOSE * min(outcome.costs.values())]
         for candidate in close if len(close) > 1 else []:
             measure(candidate)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
-from tilewright import Error, KernelTypeError, KernelValueError, UnsupportedError, _core
+from tilewright import Error, KernelTypeError, KernelValueError, _core
 from tilewright._progress import Progress
 
 from ..._caller import fail, warn
@@ -18,7 +18,7 @@ from ..kernel import Kernel, untraced
 from ..plan import Plan
 from . import winners
 from .candidates import Choice, check_names, expand, spell
-from .measure import TIMING
+from .measure import Measure, measure_for
 from .search import search
 
 _Result = TypeVar("_Result")
@@ -64,24 +64,15 @@ class _Trials:
         return re.sub(r" +# line .*", "", call.recorded_text), call.size_class
 
     def ask(self, index: int, question: Callable[[_core.Call], _Result]) -> _Result:
-        """The call is prepared, but not run."""
-        answers = []
-
-        def action(call: _core.Call) -> bool:
-            answers.append(question(call))
-            return False
-
-        self._kernels[index]._launch_with(action, False, *self._args, **self._kwargs)
-        return answers[0]
+        return self._kernels[index]._ask(question, *self._args, **self._kwargs)
 
 
 class TunedKernel(_PartialKernel):
     """A kernel that `autotune` has wrapped. Call it without the tuned parameters."""
 
-    _measure = TIMING
-
     def __init__(self, kernel: Kernel, choices: list[Choice], budget: float) -> None:
         super().__init__(kernel, choices[0])
+        self._whole = kernel
         self._choices = choices
         self._candidates = [_PartialKernel(kernel, choice) for choice in choices]
         self._budget = budget
@@ -89,9 +80,11 @@ class TunedKernel(_PartialKernel):
 
     def best(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """The parameters that a call with these arguments uses. It tunes if need be, and changes no argument."""
-        if context.active():
-            fail(UnsupportedError, f"'{self.__name__}' cannot be tuned while another kernel is being recorded")
+        self._refuse_nested("tuned")
         return dict(self._choose(*args, **kwargs))
+
+    def _with_options(self, options: Mapping[str, Any]) -> Kernel:
+        return TunedKernel(self._whole._with_options(options), self._choices, self._budget)
 
     def _choose(self, /, *args: Any, **kwargs: Any) -> Choice:
         return self._choice if context.active() else self._choices[untraced(self._find_winner)(args, kwargs)]
@@ -108,21 +101,22 @@ class TunedKernel(_PartialKernel):
         trials = _Trials(self._candidates, args, kwargs)
         if not trials.programs:
             self._refuse(trials.failures)
-        key = winners.key_of([self._measure.machine(), [*map(spell, self._choices)], trials.programs])
+        measure = trials.ask(min(trials.programs), measure_for)
+        key = winners.key_of([measure.machine, [*map(spell, self._choices)], trials.programs])
         known = self._winners[key] if key in self._winners else winners.load(key)
         if known is None or known not in trials.programs:
             if _core.interpreter_requested() or _core.compiler_command() is None:
                 return min(trials.programs)
-            known = self._tune(trials, key)
+            known = self._tune(trials, measure, key)
         return self._winners.setdefault(key, known)
 
-    def _tune(self, trials: _Trials, key: str) -> int:
+    def _tune(self, trials: _Trials, measure: Measure, key: str) -> int:
         def cost_of(index: int) -> float:
-            return trials.ask(index, self._measure.seconds)
+            return trials.ask(index, measure.seconds)
 
         progress = Progress(f"tuning {self.__name__}", len(trials.programs))
         try:
-            outcome = search(list(trials.programs), cost_of, self._budget, progress.show)
+            outcome = search(list(trials.programs), cost_of, self._budget, progress.show, measure.is_noisy)
         finally:
             progress.erase()
         failures = trials.failures | outcome.failures
@@ -157,7 +151,8 @@ def autotune(
 ) -> Callable[[Kernel], TunedKernel]:
     """Goes above `@jit`. The kernel is then called without the tuned parameters, and uses the fastest candidate.
 
-    The first call at each size times them on copies of its arguments, and saves the winner in the disk cache.
+    The first call at each size times them on copies of its arguments, and saves the winner in the disk cache. For
+    Ascend, under `RunMode.SIM` or in `compile`, they are ranked by the simulator's estimate instead.
 
     Args:
         candidates: A dict from each parameter to its values, for every combination; or a list of dicts, one each.

@@ -1,0 +1,82 @@
+// Ascend kernels, and their runs on the simulator.
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/launch/call.h"
+#include "driver/ascend_kernel.h"
+#include "driver/tilelib.h"
+
+namespace tw::bindings {
+namespace {
+
+Estimate simulate(AscendKernel& self, nb::handle call, bool computes_values) {
+  const ReadyCall ready = ready_call(call);
+  const LaunchHooks hooks = python_hooks(ready.launcher);
+  static_cast<void>(ready.kernel.layouts(ready.arguments));  // The launcher expects the strides that this leaves.
+  AscendKernel built = self;  // Another thread may use the original while this one has let go of the GIL.
+  Estimate estimate;
+  {
+    const nb::gil_scoped_release unlocked;
+    built.build(hooks);
+    estimate = built.simulate(ready.arguments, computes_values, hooks);
+  }
+  self = std::move(built);
+  return estimate;
+}
+
+nb::object examples_of(nb::handle call, bool with_sizes) {
+  const ReadyCall ready = ready_call(call);
+  nb::list key;
+  for (const ascend::Example& example : ascend_examples(ready.kernel, ready.arguments)) {
+    key.append(nb::make_tuple(example.is_orderly, example.is_interleaved, nb::tuple(with_sizes ? nb::cast(example.sizes) : nb::list())));
+  }
+  return nb::tuple(key);
+}
+
+void bind_estimate(nb::module_& module) {
+  nb::class_<Estimate>(module, "Timeline", "What the simulator's cores did in one launch.")
+      .def_prop_ro("microseconds", [](const Estimate& self) { return self.report.microseconds; })
+      .def_prop_ro("hbm_bytes", [](const Estimate& self) { return self.report.hbm_bytes; })
+      .def_prop_ro("utilisation", &Estimate::utilisation)
+      .def_prop_ro("limiting_pipe", &Estimate::limiting_pipe)
+      .def("swimlane", [](const Estimate& self) { return nb::str(lenient_text(self.swimlane())); });
+}
+
+}  // namespace
+
+void bind_ascend(nb::module_& module) {
+  using namespace nb::literals;
+  bind_estimate(module);
+  module.def("require_chip", [](std::string_view name) { ascend::chip_named(name); }, "name"_a);
+  module.def("ascend_examples", examples_of, "call"_a, "with_sizes"_a, "With the variant, it decides a launch's Ascend code.");
+  module.def("embedded_files", [] {
+    std::vector<std::pair<std::string_view, std::string_view>> files;
+    for (const auto& [path, text] : embedded_files()) files.emplace_back(path, text);
+    return files;
+  });
+
+  const auto construct = [](AscendKernel* self, nb::handle call, std::string_view chip) {
+    const ReadyCall ready = ready_call(call);
+    new (self) AscendKernel(ready.kernel, ready.arguments, ascend::chip_named(chip));
+  };
+  const auto text = [](std::string ascend::Sources::* member) {
+    return [member](const AscendKernel& self) { return self.sources().*member; };
+  };
+  nb::class_<AscendKernel>(module, "AscendKernel", "One variant of a kernel, as Ascend source.")
+      .def("__init__", construct, "call"_a, "chip"_a)
+      .def_prop_ro("identifier", text(&ascend::Sources::name))
+      .def_prop_ro("source", text(&ascend::Sources::kernel))
+      .def_prop_ro("launcher", text(&ascend::Sources::launcher))
+      .def_prop_ro("header", text(&ascend::Sources::header))
+      .def_prop_ro("aicore_arch", text(&ascend::Sources::aicore_arch))
+      .def_prop_ro("chip", [](const AscendKernel& self) { return self.chip().name; })
+      .def_prop_ro("cube_cores", [](const AscendKernel& self) { return self.chip().cube_cores; })
+      .def_prop_ro("has_registers", [](const AscendKernel& self) { return self.chip().family->has_registers; })
+      .def_prop_ro("remarks", [](const AscendKernel& self) { return remarks_list(self.sources().remarks); })
+      .def("with_source", &AscendKernel::with_kernel_source, "text"_a)
+      .def("simulate", simulate, "call"_a, "computes_values"_a);
+}
+
+}  // namespace tw::bindings

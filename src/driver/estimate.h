@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "simulator/simulator.h"
+#include "support/error.h"
+
+namespace tw {
+
+/// The simulator's timeline of one launch, tied to the user's lines.
+struct Estimate {
+  std::string kernel;
+  const tl::npu::Chip* chip;
+  tl::sim::Report report;
+  std::vector<Location> origins;  ///< Of each line of the kernel's source.
+
+  [[nodiscard]] Location origin(int line) const;
+
+  /// For each pipe that did anything, such as "AIC.M": the share of the time that it is busy, over all such cores.
+  [[nodiscard]] std::vector<std::pair<std::string, double>> utilisation() const;
+  /// The pipe that is busy for longest on any one core.
+  [[nodiscard]] std::string limiting_pipe() const;
+
+  /// merged_swimlane.json: Chrome's trace format, with a process for each core and a thread for each pipe.
+  [[nodiscard]] std::string swimlane() const;
+};
+
+}  // namespace tw

@@ -1,0 +1,134 @@
+#include <algorithm>
+#include <map>
+
+#include "targets/ascend/code/passes.h"
+
+namespace tw::ascend {
+namespace {
+
+/// Buffers that take memory at the same time.
+struct Crowd {
+  std::vector<int> buffers;
+  std::int64_t bytes = 0;
+};
+
+class Placer {
+ public:
+  Placer(CoreCode& code, const Chip& chip) : buffers_(code.buffers), chip_(chip), lives_(code.buffers.size()) {
+    measure(code.statements);
+  }
+
+  Overflow run() {
+    Overflow overflow;
+    for (int memory = 0; memory < tl::npu::kMemories; ++memory) {
+      crowds_.clear();
+      const std::int64_t bytes = place_others(static_cast<Memory>(memory), place_rings(static_cast<Memory>(memory)));
+      if (bytes <= chip_.family->usable(static_cast<Memory>(memory))) continue;
+      if (static_cast<Memory>(memory) != Memory::Vec) internal_error("a cube tile does not fit");
+      overflow = {bytes, blame()};
+    }
+    return overflow;
+  }
+
+ private:
+  struct Life {
+    int first = -1, last = -1;
+  };
+
+  void measure(const Statements& statements) {
+    for (const Statement& statement : statements) {
+      const int start = position_++;
+      if (statement.kind == Statement::Kind::Acquire) slots_[statement.ring].emplace_back();
+      for (const TileUse& tile : statement.tiles) {
+        Life& life = lives_[tile.buffer];
+        const int ring = buffers_[tile.buffer].ring;
+        if (life.first < 0) (ring >= 0 ? slots_[ring].back() : others_).push_back(tile.buffer);
+        life = {life.first < 0 ? start : life.first, start};
+      }
+      measure(statement.body);
+      measure(statement.otherwise);
+      if (statement.kind != Statement::Kind::Loop) continue;
+      // What a loop reads from before it must last through every iteration.
+      for (const int buffer : others_) {
+        if (lives_[buffer].first < start && lives_[buffer].last > start) lives_[buffer].last = position_;
+      }
+      ++position_;
+    }
+  }
+
+  /// Returns where they end.
+  std::int64_t place_rings(Memory memory) {
+    std::int64_t base = 0;
+    for (const std::vector<std::vector<int>>& slots : slots_) {
+      std::int64_t slot_bytes = 0;
+      std::vector<int> placed;
+      for (const std::vector<int>& slot : slots) {
+        Crowd crowd;
+        for (const int buffer : slot) {
+          if (buffers_[buffer].memory != memory) continue;
+          buffers_[buffer].address = base + crowd.bytes;
+          crowd.bytes += buffers_[buffer].bytes;
+          crowd.buffers.push_back(buffer);
+          placed.push_back(buffer);
+        }
+        slot_bytes = std::max(slot_bytes, crowd.bytes);
+        crowd.bytes *= 2;
+        crowds_.push_back(std::move(crowd));
+      }
+      for (const int buffer : placed) buffers_[buffer].slot_bytes = slot_bytes;
+      base += 2 * slot_bytes;
+    }
+    return base;
+  }
+
+  /// Each takes the lowest gap, in the order of their first use. Returns where they end.
+  std::int64_t place_others(Memory memory, std::int64_t base) {
+    std::int64_t end = base;
+    std::map<std::int64_t, int> live;
+    for (const int buffer : others_) {
+      Buffer& placed = buffers_[buffer];
+      if (placed.memory != memory) continue;
+      std::erase_if(live, [&](const auto& entry) { return lives_[entry.second].last < lives_[buffer].first; });
+      placed.address = base;
+      for (const auto& [address, other] : live) {
+        if (placed.address + placed.bytes <= address) break;
+        placed.address = address + buffers_[other].bytes;
+      }
+      live[placed.address] = buffer;
+      end = std::max(end, placed.address + placed.bytes);
+      Crowd& crowd = crowds_.emplace_back(Crowd{{}, placed.address + placed.bytes - base});
+      for (const auto& [address, other] : live) crowd.buffers.push_back(other);
+    }
+    return end;
+  }
+
+  /// The owners of the larger buffers in the larger crowds.
+  [[nodiscard]] std::vector<const Op*> blame() const {
+    const std::int64_t largest = std::ranges::max(crowds_, {}, &Crowd::bytes).bytes;
+    std::vector<const Op*> blocks;
+    for (const Crowd& crowd : crowds_) {
+      if (4 * crowd.bytes < 3 * largest) continue;
+      std::int64_t biggest = 0;
+      for (const int buffer : crowd.buffers) biggest = std::max(biggest, buffers_[buffer].bytes);
+      for (const int buffer : crowd.buffers) {
+        const Op* const owner = buffers_[buffer].block;
+        if (2 * buffers_[buffer].bytes >= biggest && std::ranges::count(blocks, owner) == 0) blocks.push_back(owner);
+      }
+    }
+    return blocks;
+  }
+
+  std::vector<Buffer>& buffers_;
+  const Chip& chip_;
+  std::vector<Life> lives_;
+  std::array<std::vector<std::vector<int>>, kRings.size()> slots_;  ///< The buffers of each use of each ring.
+  std::vector<int> others_;
+  std::vector<Crowd> crowds_;
+  int position_ = 0;
+};
+
+}  // namespace
+
+Overflow place_buffers(CoreCode& code, const Chip& chip) { return Placer(code, chip).run(); }
+
+}  // namespace tw::ascend

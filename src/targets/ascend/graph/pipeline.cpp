@@ -1,0 +1,41 @@
+#include "passes/passes.h"
+#include "targets/ascend/graph/passes.h"
+
+namespace tw::ascend {
+
+std::vector<Pass> pipeline(const Chip& chip, const std::vector<Layout>& layouts, const std::vector<Example>& examples) {
+  // A tile of this many floats leaves room in UB for its temporaries and for second buffers. A product's is L0C's size.
+  const Machine machine{.lanes = 64,
+                        .tile_elements = 4096,
+                        .fewest_product_rows = 128,
+                        .most_product_rows = 128,
+                        .product_tile_elements = 256};
+  const auto for_machine = [machine](void (*pass)(Program&, const Machine&)) {
+    return [pass, machine](Program& program) { pass(program, machine); };
+  };
+  std::vector<Pass> passes = opening_passes(layouts);
+  passes.insert(passes.begin() + 1, {{"bind_orderly", [=](Program& program) { bind_orderly(program, examples); }},
+                                     {"adopt_hints", adopt_hints}});
+  passes.insert(passes.end(),
+                {
+                    {"retile_loops", for_machine(retile_loops)},
+                    {"legalise_products", [&chip](Program& program) { legalise_products(program, chip); }},
+                    {"split_reductions", for_machine(split_reductions)},
+                    {"fuse_neighbours", fuse},
+                    // Before tiling, while extents are still plainly multiples.
+                    {"split_divided_axes", split_divided_axes},
+                    {"tile_products", for_machine(tile_products)},
+                    {"cut_products", [&chip, examples](Program& program) { cut_products(program, chip, examples); }},
+                    {"tile", for_machine(tile)},
+                    {"fuse_tiles",
+                     [](Program& program) {
+                       fuse(program);
+                       program.stage = Stage::Block;
+                     }},
+                    {"rehearse_checks", rehearse_checks},
+                    {"share_work", [&chip, examples](Program& program) { share_work(program, chip, examples); }},
+                });
+  return passes;
+}
+
+}  // namespace tw::ascend

@@ -1,0 +1,138 @@
+#include <algorithm>
+#include <utility>
+
+#include "ir/walk.h"
+#include "passes/editing.h"
+#include "targets/ascend/graph/passes.h"
+#include "targets/ascend/graph/units.h"
+
+namespace tw::ascend {
+namespace {
+
+class Sharer {
+ public:
+  Sharer(Program& program, const std::vector<Example>& examples)
+      : program_(program), sizes_(program, examples), work_(program) {}
+
+  /// `groups` is the size of the team that runs the region. It meets no barrier in the `outer_tasks` times that it does.
+  void share(Region& region, std::int64_t groups, std::int64_t outer_tasks) {
+    Region ops = std::exchange(region, {});
+    Region small;
+    for (auto op = ops.begin(); op != ops.end(); ++op) {
+      if (work_.units(*op) == kVector && small.empty() && is_one_task(std::span(op, ops.end()))) {
+        small.assign(std::move_iterator(op), std::move_iterator(ops.end()));
+        break;
+      }
+      const bool joins = work_.units(*op) == kVector ? is_one_task(std::span(op, 1))
+                                                     : op->code == OpCode::Check && !small.empty();
+      if (joins) {
+        small.push_back(std::move(*op));
+        continue;
+      }
+      if (op->code != OpCode::Let && op->code != OpCode::Declare) add_task(small, region);
+      add(std::move(*op), region, groups, outer_tasks);
+    }
+    add_task(small, region);
+  }
+
+ private:
+  /// How many iterations or tiles that need these units could run at once.
+  [[nodiscard]] std::int64_t breadth(const Op& op, Units units) const {
+    if (op.code == OpCode::Block) return (work_.units(op) & units) != 0 ? 1 : 0;
+    std::int64_t widest = 0;
+    for (const Region& region : op.regions) {
+      for (const Op& inner : region) widest = std::max(widest, breadth(inner, units));
+    }
+    const bool spreads = op.code == OpCode::For && op.as<Loop>().independent;
+    return spreads ? std::min<std::int64_t>(widest * trips(op), 1 << 30) : widest;
+  }
+
+  [[nodiscard]] std::int64_t trips(const Op& loop) const {
+    return std::max<std::int64_t>(sizes_.typical(loop.as<Loop>().trips, 16), 1);
+  }
+
+  /// Work with nothing to share runs on one vector core, where it needs no barrier and its values stay in UB.
+  [[nodiscard]] bool is_one_task(std::span<const Op> ops) const {
+    std::set<TensorId> own;
+    return std::ranges::all_of(ops, [&](const Op& op) {
+      own.merge(declared_in(op));
+      if (op.code == OpCode::Declare) own.insert(op.result);
+      // A loop over a dynamic size is short only in the example, so it stays shared.
+      const bool may_be_long =
+          op.code == OpCode::For && op.as<Loop>().independent && !provably_le(op.as<Loop>().trips, 1);
+      return (work_.units(op) & kCube) == 0 && !may_be_long && breadth(op, kVector) <= 1 &&
+             std::ranges::none_of(footprints(program_, op), [&](const Footprint& access) {
+               return access.writes() && work_.is_variable(access.tensor) && !own.contains(access.tensor);
+             });
+    });
+  }
+
+  static void add_task(Region& ops, Region& out) {
+    if (ops.empty()) return;
+    Op& task = out.emplace_back(make_independent_loop("task", 1, ops[0].where));
+    task.as<Loop>().parallel = true;
+    task.regions[0] = std::exchange(ops, {});
+  }
+
+  void add(Op op, Region& out, std::int64_t groups, std::int64_t outer_tasks) {
+    const Units units = work_.units(op);
+    if (units != kScalar && op.code == OpCode::Block) {
+      Region alone{std::move(op)};
+      add_task(alone, out);
+      return;
+    }
+    if (units != kScalar && op.code == OpCode::If) {
+      for (Region& branch : op.regions) share(branch, groups, outer_tasks);
+    } else if (units != kScalar) {
+      share_loop(op, units, groups, outer_tasks);
+    }
+    out.push_back(std::move(op));
+  }
+
+  void share_loop(Op& op, Units units, std::int64_t groups, std::int64_t outer_tasks) {
+    // With this many for each member, a last round that is not full costs little.
+    constexpr std::int64_t kRounds = 8;
+    Region& body = op.regions[0];
+    if (!op.as<Loop>().independent || (units == kBoth && groups == 1)) {
+      share(body, groups, 1);
+      return;
+    }
+    const std::int64_t members = units == kVector ? 2 * groups : groups;
+    const std::int64_t tasks = outer_tasks * trips(op);
+    const std::int64_t inside = breadth(op, units == kVector ? kVector : kCube) / trips(op);
+    if (inside > 1 && tasks < kRounds * members && needs_no_barrier(body)) {
+      share(body, groups, tasks);
+    } else if (std::min(inside, members) > 2 * tasks || (tasks == 1 && breadth(op, kBoth) > 2)) {
+      share(body, groups, 1);
+    } else {
+      op.as<Loop>().parallel = true;
+      if (units == kBoth) share(body, 1, 1);
+    }
+  }
+
+  /// Whether a team could deal out the loops in a region, run after run, and never wait for each other.
+  [[nodiscard]] bool needs_no_barrier(const Region& region) const {
+    std::vector<Footprint> earlier;
+    return std::ranges::all_of(region, [&](const Op& op) {
+      if (op.code == OpCode::Declare) return work_.is_variable(op.result);
+      const std::vector<Footprint> touched = work_.shared_footprints(op);
+      if (conflict(program_, earlier, touched)) return false;
+      earlier.insert(earlier.end(), touched.begin(), touched.end());
+      if (op.code == OpCode::If) return needs_no_barrier(op.regions[0]) && needs_no_barrier(op.regions[1]);
+      return op.code != OpCode::For || op.as<Loop>().independent || work_.units(op) == kScalar;
+    });
+  }
+
+  Program& program_;
+  Sizes sizes_;
+  Work work_;
+};
+
+}  // namespace
+
+void share_work(Program& program, const Chip& chip, const std::vector<Example>& examples) {
+  Sharer(program, examples).share(program.body, chip.cube_cores, 1);
+  program.stage = Stage::Execute;
+}
+
+}  // namespace tw::ascend

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "ir/program.h"
+
+namespace tw::ascend {
+
+/// What the example call shows of one parameter, besides its Layout.
+struct Example {
+  /// Its dims, or an integer's value, rounded up to powers of two. They choose tiles and cores, and limit nothing.
+  std::vector<std::int64_t> sizes;
+  /// Its strides are positive and no two elements share memory. Compiled code relies on this.
+  bool is_orderly = true;
+  /// Its span of memory meets that of another argument, and one of them is written.
+  bool is_interleaved = false;
+
+  friend bool operator==(const Example&, const Example&) = default;
+};
+
+/// What can be said of a program's integers before it runs.
+class Sizes {
+ public:
+  Sizes(const Program& program, const std::vector<Example>& examples);
+
+  /// In the example call, midway through any loops. If it depends on a tensor's elements, `guess` or a lesser bound.
+  [[nodiscard]] std::int64_t typical(const Sym& value, std::int64_t guess) const;
+
+  /// An upper bound that follows from the arguments' dims and integers alone.
+  [[nodiscard]] std::optional<Sym> most(const Sym& value) const { return bound(value, true); }
+
+ private:
+  [[nodiscard]] std::optional<std::int64_t> evaluated(const Sym& value) const;
+  [[nodiscard]] std::optional<Sym> bound(const Sym& value, bool upper) const;
+  [[nodiscard]] std::optional<Sym> bound_by_form(const Sym& value, bool upper) const;
+  [[nodiscard]] std::optional<Sym> magnitude(const Sym& value) const;
+
+  std::unordered_map<SymbolId, std::int64_t> typical_;
+  std::unordered_set<SymbolId> given_;
+  Substitution definitions_;
+  mutable std::unordered_map<SymbolId, std::optional<Sym>> symbol_bounds_[2];
+};
+
+/// The room that one copy of a local tensor gets in the workspace.
+struct Room {
+  Sym bytes;
+  bool is_enough;  ///< Otherwise its size comes from data, and is checked when it is declared.
+};
+Room room_for(const Tensor& tensor, const Sizes& sizes);
+
+}  // namespace tw::ascend

@@ -1,0 +1,179 @@
+// Casts, and the changes of representation that leave a value as it is.
+#include <cfloat>
+
+#include "targets/ascend/lowering/scalar_text.h"
+#include "targets/ascend/lowering/tile_math.h"
+
+namespace tw::ascend {
+namespace {
+
+using enum DType;
+using enum OpCode;
+
+float largest_of(DType dtype) {
+  static const std::map<DType, float> kLargest = {{F8E4M3, 448}, {F8E5M2, 57344},   {HF8, 32768},
+                                                  {F16, 65504},  {BF16, 0x1.fep127F}, {F32, FLT_MAX}};
+  return kLargest.at(dtype);
+}
+
+/// Of an integer of up to 32 bits.
+std::pair<std::int64_t, std::int64_t> range_of(DType dtype) {
+  const std::int64_t count = std::int64_t{1} << (8 * info(dtype).bytes);
+  return info(dtype).kind == NumberKind::Signed ? std::pair(-count / 2, count / 2 - 1) : std::pair(std::int64_t{0}, count - 1);
+}
+
+}  // namespace
+
+Value TileMath::convert(const Value& value, DType held, Rounding rounding, bool saturate) {
+  constexpr std::array kModes{"NONE", "RINT", "ROUND", "FLOOR", "CEIL", "TRUNC", "ODD"};
+  return call("TCVT", held, value.span, {tile(value)},
+              cat("RoundMode::CAST_", kModes[static_cast<std::size_t>(rounding)], ", SaturationMode::", saturate ? "ON" : "OFF"));
+}
+
+Value TileMath::hold(const Value& value, DType held) {
+  if (!value.is_tile()) return hold(spread(value, kUniform), held);
+  if (value.held == held) return value;
+  const std::tuple key(value.buffer, value.held, value.dtype == Bool, held);
+  if (!conversions_.contains(key)) {
+    const Value converted = hold_anew(value, held);
+    conversions_[key] = converted;
+  }
+  return retyped(conversions_[key], value.dtype);
+}
+
+Value TileMath::hold_anew(const Value& value, DType held) {
+  const Chip& chip = out_.chip();
+  const DType from = value.held;
+  if (from == Bool) return hold(retyped(select(value, real(1), real(0), value.span), Bool), held);
+  if (held == Bool) {
+    return call("TCMPS", Bool, value.span, {tile(hold(retyped(value, U8), F32))}, "0.0F, CmpMode::NE");
+  }
+  if (value.dtype == Bool && from == U8) return binary(Min, retyped(value, F32), real(1), value.span);
+  if (converts(from, held, chip)) {
+    // Nothing is lost, so the mode only has to be one that the pair takes.
+    const Rounding exact = held == HF8 ? Rounding::NearestAway : Rounding::NearestEven;
+    return convert(value, held, fits_in(from, held) ? Rounding::Default : exact, is_integer(held));
+  }
+  if (is_integer(from) && is_integer(held) && info(from).bytes == info(held).bytes) {
+    Value same_bits = value;
+    same_bits.held = held;
+    return same_bits;
+  }
+  // Routes go through FP32, which holds every value of the narrower end.
+  const auto is_near = [&](DType dtype) { return dtype == F32 || is_byte_integer(dtype) || converts(dtype, F32, chip); };
+  const bool is_decoded = is_float8(from) && from != HF8 && !is_near(from);
+  if ((is_near(from) || is_decoded) && is_near(held)) {
+    const bool by_half = is_byte_integer(from) || (from == F32 && is_byte_integer(held));
+    return hold(is_decoded ? decode_float8(value) : hold(value, by_half ? F16 : F32), held);
+  }
+  out_.remark(cat("the scalar unit converts ", from, " to ", held, ", an element at a time"));
+  return fill_by_scalar(value.dtype, held, value.span, [&](Statement& statement) {
+    return encoded_text(element(statement, retyped(value, held)), held);
+  });
+}
+
+/// For the 8-bit floats that TCVT does not read, other than HiFloat8.
+Value TileMath::decode_float8(const Value& value) {
+  const Value code = hold(bitcast(retyped(value, value.held), U8), I32);
+  const auto op = [&](OpCode operation, const Value& a, std::int32_t b) {
+    return apply(operation, info(operation).compares ? Bool : I32, {retyped(a, I32), integer(b)});
+  };
+  const Value not_a_number = real(__builtin_nanf(""));
+  if (value.held == F8E8M0) {
+    return select(op(Ne, code, 0xff), bitcast(op(Max, op(Shl, code, 23), 1 << 22), F32), not_a_number, value.span);
+  }
+  const bool is_e4m3 = value.held == F8E4M3;
+  const int fraction_bits = is_e4m3 ? 3 : 2;
+  const int bias = is_e4m3 ? 7 : 15;
+  const Value size = op(And, code, 0x7f);
+  const Value count = cast(size, F32);
+  const auto below = [&](int limit) { return apply(Lt, Bool, {count, real(static_cast<float>(limit))}); };
+  const Value normal = bitcast(op(Add, op(Shl, size, 23 - fraction_bits), (127 - bias) << 23), F32);
+  const Value subnormal = apply(Mul, F32, {count, real(1.0F / static_cast<float>(1 << (bias - 1 + fraction_bits)))});
+  Value result = select(below(1 << fraction_bits), subnormal, normal, value.span);
+  if (!is_e4m3) result = select(below(0x7c), result, real(__builtin_inff()), value.span);
+  result = select(below(is_e4m3 ? 0x7f : 0x7d), result, not_a_number, value.span);
+  return bitcast(apply(Or, I32, {bitcast(result, I32), op(Shl, op(Shr, code, 7), 31)}), F32);
+}
+
+Value TileMath::bitcast(const Value& value, DType to) {
+  if (value.is_tile()) {
+    Value same_bits = hold(value, value.dtype);
+    same_bits.dtype = same_bits.held = to;
+    return same_bits;
+  }
+  const std::string code = cat("same_bits<", scalar_type(code_type(to)), ">(", encoded_text(value.text, value.dtype), ')');
+  return {.dtype = to, .text = out_.define(to, decoded_text(code, to, to))};
+}
+
+Value TileMath::cast(const Value& given, DType to, Conversion conversion) {
+  const DType from = given.dtype;
+  const bool only_rounds =
+      !rounds_in_place(from, to, conversion) && !(conversion.saturate && is_float(from) && is_float(to));
+  if (from == Bool && to == Bool) return given;
+  if (from != Bool && to != Bool && only_rounds) {
+    const bool keeps_type = compute_type(from) == compute_type(to);
+    if (fits_in(from, to) && (given.is_tile() || keeps_type)) return retyped(given, to);
+    if (given.is_tile() && fits_in(given.held, to)) return retyped(given, to);
+  }
+  const Value value = as_scalar(given);
+  if (value.is_tile() && from == Bool) return cast(retyped(hold(value, F32), U8), to, conversion);
+  if (value.is_tile() && to == Bool && info(from).bytes < 8) return apply(Ne, Bool, {value, constant(from, {})});
+  if (value.is_tile() && from != F64) {
+    const bool is_real = is_float(from) || (is_float(to) && info(from).bytes < 4);
+    const std::optional<Value> result = is_real ? cast_float(value, to, conversion) : cast_integer(value, to, conversion);
+    if (result) return retyped(*result, to);
+  }
+  return on_scalar_unit(to, {value}, cat("this cast from ", from, " to ", to), [&](const std::vector<std::string>& operands) {
+    return cast_text(operands[0], from, to, conversion);
+  });
+}
+
+std::optional<Value> TileMath::cast_float(Value value, DType to, Conversion conversion) {
+  if (compute_type(to) == I32) return cast_to_integer(hold(retyped(value, F32), F32), to, conversion);
+  const Rounding nearest = to == HF8 ? Rounding::NearestAway : Rounding::NearestEven;
+  const Rounding rounding = conversion.rounding == Rounding::Default ? nearest : conversion.rounding;
+  const bool has_mode = is_float8(to) ? rounding == nearest : rounding != Rounding::Odd || to != BF16;
+  if (!is_float(to) || (to != F32 && !(converts(F32, to, out_.chip()) && has_mode))) return std::nullopt;
+  const bool is_integral = rounds_in_place(value.dtype, to, conversion);
+  value = hold(retyped(value, F32), F32);
+  if (is_integral) value = convert(value, F32, rounding, false);
+  if (conversion.saturate) {
+    value = apply(Min, F32, {apply(Max, F32, {value, real(-largest_of(to))}), real(largest_of(to))});
+  }
+  return to == F32 ? value : convert(value, to, rounding, false);
+}
+
+/// TCVT saturates, and gives 0 for NaN.
+Value TileMath::cast_to_integer(const Value& value, DType to, Conversion conversion) {
+  const Span span = value.span;
+  const Rounding rounding = conversion.rounding == Rounding::Default ? Rounding::Trunc : conversion.rounding;
+  if (rounding == Rounding::Odd) {
+    return on_scalar_unit(to, {value}, "this cast", [&](const auto& operands) { return cast_text(operands[0], F32, to, conversion); });
+  }
+  if (conversion.saturate) return *cast_integer(convert(value, I32, rounding, true), to, conversion);
+  // The low 32 bits are those of the remainder, which is exact. That of an infinity is NaN.
+  const Value turns = convert(binary(Mul, value, real(0x1p-32F), span), F32, Rounding::NearestEven, false);
+  Value rest = binary(Sub, value, binary(Mul, turns, real(0x1p32F), span), span);
+  rest = select(compare(Ne, rest, real(0x1p31F), span), rest, real(-0x1p31F), span);
+  return wrap(convert(rest, I32, rounding, true), to);
+}
+
+std::optional<Value> TileMath::cast_integer(const Value& value, DType to, Conversion conversion) {
+  const DType type = compute_type(value.dtype);
+  const bool is_signed = type == I32 || type == I64;
+  if (to == F32 && is_signed && conversion.rounding != Rounding::Odd) {
+    const Rounding rounding = conversion.rounding == Rounding::Default ? Rounding::NearestEven : conversion.rounding;
+    return convert(hold(value, type), F32, rounding, false);
+  }
+  if (!is_integer(to) || info(to).bytes == 8 || (conversion.saturate && (!is_signed || to == U32))) return std::nullopt;
+  Value word = hold(value, type);
+  word.dtype = word.held = info(type).bytes == 8 ? I64 : I32;
+  if (word.held == I64) word = convert(word, I32, Rounding::Default, conversion.saturate);
+  if (to == U32) return bitcast(word, U32);
+  if (!conversion.saturate || to == I32) return wrap(word, to);
+  const auto [least, greatest] = range_of(to);
+  return binary(Min, binary(Max, word, constant(I32, {.integer = least}), word.span), constant(I32, {.integer = greatest}), word.span);
+}
+
+}  // namespace tw::ascend

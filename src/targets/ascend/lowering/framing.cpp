@@ -1,0 +1,159 @@
+#include "targets/ascend/lowering/framing.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "passes/addressing.h"
+#include "targets/ascend/graph/matrices.h"
+
+namespace tw::ascend {
+namespace {
+
+constexpr std::int64_t kUsualElements = 8192;
+/// A load takes up to 4095 rows.
+constexpr std::int64_t kMostRows = 2048;
+
+class Framer {
+ public:
+  Framer(Context& context, const Op& block)
+      : context_(context), block_(block), domain_(block.as<Domain>()), sink_(sink_of(block)) {
+    framing_.extents = domain_.extents;
+    framing_.is_ordered = sink_.code == OpCode::CheckEach || scatters();
+    for (const Op& op : block.regions[0]) {
+      if (std::holds_alternative<Access>(op.attributes)) offsets_.push_back(address(context.program, op));
+      if (op.code == OpCode::IndexValue) formulas_.push_back(op.as<Formula>().value);
+      if (op.code == OpCode::CheckEach) std::ranges::copy(op.as<Assertion>().values, std::back_inserter(formulas_));
+    }
+  }
+
+  Framing run() {
+    choose_columns();
+    merge_axes();
+    choose_rows();
+    choose_lengths();
+    return framing_;
+  }
+
+ private:
+  [[nodiscard]] bool scatters() const { return sink_.code == OpCode::Store && sink_.inputs.size() == 2; }
+
+  /// The axes on which a scatter's place in its indirect dim depends.
+  [[nodiscard]] unsigned colliding_axes() const {
+    const Region& body = block_.regions[0];
+    const auto& access = sink_.as<Access>();
+    return dependent_axes(body)[std::ranges::find(body, sink_.inputs[1], &Op::result) - body.begin()] |
+           access.index[access.indirect_dim].axes();
+  }
+
+  [[nodiscard]] std::int64_t most(int axis) const {
+    return std::max<std::int64_t>(bounds(framing_.extents[axis]).high.value_or(Domain::kWhole), 1);
+  }
+
+  void choose_columns() {
+    int& columns = framing_.axes[1];
+    columns = sink_.code == OpCode::ScanInto ? std::countr_zero(domain_.swept) : vector_axis(context_.program, block_);
+    if (columns < 0) columns = static_cast<int>(domain_.extents.size()) - 1;
+    // A sum must read what an earlier element added.
+    if (scatters() && sink_.as<Access>().combiner != Combiner::None && columns >= 0 &&
+        ((colliding_axes() >> columns) & 1U) != 0) {
+      columns = -1;
+    }
+  }
+
+  void merge_axes() {
+    Shape& extents = framing_.extents;
+    const int columns = framing_.axes[1];
+    int inner = -1;
+    for (int axis = static_cast<int>(extents.size()); axis-- > 0;) {
+      if (extents[axis] == 1 && axis != columns) continue;
+      // Rows of a useful width stay rows, so that neighbouring blocks have like tiles.
+      const bool is_wide = inner == columns && inner >= 0 && most(inner) >= 64 && most(inner) <= kUsualElements;
+      if (inner < 0 || axis == columns || is_wide || !follows(axis, inner)) {
+        inner = axis;
+        continue;
+      }
+      extents[inner] = extents[inner] * std::exchange(extents[axis], 1);
+      merged_ |= 1U << static_cast<unsigned>(axis);
+      framing_.has_merged_columns |= inner == columns;
+    }
+  }
+
+  /// Whether a step along the outer axis goes on where the inner one ends, in every expression.
+  [[nodiscard]] bool follows(int outer, int inner) const {
+    const auto continues = [&](const Sym& value) {
+      const std::optional<Sym> far = stride_along(value, outer);
+      const std::optional<Sym> near = stride_along(value, inner);
+      return far && near && *far == *near * framing_.extents[inner];
+    };
+    return domain_.sweeps(outer) == domain_.sweeps(inner) && domain_.forced(outer) == 0 && domain_.forced(inner) == 0 &&
+           std::ranges::all_of(offsets_, continues) && std::ranges::all_of(formulas_, continues);
+  }
+
+  void choose_rows() {
+    auto& [rows, columns] = framing_.axes;
+    if (columns < 0 || (scatters() && sink_.as<Access>().combiner != Combiner::None)) return;
+    const auto merit = [&](int axis) {
+      const bool is_contiguous = std::ranges::any_of(offsets_, [&](const Sym& offset) {
+        return stride_along(offset, axis) == Sym(1) && is_strided(offset);
+      });
+      const std::int64_t length = std::min<std::int64_t>(context_.sizes.typical(framing_.extents[axis], 64), 64);
+      return framing_.is_ordered ? std::tuple(most(axis) > 1, false, std::int64_t{0})
+                                 : std::tuple(most(axis) > 1, is_contiguous, length);
+    };
+    for (int axis = 0; axis < std::ssize(domain_.extents); ++axis) {
+      if (axis == columns || ((merged_ >> axis) & 1U) != 0) continue;
+      if (rows < 0 || merit(axis) >= merit(rows)) rows = axis;
+    }
+  }
+
+  [[nodiscard]] bool is_strided(const Sym& offset) const {
+    const std::optional<Sym> step = stride_along(offset, framing_.axes[1]);
+    return step && *step != 0 && *step != 1;
+  }
+
+  /// What the axis wants, before any budget.
+  [[nodiscard]] std::int64_t wanted(int axis, std::int64_t least_if_dynamic) const {
+    if (axis < 0) return 1;
+    if (domain_.forced(axis) > 0) return std::min(domain_.forced(axis), most(axis));
+    if (most(axis) <= kUsualElements) return most(axis);
+    const auto typical = static_cast<std::uint64_t>(context_.sizes.typical(framing_.extents[axis], 512));
+    return std::min(most(axis), std::max(static_cast<std::int64_t>(std::bit_ceil(typical)), least_if_dynamic));
+  }
+
+  void choose_lengths() {
+    const auto [row_axis, column_axis] = framing_.axes;
+    auto& [rows, columns] = framing_.lengths;
+    TileBudget& budget = context_.budgets[&block_];
+    const bool is_forced = column_axis >= 0 && domain_.forced(column_axis) > 0;
+    const std::int64_t elements =
+        budget.limit.value_or(is_forced ? context_.out.chip().family->usable_vec_bytes : kUsualElements);
+    columns = std::min(wanted(column_axis, 256), elements);
+    if (column_axis >= 0 && std::ranges::any_of(offsets_, [&](const Sym& offset) { return is_strided(offset); })) {
+      // Each column is then a row of a tile that is transposed.
+      columns = std::min<std::int64_t>(columns, is_forced ? kMostRows : 128);
+    }
+    rows = std::clamp<std::int64_t>(std::min(wanted(row_axis, 16), elements / round_up(columns, 8)), 1, kMostRows);
+    if (framing_.is_ordered && column_axis >= 0 && most(column_axis) > columns &&
+        (!scatters() || ((colliding_axes() >> column_axis) & 1U) != 0)) {
+      rows = 1;
+    }
+    budget.rows = rows;
+    budget.columns = columns;
+  }
+
+  Context& context_;
+  const Op& block_;
+  const Domain& domain_;
+  const Op& sink_;
+  std::vector<Sym> offsets_;
+  std::vector<Sym> formulas_;
+  unsigned merged_ = 0;
+  Framing framing_;
+};
+
+}  // namespace
+
+Framing frame_block(Context& context, const Op& block) { return Framer(context, block).run(); }
+
+}  // namespace tw::ascend

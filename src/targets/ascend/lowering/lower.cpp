@@ -1,0 +1,240 @@
+#include "targets/ascend/lowering/lower.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "abi.h"
+#include "ir/walk.h"
+#include "passes/addressing.h"
+#include "targets/ascend/lowering/scalar_text.h"
+#include "targets/ascend/lowering/transfers.h"
+
+namespace tw::ascend {
+namespace {
+
+using Kind = Statement::Kind;
+
+/// Who runs a region together.
+enum class Team : std::uint8_t { Chip, Group, Core };
+
+class CoreLowering {
+ public:
+  CoreLowering(const Plan& plan, Units unit, const std::set<MemoryId>& written, Names& names, TileBudgets& budgets,
+               Lowered& lowered)
+      : plan_(plan),
+        program_(plan.program),
+        unit_(unit),
+        slabs_(lowered.slabs),
+        out_(plan.chip, names, lowered.cores.emplace_back(), lowered.remarks),
+        context_{program_, plan.work, plan.sizes, written, budgets, out_, Residents(program_),
+                 [this](int message, const auto& values, Statement tiles) { fail(message, values, std::move(tiles)); }} {}
+
+  void run() {
+    const bool is_mixed = plan_.units == kBoth;
+    const auto define = [&](const std::string& name, std::string_view value, bool varies = false) {
+      out_.add(cat(varies ? "" : "const ", "i64 ", name, " = ", value, ';'), name);
+    };
+    define("group", "get_block_idx()");
+    define("twin", "get_subblockid()");
+    define("vector_core", is_mixed ? "2 * group + twin" : "group");
+    define("core", !is_mixed ? "group" : unit_ == kCube ? "3 * group" : "3 * group + 1 + twin");
+    for (const char* counter : {"chip_turn", "group_turn"}) define(counter, "0", true);
+    for (const char* counter : {"chip_round", "group_round"}) define(counter, "1", true);
+    scope([&] { lower(program_.body); });
+  }
+
+ private:
+  /// Where a core goes when a check fails, and how it tells its team.
+  struct Exit {
+    std::string label;
+    std::string alarm;
+  };
+
+  void scope(const Assembler::Body& body) { out_.nest({.kind = Kind::Branch, .always_runs = true}, body); }
+
+  [[nodiscard]] std::string counter(std::string_view name) const { return cat(team_ == Team::Chip ? "chip_" : "group_", name); }
+
+  void lower(const Region& region) {
+    for (const Op& op : region) {
+      if (op.code != OpCode::Declare && op.code != OpCode::Let) out_.locate(op.where);
+      if (plan_.meetings.before.contains(&op)) meet();
+      if (plan_.meetings.after_failures.contains(&op)) {
+        lower_with_alarm(op);
+      } else {
+        lower(op);
+      }
+    }
+  }
+
+  /// The alarm holds the number of the round that failed, so that a slow core never takes a later failure for this one.
+  void lower_with_alarm(const Op& op) {
+    const std::string alarm = cat("alarm(workspace, ", team_ == Team::Chip ? "0" : "1 + group", ')');
+    const std::string round = counter("round");
+    const Exit outer = std::exchange(exit_, {out_.names().fresh("failed"), cat("publish(", alarm, ", ", round, ");")});
+    scope([&] { lower(op); });
+    out_.add(cat(std::exchange(exit_, outer).label, ":;"));
+    meet();
+    out_.branch(cat("read_afresh<i64>(", alarm, ") == ", round, "++"), [&] { leave(); });
+  }
+
+  void leave() {
+    if (!exit_.alarm.empty()) out_.add(exit_.alarm);
+    out_.add({.kind = Kind::Exit, .text = cat("goto ", exit_.label, ';')});
+  }
+
+  void fail(int message, const std::vector<std::string>& values, Statement statement) {
+    statement.text = cat("record_failure(workspace, core, ", join(turns_), ", ", message, values.empty() ? "" : ", ", join(values), ");");
+    out_.add(std::move(statement));
+    leave();
+  }
+
+  void meet() {
+    std::string text;
+    if (team_ == Team::Chip) {
+      text = cat("SYNCALL<SyncCoreType::", plan_.units == kBoth ? "Mix" : unit_ == kCube ? "AICOnly" : "AIVOnly", ">();");
+    } else if (plan_.chip.family->has_registers) {
+      text = unit_ == kCube ? "wait_intra_block(PIPE_S, 0);\nwait_intra_block(PIPE_S, 16);\n"
+                              "set_intra_block(PIPE_FIX, 1);\nset_intra_block(PIPE_FIX, 17);"
+                            : "set_intra_block(PIPE_MTE3, 0);\nwait_intra_block(PIPE_S, 1);";
+    } else {
+      text = unit_ == kCube ? "wait_flag_dev(0);\nffts_cross_core_sync(PIPE_FIX, within_group(1));"
+                            : "ffts_cross_core_sync(PIPE_MTE3, within_group(0));\nwait_flag_dev(1);";
+    }
+    out_.add({.kind = Kind::Meeting, .text = std::move(text)});
+  }
+
+  /// No tile stays in UB across a loop's or a branch's edge.
+  void lower_inner(const Region& region) {
+    context_.residents.forget_all();
+    lower(region);
+    context_.residents.forget_all();
+  }
+
+  void lower(const Op& op) {
+    switch (op.code) {
+      case OpCode::Declare: declare(op); break;
+      case OpCode::Let:
+      case OpCode::ReadScalar: bind(op); break;
+      case OpCode::Block: lower_block(op); break;
+      case OpCode::Check: {
+        const auto& assertion = op.as<Assertion>();
+        std::vector<std::string> values;
+        for (const Sym& value : assertion.values) values.push_back(out_.text_of(value));
+        out_.branch(cat("!(", out_.text_of(assertion.condition), ')'), [&] { fail(assertion.message, values, {}); });
+        break;
+      }
+      case OpCode::If:
+        out_.branch(out_.text_of(op.as<Formula>().value), [&] { lower_inner(op.regions[0]); }, [&] { lower_inner(op.regions[1]); });
+        break;
+      case OpCode::For:
+        if (op.as<Loop>().parallel) {
+          deal(op);
+        } else {
+          out_.loop(op.as<Loop>().index, op.as<Loop>().trips, op.as<Loop>().independent, [&] { lower_iteration(op); });
+        }
+        break;
+      default: internal_error(cat("the execute graph has a ", info(op.code).name, " outside a block"));
+    }
+  }
+
+  void lower_iteration(const Op& loop) {
+    lower_inner(loop.regions[0]);
+    if (plan_.meetings.after_each_iteration.contains(&loop)) meet();
+  }
+
+  void lower_block(const Op& block) {
+    out_.enter_block(block);
+    const OpCode sink = sink_of(block).code;
+    (sink == OpCode::MatmulInto ? lower_product : sink == OpCode::SortInto ? lower_sort : lower_vector_block)(context_, block);
+  }
+
+  /// Every core counts the turns, so that all agree on who is next and on the order of failures.
+  void deal(const Op& op) {
+    const auto& loop = op.as<Loop>();
+    const Units units = plan_.work.units(op);
+    const std::string turn = counter("turn");
+    const std::string first = out_.names().fresh("first_turn");
+    out_.add(cat("const i64 ", first, " = ", turn, ';'), first);
+    out_.add(cat(turn, " += ", out_.text_of(max(loop.trips, 0)), ';'), turn);
+    if ((units & unit_) == 0) return;
+
+    const bool on_chip = team_ == Team::Chip;
+    const std::string member = units == kVector ? (on_chip ? "vector_core" : "twin") : (on_chip ? "group" : "0");
+    const std::string members = units == kVector ? (on_chip ? "vector_cores" : "2") : (on_chip ? "groups" : "1");
+    const std::string index = out_.text_of(loop.index);
+    std::string& order = turns_[on_chip ? 0 : 1];
+    const std::string outer_order = std::exchange(order, cat("2 * (", first, " + ", index, ") + 1"));
+    const Team outer = std::exchange(team_, units == kBoth ? Team::Group : Team::Core);
+    out_.nest({.kind = Kind::Loop,
+               .text = cat("for (i64 ", index, " = first_share(", member, ", ", members, ", ", first, "); ", index, " < ",
+                           out_.text_of(loop.trips), "; ", index, " += ", members, ')'),
+               .repeats = !provably_le(loop.trips, 1),
+               .is_independent = true},
+              [&] { lower_iteration(op); });
+    team_ = outer;
+    order = outer_order;
+  }
+
+  void bind(const Op& op) {
+    const auto& binding = op.as<Binding>();
+    Statement statement{.defines = out_.text_of(binding.symbols[0])};
+    std::string value;
+    if (op.code == OpCode::Let) {
+      value = out_.text_of(binding.values[0]);
+    } else if (const TensorId tensor = op.inputs[0]; plan_.work.is_variable(tensor)) {
+      value = out_.names()(tensor);
+    } else {
+      value = scalar_read(context_, statement, tensor, out_.text_of(address(program_[tensor], binding.values)));
+      if (program_[tensor].dtype == DType::Bool) value += " != 0";
+    }
+    statement.text = cat("const i64 ", statement.defines, " = ", value, ';');
+    out_.add(std::move(statement));
+  }
+
+  void declare(const Op& op) {
+    const Tensor& tensor = program_[op.result];
+    const std::string name = out_.names()(op.result);
+    if (plan_.work.is_variable(op.result)) {
+      out_.add(cat(scalar_type(compute_type(tensor.dtype)), ' ', name, "{};"), name);
+      return;
+    }
+    const Room room = room_for(tensor, plan_.sizes);
+    if (!room.is_enough) {
+      const std::string bytes = out_.text_of(product(tensor.shape) * info(tensor.dtype).bytes);
+      out_.branch(cat(bytes, " > ", room.bytes), [&] { fail(tl::Fault::kOutOfMemory, {bytes, cat(room.bytes)}, {}); });
+    }
+    const Owner owner = team_ == Team::Chip ? Owner::Chip : team_ == Team::Core && unit_ == kVector ? Owner::VectorCore : Owner::Group;
+    if (std::ranges::count(slabs_, name, &Slab::name) == 0) slabs_.push_back({name, room.bytes, owner});
+    const std::string copy = owner == Owner::Chip ? "" : cat(" + ", owner == Owner::Group ? "group" : "vector_core", " * ", name, "_bytes");
+    out_.add({.text = cat("const auto ", name, " = part_of<", element_type(tensor.dtype, plan_.chip), ">(workspace, ", name, "_at", copy, ");"),
+              .defines = name,
+              .declares = memory_of(program_, op.result)});
+  }
+
+  const Plan& plan_;
+  const Program& program_;
+  Units unit_;
+  std::vector<Slab>& slabs_;
+  Assembler out_;
+  Context context_;
+  Team team_ = Team::Chip;
+  Exit exit_{"done", ""};
+  /// Where the current code comes in the order of the program: even between the loops that are dealt, and odd in them.
+  std::array<std::string, 2> turns_{"2 * chip_turn", "2 * group_turn"};
+};
+
+}  // namespace
+
+Lowered lower_program(const Plan& plan, Names& names, TileBudgets& budgets) {
+  std::set<MemoryId> written;
+  walk(plan.program.body, [&](const Op& op) {
+    if (op.target != TensorId::None) written.insert(memory_of(plan.program, op.target));
+  });
+  Lowered lowered;
+  for (const Units unit : {kCube, kVector}) {
+    if ((plan.units & unit) != 0) CoreLowering(plan, unit, written, names, budgets, lowered).run();
+  }
+  return lowered;
+}
+
+}  // namespace tw::ascend

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "targets/ascend/graph/meetings.h"
+#include "targets/ascend/lowering/context.h"
+
+namespace tw::ascend {
+
+/// Who has a copy of a local tensor.
+enum class Owner : std::uint8_t { Chip, Group, VectorCore };
+
+/// A local tensor's part of the workspace. Code finds it at `<name>_at`, with `<name>_bytes` for each copy.
+struct Slab {
+  std::string name;
+  Sym bytes;
+  Owner owner;
+};
+
+/// What both kinds of core are lowered from.
+struct Plan {
+  const Program& program;
+  const Chip& chip;
+  const Work& work;
+  const Sizes& sizes;
+  const Meetings& meetings;
+  Units units;  ///< The kinds of core that the kernel runs on.
+};
+
+struct Lowered {
+  std::vector<CoreCode> cores;  ///< The cube's first, if the kernel has both.
+  std::vector<Slab> slabs;
+  std::vector<Remark> remarks;
+};
+
+/// Every core runs the program's scalar part, and its share of the loops that are dealt out. The code names the
+/// kernel's parameters, `workspace`, `groups` and `vector_cores`, and ends by jumping to `done` if a check fails.
+Lowered lower_program(const Plan& plan, Names& names, TileBudgets& budgets);
+
+}  // namespace tw::ascend

@@ -1,0 +1,158 @@
+// One tile of a matmul's result, on the cube unit: down the depth through L1 and L0, with the sums in L0C.
+#include <algorithm>
+
+#include "passes/addressing.h"
+#include "passes/editing.h"
+#include "passes/products.h"
+#include "targets/ascend/graph/matrices.h"
+#include "targets/ascend/lowering/context.h"
+
+namespace tw::ascend {
+namespace {
+
+using Kind = Tile::Kind;
+
+class Multiplier {
+ public:
+  Multiplier(Context& context, const Op& block)
+      : context_(context),
+        program_(context.program),
+        out_(context.out),
+        extents_(block.as<Domain>().extents),
+        product_(program_, block),
+        sink_(sink_of(block)),
+        tiles_(cube_tiles(program_, block, out_.chip())),
+        dtype_(program_[product_.left->inputs[0]].dtype),
+        point_(extents_.size()) {}
+
+  /// Only axes that may be empty open anything, unless the tiles are smaller than the block.
+  void open(int axis) {
+    if (axis == product_.depth) {
+      multiply();
+      return;
+    }
+    const std::int64_t length = axis == product_.rows ? tiles_.rows[1] : axis == product_.columns ? tiles_.columns[1] : 1;
+    context_.for_pieces(extents_[axis], length, axis == product_.columns ? "columns" : "rows", true,
+                        [&](const Sym& start, const Side& piece) {
+                          point_[axis] = start;
+                          (axis == product_.columns ? columns_ : rows_) = piece;
+                          open(axis + 1);
+                        });
+  }
+
+ private:
+  using PartVisitor = std::function<void(const Sym& row, const Sym& column, const Tile& sums)>;
+
+  void multiply() {
+    const std::int64_t parts = tiles_.rows[1] / tiles_.rows[0] * (tiles_.columns[1] / tiles_.columns[0]);
+    sums_ = out_.new_tile(compute_type(dtype_), {1, tiles_.rows[0]}, {1, tiles_.columns[0]}, Kind::Acc, parts);
+    out_.for_pieces(extents_.back(), tiles_.depth[1], "depth", true, [&](const Sym& start, const Side& depth) {
+      point_.back() = start;
+      const Tile left = load(*product_.left, product_.rows, product_.depth, rows_, depth);
+      const Tile right = load(*product_.right, product_.depth, product_.columns, depth, columns_);
+      out_.for_pieces(depth.extent, tiles_.depth[0], "step", true, [&](const Sym& within, const Side& step) {
+        for_each_part([&](const Sym& row, const Sym& column, const Tile& sums) {
+          const Tile a = extract(left, Kind::Left, sums.rows, step, row, within);
+          const Tile b = extract(right, Kind::Right, step, sums.columns, within, column);
+          accumulate(sums, a, b, eq(start + within, 0));
+        });
+      });
+    });
+    for_each_part([&](const Sym& row, const Sym& column, const Tile& sums) { store(row, column, sums); });
+  }
+
+  /// The parts of the tile that L0A and L0B take at once.
+  void for_each_part(const PartVisitor& visit) {
+    out_.for_pieces(rows_.extent, tiles_.rows[0], "rows", true, [&](const Sym& row, const Side& rows) {
+      out_.for_pieces(columns_.extent, tiles_.columns[0], "columns", true, [&](const Sym& column, const Side& columns) {
+        Tile part = sums_;
+        part.rows = rows;
+        part.columns = columns;
+        part.offset = (row * tiles_.columns[1] + column * tiles_.rows[0]) * info(part.dtype).bytes;
+        visit(row, column, part);
+      });
+    });
+  }
+
+  /// Defines the window of an access at the current point, and returns its name.
+  std::string define_window(Statement& statement, const Op& access, const Index& point, const Tile& tile, int down,
+                            Pipe pipe) {
+    const bool stores = access.code != OpCode::Load;
+    const TensorId tensor = stores ? access.target : access.inputs[0];
+    const Sym offset = address(program_, access);
+    std::string window = out_.names().fresh("window");
+    statement.text = cat("auto ", window, tile.kind == Kind::MatZn ? " = by_columns(" : " = by_rows(", out_.names()(tensor),
+                         " + (", out_.text_of(substitute_axes(offset, point)), "), ", out_.text_of(tile.rows.extent), ", ",
+                         out_.text_of(tile.columns.extent), ", ", out_.text_of(stride_along(offset, down).value()), ");\n");
+    const MemoryId memory = memory_of(program_, tensor);
+    if (context_.written.contains(memory)) statement.touches.push_back({.pipe = pipe, .writes = stores, .global = memory});
+    return window;
+  }
+
+  Tile load(const Op& operand, int first, int second, const Side& rows, const Side& columns) {
+    const auto is_contiguous = [&](int axis) {
+      return stride_along(address(program_, operand), axis) == Sym(1) || provably_le(extents_[axis], 1);
+    };
+    const bool by_rows = moves_in_runs(program_, operand, extents_, second, first) ||
+                         (!moves_in_runs(program_, operand, extents_, first, second) && is_contiguous(second));
+    Tile tile = out_.new_tile(dtype_, rows, columns, by_rows ? Kind::MatNz : Kind::MatZn);
+    Statement statement;
+    const std::string window = define_window(statement, operand, point_, tile, by_rows ? first : second, Pipe::MTE2);
+    statement.text += cat("TLOAD(", out_.use(statement, tile, Pipe::MTE2, true), ", ", window, ");");
+    out_.add(std::move(statement));
+    return tile;
+  }
+
+  Tile extract(const Tile& source, Kind kind, const Side& rows, const Side& columns, const Sym& row, const Sym& column) {
+    Tile tile = out_.new_tile(dtype_, rows, columns, kind);
+    out_.call(Pipe::MTE1, "TEXTRACT", tile, {source}, cat(out_.text_of(row), ", ", out_.text_of(column)));
+    return tile;
+  }
+
+  void accumulate(const Tile& sums, const Tile& a, const Tile& b, const Sym& is_first) {
+    Statement statement;
+    const std::string result = out_.use(statement, sums, Pipe::M, true);
+    std::string operands = out_.use(statement, a, Pipe::M, false);
+    operands += cat(", ", out_.use(statement, b, Pipe::M, false), ");");
+    statement.text = cat("TMATMUL(", result, ", ", operands);
+    if (is_first != 1) {
+      statement.text = cat("if (", out_.text_of(is_first), ") ", statement.text, "\nelse TMATMUL_ACC(", result, ", ", result,
+                           ", ", operands);
+    }
+    out_.add(std::move(statement));
+  }
+
+  void store(const Sym& row, const Sym& column, const Tile& sums) {
+    Index point = point_;
+    point[product_.rows] = point[product_.rows] + row;
+    point[product_.columns] = point[product_.columns] + column;
+    Statement statement;
+    const std::string window = define_window(statement, sink_, point, sums, product_.rows, Pipe::FIX);
+    const std::string tile = out_.use(statement, sums, Pipe::FIX, false);
+    const std::string operands = cat('(', window, ", ", tile, ");");
+    const std::string adding = cat("TSTORE<decltype(", tile, "), decltype(", window, "), AtomicType::AtomicAdd>", operands);
+    const Sym& adds = sink_.as<Access>().adds;
+    statement.text += adds == 0          ? "TSTORE" + operands
+                      : adds.constant() ? adding
+                                        : cat("if (", out_.text_of(adds), ") ", adding, "\nelse TSTORE", operands);
+    out_.add(std::move(statement));
+  }
+
+  Context& context_;
+  const Program& program_;
+  Assembler& out_;
+  const Shape& extents_;
+  Product product_;
+  const Op& sink_;
+  CubeTiles tiles_;
+  DType dtype_;
+  Index point_;  ///< Where the current tile starts.
+  Side rows_, columns_;
+  Tile sums_;
+};
+
+}  // namespace
+
+void lower_product(Context& context, const Op& block) { Multiplier(context, block).open(0); }
+
+}  // namespace tw::ascend

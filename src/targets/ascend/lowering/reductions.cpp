@@ -1,0 +1,67 @@
+// Reductions and scans within a tile.
+#include <limits>
+
+#include "targets/ascend/lowering/scalar_text.h"
+#include "targets/ascend/lowering/tile_math.h"
+
+namespace tw::ascend {
+
+Value TileMath::identity(Combiner combiner, DType dtype, Span span) {
+  Literal literal{.real = combiner == Combiner::Prod ? 1.0 : 0.0, .integer = combiner == Combiner::Prod ? 1 : 0};
+  if (combiner == Combiner::Max || combiner == Combiner::Min) {
+    const bool is_signed = info(dtype).kind == NumberKind::Signed;
+    const auto greatest = static_cast<std::int64_t>(~std::uint64_t{0} >> (64 - 8 * info(dtype).bytes + (is_signed ? 1 : 0)));
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    literal = combiner == Combiner::Min ? Literal{kInfinity, greatest} : Literal{-kInfinity, is_signed ? ~greatest : 0};
+  }
+  return spread(constant(compute_type(dtype), literal), span);
+}
+
+void TileMath::fold(Combiner combiner, const Value& value, Span present, const Value& total, const Value* running) {
+  out_.remark(cat("the scalar unit computes this ", running != nullptr ? "scan" : "reduction", ", an element at a time"));
+  const auto write = [&](Statement& statement, const Value& target, const std::string& text) {
+    const std::string name = out_.use(statement, tile(target).as(code_type(target.held)), Pipe::S, true);
+    return cat(name, ".SetValue(", position(target), ", ", encoded_text(text, target.held), ')');
+  };
+  Statement statement;
+  const std::string so_far = element(statement, total);
+  const std::string copy = running != nullptr ? cat(", ", write(statement, *running, so_far)) : "";
+  const std::string next = operation_text(op_of(combiner), total.dtype, {so_far, element(statement, value)});
+  statement.text = for_each_element(present, cat(write(statement, total, next), copy, ';'));
+  out_.add(std::move(statement));
+}
+
+Value TileMath::scan(Combiner combiner, const Value& value, Span present, const Value& total) {
+  const Value running = new_value(total.dtype, total.held, present);
+  fold(combiner, value, present, total, &running);
+  return running;
+}
+
+Value TileMath::reduce(Combiner combiner, const Value& value, Span present, Span swept, const Value* total) {
+  const DType type = compute_type(value.dtype);
+  const bool multiplies_rows = combiner == Combiner::Prod && present == kFull && swept == kByRow;
+  if ((type != DType::F32 && type != DType::I32) || multiplies_rows) {
+    Value result = total != nullptr ? *total : identity(combiner, type, without(present, swept));
+    fold(combiner, value, present, result, nullptr);
+    return result;
+  }
+  constexpr std::array kReductions{"", "SUM", "PROD", "MAX", "MIN"};
+  constexpr std::array kOperations{"", "TADD", "TMUL", "TMAX", "TMIN"};
+  const auto row = static_cast<std::size_t>(combiner);
+  Value partial = retyped(spread(value, present), type);
+  for (const Span side : {kByColumn, kByRow}) {
+    if ((swept & side) == 0) continue;
+    const Value rest = new_value(type, type, without(partial.span, side));
+    if (side == kByRow && partial.span == kFull) {
+      out_.call(Pipe::V, cat("TCOL", kReductions[row]), tile(rest), {tile(partial)});
+    } else {
+      out_.call(Pipe::V, cat("TROW", kReductions[row]), tile(rest).as_column(), {tile(partial)}, "", scratch_like(partial));
+    }
+    partial = rest;
+  }
+  if (total == nullptr) return partial;
+  out_.call(Pipe::V, kOperations[row], tile(*total), {tile(*total), tile(partial)});
+  return *total;
+}
+
+}  // namespace tw::ascend

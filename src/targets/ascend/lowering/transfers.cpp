@@ -1,0 +1,221 @@
+#include "targets/ascend/lowering/transfers.h"
+
+#include <algorithm>
+
+#include "targets/ascend/graph/matrices.h"
+#include "targets/ascend/lowering/scalar_text.h"
+
+namespace tw::ascend {
+namespace {
+
+/// With one axis, or by default both, at their start.
+Sym at_start(const Sym& offset, int axis = -1) {
+  return substitute_axes(offset, std::array{axis == 1 ? Sym::axis(0) : 0, axis == 0 ? Sym::axis(1) : 0});
+}
+
+DType held_in_memory(DType dtype) { return dtype == DType::Bool ? DType::U8 : dtype; }
+
+}  // namespace
+
+std::string scalar_read(Context& context, Statement& statement, TensorId tensor, const std::string& offset) {
+  const MemoryId memory = memory_of(context.program, tensor);
+  const bool is_written = context.written.contains(memory);
+  if (is_written) statement.touches.push_back({.pipe = Pipe::S, .writes = false, .global = memory});
+  return cat(is_written ? "read_afresh<" : "read<", scalar_type(code_type(context.program[tensor].dtype)), ">(",
+             context.out.names()(tensor), offset == "0" ? "" : cat(" + (", offset, ')'), ')');
+}
+
+Transfers::Route Transfers::find_route(Place& place, Span span) {
+  const bool is_indirect = place.indirect.has_value();
+  if (is_indirect && place.indirect->span == kUniform) {
+    const Sym index = Sym::symbol("index");
+    const std::string name = out_.text_of(index);
+    out_.add(cat("const i64 ", name, " = ", math_.as_scalar(*place.indirect).text, ';'), name);
+    place.offset = place.offset + index * place.indirect_stride;
+    place.indirect.reset();
+  }
+  const Span indirect = place.indirect ? place.indirect->span : kUniform;
+  Route route{.span = span | indirect | static_cast<Span>(place.offset.axes()), .is_ordered = is_indirect};
+  route.along = route.span == kByRow ? 0 : 1;
+  if ((indirect & Sym::axis(route.along).axes()) == 0) route.step = stride_along(place.offset, route.along);
+  if (indirect == kUniform) route.pitch = route.span == kFull ? stride_along(place.offset, 0) : 0;
+  const Side& columns = route.along == 0 ? math_.frame().rows : math_.frame().columns;
+  if (route.step && (route.span == kUniform || columns.capacity == 1)) route.step = 1;
+  return route;
+}
+
+std::optional<Window> Transfers::window_of(const Place& place, const Route& route, const Tile& tile) const {
+  if (!keeps_residents_ || !route.step || !route.pitch) return std::nullopt;
+  const Sym pitch = tile.rows.capacity == 1 ? 0 : *route.pitch;
+  return Window{place.tensor, at_start(place.offset), pitch, *route.step, tile.rows, tile.columns};
+}
+
+std::string Transfers::offset_text(Statement& statement, const Place& place, const Sym& offset) {
+  if (!place.indirect) return out_.text_of(offset);
+  return cat(out_.text_of(offset), " + i64(", math_.element(statement, *place.indirect), ") * (",
+             out_.text_of(place.indirect_stride), ')');
+}
+
+/// A store to a local tensor can go if nothing loads it. One to a parameter stays.
+void Transfers::touch(Statement& statement, TensorId tensor, bool stores) {
+  const MemoryId memory = memory_of(context_.program, tensor);
+  if (context_.written.contains(memory)) {
+    statement.touches.push_back({.pipe = stores ? Pipe::MTE3 : Pipe::MTE2, .writes = stores, .global = memory});
+  }
+  const bool is_local = std::ranges::count(context_.program.parameters, tensor, &Parameter::tensor) == 0;
+  if (stores && is_local) statement.defines = out_.names()(tensor);
+}
+
+Value Transfers::load(Place place) {
+  const DType dtype = context_.program[place.tensor].dtype;
+  if (context_.work.is_variable(place.tensor)) return {.dtype = dtype, .text = out_.define(dtype, out_.names()(place.tensor))};
+  const Route route = find_route(place, kUniform);
+  Value value{.dtype = dtype, .span = route.span, .held = held_in_memory(dtype)};
+  const std::optional<Window> window = window_of(place, route, math_.tile(value));
+  if (std::optional<Value> resident = window ? context_.residents.find(*window) : std::nullopt) {
+    resident->span = route.span;
+    return *resident;
+  }
+  const auto read = [&](Statement& statement) {
+    return scalar_read(context_, statement, place.tensor, offset_text(statement, place, place.offset));
+  };
+  if (route.span == kUniform) {
+    Statement statement;
+    const std::string text = decoded_text(read(statement), value.held, dtype);
+    return {.dtype = dtype, .text = out_.define(dtype, text, std::move(statement))};
+  }
+  value = math_.new_value(dtype, value.held, route.span);
+  if (!move(place, route, math_.tile(value), false)) {
+    out_.remark("the scalar unit loads these elements one at a time, since they lie in no runs");
+    value = math_.fill_by_scalar(dtype, value.held, route.span, read);
+  }
+  if (window) context_.residents.add(*window, value);
+  return value;
+}
+
+void Transfers::store(Place place, const Value& value, Span present) {
+  if (context_.work.is_variable(place.tensor)) {
+    const std::string name = out_.names()(place.tensor);
+    out_.add(cat(name, " = ", math_.as_scalar(value).text, ';'), name);
+    return;
+  }
+  const Route route = find_route(place, present);
+  const Value whole = value.is_tile() && value.span == route.span ? value : math_.spread(value, route.span);
+  const Value stored = math_.hold(whole, held_in_memory(value.dtype));
+  if (!move(place, route, math_.tile(stored), true)) scatter(place, stored);
+  context_.residents.forget(place.tensor);
+  const std::optional<Window> window = window_of(place, route, math_.tile(stored));
+  if (window && !route.is_ordered) context_.residents.add(*window, whole);
+}
+
+bool Transfers::move(const Place& place, const Route& route, const Tile& tile, bool stores) {
+  if (!route.step) return false;
+  if (*route.step == 1) {
+    move_runs(place, route, tile, stores);
+    return true;
+  }
+  const int size = info(tile.dtype).bytes;
+  if (!stores && (*route.step == 2 || *route.step == 4) && (size == 2 || size == 4)) {
+    load_every_nth(place, route, tile);
+    return true;
+  }
+  if (size == 8 || place.indirect || (stores && route.is_ordered)) return false;
+  if (route.span != kFull || route.pitch == Sym(1)) {
+    move_transposed(place, at_start(place.offset), *route.step, tile, stores);
+    return true;
+  }
+  const Sym row = Sym::symbol("row", 0, tile.rows.extent - 1);
+  out_.loop(row, tile.rows.extent, true, [&] {
+    move_transposed(place, substitute_axes(place.offset, std::array<Sym, 2>{row, 0}), *route.step, tile.row(row), stores);
+  });
+  return true;
+}
+
+void Transfers::move_runs(const Place& place, const Route& route, const Tile& tile, bool stores) {
+  const Pipe pipe = stores ? Pipe::MTE3 : Pipe::MTE2;
+  const std::string tensor = out_.names()(place.tensor);
+  const std::string columns = out_.text_of(tile.columns.extent);
+  const std::string rows = out_.text_of(tile.rows.extent);
+  Statement statement;
+  const auto transfer = [&](const std::string& indent, const std::string& name, const std::string& offset,
+                            const std::string& shape) {
+    const std::string window = out_.names().fresh("window");
+    return cat(indent, "auto ", window, " = by_rows(", tensor, offset == "0" ? "" : cat(" + (", offset, ')'), ", ", shape,
+               ");\n", indent, stores ? cat("TSTORE(", window, ", ", name, ");") : cat("TLOAD(", name, ", ", window, ");"));
+  };
+  const auto at_once = [&](const std::string& indent) {
+    return transfer(indent, out_.use(statement, tile, pipe, !stores), out_.text_of(at_start(place.offset)),
+                    cat(rows, ", ", columns, tile.rows.capacity == 1 ? "" : cat(", ", out_.text_of(*route.pitch))));
+  };
+  const auto row_by_row = [&](const std::string& indent) {
+    const std::string name = out_.use(statement, tile.row(0), pipe, !stores, true);
+    const std::string inner = indent + "  ";
+    return cat(indent, "for (i64 a0 = 0; a0 < ", rows, "; ++a0) {\n", inner, "TASSIGN(", name, ", @", name.substr(1),
+               " + a0 * ", tile.row(0).bytes(), ");\n",
+               transfer(inner, name, offset_text(statement, place, at_start(place.offset, 1)), cat("1, ", columns)),
+               stores && route.is_ordered ? cat('\n', inner, "pipe_barrier(PIPE_MTE3);") : "", '\n', indent, '}');
+  };
+  if (!route.pitch || (route.pitch == Sym(0) && tile.rows.capacity > 1)) {
+    statement.text = row_by_row("");
+  } else if (tile.rows.capacity == 1 || provably_le(tile.columns.extent, *route.pitch) ||
+             runs_lie_apart(context_.program[place.tensor], place.index, 1, 0)) {
+    statement.text = at_once("");
+  } else {
+    statement.text = cat("if (is_legal_pitch(", out_.text_of(*route.pitch), ", ", columns, ")) {\n", at_once("  "));
+    statement.text += cat("\n} else {\n", row_by_row("  "), "\n}");
+  }
+  touch(statement, place.tensor, stores);
+  out_.add(std::move(statement));
+}
+
+/// For a tile whose columns are contiguous in memory, as those of a single row always are.
+void Transfers::move_transposed(const Place& place, const Sym& first, const Sym& step, const Tile& tile, bool stores) {
+  const Tile codes = tile.as(code_type(tile.dtype) == DType::U16 ? DType::I16 : code_type(tile.dtype));
+  const Tile turned = out_.new_tile(tile.dtype, tile.columns, tile.rows);
+  const auto transpose = [&](const Tile& to, const Tile& from) {
+    const Side height{1, round_up(from.rows.capacity, 32)};
+    out_.call(Pipe::V, "TTRANS", to, {from}, "", out_.new_tile(from.dtype, {1, from.columns.capacity}, height));
+  };
+  if (stores) transpose(turned.as(codes.dtype), codes);
+  move_runs({place.tensor, first + Sym::axis(0) * step + Sym::axis(1)}, {kFull, 1, 1, step}, turned, stores);
+  if (!stores) transpose(codes, turned.as(codes.dtype));
+}
+
+void Transfers::load_every_nth(const Place& place, Route route, const Tile& tile) {
+  const std::int64_t period = route.step->offset();
+  // The last run stops at its last element, since the tensor may end there.
+  Tile all = out_.new_tile(tile.dtype, tile.rows, {(tile.columns.extent - 1) * period + 1, tile.columns.capacity * period});
+  const Place dense{place.tensor, at_start(place.offset, route.along), {}, place.indirect, place.indirect_stride};
+  route.step = 1;
+  move_runs(dense, route, all, false);
+  all.columns.extent = tile.columns.extent * period;
+  out_.call(Pipe::V, cat("TGATHER<decltype($0), decltype($1), MaskPattern::", period == 2 ? "P0101>" : "P0001>"), tile, {all});
+}
+
+/// Through a transfer for each element. The scalar unit's own stores would write back whole cache lines.
+void Transfers::scatter(const Place& place, const Value& value) {
+  out_.remark("these elements are stored one at a time, since they lie in no runs");
+  const DType code = code_type(value.held);
+  const std::function<void(Span)> open = [&](Span sides) {
+    if (sides != kUniform) {
+      const Span side = (sides & kByRow) != 0 ? kByRow : kByColumn;
+      const Sym& extent = (side == kByRow ? math_.frame().rows : math_.frame().columns).extent;
+      out_.loop(Sym::axis(side - 1), extent, false, [&] { open(without(sides, side)); });
+      return;
+    }
+    const Tile single = out_.new_tile(value.held, {}, {});
+    Statement copy;
+    copy.text = cat(out_.use(copy, single.as(code), Pipe::S, true), ".SetValue(0, ");
+    copy.text += cat(out_.use(copy, math_.tile(value).as(code), Pipe::S, false), ".GetValue(", math_.position(value), "));");
+    out_.add(std::move(copy));
+    Statement locate;
+    const Sym offset = Sym::symbol("offset");
+    locate.defines = out_.text_of(offset);
+    locate.text = cat("const i64 ", locate.defines, " = ", offset_text(locate, place, place.offset), ';');
+    out_.add(std::move(locate));
+    move_runs({place.tensor, offset}, {kUniform, 1, 1, 0}, single, true);
+  };
+  open(value.span);
+}
+
+}  // namespace tw::ascend

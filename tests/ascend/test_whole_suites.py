@@ -1,0 +1,46 @@
+"""The operators, and the tests of the language, on the simulator."""
+
+import dataclasses
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import pypto_gym
+from helpers import interpreting, simulating
+from pypto_gym._checking import check
+
+ENTRIES = pypto_gym.catalog()
+QUICK = {"ascend910b": range(0, len(ENTRIES), 8), "ascend950": range(4, len(ENTRIES), 16)}
+
+
+def cases(chips):
+    return [pytest.param(chip, ENTRIES[at], id=f"{chip}-{ENTRIES[at].path}") for chip in chips for at in chips[chip]]
+
+
+@pytest.mark.parametrize(("target", "entry"), cases(QUICK))
+def test_some_operators_match_their_references(target, entry, tmp_path):
+    with simulating(target, tmp_path):
+        check(entry, entry.example())
+    assert list(tmp_path.glob("*/merged_swimlane.json"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("target", "entry"), cases(dict.fromkeys(QUICK, range(len(ENTRIES)))))
+def test_every_operator_agrees_with_the_interpreter(target, entry, tmp_path):
+    def interpreted(*arguments):
+        with interpreting():
+            return entry.op(*arguments)
+
+    with simulating(target, tmp_path):
+        check(dataclasses.replace(entry, reference=interpreted), entry.example())
+    assert list(tmp_path.glob("*/merged_swimlane.json"))
+
+
+@pytest.mark.slow
+def test_the_language_keeps_its_promises(chip):
+    tests = Path(__file__).parents[1]
+    suites = [tests / "language", tests / "acceptance/test_language_promises.py"]
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q", "-k", "compiled", f"--simulate={chip}", *suites])
+    assert done.returncode == 0

@@ -1,0 +1,98 @@
+// What an emitted Ascend kernel includes: short names for PTO-ISA's types, and the scalar work of sharing and failing.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <pto/pto-inst.hpp>
+
+#include "selection.h"
+#include "status.h"
+
+namespace tl::npu {
+
+using namespace pto;
+
+template <class T, int kRows, int kColumns>
+using Vec = Tile<TileType::Vec, T, kRows, kColumns, BLayout::RowMajor, DYNAMIC, DYNAMIC>;
+template <class T, int kRows>
+using Column = Tile<TileType::Vec, T, kRows, 1, BLayout::ColMajor, DYNAMIC, 1>;
+template <class T, int kRows, int kColumns>
+using MatNz = Tile<TileType::Mat, T, kRows, kColumns, BLayout::ColMajor, DYNAMIC, DYNAMIC, SLayout::RowMajor, 512>;
+template <class T, int kRows, int kColumns>
+using MatZn = Tile<TileType::Mat, T, kRows, kColumns, BLayout::RowMajor, DYNAMIC, DYNAMIC, SLayout::ColMajor, 512>;
+template <class T, int kRows, int kColumns>
+using Left = TileLeft<T, kRows, kColumns, DYNAMIC, DYNAMIC>;
+template <class T, int kRows, int kColumns>
+using Right = TileRight<T, kRows, kColumns, DYNAMIC, DYNAMIC>;
+template <class T, int kRows, int kColumns>
+using Acc = TileAcc<T, kRows, kColumns, DYNAMIC, DYNAMIC>;
+
+using MatrixShape = Shape<1, 1, 1, DYNAMIC, DYNAMIC>;
+template <class T>
+using ByRows = GlobalTensor<T, MatrixShape, Stride<1, 1, 1, DYNAMIC, 1>>;
+template <class T>
+using ByColumns = GlobalTensor<T, MatrixShape, Stride<1, 1, 1, 1, DYNAMIC>, Layout::DN>;
+
+// One row or column has no pitch of its own, so it gets the least that is legal.
+
+template <class T>
+TL_DEVICE ByRows<T> by_rows(__gm__ T* first, int rows, int columns, i64 pitch = 0) {
+  return ByRows<T>(first, {rows, columns}, {static_cast<int>(rows > 1 ? pitch : columns)});
+}
+template <class T>
+TL_DEVICE ByColumns<T> by_columns(__gm__ T* first, int rows, int columns, i64 pitch) {
+  return ByColumns<T>(first, {rows, columns}, {static_cast<int>(columns > 1 ? pitch : rows)});
+}
+
+/// Whether one transfer can move rows that are this far apart.
+TL_DEVICE bool is_legal_pitch(i64 pitch, i64 columns) { return columns <= pitch && pitch <= INT32_MAX; }
+
+/// An element of global memory that the kernel never writes, as a `T` of the same size.
+template <class T, class Stored>
+TL_DEVICE T read(__gm__ Stored* address) {
+#ifdef __CPU_SIM
+  return tl::sim::read<T>(address);
+#else
+  return *reinterpret_cast<__gm__ T*>(address);
+#endif
+}
+
+/// Any other. The scalar unit's cache may hold an older copy.
+template <class T, class Stored>
+TL_DEVICE T read_afresh(__gm__ Stored* address) {
+  dcci(address, SINGLE_CACHE_LINE);
+  return read<T>(address);
+}
+
+TL_DEVICE void publish(__gm__ i64* address, i64 value) {
+  *address = value;
+  dcci(address, SINGLE_CACHE_LINE);
+}
+
+template <class T>
+TL_DEVICE __gm__ T* part_of(__gm__ std::uint8_t* workspace, i64 offset) {
+  return reinterpret_cast<__gm__ T*>(workspace + offset);
+}
+
+/// Iterations are dealt out in turn, and each loop goes on where the last stopped. This is a member's first.
+TL_DEVICE i64 first_share(i64 member, i64 members, i64 turn) { return (member + members - turn % members) % members; }
+
+/// Each of two buffers has a flag of its own.
+TL_DEVICE auto event(int slot) { return slot == 0 ? EVENT_ID0 : EVENT_ID1; }
+
+/// For ffts_cross_core_sync: a signal between a cube core and its two vector cores.
+TL_DEVICE std::uint64_t within_group(int id) { return 1 | (2 << 4) | (id << 8); }
+
+/// Team 0 is the chip, and the groups follow.
+TL_DEVICE __gm__ i64* alarm(__gm__ std::uint8_t* workspace, i64 team) {
+  return part_of<i64>(workspace, 0) + team * kStatusLine;
+}
+
+template <class... Values>
+TL_DEVICE void record_failure(__gm__ std::uint8_t* workspace, i64 core, Values... turns_message_and_values) {
+  __gm__ i64* word = part_of<i64>(workspace, 0) + kFirstRecord + core * kStatusLine;
+  publish(word, 1);
+  (publish(++word, static_cast<i64>(turns_message_and_values)), ...);
+}
+
+}  // namespace tl::npu
