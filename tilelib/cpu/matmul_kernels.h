@@ -21,8 +21,15 @@ constexpr int kTileColumns = kTileRegisters * kWords<T>;
 /// The tile of the dot-product kernel.
 constexpr int kDotRows = kRegisters == 32 ? 4 : 3;
 constexpr int kDotColumns = 4;
-/// One row leaves registers for more columns, and Ice Lake reads eight streams faster than four.
-constexpr int kLoneRowColumns = kLanes == 16 ? 2 * kDotColumns : kDotColumns;
+/// Ice Lake reads memory a tenth faster in more streams, prefetched from further ahead, and Zen 4 a fifth slower. AVX-512
+/// with BF16 and no AMX is nearly always a Zen.
+#if defined(__AVX512BF16__) && !defined(__AMX_TILE__)
+constexpr bool kLikesManyStreams = false;
+#else
+constexpr bool kLikesManyStreams = kLanes == 16;
+#endif
+/// One row leaves registers for more columns.
+constexpr int kLoneRowColumns = kLikesManyStreams ? 2 * kDotColumns : kDotColumns;
 
 /// In each lane, sum + the products of the two pairs of 16-bit integers.
 TL_INLINE Vec<i32> add_pair_products(Vec<i32> a, Vec<i32> b, Vec<i32> sum) {

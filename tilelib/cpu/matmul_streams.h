@@ -55,8 +55,8 @@ class Streams {
   static constexpr i64 kCachedElements = 1 << 18;
   /// Within one stream, the best distance to prefetch at on Zen, for weights of 2048 by 6144.
   static constexpr i64 kJustAhead = 256 / sizeof(B);
-  /// The same over all streams of columns together. Ice Lake reads a tenth faster from further ahead.
-  static constexpr i64 kColumnsAhead = (kLanes == 16 ? 16 : 4) * kJustAhead;
+  /// The same over all streams of columns together.
+  static constexpr i64 kColumnsAhead = (kLikesManyStreams ? 16 : 4) * kJustAhead;
   /// Lines of b up to this many bytes are prefetched whole.
   static constexpr i64 kShortLine = 1024;
 
