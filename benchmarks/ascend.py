@@ -27,7 +27,10 @@ def main() -> None:
     ):
         for size, published in timings.items():
             estimate = estimator(size)
-            print(f"{name} {size}: published {published} us, error {estimate.seconds * 1e6 / published - 1:+.0%}: {estimate}")
+            ratio = estimate.seconds * 1e6 / published
+            busiest = ratio * max(estimate.utilisation.values())
+            print(f"{name} {size}: {estimate}")
+            print(f"  against {published} us: {ratio - 1:+.0%}, and {busiest - 1:+.0%} for the busiest pipe alone")
 
 
 if __name__ == "__main__":

@@ -125,7 +125,7 @@ Estimate AscendKernel::simulate(std::span<const tl::Argument> arguments, bool co
   if (const char* refusal = entries_.launch(arguments.data(), workspace.get(), nullptr)) {
     throw Error(ErrorKind::Value, cat("the kernel '", name_, "' was compiled for other arguments: ", refusal));
   }
-  Estimate estimate{name_, chip_, session.finish(), sources_.origins};
+  Estimate estimate{name_, chip_, session.finish(), sources_.origins, binary_.library};
   if (const tl::sim::Report& report = estimate.report; !report.violation.empty()) {
     const std::string place = report.line > 0 ? cat(", at line ", report.line, " of its source") : "";
     throw Error(ErrorKind::Simulation, cat("the kernel '", name_, "' breaks a rule of ", chip_->name, place, ": ", report.violation),

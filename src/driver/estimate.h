@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,6 +16,7 @@ struct Estimate {
   const tl::npu::Chip* chip;
   tl::sim::Report report;
   std::vector<Location> origins;  ///< Of each line of the kernel's source.
+  std::shared_ptr<void> library;  ///< Which holds the names of the events.
 
   [[nodiscard]] Location origin(int line) const;
 

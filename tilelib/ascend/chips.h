@@ -109,7 +109,7 @@ constexpr const Chip* find_chip(std::string_view name) {
 /// No source gives these, so they are the same for every chip. All are in cycles but the first.
 struct Assumed {
   /// The one fitted figure: it makes the fp16 GEMM of size 1536 take its published time.
-  static constexpr double kLaunchMicroseconds = 8;
+  static constexpr double kLaunchMicroseconds = 7.6;
   static constexpr double kIssue = 6;
   static constexpr double kScalarAccess = 8;
   static constexpr double kScalarRead = 100;

@@ -61,6 +61,7 @@ struct Context {
   Residents residents;
   /// Stops the kernel with a message and its values. The statement has the tiles that those read.
   std::function<void(int message, const std::vector<std::string>& values, Statement statement)> fail;
+  std::set<TensorId> own;  ///< The local tensors of which each core has a copy.
 
   /// Runs `body(start, side)` for each piece of an extent that may be zero.
   void for_pieces(const Sym& extent, std::int64_t length, std::string_view hint, bool is_independent,

@@ -204,6 +204,7 @@ class CoreLowering {
       out_.branch(cat(bytes, " > ", room.bytes), [&] { fail(tl::Fault::kOutOfMemory, {bytes, cat(room.bytes)}, {}); });
     }
     const Owner owner = team_ == Team::Chip ? Owner::Chip : team_ == Team::Core && unit_ == kVector ? Owner::VectorCore : Owner::Group;
+    if (owner == Owner::VectorCore) context_.own.insert(op.result);
     if (std::ranges::count(slabs_, name, &Slab::name) == 0) slabs_.push_back({name, room.bytes, owner});
     const std::string copy = owner == Owner::Chip ? "" : cat(" + ", owner == Owner::Group ? "group" : "vector_core", " * ", name, "_bytes");
     out_.add({.text = cat("const auto ", name, " = part_of<", element_type(tensor.dtype, plan_.chip), ">(workspace, ", name, "_at", copy, ");"),

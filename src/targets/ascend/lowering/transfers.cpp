@@ -115,7 +115,10 @@ bool Transfers::move(const Place& place, const Route& route, const Tile& tile, b
     return true;
   }
   const int size = info(tile.dtype).bytes;
-  if (!stores && (*route.step == 2 || *route.step == 4) && (size == 2 || size == 4)) {
+  // It also reads the elements in between, which another core must not be writing.
+  const bool is_undisturbed =
+      !context_.written.contains(memory_of(context_.program, place.tensor)) || context_.own.contains(place.tensor);
+  if (!stores && is_undisturbed && (*route.step == 2 || *route.step == 4) && (size == 2 || size == 4)) {
     load_every_nth(place, route, tile);
     return true;
   }
