@@ -11,7 +11,7 @@ PYTEST := .venv/bin/python -m pytest
 CONFIGURE := .venv/bin/cmake -S . -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python" \
   -DCMAKE_MAKE_PROGRAM="$(VENV)/bin/ninja"
 WITH_TESTS := -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_GTEST_SOURCES="$(VENV)/googletest/src/gtest_vendor"
-CPP_FILES = $(shell find src tilelib tests -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find src tilelib tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 .PHONY: build demo test test-all test-cpp lint format sanitize clean

@@ -108,13 +108,14 @@ void bind_builder(nb::module_& module) {
   nb::class_<Line>(module, "Line")
       .def(
           "__init__",
-          [](Line* line, std::string file, int number, std::string text, std::string label,
-             const Sizes& vector_tile, const Sizes& matrix_tile, Sizes vector_hint, Sizes matrix_hint) {
-            new (line) Line{std::make_shared<const SourceLine>(
-                SourceLine{std::move(file), number, std::move(text), std::move(label), vector_tile, matrix_tile,
-                           std::move(vector_hint), std::move(matrix_hint), !vector_tile.empty(), !matrix_tile.empty()})};
+          [](Line* line, std::string file, int number, std::string text, std::string label, const Sizes& vector_tile,
+             const Sizes& matrix_tile, Sizes vector_hint, Sizes matrix_hint) {
+            new (line) Line{std::make_shared<const SourceLine>(SourceLine{
+                std::move(file), number, std::move(text), std::move(label), vector_tile, matrix_tile,
+                std::move(vector_hint), std::move(matrix_hint), !vector_tile.empty(), !matrix_tile.empty()})};
           },
-          "file"_a, "number"_a, "text"_a, "label"_a, "vector_tile"_a, "matrix_tile"_a, "vector_hint"_a, "matrix_hint"_a);
+          "file"_a, "number"_a, "text"_a, "label"_a, "vector_tile"_a, "matrix_tile"_a, "vector_hint"_a,
+          "matrix_hint"_a);
 
   nb::class_<Builder> builder(module, "Builder");
   builder.def(nb::init<std::string>(), "name"_a)

@@ -66,7 +66,8 @@ std::vector<ascend::Example> ascend_examples(const Kernel& kernel, std::span<con
     }
     std::ranges::transform(std::span(argument.shape, rank), std::back_inserter(example.sizes), rough_size);
     example.is_orderly = is_empty(argument, rank) || (!may_overlap_itself(argument, rank) &&
-                         std::all_of(argument.strides, argument.strides + rank, [](tl::i64 stride) { return stride > 0; }));
+                                                      std::all_of(argument.strides, argument.strides + rank,
+                                                                  [](tl::i64 stride) { return stride > 0; }));
     const ByteRange own = bytes_spanned(argument, infos[position]);
     for (std::size_t other = 0; other < kernel.first_result(); ++other) {
       const ByteRange theirs = bytes_spanned(arguments[other], infos[other]);
@@ -104,11 +105,16 @@ void AscendKernel::build(const LaunchHooks& hooks) {
   // The time goes to the simulator's own code, so optimising the kernel's would not repay its compile.
   const BuildOptions options{
       .poll = hooks.poll,
-      .flags = {"-std=c++17", "-O0", "-w", "-D__CPU_SIM", chip_->family->has_registers ? "-DREGISTER_BASE" : "-DMEMORY_BASE", "-Itilelib/ascend_sim"},
-      .files = {{"project/kernel.cpp", sources_.kernel}, {"project/launch.cpp", sources_.launcher}, {"project/launch.h", sources_.header}}};
+      .flags = {"-std=c++17", "-O0", "-w", "-D__CPU_SIM",
+                chip_->family->has_registers ? "-DREGISTER_BASE" : "-DMEMORY_BASE", "-Itilelib/ascend_sim"},
+      .files = {{"project/kernel.cpp", sources_.kernel},
+                {"project/launch.cpp", sources_.launcher},
+                {"project/launch.h", sources_.header}}};
   Binary binary = build_binary({loader_source(sources_.name)}, options);
   if (binary.entry == nullptr) {
-    throw Error(ErrorKind::Toolchain, "The simulator runs a kernel's source, so it needs a C++ compiler: install g++ or clang++, or set TILEWRIGHT_CXX.");
+    throw Error(ErrorKind::Toolchain,
+                "The simulator runs a kernel's source, so it needs a C++ compiler: install g++ or clang++, or set "
+                "TILEWRIGHT_CXX.");
   }
   if (!binary.notice.empty() && hooks.notify) hooks.notify(binary.notice);
   entries_.services = tl::sim::services;
@@ -116,7 +122,8 @@ void AscendKernel::build(const LaunchHooks& hooks) {
   binary_ = std::move(binary);
 }
 
-Estimate AscendKernel::simulate(std::span<const tl::Argument> arguments, bool computes_values, const LaunchHooks& hooks) const {
+Estimate AscendKernel::simulate(std::span<const tl::Argument> arguments, bool computes_values,
+                                const LaunchHooks& hooks) const {
   if (!computes_values && sources_.follows_results) {
     return simulate(ArgumentCopies(infos_, arguments, ArgumentCopies::Which::Written).arguments(), true, hooks);
   }
@@ -128,7 +135,8 @@ Estimate AscendKernel::simulate(std::span<const tl::Argument> arguments, bool co
   Estimate estimate{name_, chip_, session.finish(), sources_.origins, binary_.library};
   if (const tl::sim::Report& report = estimate.report; !report.violation.empty()) {
     const std::string place = report.line > 0 ? cat(", at line ", report.line, " of its source") : "";
-    throw Error(ErrorKind::Simulation, cat("the kernel '", name_, "' breaks a rule of ", chip_->name, place, ": ", report.violation),
+    throw Error(ErrorKind::Simulation,
+                cat("the kernel '", name_, "' breaks a rule of ", chip_->name, place, ": ", report.violation),
                 estimate.origin(report.line));
   }
   if (tl::Fault fault{}; entries_.failure(workspace.get(), &fault) != nullptr) throw explain(fault);

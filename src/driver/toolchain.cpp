@@ -203,7 +203,8 @@ class KernelBuild {
 
   [[nodiscard]] std::vector<std::string> command_with(const std::vector<std::string>& arguments) const {
     std::vector<std::string> command = compiler_->command;
-    for (const auto& words : {tuning_flags(), unit_flags(isa_, options_.debug), {"-Itilelib"}, options_.flags, arguments}) {
+    for (const auto& words :
+         {tuning_flags(), unit_flags(isa_, options_.debug), {"-Itilelib"}, options_.flags, arguments}) {
       command.insert(command.end(), words.begin(), words.end());
     }
     return command;

@@ -113,8 +113,8 @@ class Computation {
     const std::int64_t width = it_.form == Form::Compare ? columns_ : dst_.valid_columns;
     if (it_.form == Form::RowExpand || it_.form == Form::ColumnExpand) {
       const bool by_row = it_.form == Form::RowExpand;
-      const std::vector<T> line =
-          buffers_.read<T>(corner(second != nullptr ? *second : source_, by_row ? dst_.valid_rows : 1, by_row ? 1 : width));
+      const std::vector<T> line = buffers_.read<T>(
+          corner(second != nullptr ? *second : source_, by_row ? dst_.valid_rows : 1, by_row ? 1 : width));
       std::vector<T> spread;
       spread.reserve(dst_.valid_rows * width);
       for (std::int64_t row = 0; row < dst_.valid_rows; ++row) {

@@ -69,7 +69,8 @@ npu::Cycles cycles_of(const npu::VectorCycles& table, const Instruction& instruc
 }
 
 Cost moving(const TileView& tile, double rate) {
-  return {static_cast<double>(pieces(tile.valid_rows * tile.valid_columns * info(tile.type).bytes, 512) * 512) / rate, 0};
+  return {static_cast<double>(pieces(tile.valid_rows * tile.valid_columns * info(tile.type).bytes, 512) * 512) / rate,
+          0};
 }
 
 }  // namespace

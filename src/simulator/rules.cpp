@@ -382,8 +382,8 @@ void check_tile(const npu::Family& family, bool on_cube, const TileView& tile) {
   const std::int64_t narrow = tile.space == TileType::Acc ? 16 : kBlockBytes / info(tile.type).bytes;
   const std::int64_t wide = tile.box == SLayout::NoneBox ? 1 : 16;
   require(tile.rows % (by_columns ? narrow : wide) == 0 && tile.columns % (by_columns ? wide : narrow) == 0,
-          "a tile of ", tile.rows, " x ", tile.columns, ' ', info(tile.type).name, " is misaligned: it must hold whole ",
-          wide == 1 ? "blocks of 32 bytes" : "boxes");
+          "a tile of ", tile.rows, " x ", tile.columns, ' ', info(tile.type).name,
+          " is misaligned: it must hold whole ", wide == 1 ? "blocks of 32 bytes" : "boxes");
 }
 
 Pipe check_instruction(const npu::Family& family, bool on_cube, const Instruction& instruction) {

@@ -66,9 +66,9 @@ def test_tile_shapes_set_outside_the_kernel_are_followed():
 def test_a_vector_tile_that_does_not_fit_is_split_or_if_forced_refused():
     x = torch.randn(300, 600)
     compiled = scaled(256, 512).compile(x, target="ascend910b")
-    assert re.search(r"tiles of 256 x 512 for 'x'.* bytes of UB.* Tiles of \d+ x \d+ are used", notes_of(compiled))
+    assert re.search(r"tiles of 256 x 512 for 'result'.* bytes of UB.* Tiles of \d+ x \d+ are used", notes_of(compiled))
     assert_close(compiled.simulate(x), x.double().exp() * 2)
-    with raises_at(MemoryError, "pypto.exp(x)", match=r"'x', the kernel needs \d+ bytes.*188416") as caught:
+    with raises_at(MemoryError, "pypto.exp(x)", match=r"'result', the kernel needs \d+ bytes.*188416") as caught:
         scaled(256, 512, force=True).compile(x, target="ascend910b")
     rows, columns = map(int, re.search(r"Tiles of (\d+) x (\d+) fit", str(caught.value)).groups())
     scaled(rows, columns, force=True).compile(x, target="ascend910b")

@@ -42,7 +42,9 @@ def test_its_binding_is_a_pytorch_operator(tmp_path):
     folder = layer.compile(x, weights, 0.25, target="ascend950").save(tmp_path)
     build(folder, "-DWITH_TORCH=ON", f"-DPython_EXECUTABLE={sys.executable}")
     torch.ops.load_library(folder / "build/liblayer_torch.so")
-    assert_close(torch.ops.tilewright.layer(x[:33], weights, 3.0), (x[:33].double() @ weights.double()).relu() * 3, 1e-4)
+    assert_close(
+        torch.ops.tilewright.layer(x[:33], weights, 3.0), (x[:33].double() @ weights.double()).relu() * 3, 1e-4
+    )
     with pytest.raises(RuntimeError, match="'weights' must have the size 90 in dim 1"):
         torch.ops.tilewright.layer(x, weights[:, :50].contiguous(), 1.0)
 

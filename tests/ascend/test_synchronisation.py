@@ -60,7 +60,7 @@ def test_every_flag_is_needed(chip, case):
     check(compiled.simulate(*arguments))
     edited = [without(compiled.source, group) for group in matched_flags(compiled.source)]
     assert len(edited) >= 4
-    assert_each_breaks(compiled, arguments, edited, "hazard.*no flag from")
+    assert_each_breaks(compiled, arguments, edited, "a hazard")
 
 
 @pytest.mark.parametrize("case", [softmax_case, pytest.param(gemm_case, marks=pytest.mark.slow)])

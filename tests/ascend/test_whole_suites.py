@@ -42,5 +42,6 @@ def test_every_operator_agrees_with_the_interpreter(target, entry, tmp_path):
 def test_the_language_keeps_its_promises(chip):
     tests = Path(__file__).parents[1]
     suites = [tests / "language", tests / "acceptance/test_language_promises.py"]
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q", "-k", "compiled", f"--simulate={chip}", *suites])
+    chosen = "compiled and not (_floats and float64)"  # The chips have no FP64 functions, and say so.
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q", "-k", chosen, f"--simulate={chip}", *suites])
     assert done.returncode == 0

@@ -19,7 +19,8 @@ bool same(double a, double b) { return std::isnan(a) ? std::isnan(b) : soft(a).b
 
 /// Special values, any bits, and numbers close enough together to cancel.
 std::vector<double> samples() {
-  std::vector<double> values{0, -0.0, 1, -1, 3, 0.1, 5e-324, 2.2250738585072014e-308, 1.7e308, INFINITY, -INFINITY, NAN};
+  std::vector<double> values{0,       -0.0,     1,         -1, 3, 0.1, 5e-324, 2.2250738585072014e-308,
+                             1.7e308, INFINITY, -INFINITY, NAN};
   std::mt19937_64 random(1);
   for (int drawn = 0; drawn < 60; ++drawn) {
     values.push_back(std::bit_cast<double>(random()));

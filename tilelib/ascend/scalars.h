@@ -129,8 +129,7 @@ TL_DEVICE T pow(T base, T exponent) {
 
 /// The 32 binary places of 2 / pi that end at place `last`.
 TL_DEVICE std::uint64_t places_of_two_over_pi(int last) {
-  const std::uint64_t words[] = {0,          0xa2f9836e, 0x4e441529, 0xfc2757d1,
-                                 0xf534ddc0, 0xdb629599, 0x3c439041, 0xfe5163ab};
+  const std::uint64_t words[] = {0, 0xa2f9836e, 0x4e441529, 0xfc2757d1, 0xf534ddc0, 0xdb629599, 0x3c439041, 0xfe5163ab};
   return ((words[last / 32] << 32 | words[last / 32 + 1]) >> (32 - last % 32)) & 0xffffffff;
 }
 

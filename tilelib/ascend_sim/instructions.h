@@ -43,32 +43,32 @@ constexpr std::int64_t number(Mode mode) {
 #define TL_MOVES(name, form) TL_DOES(name, form, None)
 #define TL_TILE detail::View&
 
-#define TL_ONE(name, form, arithmetic)                                \
-  inline RecordEvent name(TL_TILE dst, TL_TILE a, TL_AT_LINE) {       \
+#define TL_ONE(name, form, arithmetic)                                   \
+  inline RecordEvent name(TL_TILE dst, TL_TILE a, TL_AT_LINE) {          \
     return detail::issue({TL_DOES(name, form, arithmetic), &dst, {&a}}); \
   }
-#define TL_ONE_AND_TMP(name, form, arithmetic)                               \
-  inline RecordEvent name(TL_TILE dst, TL_TILE a, TL_TILE tmp, TL_AT_LINE) { \
-    return detail::issue({TL_DOES(name, form, arithmetic), &dst, {&a}, &tmp});  \
+#define TL_ONE_AND_TMP(name, form, arithmetic)                                 \
+  inline RecordEvent name(TL_TILE dst, TL_TILE a, TL_TILE tmp, TL_AT_LINE) {   \
+    return detail::issue({TL_DOES(name, form, arithmetic), &dst, {&a}, &tmp}); \
   }
-#define TL_TWO(name, form, arithmetic)                                     \
-  inline RecordEvent name(TL_TILE dst, TL_TILE a, TL_TILE b, TL_AT_LINE) { \
-    return detail::issue({TL_DOES(name, form, arithmetic), &dst, {&a, &b}});  \
+#define TL_TWO(name, form, arithmetic)                                       \
+  inline RecordEvent name(TL_TILE dst, TL_TILE a, TL_TILE b, TL_AT_LINE) {   \
+    return detail::issue({TL_DOES(name, form, arithmetic), &dst, {&a, &b}}); \
   }
 #define TL_TWO_AND_TMP(name, form, arithmetic)                                          \
   inline RecordEvent name(TL_TILE dst, TL_TILE a, TL_TILE b, TL_TILE tmp, TL_AT_LINE) { \
-    return detail::issue({TL_DOES(name, form, arithmetic), &dst, {&a, &b}, &tmp});         \
+    return detail::issue({TL_DOES(name, form, arithmetic), &dst, {&a, &b}, &tmp});      \
   }
-#define TL_WITH_SCALAR(name, arithmetic)                                                                  \
-  template <class Dst>                                                                                    \
-  RecordEvent name(Dst& dst, TL_TILE a, typename Dst::DType scalar, TL_AT_LINE) {                         \
+#define TL_WITH_SCALAR(name, arithmetic)                                                                         \
+  template <class Dst>                                                                                           \
+  RecordEvent name(Dst& dst, TL_TILE a, typename Dst::DType scalar, TL_AT_LINE) {                                \
     return detail::issue({TL_DOES(name, WithScalar, arithmetic), &dst, {&a}}, {0, 0, tl::sim::bits_of(scalar)}); \
   }
 /// The simulator always computes as the more precise algorithm does.
-#define TL_ALGORITHM(name)                                      \
+#define TL_ALGORITHM(name)                                    \
   enum class name : std::uint8_t { DEFAULT, HIGH_PRECISION }; \
   template <name = name::DEFAULT>
-#define TL_EXPANDS(name, arithmetic)                   \
+#define TL_EXPANDS(name, arithmetic)                      \
   TL_TWO(TROWEXPAND##name, RowExpand, arithmetic)         \
   TL_TWO_AND_TMP(TROWEXPAND##name, RowExpand, arithmetic) \
   TL_TWO(TCOLEXPAND##name, ColumnExpand, arithmetic)

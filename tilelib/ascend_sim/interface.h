@@ -150,7 +150,8 @@ extern const Services* services;
 /// Whether a launch has failed since the last aclrtSynchronizeStream.
 inline thread_local bool has_failed = false;
 
-/// Stands for `kernel<<<blocks, nullptr, stream>>>`. `run(true)` is a cube core's call, and `run(false)` a vector core's.
+/// Stands for `kernel<<<blocks, nullptr, stream>>>`. `run(true)` is a cube core's call, and `run(false)` a vector
+/// core's.
 template <class Run, class Span, int kRegions>
 void launch(const char* chip, int blocks, bool has_cube, bool has_vector, const Span (&spans)[kRegions],
             const Run& run) {

@@ -21,8 +21,8 @@ constexpr int kTileColumns = kTileRegisters * kWords<T>;
 /// The tile of the dot-product kernel.
 constexpr int kDotRows = kRegisters == 32 ? 4 : 3;
 constexpr int kDotColumns = 4;
-/// Ice Lake reads memory a tenth faster in more streams, prefetched from further ahead, and Zen 4 a fifth slower. AVX-512
-/// with BF16 and no AMX is nearly always a Zen.
+/// Ice Lake reads memory a tenth faster in more streams, prefetched from further ahead, and Zen 4 a fifth slower.
+/// AVX-512 with BF16 and no AMX is nearly always a Zen.
 #if defined(__AVX512BF16__) && !defined(__AMX_TILE__)
 constexpr bool kLikesManyStreams = false;
 #else

@@ -87,7 +87,9 @@ class Kernel(_core.Launcher):
         Nothing is compiled or run.
         """
         self._refuse_nested("explained")
-        return gather(self.__name__, self._ask(lambda call: call.lower()[-1].explain(), *example_args, **example_kwargs))
+        return gather(
+            self.__name__, self._ask(lambda call: call.lower()[-1].explain(), *example_args, **example_kwargs)
+        )
 
     def _refuse_nested(self, done: str) -> None:
         if context.active():

@@ -30,7 +30,8 @@ nb::object examples_of(nb::handle call, bool with_sizes) {
   const ReadyCall ready = ready_call(call);
   nb::list key;
   for (const ascend::Example& example : ascend_examples(ready.kernel, ready.arguments)) {
-    key.append(nb::make_tuple(example.is_orderly, example.is_interleaved, nb::tuple(with_sizes ? nb::cast(example.sizes) : nb::list())));
+    key.append(nb::make_tuple(example.is_orderly, example.is_interleaved,
+                              nb::tuple(with_sizes ? nb::cast(example.sizes) : nb::list())));
   }
   return nb::tuple(key);
 }
@@ -50,7 +51,8 @@ void bind_ascend(nb::module_& module) {
   using namespace nb::literals;
   bind_estimate(module);
   module.def("require_chip", [](std::string_view name) { ascend::chip_named(name); }, "name"_a);
-  module.def("ascend_examples", examples_of, "call"_a, "with_sizes"_a, "With the variant, it decides a launch's Ascend code.");
+  module.def("ascend_examples", examples_of, "call"_a, "with_sizes"_a,
+             "With the variant, it decides a launch's Ascend code.");
   module.def("embedded_files", [] {
     std::vector<std::pair<std::string_view, std::string_view>> files;
     for (const auto& [path, text] : embedded_files()) files.emplace_back(path, text);

@@ -103,7 +103,8 @@ class Call {
     return nb::tuple(key);
   }
 
-  [[nodiscard]] nb::typed<nb::list, Graph> lower(nb::handle on_graph, Stage last, const std::optional<std::string>& chip) const {
+  [[nodiscard]] nb::typed<nb::list, Graph> lower(nb::handle on_graph, Stage last,
+                                                 const std::optional<std::string>& chip) const {
     nb::list graphs;
     const auto add = [&](std::string_view pass, const Program& program) {
       if (program.stage > last) return false;
@@ -113,7 +114,10 @@ class Call {
       return true;
     };
     add("record", kernel().program());
-    tw::lower(kernel().program(), chip ? ascend_passes(kernel(), arguments_, ascend::chip_named(*chip)) : kernel().passes(kernel().layouts(arguments_)), add);
+    tw::lower(kernel().program(),
+              chip ? ascend_passes(kernel(), arguments_, ascend::chip_named(*chip))
+                   : kernel().passes(kernel().layouts(arguments_)),
+              add);
     return graphs;
   }
 
@@ -193,7 +197,8 @@ RemarksList remarks_list(const std::vector<Remark>& remarks) {
   nb::list listed;
   for (const auto& [where, text] : remarks) {
     if (!where) continue;
-    listed.append(nb::make_tuple(lenient_text(where->file), where->line, lenient_text(where->text), lenient_text(text)));
+    listed.append(
+        nb::make_tuple(lenient_text(where->file), where->line, lenient_text(where->text), lenient_text(text)));
   }
   return listed;
 }
@@ -248,7 +253,9 @@ void bind_call(nb::module_& module) {
       .def_ro("after", &Graph::after)
       .def_prop_ro("stage", [](const Graph& graph) { return graph.program.stage; })
       .def_prop_ro("text", [](const Graph& graph) { return nb::str(lenient_text(to_string(graph.program))); })
-      .def("explain", [](const Graph& graph) { return remarks_list(explain(graph.program)); }, "The file, number and text of a line, and a note on it.")
+      .def(
+          "explain", [](const Graph& graph) { return remarks_list(explain(graph.program)); },
+          "The file, number and text of a line, and a note on it.")
       .def("emit", [](const Graph& graph) { return nb::str(lenient_text(cpu::emit(graph.program).kernel)); });
 
   nb::class_<Call>(module, "Call", "A launch whose arguments are ready.")
@@ -265,7 +272,8 @@ void bind_call(nb::module_& module) {
       .def_prop_ro("size_class", &Call::size_class, "Equal for launches of one recording that share a tuning.")
       .def_prop_ro("recorded_text", &Call::recorded_text)
       .def("interpret", &Call::interpret, "graph"_a = nb::none(), "on_probe"_a = nb::none(), "check_nan"_a = false)
-      .def("places", &Call::places, nb::sig("def places(self) -> list[typing.Any]"), "For each argument: its dtype, shape, strides and address, and the range of its bytes.")
+      .def("places", &Call::places, nb::sig("def places(self) -> list[typing.Any]"),
+           "For each argument: its dtype, shape, strides and address, and the range of its bytes.")
       .def("read", &Call::read, "slot"_a);
 }
 

@@ -19,8 +19,15 @@ std::string flag_call(std::string_view function, Pipe from, Pipe to, const std::
 std::string comment_text(std::string text) {
   constexpr std::size_t kLongest = 100;
   text.resize(std::min(text.size(), kLongest));
-  std::ranges::replace_if(text, [](char letter) { return letter < ' ' || letter > '~' || letter == '\\' || letter == '?'; }, '_');
+  std::ranges::replace_if(
+      text, [](char letter) { return letter < ' ' || letter > '~' || letter == '\\' || letter == '?'; }, '_');
   return text;
+}
+
+/// The lines printed since the last origin share it.
+void extend(std::vector<Location>& origins, std::size_t lines) {
+  const Location last = origins.empty() ? nullptr : origins.back();
+  origins.resize(lines, last);
 }
 
 class CorePrinter {
@@ -49,7 +56,8 @@ class CorePrinter {
 
  private:
   static std::string ring_flag(std::string_view function, int ring, const std::string& id = "") {
-    return flag_call(function, kRings[ring].emptier, kRings[ring].filler, id.empty() ? cat("event(", kRings[ring].slot, ')') : id);
+    return flag_call(function, kRings[ring].emptier, kRings[ring].filler,
+                     id.empty() ? cat("event(", kRings[ring].slot, ')') : id);
   }
 
   void print(const Statements& statements) {
@@ -83,9 +91,11 @@ class CorePrinter {
         return;
       case Kind::Barrier: out_.line("pipe_barrier(", pipe_name(statement.from), ");"); return;
       case Kind::Flag: {
-        // The rings have the first two ids. The rest take turns, so that a pipe that runs ahead seldom meets its own flag.
+        // The rings have the first two ids. The rest take turns, so that a pipe that runs ahead seldom meets its own
+        // flag.
         const std::string id = cat("EVENT_ID", 2 + flags_[{statement.from, statement.to}]++ % 6);
-        out_.line(flag_call("set_flag", statement.from, statement.to, id), ' ', flag_call("wait_flag", statement.from, statement.to, id));
+        out_.line(flag_call("set_flag", statement.from, statement.to, id), ' ',
+                  flag_call("wait_flag", statement.from, statement.to, id));
         return;
       }
       case Kind::Exit:
@@ -100,8 +110,9 @@ class CorePrinter {
 
   void locate(const Location& where) {
     if (!where || (last_ && last_->line == where->line && last_->file == where->file)) return;
-    origins_.resize(out_.line_count(), last_);
-    out_.line("// ", comment_text(cat(std::filesystem::path(where->file).filename().string(), ':', where->line, ": ", where->text)));
+    extend(origins_, out_.line_count());
+    out_.line("// ", comment_text(cat(std::filesystem::path(where->file).filename().string(), ':', where->line, ": ",
+                                      where->text)));
     origins_.push_back(last_ = where);
   }
 
@@ -113,10 +124,12 @@ class CorePrinter {
 
   /// A tile owns no memory, so each scope declares those that it uses.
   std::string declare(const TileUse& tile) {
-    std::string& name = tiles_[cat(tile.buffer, tile.type, tile.extents, '+', tile.offset, tile.moves ? cat('#', count_) : "")];
+    std::string& name =
+        tiles_[cat(tile.buffer, tile.type, tile.extents, '+', tile.offset, tile.moves ? cat('#', count_) : "")];
     if (name.empty()) {
       name = cat("tile", count_++);
-      out_.line(tile.type, ' ', name, '(', tile.extents, ");", tile.moves ? "" : cat(" TASSIGN(", name, ", ", address_of(tile), ");"));
+      out_.line(tile.type, ' ', name, '(', tile.extents, ");",
+                tile.moves ? "" : cat(" TASSIGN(", name, ", ", address_of(tile), ");"));
     }
     return name;
   }
@@ -166,10 +179,12 @@ std::vector<EntryParameter> entry_parameters(const Plan& plan, Names& names) {
     }
     const Tensor& tensor = plan.program[parameter.tensor];
     const std::string element = element_type(tensor.dtype, plan.chip);
-    parameters.push_back({cat("__gm__ ", element, '*'), names(parameter.tensor), cat("static_cast<", element, "*>(", argument, ".data)")});
+    parameters.push_back({cat("__gm__ ", element, '*'), names(parameter.tensor),
+                          cat("static_cast<", element, "*>(", argument, ".data)")});
     for (const auto& [field, values] : {std::pair("shape", &tensor.shape), std::pair("strides", &tensor.strides)}) {
       for (std::size_t dim = 0; dim < values->size() && parameter.kind == Parameter::Kind::Tensor; ++dim) {
-        if ((*values)[dim].is_symbol()) parameters.push_back({"i64", names((*values)[dim]), cat(argument, '.', field, '[', dim, ']')});
+        if ((*values)[dim].is_symbol())
+          parameters.push_back({"i64", names((*values)[dim]), cat(argument, '.', field, '[', dim, ']')});
       }
     }
   }
@@ -180,44 +195,53 @@ std::string print_workspace(const std::vector<Slab>& slabs, Names& names, Source
   std::string end = "npu::kStatusBytes";
   for (const auto& [name, bytes, owner] : slabs) {
     out.line("const i64 ", name, "_at = ", end, ", ", name, "_bytes = ", names(bytes), ';');
-    end = cat(name, "_at + ", owner == Owner::Chip ? "" : owner == Owner::Group ? "groups * " : "vector_cores * ", name, "_bytes");
+    end = cat(name, "_at + ",
+              owner == Owner::Chip    ? ""
+              : owner == Owner::Group ? "groups * "
+                                      : "vector_cores * ",
+              name, "_bytes");
   }
   return end;
 }
 
 bool needs_control_block(const Plan& plan, const Lowered& lowered) {
   bool meets = false;
-  for_each_statement(lowered.cores[0].statements, [&](const Statement& statement) { meets |= statement.kind == Kind::Meeting; });
+  for_each_statement(lowered.cores[0].statements,
+                     [&](const Statement& statement) { meets |= statement.kind == Kind::Meeting; });
   return meets && !plan.chip.family->has_registers;
 }
 
 void print_kernel(const Plan& plan, const Lowered& lowered, Names& names, Sources& sources) {
   SourceWriter out;
   out.line("// Made by Tilewright for ", plan.chip.name, '.');
-  for (const char* header : {"<cstddef>", "<cstdint>", "<pto/pto-inst.hpp>", "\"ascend/device.h\""}) out.line("#include ", header);
+  for (const char* header : {"<cstddef>", "<cstdint>", "<pto/pto-inst.hpp>", "\"ascend/device.h\""})
+    out.line("#include ", header);
   out.line();
   out.line("namespace tl::npu {");
   out.line();
   std::vector<std::string> parameters;
-  for (const EntryParameter& parameter : entry_parameters(plan, names)) parameters.push_back(cat(parameter.type, ' ', parameter.name));
+  for (const EntryParameter& parameter : entry_parameters(plan, names))
+    parameters.push_back(cat(parameter.type, ' ', parameter.name));
   parameters.emplace_back("__gm__ uint8_t* workspace");
   const bool has_control_block = needs_control_block(plan, lowered);
   if (has_control_block) parameters.emplace_back("uint64_t control_block");
   out.open("extern \"C\" __global__ AICORE void ", sources.name, "_kernel(", join(parameters), ')');
   if (has_control_block) out.line("set_ffts_base_addr(control_block);");
   if (plan.units != kVector) out.line("const i64 groups = get_block_num();");
-  if (plan.units != kCube) out.line("const i64 vector_cores = ", plan.units == kBoth ? "2 * groups;" : "get_block_num();");
+  if (plan.units != kCube)
+    out.line("const i64 vector_cores = ", plan.units == kBoth ? "2 * groups;" : "get_block_num();");
   for (const Parameter& parameter : plan.program.parameters) {
     if (parameter.kind != Parameter::Kind::Tensor || !plan.work.is_variable(parameter.tensor)) continue;
     out.line("const f64 ", names(parameter.tensor), "{uint64_t(", names(parameter.tensor), "_bits)};");
   }
   print_workspace(lowered.slabs, names, out);
   for (const CoreCode& code : lowered.cores) {
-    if (plan.units == kBoth) out.line(&code == lowered.cores.data() ? "#if defined(__DAV_CUBE__)" : "#elif defined(__DAV_VEC__)");
+    if (plan.units == kBoth)
+      out.line(&code == lowered.cores.data() ? "#if defined(__DAV_CUBE__)" : "#elif defined(__DAV_VEC__)");
     CorePrinter(code, out, sources.origins).print();
   }
   if (plan.units == kBoth) out.line("#endif");
-  if (!sources.origins.empty()) sources.origins.resize(out.line_count(), Location(sources.origins.back()));
+  extend(sources.origins, out.line_count());
   out.close();
   out.line();
   out.line("}  // namespace tl::npu");

@@ -57,7 +57,8 @@ class LauncherPrinter {
     out_.line();
     out_.open("extern \"C\" ", result, ' ', name_, '_', signature);
     for (const EntryParameter& parameter : parameters_) {
-      if (parameter.type == "i64") out_.line("[[maybe_unused]] const i64 ", parameter.name, " = ", parameter.value, ';');
+      if (parameter.type == "i64")
+        out_.line("[[maybe_unused]] const i64 ", parameter.name, " = ", parameter.value, ';');
     }
   }
 
@@ -93,8 +94,8 @@ class LauncherPrinter {
       require(cat("is_orderly(", with_rank, ')'), tensor, "have positive strides, and elements that do not overlap");
     }
     if (!layout.row_major && layout.unit_dim >= 0) {
-      require(cat(argument, ".shape[", layout.unit_dim, "] <= 1 || ", argument, ".strides[", layout.unit_dim, "] == 1"), tensor,
-              cat("have the stride 1 in dim ", layout.unit_dim));
+      require(cat(argument, ".shape[", layout.unit_dim, "] <= 1 || ", argument, ".strides[", layout.unit_dim, "] == 1"),
+              tensor, cat("have the stride 1 in dim ", layout.unit_dim));
     }
     if (layout.same_as >= 0) {
       require(cat("is_same_view(arguments[", layout.same_as, "], ", with_rank, ')'), tensor,
@@ -110,13 +111,14 @@ class LauncherPrinter {
       if (parameter.kind == Parameter::Kind::Integer || plan_.work.is_variable(parameter.tensor)) continue;
       const Tensor& tensor = program_[parameter.tensor];
       check_argument(position, tensor);
-      spans.push_back(cat("span_of(arguments[", position, "], ", tensor.shape.size(), ", ", info(tensor.dtype).bytes, ", ",
-                          written_[number(parameter.tensor)] ? "true" : "false", ", ",
+      spans.push_back(cat("span_of(arguments[", position, "], ", tensor.shape.size(), ", ", info(tensor.dtype).bytes,
+                          ", ", written_[number(parameter.tensor)] ? "true" : "false", ", ",
                           examples_[position].is_interleaved ? "true" : "false", "),"));
     }
     out_.open("const Span spans[] =");
     for (const std::string& span : spans) out_.line(span);
-    out_.line("{static_cast<char*>(workspace), static_cast<char*>(workspace) + ", name_, "_workspace_bytes(arguments), true, false},");
+    out_.line("{static_cast<char*>(workspace), static_cast<char*>(workspace) + ", name_,
+              "_workspace_bytes(arguments), true, false},");
     out_.close(";");
     out_.line("if (any_overlap(spans)) return \"memory that the kernel writes must overlap no other argument\";");
     out_.line("if (aclrtMemsetAsync(workspace, npu::kStatusBytes, 0, npu::kStatusBytes, stream) != ACL_SUCCESS) {");
@@ -128,7 +130,8 @@ class LauncherPrinter {
 
   void print_call() {
     std::vector<std::string> values;
-    for (const EntryParameter& parameter : parameters_) values.push_back(parameter.type == "i64" ? parameter.name : parameter.value);
+    for (const EntryParameter& parameter : parameters_)
+      values.push_back(parameter.type == "i64" ? parameter.name : parameter.value);
     values.emplace_back("static_cast<uint8_t*>(workspace)");
     const bool has_control_block = needs_control_block(plan_, lowered_);
     if (has_control_block) {
@@ -140,12 +143,15 @@ class LauncherPrinter {
     out_.line("#ifdef __CPU_SIM");
     out_.open("sim::launch(\"", plan_.chip.name, "\", ", blocks, ", ", plan_.units != kVector ? "true" : "false", ", ",
               plan_.units != kCube ? "true" : "false", ", spans, [&]([[maybe_unused]] bool on_cube)");
-    out_.line(plan_.units == kBoth ? cat("(on_cube ? ", kernel, "_on_cube : ", kernel, ')') : kernel, '(', join(values), ");");
+    out_.line(plan_.units == kBoth ? cat("(on_cube ? ", kernel, "_on_cube : ", kernel, ')') : kernel, '(', join(values),
+              ");");
     out_.close(");");
     out_.line("#else");
     if (has_control_block) {
       out_.line("uint32_t control_bytes = 0;");
-      out_.line("if (rtGetC2cCtrlAddr(&control_block, &control_bytes) != 0) return \"the chip's control block was not found\";");
+      out_.line(
+          "if (rtGetC2cCtrlAddr(&control_block, &control_bytes) != 0) return \"the chip's control block was not "
+          "found\";");
     }
     out_.line(kernel, "<<<", blocks, ", nullptr, stream>>>(", join(values), ");");
     out_.line("#endif");
@@ -191,8 +197,9 @@ std::string header_text(const Plan& plan, const std::string& name) {
       out.line("//   ", names(parameter.tensor), ": a double on the host");
     } else {
       const std::string tensor_name = names(parameter.tensor);
-      out.line("//   ", tensor_name, ": ", tensor.dtype, '[', join(tensor.shape, ", ", [&](const Sym& dim) { return names(dim); }),
-               "] on the device", parameter.kind == Parameter::Kind::Result ? ", a result" : "");
+      out.line("//   ", tensor_name, ": ", tensor.dtype, '[',
+               join(tensor.shape, ", ", [&](const Sym& dim) { return names(dim); }), "] on the device",
+               parameter.kind == Parameter::Kind::Result ? ", a result" : "");
     }
   }
   out.line("#pragma once\n\n#include \"abi.h\"\n\nextern \"C\" {\n");
@@ -201,7 +208,9 @@ std::string header_text(const Plan& plan, const std::string& name) {
   out.line("tl::i64 ", name, "_workspace_bytes(const tl::Argument* arguments);\n");
   out.line("/// Puts the kernel on an aclrtStream. Returns null, or why it does not take these arguments.");
   out.line("const char* ", name, "_launch(const tl::Argument* arguments, void* workspace, void* stream);\n");
-  out.line("/// Once the stream has finished: null, or the message of the check that failed. Each {} is one of the fault's values.");
+  out.line(
+      "/// Once the stream has finished: null, or the message of the check that failed. Each {} is one of the fault's "
+      "values.");
   out.line("const char* ", name, "_failure(const void* workspace, tl::Fault* fault);\n}");
   return out.text();
 }

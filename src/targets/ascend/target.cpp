@@ -61,10 +61,13 @@ class Fitting {
   void report(std::vector<Remark>& remarks) {
     for (const auto& [block, rows, columns, bytes] : misfits_) {
       const TileBudget& budget = budgets_[block];
-      if (block->as<Domain>().forced_tile.empty() || !block->where || (rows == budget.rows && columns == budget.columns)) continue;
-      const std::string text = cat("with tiles of ", rows, " x ", columns, " for ", subject(*block), ", the kernel needs ", bytes,
-                                   " bytes of UB, and ", plan_.chip.name, " has ", plan_.chip.family->usable_vec_bytes,
-                                   ". Tiles of ", budget.rows, " x ", budget.columns);
+      if (block->as<Domain>().forced_tile.empty() || !block->where ||
+          (rows == budget.rows && columns == budget.columns))
+        continue;
+      const std::string text =
+          cat("with tiles of ", rows, " x ", columns, " for ", subject(*block), ", the kernel needs ", bytes,
+              " bytes of UB, and ", plan_.chip.name, " has ", plan_.chip.family->usable_vec_bytes, ". Tiles of ",
+              budget.rows, " x ", budget.columns);
       if (block->where->forces_vector_tile) throw Error(ErrorKind::Memory, cat(text, " fit"), block->where);
       remarks.push_back({block->where, cat(text, " are used")});
     }
@@ -93,7 +96,8 @@ bool follows_results(const Program& program, const Work& work) {
   bool follows = false;
   walk(program.body, [&](const Op& op) {
     if (op.code != OpCode::ReadScalar && (op.code != OpCode::Block || work.units(op) != kScalar)) return;
-    for (const Footprint& access : footprints(program, op)) follows |= written.contains(memory_of(program, access.tensor));
+    for (const Footprint& access : footprints(program, op))
+      follows |= written.contains(memory_of(program, access.tensor));
   });
   return follows;
 }
@@ -113,7 +117,9 @@ Sources emit(const Program& program, const Chip& chip, const std::vector<Layout>
   for (CoreCode& code : lowered.cores) synchronise(code, chip);
 
   Sources sources{.name = Names(program).fresh(program.name),
-                  .aicore_arch = cat(chip.family->aicore_arch, plan.units == kBoth ? "" : plan.units == kCube ? "-cube" : "-vec"),
+                  .aicore_arch = cat(chip.family->aicore_arch, plan.units == kBoth   ? ""
+                                                               : plan.units == kCube ? "-cube"
+                                                                                     : "-vec"),
                   .remarks = program.remarks,
                   .follows_results = follows_results(program, work)};
   sources.name.erase(sources.name.rfind('_'));

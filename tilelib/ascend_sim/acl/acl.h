@@ -1,4 +1,5 @@
-// The few calls of Ascend's host runtime that launchers and their tests make, on host memory. Everything is synchronous.
+// The few calls of Ascend's host runtime that launchers and their tests make, on host memory. Everything is
+// synchronous.
 #pragma once
 
 #include <cstddef>

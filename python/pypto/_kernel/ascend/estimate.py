@@ -36,7 +36,9 @@ class Estimate:
     @staticmethod
     def _of(target: str, timeline: _core.Timeline) -> Estimate:
         shares = dict(timeline.utilisation)
-        return Estimate(target, timeline.microseconds / 1e6, shares, timeline.limiting_pipe, timeline.hbm_bytes, timeline)
+        return Estimate(
+            target, timeline.microseconds / 1e6, shares, timeline.limiting_pipe, timeline.hbm_bytes, timeline
+        )
 
     def __str__(self) -> str:
         busiest = sorted(self.utilisation.items(), key=lambda item: -item[1])[:4]

@@ -24,7 +24,11 @@ class Outcome:
 
 
 def search(
-    candidates: Sequence[int], cost_of: Callable[[int], float], budget: float, show: Callable[[int], None], is_noisy: bool
+    candidates: Sequence[int],
+    cost_of: Callable[[int], float],
+    budget: float,
+    show: Callable[[int], None],
+    is_noisy: bool,
 ) -> Outcome:
     """It goes on past the budget, which is in seconds, only until one candidate has worked."""
     outcome, deadline = Outcome(), time.monotonic() + budget

@@ -16,7 +16,7 @@ std::set<std::string> prune(std::span<CoreCode> cores, const std::set<std::strin
 void double_buffer(CoreCode& code, const Chip& chip);
 
 struct Overflow {
-  std::int64_t bytes = 0;          ///< What UB would need. Zero if everything fits.
+  std::int64_t bytes = 0;         ///< What UB would need. Zero if everything fits.
   std::vector<const Op*> blocks;  ///< Those whose tiles are most to blame.
 };
 

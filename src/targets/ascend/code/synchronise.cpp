@@ -80,7 +80,8 @@ class Synchroniser {
         break;
       }
       const auto [from, to] = *missing;
-      follow(state, out.emplace_back(Statement{.kind = from == to ? Kind::Barrier : Kind::Flag, .from = from, .to = to}));
+      follow(state,
+             out.emplace_back(Statement{.kind = from == to ? Kind::Barrier : Kind::Flag, .from = from, .to = to}));
     }
     out.push_back(std::move(statement));
   }
@@ -101,7 +102,8 @@ class Synchroniser {
 
   std::optional<std::pair<Pipe, Pipe>> follow_both_ways(State& state, const Statement& statement) const {
     State other = state;
-    for (const auto& [way, statements] : {std::pair(&state, &statement.body), std::pair(&other, &statement.otherwise)}) {
+    for (const auto& [way, statements] :
+         {std::pair(&state, &statement.body), std::pair(&other, &statement.otherwise)}) {
       for (const Statement& inner : *statements) {
         if (const auto missing = follow(*way, inner)) return missing;
       }
@@ -112,7 +114,8 @@ class Synchroniser {
   }
 
   /// A flag from the latest touch often orders the earlier ones too, and any flag may spare a barrier.
-  [[nodiscard]] std::optional<std::pair<Pipe, Pipe>> find_missing(const State& state, const Statement& statement) const {
+  [[nodiscard]] std::optional<std::pair<Pipe, Pipe>> find_missing(const State& state,
+                                                                  const Statement& statement) const {
     std::optional<std::pair<Pipe, Pipe>> barrier;
     for (auto earlier = state.rbegin(); earlier != state.rend(); ++earlier) {
       for (const Touch& touch : statement.touches) {

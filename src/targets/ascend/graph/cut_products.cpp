@@ -50,8 +50,10 @@ class Cutter {
     // Smaller tiles load more in all, but leave no core idle.
     while (true) {
       std::int64_t total = tasks;
-      for (std::size_t axis = 0; axis < lengths.size(); ++axis) total = times(total, ceil_div(extents[axis], lengths[axis]));
-      std::int64_t& longer = std::max(lengths.back(), lengths.end()[-2]) == lengths.back() ? lengths.back() : lengths.end()[-2];
+      for (std::size_t axis = 0; axis < lengths.size(); ++axis)
+        total = times(total, ceil_div(extents[axis], lengths[axis]));
+      std::int64_t& longer =
+          std::max(lengths.back(), lengths.end()[-2]) == lengths.back() ? lengths.back() : lengths.end()[-2];
       if (2 * total > chip_.cube_cores || longer <= kShortestSide) return lengths;
       longer = round_up(longer / 2, 32);
     }
@@ -62,7 +64,8 @@ class Cutter {
     const std::string sizes = cat('[', join(tiles.rows), "], [", join(tiles.depth), "], [", join(tiles.columns), ']');
     if (where->forces_matrix_tile) {
       throw Error(ErrorKind::Value,
-                  cat("the forced cube tile does not suit ", chip_.name, ": ", tiles.obstacle, ". ", sizes, " does"), where);
+                  cat("the forced cube tile does not suit ", chip_.name, ": ", tiles.obstacle, ". ", sizes, " does"),
+                  where);
     }
     remark(program_, where, cat("the cube tile is ", sizes, ", and not as suggested: ", tiles.obstacle));
   }

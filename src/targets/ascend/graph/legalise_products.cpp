@@ -58,7 +58,8 @@ class Legaliser {
     if (op.code != OpCode::Cast || op.as<Conversion>().saturate) return value;
     const DType from = program_[op.inputs[0]].dtype;
     const DType to = program_[value].dtype;
-    return from != to && from != DType::Bool && to != DType::Bool && fits_in(from, to) ? narrowest(op.inputs[0]) : value;
+    return from != to && from != DType::Bool && to != DType::Bool && fits_in(from, to) ? narrowest(op.inputs[0])
+                                                                                       : value;
   }
 
   /// The narrowest dtype that holds both exactly, and that the cube unit sums in the right type.
@@ -84,7 +85,8 @@ class Legaliser {
   }
 
   [[nodiscard]] Op block_of(Shape extents, Region body) const {
-    return {.code = OpCode::Block, .attributes = Domain{std::move(extents)}, .regions = {std::move(body)}, .where = where_};
+    return {
+        .code = OpCode::Block, .attributes = Domain{std::move(extents)}, .regions = {std::move(body)}, .where = where_};
   }
 
   /// Lets the product write a temporary, from which the vector unit stores or adds.

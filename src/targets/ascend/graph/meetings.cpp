@@ -26,7 +26,8 @@ struct Stretch {
 
 class Planner {
  public:
-  Planner(const Program& program, const Work& work, const Sizes& sizes) : program_(program), work_(work), sizes_(sizes) {}
+  Planner(const Program& program, const Work& work, const Sizes& sizes)
+      : program_(program), work_(work), sizes_(sizes) {}
 
   Meetings run() {
     plan(program_.body);
@@ -82,9 +83,11 @@ class Planner {
     Stretch body = plan(op.regions[0]);
     const std::set<TensorId> own = declared_in(op);
     const auto is_carried = [&](const Footprint& late) {
-      return (!is_independent || own.contains(late.tensor)) && std::ranges::any_of(body.head, [&](const Footprint& early) {
-        return (late.writes() || early.writes()) && memory_of(program_, late.tensor) == memory_of(program_, early.tensor);
-      });
+      return (!is_independent || own.contains(late.tensor)) &&
+             std::ranges::any_of(body.head, [&](const Footprint& early) {
+               return (late.writes() || early.writes()) &&
+                      memory_of(program_, late.tensor) == memory_of(program_, early.tensor);
+             });
     };
     const bool carries = std::ranges::any_of(body.tail, is_carried);
     if (carries || body.may_meet || !is_independent || op.as<Loop>().parallel) settle(body);

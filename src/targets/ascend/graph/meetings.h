@@ -1,4 +1,5 @@
-// Where the cores of a team wait for each other. The team is the chip, or inside a loop that is dealt to groups, a group.
+// Where the cores of a team wait for each other. The team is the chip, or inside a loop that is dealt to groups, a
+// group.
 #pragma once
 
 #include <set>

@@ -23,8 +23,9 @@ void split_divided_axes(Program& program);
 /// Leaves: every matmul one tile of its result, in independent loops, with a depth that is not zero.
 void cut_products(Program& program, const Chip& chip, const std::vector<Example>& examples);
 
-/// Marks as parallel the loops whose iterations are dealt out: to groups of cores if they need both kinds, and otherwise
-/// to single cores. Leaves: the execute graph, with all but scalar work inside a loop that is dealt to single cores.
+/// Marks as parallel the loops whose iterations are dealt out: to groups of cores if they need both kinds, and
+/// otherwise to single cores. Leaves: the execute graph, with all but scalar work inside a loop that is dealt to single
+/// cores.
 void share_work(Program& program, const Chip& chip, const std::vector<Example>& examples);
 
 std::vector<Pass> pipeline(const Chip& chip, const std::vector<Layout>& layouts, const std::vector<Example>& examples);

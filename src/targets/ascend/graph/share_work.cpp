@@ -14,7 +14,8 @@ class Sharer {
   Sharer(Program& program, const std::vector<Example>& examples)
       : program_(program), sizes_(program, examples), work_(program) {}
 
-  /// `groups` is the size of the team that runs the region. It meets no barrier in the `outer_tasks` times that it does.
+  /// `groups` is the size of the team that runs the region. It meets no barrier in the `outer_tasks` times that it
+  /// does.
   void share(Region& region, std::int64_t groups, std::int64_t outer_tasks) {
     Region ops = std::exchange(region, {});
     Region small;
@@ -23,8 +24,8 @@ class Sharer {
         small.assign(std::move_iterator(op), std::move_iterator(ops.end()));
         break;
       }
-      const bool joins = work_.units(*op) == kVector ? is_one_task(std::span(op, 1))
-                                                     : op->code == OpCode::Check && !small.empty();
+      const bool joins =
+          work_.units(*op) == kVector ? is_one_task(std::span(op, 1)) : op->code == OpCode::Check && !small.empty();
       if (joins) {
         small.push_back(std::move(*op));
         continue;

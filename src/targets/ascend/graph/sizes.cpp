@@ -17,7 +17,8 @@ Sizes::Sizes(const Program& program, const std::vector<Example>& examples) {
   for (std::size_t position = 0; position < program.parameters.size(); ++position) {
     const Parameter& parameter = program.parameters[position];
     if (parameter.kind == Parameter::Kind::Result) continue;
-    const Shape given = parameter.kind == Parameter::Kind::Integer ? Shape{parameter.symbol} : program[parameter.tensor].shape;
+    const Shape given =
+        parameter.kind == Parameter::Kind::Integer ? Shape{parameter.symbol} : program[parameter.tensor].shape;
     for (std::size_t dim = 0; dim < given.size(); ++dim) {
       if (!given[dim].is_symbol()) continue;
       given_.insert(given[dim].id());

@@ -19,7 +19,8 @@ Work::Work(const Program& program) : program_(program) {
   for (const Parameter& parameter : program.parameters) {
     if (parameter.kind != Parameter::Kind::Tensor || written[number(parameter.tensor)]) continue;
     const Tensor& tensor = program[parameter.tensor];
-    if (tensor.dtype == DType::F64 && tensor.shape.empty() && tensor.alias_class == 0) variables_.insert(parameter.tensor);
+    if (tensor.dtype == DType::F64 && tensor.shape.empty() && tensor.alias_class == 0)
+      variables_.insert(parameter.tensor);
   }
   find_candidates(program.body, {});
   for (std::size_t before = 0; before != variables_.size();) {
@@ -69,7 +70,8 @@ Units Work::units(const Region& region) const {
 std::vector<Footprint> Work::shared_footprints(const Op& op) const {
   const std::set<TensorId> own = declared_in(op);
   std::vector<Footprint> found = footprints(program_, op);
-  std::erase_if(found, [&](const Footprint& access) { return is_variable(access.tensor) || own.contains(access.tensor); });
+  std::erase_if(found,
+                [&](const Footprint& access) { return is_variable(access.tensor) || own.contains(access.tensor); });
   return found;
 }
 

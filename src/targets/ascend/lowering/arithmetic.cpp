@@ -36,7 +36,8 @@ Value TileMath::apply(OpCode code, DType result, std::vector<Value> inputs) {
   }
   const DType type = compute_type(inputs.back().dtype);
   const bool is_scalar = scalar_unit_has(code, type);
-  if (type == F64 && !is_scalar) out_.refuse(cat("FP64, and Tilewright has no '", info(code).name, "' for it in software"));
+  if (type == F64 && !is_scalar)
+    out_.refuse(cat("FP64, and Tilewright has no '", info(code).name, "' for it in software"));
   if (type == F32) {
     if (std::optional<Value> expanded = expand_function(*this, code, inputs)) return *expanded;
   }
@@ -45,13 +46,15 @@ Value TileMath::apply(OpCode code, DType result, std::vector<Value> inputs) {
       return code == Select ? retyped(*computed, result) : wrap(*computed, result);
     }
   }
-  return on_scalar_unit(result, inputs, cat('\'', info(code).name, "' of ", type),
-                        [&](const std::vector<std::string>& operands) { return operation_text(code, result, operands); });
+  return on_scalar_unit(
+      result, inputs, cat('\'', info(code).name, "' of ", type),
+      [&](const std::vector<std::string>& operands) { return operation_text(code, result, operands); });
 }
 
 std::optional<Value> TileMath::on_vector_unit(OpCode code, DType type, std::vector<Value>& inputs, Span span) {
   if (info(type).bytes == 8) return std::nullopt;
-  if (code == Shl || code == Shr || code == FloorDiv || code == Mod) return by_constant(code, inputs[0], inputs[1], span);
+  if (code == Shl || code == Shr || code == FloorDiv || code == Mod)
+    return by_constant(code, inputs[0], inputs[1], span);
   if (type == U32) {
     if (!ignores_sign(code)) return std::nullopt;
     for (Value& input : inputs) input = input.dtype == Bool ? input : bitcast(input, I32);
@@ -96,7 +99,8 @@ Value TileMath::binary(OpCode code, Value a, Value b, Span span) {
   if (commutes && a.span < b.span) std::swap(a, b);
   if (!a.is_tile() && code == Sub) return binary(Add, unary("TNEG", b), a, span);
   // TDIVS may multiply by a reciprocal, which is not the quotient.
-  if (!b.is_tile() && code != Div) return call(cat('T', mnemonic(code), 'S'), type, span, {tile(spread(a, span))}, b.text);
+  if (!b.is_tile() && code != Div)
+    return call(cat('T', mnemonic(code), 'S'), type, span, {tile(spread(a, span))}, b.text);
   const Tile left = tile(spread(a, span));
   if (span == kFull && b.span == kByRow) {
     return call(cat("TROWEXPAND", mnemonic(code)), type, span, {left, tile(hold(b, type)).as_column()});
@@ -113,7 +117,9 @@ Value TileMath::mask(const Value& value, Span span) {
 }
 
 Value TileMath::bitwise(OpCode code, const Value& a, const Value& b, Span span) {
-  const auto operand = [&](const Value& value) { return value.dtype == Bool ? mask(value, span) : spread(value, span); };
+  const auto operand = [&](const Value& value) {
+    return value.dtype == Bool ? mask(value, span) : spread(value, span);
+  };
   const Value left = operand(a);
   const Value right = operand(b);
   return call(cat('T', mnemonic(code)), left.held, span, {tile(left), tile(right)}, "",
@@ -143,7 +149,8 @@ Value TileMath::select(const Value& condition, const Value& a, const Value& b, S
   if (!b.is_tile()) {
     return call("TSELS", chosen.held, span, {bits, tile(chosen)}, b.text, out_.new_tile(chosen.held, {}, sixteen));
   }
-  return call("TSEL", chosen.held, span, {bits, tile(chosen), tile(spread(b, span))}, "", out_.new_tile(U32, {}, sixteen));
+  return call("TSEL", chosen.held, span, {bits, tile(chosen), tile(spread(b, span))}, "",
+              out_.new_tile(U32, {}, sixteen));
 }
 
 /// Shifts by a count that is known to be in range, and the divisions that are shifts.

@@ -68,7 +68,9 @@ class Assembler {
             const std::string& rest = "", const std::optional<Tile>& scratch = {});
 
   void add(Statement statement);
-  void add(std::string text, std::string defines = "") { add({.text = std::move(text), .defines = std::move(defines)}); }
+  void add(std::string text, std::string defines = "") {
+    add({.text = std::move(text), .defines = std::move(defines)});
+  }
   /// Defines a constant, and returns its name.
   std::string define(DType dtype, const std::string& value, Statement statement = {});
 

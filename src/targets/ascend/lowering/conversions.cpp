@@ -11,7 +11,7 @@ using enum DType;
 using enum OpCode;
 
 float largest_of(DType dtype) {
-  static const std::map<DType, float> kLargest = {{F8E4M3, 448}, {F8E5M2, 57344},   {HF8, 32768},
+  static const std::map<DType, float> kLargest = {{F8E4M3, 448}, {F8E5M2, 57344},     {HF8, 32768},
                                                   {F16, 65504},  {BF16, 0x1.fep127F}, {F32, FLT_MAX}};
   return kLargest.at(dtype);
 }
@@ -19,7 +19,8 @@ float largest_of(DType dtype) {
 /// Of an integer of up to 32 bits.
 std::pair<std::int64_t, std::int64_t> range_of(DType dtype) {
   const std::int64_t count = std::int64_t{1} << (8 * info(dtype).bytes);
-  return info(dtype).kind == NumberKind::Signed ? std::pair(-count / 2, count / 2 - 1) : std::pair(std::int64_t{0}, count - 1);
+  return info(dtype).kind == NumberKind::Signed ? std::pair(-count / 2, count / 2 - 1)
+                                                : std::pair(std::int64_t{0}, count - 1);
 }
 
 }  // namespace
@@ -27,7 +28,8 @@ std::pair<std::int64_t, std::int64_t> range_of(DType dtype) {
 Value TileMath::convert(const Value& value, DType held, Rounding rounding, bool saturate) {
   constexpr std::array kModes{"NONE", "RINT", "ROUND", "FLOOR", "CEIL", "TRUNC", "ODD"};
   return call("TCVT", held, value.span, {tile(value)},
-              cat("RoundMode::CAST_", kModes[static_cast<std::size_t>(rounding)], ", SaturationMode::", saturate ? "ON" : "OFF"));
+              cat("RoundMode::CAST_", kModes[static_cast<std::size_t>(rounding)],
+                  ", SaturationMode::", saturate ? "ON" : "OFF"));
 }
 
 Value TileMath::hold(const Value& value, DType held) {
@@ -60,7 +62,9 @@ Value TileMath::hold_anew(const Value& value, DType held) {
     return same_bits;
   }
   // Routes go through FP32, which holds every value of the narrower end.
-  const auto is_near = [&](DType dtype) { return dtype == F32 || is_byte_integer(dtype) || converts(dtype, F32, chip); };
+  const auto is_near = [&](DType dtype) {
+    return dtype == F32 || is_byte_integer(dtype) || converts(dtype, F32, chip);
+  };
   const bool is_decoded = is_float8(from) && from != HF8 && !is_near(from);
   if ((is_near(from) || is_decoded) && is_near(held)) {
     const bool by_half = is_byte_integer(from) || (from == F32 && is_byte_integer(held));
@@ -102,7 +106,8 @@ Value TileMath::bitcast(const Value& value, DType to) {
     same_bits.dtype = same_bits.held = to;
     return same_bits;
   }
-  const std::string code = cat("same_bits<", scalar_type(code_type(to)), ">(", encoded_text(value.text, value.dtype), ')');
+  const std::string code =
+      cat("same_bits<", scalar_type(code_type(to)), ">(", encoded_text(value.text, value.dtype), ')');
   return {.dtype = to, .text = out_.define(to, decoded_text(code, to, to))};
 }
 
@@ -121,12 +126,13 @@ Value TileMath::cast(const Value& given, DType to, Conversion conversion) {
   if (value.is_tile() && to == Bool && info(from).bytes < 8) return apply(Ne, Bool, {value, constant(from, {})});
   if (value.is_tile() && from != F64) {
     const bool is_real = is_float(from) || (is_float(to) && info(from).bytes < 4);
-    const std::optional<Value> result = is_real ? cast_float(value, to, conversion) : cast_integer(value, to, conversion);
+    const std::optional<Value> result =
+        is_real ? cast_float(value, to, conversion) : cast_integer(value, to, conversion);
     if (result) return retyped(*result, to);
   }
-  return on_scalar_unit(to, {value}, cat("this cast from ", from, " to ", to), [&](const std::vector<std::string>& operands) {
-    return cast_text(operands[0], from, to, conversion);
-  });
+  return on_scalar_unit(
+      to, {value}, cat("this cast from ", from, " to ", to),
+      [&](const std::vector<std::string>& operands) { return cast_text(operands[0], from, to, conversion); });
 }
 
 std::optional<Value> TileMath::cast_float(Value value, DType to, Conversion conversion) {
@@ -149,7 +155,8 @@ Value TileMath::cast_to_integer(const Value& value, DType to, Conversion convers
   const Span span = value.span;
   const Rounding rounding = conversion.rounding == Rounding::Default ? Rounding::Trunc : conversion.rounding;
   if (rounding == Rounding::Odd) {
-    return on_scalar_unit(to, {value}, "this cast", [&](const auto& operands) { return cast_text(operands[0], F32, to, conversion); });
+    return on_scalar_unit(to, {value}, "this cast",
+                          [&](const auto& operands) { return cast_text(operands[0], F32, to, conversion); });
   }
   if (conversion.saturate) return *cast_integer(convert(value, I32, rounding, true), to, conversion);
   // The low 32 bits are those of the remainder, which is exact. That of an infinity is NaN.
@@ -173,7 +180,8 @@ std::optional<Value> TileMath::cast_integer(const Value& value, DType to, Conver
   if (to == U32) return bitcast(word, U32);
   if (!conversion.saturate || to == I32) return wrap(word, to);
   const auto [least, greatest] = range_of(to);
-  return binary(Min, binary(Max, word, constant(I32, {.integer = least}), word.span), constant(I32, {.integer = greatest}), word.span);
+  return binary(Min, binary(Max, word, constant(I32, {.integer = least}), word.span),
+                constant(I32, {.integer = greatest}), word.span);
 }
 
 }  // namespace tw::ascend

@@ -94,9 +94,8 @@ class Framer {
     auto& [rows, columns] = framing_.axes;
     if (columns < 0 || (scatters() && sink_.as<Access>().combiner != Combiner::None)) return;
     const auto merit = [&](int axis) {
-      const bool is_contiguous = std::ranges::any_of(offsets_, [&](const Sym& offset) {
-        return stride_along(offset, axis) == Sym(1) && is_strided(offset);
-      });
+      const bool is_contiguous = std::ranges::any_of(
+          offsets_, [&](const Sym& offset) { return stride_along(offset, axis) == Sym(1) && is_strided(offset); });
       const std::int64_t length = std::min<std::int64_t>(context_.sizes.typical(framing_.extents[axis], 64), 64);
       return framing_.is_ordered ? std::tuple(most(axis) > 1, false, std::int64_t{0})
                                  : std::tuple(most(axis) > 1, is_contiguous, length);

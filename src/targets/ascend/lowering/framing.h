@@ -13,7 +13,9 @@ struct Framing {
   bool has_merged_columns = false;
   bool is_ordered = false;  ///< Its points must run in row-major order.
 
-  [[nodiscard]] Span present() const { return (axes[0] >= 0 ? kByRow : kUniform) | (axes[1] >= 0 ? kByColumn : kUniform); }
+  [[nodiscard]] Span present() const {
+    return (axes[0] >= 0 ? kByRow : kUniform) | (axes[1] >= 0 ? kByColumn : kUniform);
+  }
 };
 
 /// Also notes the choice in the block's budget.

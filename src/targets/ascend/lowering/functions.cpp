@@ -97,7 +97,9 @@ Term exp2(const Term& x) {
   const Term whole = op(Rint, {bounded});
   // In two factors, since one exponent cannot span the range.
   const Term half = op(Floor, {whole * 0.5});
-  const auto power = [](const Term& n) { return bits_as(DType::F32, op(Shl, {converted(DType::I32, n + 127), word(23)})); };
+  const auto power = [](const Term& n) {
+    return bits_as(DType::F32, op(Shl, {converted(DType::I32, n + 127), word(23)}));
+  };
   return op(Exp, {(bounded - whole) * kLn2}) * power(half) * power(whole - half);
 }
 
@@ -129,7 +131,9 @@ Term cosh(const Term& x) {
 
 Term tanh(const Term& x) {
   const Term z = x * x;
-  const Term small = x + x * z * polynomial(z, {-0.33333333, 0.13333333, -0.053968254, 0.021869489, -0.0088632355, 0.0035921280, -0.0011758});
+  const Term small = x + x * z *
+                             polynomial(z, {-0.33333333, 0.13333333, -0.053968254, 0.021869489, -0.0088632355,
+                                            0.0035921280, -0.0011758});
   const Term large = with_sign_of(x, 1 - 2 / (op(Exp, {size(x) * 2}) + 1));
   return choose(op(And, {0 < z, z < 0.25}), small, choose(equal(z, 0), x, large));
 }
@@ -144,7 +148,9 @@ Term atan2(const Term& y, const Term& x) {
   const Term width = size(x);
   const Term ratio = op(Min, {height, width}) / op(Max, {height, width});
   const Term z = ratio * ratio;
-  const Term shallow = ratio + ratio * z * polynomial(z, {-0.33333153, 0.19993769, -0.14211024, 0.10665893, -0.075519934, 0.043209426, -0.01636652, 0.0029203598});
+  const Term shallow = ratio + ratio * z *
+                                   polynomial(z, {-0.33333153, 0.19993769, -0.14211024, 0.10665893, -0.075519934,
+                                                  0.043209426, -0.01636652, 0.0029203598});
   // Two zeros or two infinities have no quotient.
   const Term diagonal = choose(equal(width, 0), 0, kHalfPi / 2);
   const Term angle = choose(equal(height, width), diagonal, choose(width < height, kHalfPi - shallow, shallow));
@@ -153,13 +159,17 @@ Term atan2(const Term& y, const Term& x) {
 
 Term erf(const Term& x) {
   const Term bounded = between(x, -4, 4);
-  const Term y = bounded + bounded * polynomial(bounded * bounded, {0.12837921, 0.34221974, 0.08048014, 0.012590064, 0.001459971, 9.343385e-05, 2.5103527e-05, -1.5906919e-06, 2.1870858e-07});
+  const Term y =
+      bounded + bounded * polynomial(bounded * bounded, {0.12837921, 0.34221974, 0.08048014, 0.012590064, 0.001459971,
+                                                         9.343385e-05, 2.5103527e-05, -1.5906919e-06, 2.1870858e-07});
   return y / root(y * y + 1);
 }
 
 Term erfc(const Term& x) {
   const Term far = op(Min, {size(x), 10.1});
-  const Term shape = polynomial((far - 2) / (far + 2), {1.0215827, -0.6871607, 0.27947083, -0.036442306, -0.021496188, 0.006480653, 0.0030315605, -0.0008508121, -0.00056009187, 7.0482725e-05, 6.8477864e-05});
+  const Term shape =
+      polynomial((far - 2) / (far + 2), {1.0215827, -0.6871607, 0.27947083, -0.036442306, -0.021496188, 0.006480653,
+                                         0.0030315605, -0.0008508121, -0.00056009187, 7.0482725e-05, 6.8477864e-05});
   // The square of the first part is exact, so the exponent has no error to magnify.
   const Term high = op(Floor, {far * 256}) * (1. / 256);
   const Term tail = op(Exp, {(high - far) * (high + far)}) * shape / (far + 2) * op(Exp, {-(high * high)});

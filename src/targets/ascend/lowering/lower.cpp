@@ -26,8 +26,15 @@ class CoreLowering {
         unit_(unit),
         slabs_(lowered.slabs),
         out_(plan.chip, names, lowered.cores.emplace_back(), lowered.remarks),
-        context_{program_, plan.work, plan.sizes, written, budgets, out_, Residents(program_),
-                 [this](int message, const auto& values, Statement tiles) { fail(message, values, std::move(tiles)); }} {}
+        context_{
+            program_,
+            plan.work,
+            plan.sizes,
+            written,
+            budgets,
+            out_,
+            Residents(program_),
+            [this](int message, const auto& values, Statement tiles) { fail(message, values, std::move(tiles)); }} {}
 
   void run() {
     const bool is_mixed = plan_.units == kBoth;
@@ -52,7 +59,9 @@ class CoreLowering {
 
   void scope(const Assembler::Body& body) { out_.nest({.kind = Kind::Branch, .always_runs = true}, body); }
 
-  [[nodiscard]] std::string counter(std::string_view name) const { return cat(team_ == Team::Chip ? "chip_" : "group_", name); }
+  [[nodiscard]] std::string counter(std::string_view name) const {
+    return cat(team_ == Team::Chip ? "chip_" : "group_", name);
+  }
 
   void lower(const Region& region) {
     for (const Op& op : region) {
@@ -83,7 +92,8 @@ class CoreLowering {
   }
 
   void fail(int message, const std::vector<std::string>& values, Statement statement) {
-    statement.text = cat("record_failure(workspace, core, ", join(turns_), ", ", message, values.empty() ? "" : ", ", join(values), ");");
+    statement.text = cat("record_failure(workspace, core, ", join(turns_), ", ", message, values.empty() ? "" : ", ",
+                         join(values), ");");
     out_.add(std::move(statement));
     leave();
   }
@@ -91,7 +101,11 @@ class CoreLowering {
   void meet() {
     std::string text;
     if (team_ == Team::Chip) {
-      text = cat("SYNCALL<SyncCoreType::", plan_.units == kBoth ? "Mix" : unit_ == kCube ? "AICOnly" : "AIVOnly", ">();");
+      text = cat("SYNCALL<SyncCoreType::",
+                 plan_.units == kBoth ? "Mix"
+                 : unit_ == kCube     ? "AICOnly"
+                                      : "AIVOnly",
+                 ">();");
     } else if (plan_.chip.family->has_registers) {
       text = unit_ == kCube ? "wait_intra_block(PIPE_S, 0);\nwait_intra_block(PIPE_S, 16);\n"
                               "set_intra_block(PIPE_FIX, 1);\nset_intra_block(PIPE_FIX, 17);"
@@ -124,7 +138,9 @@ class CoreLowering {
         break;
       }
       case OpCode::If:
-        out_.branch(out_.text_of(op.as<Formula>().value), [&] { lower_inner(op.regions[0]); }, [&] { lower_inner(op.regions[1]); });
+        out_.branch(
+            out_.text_of(op.as<Formula>().value), [&] { lower_inner(op.regions[0]); },
+            [&] { lower_inner(op.regions[1]); });
         break;
       case OpCode::For:
         if (op.as<Loop>().parallel) {
@@ -145,7 +161,9 @@ class CoreLowering {
   void lower_block(const Op& block) {
     out_.enter_block(block);
     const OpCode sink = sink_of(block).code;
-    (sink == OpCode::MatmulInto ? lower_product : sink == OpCode::SortInto ? lower_sort : lower_vector_block)(context_, block);
+    (sink == OpCode::MatmulInto ? lower_product
+     : sink == OpCode::SortInto ? lower_sort
+                                : lower_vector_block)(context_, block);
   }
 
   /// Every core counts the turns, so that all agree on who is next and on the order of failures.
@@ -166,8 +184,8 @@ class CoreLowering {
     const std::string outer_order = std::exchange(order, cat("2 * (", first, " + ", index, ") + 1"));
     const Team outer = std::exchange(team_, units == kBoth ? Team::Group : Team::Core);
     out_.nest({.kind = Kind::Loop,
-               .text = cat("for (i64 ", index, " = first_share(", member, ", ", members, ", ", first, "); ", index, " < ",
-                           out_.text_of(loop.trips), "; ", index, " += ", members, ')'),
+               .text = cat("for (i64 ", index, " = first_share(", member, ", ", members, ", ", first, "); ", index,
+                           " < ", out_.text_of(loop.trips), "; ", index, " += ", members, ')'),
                .repeats = !provably_le(loop.trips, 1),
                .is_independent = true},
               [&] { lower_iteration(op); });
@@ -203,11 +221,15 @@ class CoreLowering {
       const std::string bytes = out_.text_of(product(tensor.shape) * info(tensor.dtype).bytes);
       out_.branch(cat(bytes, " > ", room.bytes), [&] { fail(tl::Fault::kOutOfMemory, {bytes, cat(room.bytes)}, {}); });
     }
-    const Owner owner = team_ == Team::Chip ? Owner::Chip : team_ == Team::Core && unit_ == kVector ? Owner::VectorCore : Owner::Group;
+    const Owner owner = team_ == Team::Chip                       ? Owner::Chip
+                        : team_ == Team::Core && unit_ == kVector ? Owner::VectorCore
+                                                                  : Owner::Group;
     if (owner == Owner::VectorCore) context_.own.insert(op.result);
     if (std::ranges::count(slabs_, name, &Slab::name) == 0) slabs_.push_back({name, room.bytes, owner});
-    const std::string copy = owner == Owner::Chip ? "" : cat(" + ", owner == Owner::Group ? "group" : "vector_core", " * ", name, "_bytes");
-    out_.add({.text = cat("const auto ", name, " = part_of<", element_type(tensor.dtype, plan_.chip), ">(workspace, ", name, "_at", copy, ");"),
+    const std::string copy =
+        owner == Owner::Chip ? "" : cat(" + ", owner == Owner::Group ? "group" : "vector_core", " * ", name, "_bytes");
+    out_.add({.text = cat("const auto ", name, " = part_of<", element_type(tensor.dtype, plan_.chip), ">(workspace, ",
+                          name, "_at", copy, ");"),
               .defines = name,
               .declares = memory_of(program_, op.result)});
   }

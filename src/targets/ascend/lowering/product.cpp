@@ -31,7 +31,9 @@ class Multiplier {
       multiply();
       return;
     }
-    const std::int64_t length = axis == product_.rows ? tiles_.rows[1] : axis == product_.columns ? tiles_.columns[1] : 1;
+    const std::int64_t length = axis == product_.rows      ? tiles_.rows[1]
+                                : axis == product_.columns ? tiles_.columns[1]
+                                                           : 1;
     context_.for_pieces(extents_[axis], length, axis == product_.columns ? "columns" : "rows", true,
                         [&](const Sym& start, const Side& piece) {
                           point_[axis] = start;
@@ -81,11 +83,13 @@ class Multiplier {
     const TensorId tensor = stores ? access.target : access.inputs[0];
     const Sym offset = address(program_, access);
     std::string window = out_.names().fresh("window");
-    statement.text = cat("auto ", window, tile.kind == Kind::MatZn ? " = by_columns(" : " = by_rows(", out_.names()(tensor),
-                         " + (", out_.text_of(substitute_axes(offset, point)), "), ", out_.text_of(tile.rows.extent), ", ",
-                         out_.text_of(tile.columns.extent), ", ", out_.text_of(stride_along(offset, down).value()), ");\n");
+    statement.text =
+        cat("auto ", window, tile.kind == Kind::MatZn ? " = by_columns(" : " = by_rows(", out_.names()(tensor), " + (",
+            out_.text_of(substitute_axes(offset, point)), "), ", out_.text_of(tile.rows.extent), ", ",
+            out_.text_of(tile.columns.extent), ", ", out_.text_of(stride_along(offset, down).value()), ");\n");
     const MemoryId memory = memory_of(program_, tensor);
-    if (context_.written.contains(memory)) statement.touches.push_back({.pipe = pipe, .writes = stores, .global = memory});
+    if (context_.written.contains(memory))
+      statement.touches.push_back({.pipe = pipe, .writes = stores, .global = memory});
     return window;
   }
 
@@ -103,7 +107,8 @@ class Multiplier {
     return tile;
   }
 
-  Tile extract(const Tile& source, Kind kind, const Side& rows, const Side& columns, const Sym& row, const Sym& column) {
+  Tile extract(const Tile& source, Kind kind, const Side& rows, const Side& columns, const Sym& row,
+               const Sym& column) {
     Tile tile = out_.new_tile(dtype_, rows, columns, kind);
     out_.call(Pipe::MTE1, "TEXTRACT", tile, {source}, cat(out_.text_of(row), ", ", out_.text_of(column)));
     return tile;
@@ -116,8 +121,8 @@ class Multiplier {
     operands += cat(", ", out_.use(statement, b, Pipe::M, false), ");");
     statement.text = cat("TMATMUL(", result, ", ", operands);
     if (is_first != 1) {
-      statement.text = cat("if (", out_.text_of(is_first), ") ", statement.text, "\nelse TMATMUL_ACC(", result, ", ", result,
-                           ", ", operands);
+      statement.text = cat("if (", out_.text_of(is_first), ") ", statement.text, "\nelse TMATMUL_ACC(", result, ", ",
+                           result, ", ", operands);
     }
     out_.add(std::move(statement));
   }
@@ -130,9 +135,10 @@ class Multiplier {
     const std::string window = define_window(statement, sink_, point, sums, product_.rows, Pipe::FIX);
     const std::string tile = out_.use(statement, sums, Pipe::FIX, false);
     const std::string operands = cat('(', window, ", ", tile, ");");
-    const std::string adding = cat("TSTORE<decltype(", tile, "), decltype(", window, "), AtomicType::AtomicAdd>", operands);
+    const std::string adding =
+        cat("TSTORE<decltype(", tile, "), decltype(", window, "), AtomicType::AtomicAdd>", operands);
     const Sym& adds = sink_.as<Access>().adds;
-    statement.text += adds == 0          ? "TSTORE" + operands
+    statement.text += adds == 0         ? "TSTORE" + operands
                       : adds.constant() ? adding
                                         : cat("if (", out_.text_of(adds), ") ", adding, "\nelse TSTORE", operands);
     out_.add(std::move(statement));

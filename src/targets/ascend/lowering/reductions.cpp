@@ -10,7 +10,8 @@ Value TileMath::identity(Combiner combiner, DType dtype, Span span) {
   Literal literal{.real = combiner == Combiner::Prod ? 1.0 : 0.0, .integer = combiner == Combiner::Prod ? 1 : 0};
   if (combiner == Combiner::Max || combiner == Combiner::Min) {
     const bool is_signed = info(dtype).kind == NumberKind::Signed;
-    const auto greatest = static_cast<std::int64_t>(~std::uint64_t{0} >> (64 - 8 * info(dtype).bytes + (is_signed ? 1 : 0)));
+    const auto greatest =
+        static_cast<std::int64_t>(~std::uint64_t{0} >> (64 - 8 * info(dtype).bytes + (is_signed ? 1 : 0)));
     constexpr double kInfinity = std::numeric_limits<double>::infinity();
     literal = combiner == Combiner::Min ? Literal{kInfinity, greatest} : Literal{-kInfinity, is_signed ? ~greatest : 0};
   }
@@ -18,7 +19,8 @@ Value TileMath::identity(Combiner combiner, DType dtype, Span span) {
 }
 
 void TileMath::fold(Combiner combiner, const Value& value, Span present, const Value& total, const Value* running) {
-  out_.remark(cat("the scalar unit computes this ", running != nullptr ? "scan" : "reduction", ", an element at a time"));
+  out_.remark(
+      cat("the scalar unit computes this ", running != nullptr ? "scan" : "reduction", ", an element at a time"));
   const auto write = [&](Statement& statement, const Value& target, const std::string& text) {
     const std::string name = out_.use(statement, tile(target).as(code_type(target.held)), Pipe::S, true);
     return cat(name, ".SetValue(", position(target), ", ", encoded_text(text, target.held), ')');
@@ -55,7 +57,8 @@ Value TileMath::reduce(Combiner combiner, const Value& value, Span present, Span
     if (side == kByRow && partial.span == kFull) {
       out_.call(Pipe::V, cat("TCOL", kReductions[row]), tile(rest), {tile(partial)});
     } else {
-      out_.call(Pipe::V, cat("TROW", kReductions[row]), tile(rest).as_column(), {tile(partial)}, "", scratch_like(partial));
+      out_.call(Pipe::V, cat("TROW", kReductions[row]), tile(rest).as_column(), {tile(partial)}, "",
+                scratch_like(partial));
     }
     partial = rest;
   }

@@ -69,7 +69,8 @@ std::string cast_text(const std::string& operand, DType from, DType to, Conversi
   const bool is_plain = conversion.rounding == Rounding::Default && !conversion.saturate;
   if (is_plain && to == F32 && compute_type(from) == I32) return converted(F32, operand);
   std::string number = cat("exactly(", from == Bool ? converted(I32, operand) : operand, ')');
-  if (rounds_in_place(from, to, conversion)) number = cat("integral(", number, ", Rounding::", conversion.rounding, ')');
+  if (rounds_in_place(from, to, conversion))
+    number = cat("integral(", number, ", Rounding::", conversion.rounding, ')');
   if (!is_plain) number += cat(", Rounding::", conversion.rounding, conversion.saturate ? ", true" : "");
   if (is_integer(to)) return converted(compute_type(to), cat("to_integer<", scalar_type(to), ">(", number, ')'));
   if (!is_narrow_float(to)) return cat("to_", to, '(', number, ')');

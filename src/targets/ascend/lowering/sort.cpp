@@ -53,7 +53,8 @@ class Sorter {
     const Frame frame{.columns = length};
     TileMath math(out_, frame);
     const Value positions{.dtype = DType::I32, .span = kByColumn, .buffer = buffer, .held = DType::I32};
-    Transfers(context_, math, false).store(place_of(sink_, start), math.cast(positions, context_.program[sink_.target].dtype), kByColumn);
+    Transfers(context_, math, false)
+        .store(place_of(sink_, start), math.cast(positions, context_.program[sink_.target].dtype), kByColumn);
   }
 
   void sort_row() {
@@ -112,10 +113,11 @@ class Sorter {
       const std::string heap = out_.use(pass, out_.new_tile(DType::I64, {}, wanted), Pipe::S, true);
       const std::string code = scalar_read(context_, pass, keys_.inputs[0], out_.text_of(place_of(keys_, 0).offset));
       const std::string best = out_.names().fresh("best");
-      pass.text = cat("Selection<decltype(", heap, "), decltype(", positions, ")> ", best, '(', heap, ", ", positions, ", ",
-                      out_.text_of(wanted.extent), ", ", last, ");\nfor (i64 a1 = 0; a1 < ", out_.text_of(extents_[axis_]),
-                      "; ++a1)\n  ", best, ".offer(", sink_.as<Access>().descending ? "~" : "", "sort_key(",
-                      decoded_text(code, dtype, dtype), "), a1);\n", last, " = ", best, ".finish();");
+      pass.text =
+          cat("Selection<decltype(", heap, "), decltype(", positions, ")> ", best, '(', heap, ", ", positions, ", ",
+              out_.text_of(wanted.extent), ", ", last, ");\nfor (i64 a1 = 0; a1 < ", out_.text_of(extents_[axis_]),
+              "; ++a1)\n  ", best, ".offer(", sink_.as<Access>().descending ? "~" : "", "sort_key(",
+              decoded_text(code, dtype, dtype), "), a1);\n", last, " = ", best, ".finish();");
       out_.add(std::move(pass));
       store(order.buffer, start, wanted);
     });

@@ -23,8 +23,8 @@ struct Value {
   DType dtype = DType::F32;
   Span span = kUniform;
   int buffer = -1;
-  /// The tile's elements, which may be any that hold these values exactly. Bool is a mask of bits. A Bool value may also
-  /// be held as F32, 0 or 1, or as U8, where anything but 0 is true.
+  /// The tile's elements, which may be any that hold these values exactly. Bool is a mask of bits. A Bool value may
+  /// also be held as F32, 0 or 1, or as U8, where anything but 0 is true.
   DType held = DType::F32;
   std::string text;                     ///< Of a scalar: a name or a literal.
   std::optional<std::int64_t> integer;  ///< Of an integer constant.
@@ -82,9 +82,10 @@ class TileMath {
   using Operation = std::function<std::string(const std::vector<std::string>&)>;
 
   /// On scalars, or on each element of tiles.
-  Value on_scalar_unit(DType result, const std::vector<Value>& inputs, std::string_view what, const Operation& operation);
-  Value call(std::string_view name, DType dtype, Span span, const std::vector<Tile>& sources, const std::string& rest = "",
-             const std::optional<Tile>& scratch = {});
+  Value on_scalar_unit(DType result, const std::vector<Value>& inputs, std::string_view what,
+                       const Operation& operation);
+  Value call(std::string_view name, DType dtype, Span span, const std::vector<Tile>& sources,
+             const std::string& rest = "", const std::optional<Tile>& scratch = {});
   Tile scratch_like(const Value& value);
 
   std::optional<Value> on_vector_unit(OpCode code, DType type, std::vector<Value>& inputs, Span span);

@@ -68,7 +68,8 @@ void Transfers::touch(Statement& statement, TensorId tensor, bool stores) {
 
 Value Transfers::load(Place place) {
   const DType dtype = context_.program[place.tensor].dtype;
-  if (context_.work.is_variable(place.tensor)) return {.dtype = dtype, .text = out_.define(dtype, out_.names()(place.tensor))};
+  if (context_.work.is_variable(place.tensor))
+    return {.dtype = dtype, .text = out_.define(dtype, out_.names()(place.tensor))};
   const Route route = find_route(place, kUniform);
   Value value{.dtype = dtype, .span = route.span, .held = held_in_memory(dtype)};
   const std::optional<Window> window = window_of(place, route, math_.tile(value));
@@ -129,7 +130,8 @@ bool Transfers::move(const Place& place, const Route& route, const Tile& tile, b
   }
   const Sym row = Sym::symbol("row", 0, tile.rows.extent - 1);
   out_.loop(row, tile.rows.extent, true, [&] {
-    move_transposed(place, substitute_axes(place.offset, std::array<Sym, 2>{row, 0}), *route.step, tile.row(row), stores);
+    move_transposed(place, substitute_axes(place.offset, std::array<Sym, 2>{row, 0}), *route.step, tile.row(row),
+                    stores);
   });
   return true;
 }
@@ -143,8 +145,9 @@ void Transfers::move_runs(const Place& place, const Route& route, const Tile& ti
   const auto transfer = [&](const std::string& indent, const std::string& name, const std::string& offset,
                             const std::string& shape) {
     const std::string window = out_.names().fresh("window");
-    return cat(indent, "auto ", window, " = by_rows(", tensor, offset == "0" ? "" : cat(" + (", offset, ')'), ", ", shape,
-               ");\n", indent, stores ? cat("TSTORE(", window, ", ", name, ");") : cat("TLOAD(", name, ", ", window, ");"));
+    return cat(indent, "auto ", window, " = by_rows(", tensor, offset == "0" ? "" : cat(" + (", offset, ')'), ", ",
+               shape, ");\n", indent,
+               stores ? cat("TSTORE(", window, ", ", name, ");") : cat("TLOAD(", name, ", ", window, ");"));
   };
   const auto at_once = [&](const std::string& indent) {
     return transfer(indent, out_.use(statement, tile, pipe, !stores), out_.text_of(at_start(place.offset)),
@@ -187,12 +190,14 @@ void Transfers::move_transposed(const Place& place, const Sym& first, const Sym&
 void Transfers::load_every_nth(const Place& place, Route route, const Tile& tile) {
   const std::int64_t period = route.step->offset();
   // The last run stops at its last element, since the tensor may end there.
-  Tile all = out_.new_tile(tile.dtype, tile.rows, {(tile.columns.extent - 1) * period + 1, tile.columns.capacity * period});
+  Tile all =
+      out_.new_tile(tile.dtype, tile.rows, {(tile.columns.extent - 1) * period + 1, tile.columns.capacity * period});
   const Place dense{place.tensor, at_start(place.offset, route.along), {}, place.indirect, place.indirect_stride};
   route.step = 1;
   move_runs(dense, route, all, false);
   all.columns.extent = tile.columns.extent * period;
-  out_.call(Pipe::V, cat("TGATHER<decltype($0), decltype($1), MaskPattern::", period == 2 ? "P0101>" : "P0001>"), tile, {all});
+  out_.call(Pipe::V, cat("TGATHER<decltype($0), decltype($1), MaskPattern::", period == 2 ? "P0101>" : "P0001>"), tile,
+            {all});
 }
 
 /// Through a transfer for each element. The scalar unit's own stores would write back whole cache lines.
@@ -209,7 +214,8 @@ void Transfers::scatter(const Place& place, const Value& value) {
     const Tile single = out_.new_tile(value.held, {}, {});
     Statement copy;
     copy.text = cat(out_.use(copy, single.as(code), Pipe::S, true), ".SetValue(0, ");
-    copy.text += cat(out_.use(copy, math_.tile(value).as(code), Pipe::S, false), ".GetValue(", math_.position(value), "));");
+    copy.text +=
+        cat(out_.use(copy, math_.tile(value).as(code), Pipe::S, false), ".GetValue(", math_.position(value), "));");
     out_.add(std::move(copy));
     Statement locate;
     const Sym offset = Sym::symbol("offset");

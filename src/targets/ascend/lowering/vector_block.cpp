@@ -72,7 +72,8 @@ class VectorBlock {
     }
     for (const Op& op : body_) {
       if (op.code != OpCode::ScanInto && (op.code != OpCode::ReduceInto || is_one_tile)) continue;
-      totals_[&op] = math_.identity(op.as<Access>().combiner, program_[op.target].dtype, without(framing_.present(), swept_));
+      totals_[&op] =
+          math_.identity(op.as<Access>().combiner, program_[op.target].dtype, without(framing_.present(), swept_));
     }
   }
 
@@ -86,7 +87,9 @@ class VectorBlock {
     switch (op.code) {
       case OpCode::Store: store(op, inputs[0], present); break;
       case OpCode::CheckEach: check(op, inputs); break;
-      case OpCode::ScanInto: store(op, math_.scan(op.as<Access>().combiner, inputs[0], present, totals_.at(&op)), present); break;
+      case OpCode::ScanInto:
+        store(op, math_.scan(op.as<Access>().combiner, inputs[0], present, totals_.at(&op)), present);
+        break;
       case OpCode::ReduceInto: {
         const Value* const so_far = totals_.contains(&op) ? &totals_[&op] : nullptr;
         const Value total = math_.reduce(op.as<Access>().combiner, inputs[0], present, swept_, so_far);
