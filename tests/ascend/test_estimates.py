@@ -1,6 +1,7 @@
 """The cost model, its swimlane, and `RunMode.SIM`. The estimates are computed, so no test here depends on a clock."""
 
 import collections
+import itertools
 import json
 import re
 from pathlib import Path
@@ -70,7 +71,7 @@ def test_the_swimlane_has_a_lane_for_each_core_and_pipe(tmp_path):
         if event["ph"] == "X":
             lanes[event["pid"], event["tid"]].append(event)
     for lane in lanes.values():
-        assert all(a["ts"] + a["dur"] <= b["ts"] + 0.002 for a, b in zip(lane, lane[1:]))
+        assert all(a["ts"] + a["dur"] <= b["ts"] + 0.002 for a, b in itertools.pairwise(lane))
         assert lane[-1]["ts"] + lane[-1]["dur"] <= estimate.seconds * 1e6 + 0.002
     products = [event for lane in lanes.values() for event in lane if event["name"].startswith("TMATMUL")]
     assert {event["args"]["line"] for event in products} == {layer.__wrapped__.__code__.co_firstlineno + 2}

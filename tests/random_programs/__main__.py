@@ -17,7 +17,7 @@ def main():
         "--engine",
         choices=list(CULPRITS),
         default="compiled",
-        help="`passes` interprets what each pass leaves, `interpreter` stops at the recorded program, and a chip is simulated",
+        help="`passes` interprets each pass's result, `interpreter` the recorded program, and a chip is simulated",
     )
     parser.add_argument("--shrink", type=float, default=60, metavar="SECONDS", help="time to spend on each failure")
     parser.add_argument("--show", action="store_true", help="print the programs, and run nothing")

@@ -16,7 +16,7 @@ Check = Callable[[str, Any], Any]
 
 
 class RunMode(enum.IntEnum):
-    """Where a kernel runs. `NPU` means natively, on the device that holds its tensors, and `SIM` on the Ascend simulator."""
+    """Where a kernel runs. `NPU` is natively, on the device that holds its tensors; `SIM` is the Ascend simulator."""
 
     NPU = 0
     SIM = 1
