@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from .calling import Calling
 from .probes import Probe
 
 
@@ -14,6 +15,7 @@ class Notes:
     tensors: list[int]  # The positions among them of the tensors.
     probes: list[Probe]
     chip: str | None  # What the simulator is, if the kernel runs on it.
+    calling: Calling
 
     def name(self, slot: int) -> str:
         return self.arguments[slot] if slot < len(self.arguments) else f"result {slot - len(self.arguments)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from .._recording import FloatArgument, ResultSlot, TensorArgument
 from . import modes, probes
 from .annotations import Parameter
 from .arguments import Described, specialise_argument
+from .calling import Calling
 from .notes import Notes
 from .settings import Settings
 
@@ -49,12 +51,12 @@ def make_plan(
         settings = Settings.current()
     slots = [name for name, argument in arguments.items() if not isinstance(argument, _recording.ConstantArgument)]
     tensors = [slot for slot, name in enumerate(slots) if isinstance(arguments[name], TensorArgument)]
-    notes = Notes(kernel, slots, tensors, collected, settings.chip)
+    limit = settings.max_workspace_kb * 1024
+    calling = Calling(inspect.signature(function), arguments, recording.specialised_floats, recording.returns, limit)
+    notes = Notes(kernel, slots, tensors, collected, settings.chip, calling)
     inherited = [(_core.GuardKind.Entry, store.process_values, key, value) for key, value in scope.inherited.items()]
     return Plan(
-        executable=_core.Executable(
-            recording.program, recording.equal_dims, settings.max_workspace_kb * 1024, settings.compile_debug_mode != 0
-        ),
+        executable=_core.Executable(recording.program, recording.equal_dims, limit, settings.compile_debug_mode != 0),
         shapes=[argument.shape if isinstance(argument, TensorArgument) else None for argument in arguments.values()],
         keyed=[_is_keyed(name, argument, recording) for name, argument in arguments.items()],
         guards=[*_native_guards(recording.guards), *inherited],

@@ -8,7 +8,9 @@ import sys
 import sysconfig
 import types
 
-_PACKAGES = frozenset({"pypto", "torch", "numpy", "ml_dtypes", "pytest", "_pytest", "hypothesis", "typing_extensions"})
+_PACKAGES = frozenset(
+    {"pypto", "pyasc", "torch", "numpy", "ml_dtypes", "pytest", "_pytest", "hypothesis", "typing_extensions"}
+)
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 
 
