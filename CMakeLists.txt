@@ -1,5 +1,11 @@
 cmake_minimum_required(VERSION 3.20)
-project(Tilewright LANGUAGES CXX)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(Tilewright VERSION ${version} LANGUAGES CXX)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -10,6 +16,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # The hot loops are in generated code, so -O3 here would only lengthen the build.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+option(TILEWRIGHT_PYTHON "Build the Python module" ON)
 option(TILEWRIGHT_TESTS "Build the C++ tests" OFF)
 option(TILEWRIGHT_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
@@ -29,8 +36,9 @@ endfunction()
 
 # The compiler and the runtime.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/src/bindings/")
-file(GLOB_RECURSE embedded_files CONFIGURE_DEPENDS tilelib/*.h tilelib/*.hpp src/simulator/*.h src/simulator/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/src/(bindings|expression)/")
+file(GLOB_RECURSE embedded_files CONFIGURE_DEPENDS tilelib/*.h tilelib/*.hpp src/simulator/*.h src/simulator/*.cpp
+     src/runtime/*.h src/runtime/*.cpp include/tilewright/tensor.h)
 add_custom_command(
   OUTPUT tilelib.cpp
   COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DOUTPUT=${PROJECT_BINARY_DIR}/tilelib.cpp"
@@ -39,27 +47,14 @@ add_custom_command(
   VERBATIM)
 add_library(tilewright_core STATIC ${core_sources} tilelib.cpp)
 target_link_libraries(tilewright_core PUBLIC ${CMAKE_DL_LIBS})
-target_include_directories(tilewright_core PUBLIC src tilelib)
+target_include_directories(tilewright_core PUBLIC src tilelib include)
 target_compile_options(tilewright_core PUBLIC -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 precompile_standard_headers(tilewright_core)
 
-# The Python module, and the stub that editors and mypy read, which is made from it.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_STRIP_TRAILING_WHITESPACE
-                OUTPUT_VARIABLE nanobind_ROOT)
-find_package(nanobind CONFIG REQUIRED)
-file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS src/bindings/*.cpp)
-# NOMINSIZE, because a launch runs through the bindings.
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
-target_link_libraries(_core PRIVATE tilewright_core)
-precompile_standard_headers(_core <nanobind/nanobind.h>)
-install(TARGETS _core LIBRARY DESTINATION tilewright)
-if(NOT TILEWRIGHT_SANITIZE)
-  nanobind_add_stub(core_stub MODULE _core OUTPUT _core.pyi PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core
-                    INCLUDE_PRIVATE)
-  install(FILES "${PROJECT_BINARY_DIR}/_core.pyi" DESTINATION tilewright)
+include(cmake/library.cmake)
+if(TILEWRIGHT_PYTHON)
+  include(cmake/python.cmake)
 endif()
-
 if(TILEWRIGHT_TESTS)
   include(cmake/tests.cmake)
 endif()

@@ -11,7 +11,14 @@ PYTEST := .venv/bin/python -m pytest
 CONFIGURE := .venv/bin/cmake -S . -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python" \
   -DCMAKE_MAKE_PROGRAM="$(VENV)/bin/ninja"
 WITH_TESTS := -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_GTEST_SOURCES="$(VENV)/googletest/src/gtest_vendor"
-CPP_FILES = $(shell find src tilelib tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
+CPP_FILES = $(shell find src include tilelib tests benchmarks examples -name build -prune -o -name '*.cpp' -print \
+  -o -name '*.[ch]' -print -o -name '*.hpp' -print)
+TIDY := .venv/bin/clang-tidy --quiet
+# These are users' programs, which the build has no commands for.
+SAMPLES = $(filter benchmarks/%.cpp examples/%.cpp,$(CPP_FILES))
+TORCH = $(shell .venv/bin/python -c 'import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)')
+SAMPLE_FLAGS = -std=c++20 -Iinclude -Iinclude/atvoss -Iinclude/torch_host -Itilelib/ascend_sim \
+  -isystem $(TORCH)/include -isystem $(TORCH)/include/torch/csrc/api/include -DEXTENSION_MODULE_NAME=ascend_ops
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 .PHONY: build demo test test-all test-cpp lint format sanitize clean
@@ -33,9 +40,10 @@ test-all: test-cpp
 
 test-cpp: build .venv/test.done
 	$(CONFIGURE) -B build/release $(WITH_TESTS)
-	.venv/bin/cmake --build build/release -j $(JOBS) --target tilewright_tests tilelib_tests
+	.venv/bin/cmake --build build/release -j $(JOBS) --target tilewright_tests tilelib_tests expression_tests
 	build/release/tilewright_tests --gtest_brief=1
 	build/release/tilelib_tests --gtest_brief=1
+	TILEWRIGHT_CACHE_DIR="$(CURDIR)/build/release/cache" build/release/expression_tests --gtest_brief=1
 
 lint: build .venv/test.done .venv/lint.done
 	@.venv/bin/clang-format --dry-run --Werror $(CPP_FILES)
@@ -43,7 +51,8 @@ lint: build .venv/test.done .venv/lint.done
 	.venv/bin/ruff check
 	.venv/bin/mypy
 	$(CONFIGURE) -B build/lint -DCMAKE_BUILD_TYPE=Debug $(WITH_TESTS)
-	@printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -t -n 1 -P $(JOBS) .venv/bin/clang-tidy --quiet -p build/lint
+	@printf '%s\n' $(filter-out $(SAMPLES),$(filter %.cpp,$(CPP_FILES))) | xargs -t -n 1 -P $(JOBS) $(TIDY) -p build/lint
+	@printf '%s\n' $(SAMPLES) | xargs -I FILE -P $(JOBS) $(TIDY) FILE -- $(SAMPLE_FLAGS)
 
 format: .venv/lint.done
 	@.venv/bin/clang-format -i $(CPP_FILES)
@@ -63,7 +72,7 @@ sanitize: .venv/test.done
 	  $(PYTEST) --capture=sys tests/random_programs $(PYTEST_ARGS)
 
 clean:
-	rm -rf .venv build python/tilewright/_core*.so python/tilewright/_core.pyi
+	rm -rf .venv build python/tilewright/_core*.so python/tilewright/_core.pyi python/tilewright/include python/tilewright/lib
 
 # The environment sees the packages of the Python that made it, even if that is a virtual environment itself, so an
 # installed PyTorch is reused. Programs are installed afresh, so that they are in .venv/bin.

@@ -1,5 +1,8 @@
 """A compiler for fused AI operators."""
 
+from pathlib import Path as _Path
+from typing import TYPE_CHECKING
+
 from ._errors import (
     CheckError,
     Error,
@@ -16,6 +19,9 @@ from ._errors import (
     UnsupportedError,
 )
 
+if TYPE_CHECKING:
+    from pypto._kernel.export.loading import load
+
 __all__ = [
     "CheckError",
     "Error",
@@ -30,4 +36,22 @@ __all__ = [
     "SimulationError",
     "ToolchainError",
     "UnsupportedError",
+    "cmake_dir",
+    "load",
 ]
+
+
+def cmake_dir() -> _Path:
+    """What to set `Tilewright_DIR` to, for `find_package(Tilewright)`."""
+    return _Path(__file__).parent / "lib" / "cmake" / "Tilewright"
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """`pypto` imports this package, so what comes from it is fetched on use."""
+        if name != "load":
+            raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
+        from pypto._kernel.export.loading import load
+
+        return load

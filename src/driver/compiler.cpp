@@ -119,6 +119,25 @@ bool refuses_extension(const std::string& output, Isa isa) {
   return std::ranges::any_of(signs, [&](const std::string& sign) { return output.find(sign) != std::string::npos; });
 }
 
+std::string without_line_marks(const std::string& source) {
+  std::string kept;
+  std::istringstream lines(source);
+  for (std::string line; std::getline(lines, line);) {
+    const std::size_t start = line.find_first_not_of(' ');
+    if (start == std::string::npos || line.compare(start, 6, "#line ") != 0) kept += line + '\n';
+  }
+  return kept;
+}
+
+std::string first_complaint(const std::string& output) {
+  constexpr std::size_t kMostLetters = 160;
+  const std::size_t found = output.find("error: ");
+  std::string line = output.substr(found == std::string::npos ? 0 : found, kMostLetters);
+  line = line.substr(0, line.find('\n'));
+  std::erase_if(line, [](char letter) { return letter < ' ' || letter > '~'; });
+  return line.empty() ? "no message" : line;
+}
+
 std::vector<std::string> link_flags() {
   if (!extra_flags().empty()) return {"-shared"};  // Such flags may bring libraries of their own, as sanitizers do.
   // Without libstdc++, GNU ld takes 26 ms and not 43. Without the start files, nothing can set flush-to-zero.

@@ -29,6 +29,12 @@ std::vector<std::string> gnu_tuning_flags(Isa isa);
 /// Whether the output of a failed compile suggests tools too old for what `isa` adds to `without_extension(isa)`.
 bool refuses_extension(const std::string& output, Isa isa);
 
+/// Moving a kernel within its file, or the file itself, changes only these lines.
+std::string without_line_marks(const std::string& source);
+
+/// The one line of a compiler's output that is most likely to explain a failure.
+std::string first_complaint(const std::string& output);
+
 /// What follows the inputs in a command that makes a shared library.
 std::vector<std::string> link_flags();
 

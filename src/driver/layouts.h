@@ -8,6 +8,7 @@
 #include "abi.h"
 #include "ir/program.h"
 #include "passes/pipeline.h"
+#include "runtime/strides.h"
 
 namespace tw {
 
@@ -17,23 +18,11 @@ struct ArgumentInfo {
   int element_bytes = 8;
   int rank = 0;
   bool written = false;
+
+  operator Elements() const { return {element_bytes, rank}; }  // NOLINT(google-explicit-constructor)
 };
 
 std::vector<ArgumentInfo> describe_arguments(const Program& program);
-
-bool is_empty(const tl::Argument& argument, int rank);
-void set_row_major_strides(tl::Argument& argument, int rank);
-
-/// From the first byte of an argument to just past its last. Empty for an empty tensor.
-struct ByteRange {
-  std::uintptr_t begin = 0;
-  std::uintptr_t end = 0;
-};
-ByteRange bytes_spanned(const tl::Argument& argument, const ArgumentInfo& info);
-
-/// These two answer false only if no byte is shared.
-bool may_overlap(const tl::Argument& a, const ArgumentInfo& a_info, const tl::Argument& b, const ArgumentInfo& b_info);
-bool may_overlap_itself(const tl::Argument& argument, int rank);
 
 /// Fills in `layouts`, which start as defaults. The strides of an empty tensor or of a dim of size 1 address nothing,
 /// so they choose no layout, and are rewritten to agree with the one chosen.

@@ -1,5 +1,5 @@
-// The headers that generated code includes, and the simulator's sources, which a saved Ascend project carries. The
-// build copies them into the binary, so it needs no files beside it.
+// The headers that generated code includes, the simulator's sources, which a saved Ascend project carries, and the
+// runtime's, which go into an exported library. The build copies them into the binary, so it needs no files beside it.
 #pragma once
 
 #include <filesystem>

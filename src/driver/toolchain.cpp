@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 
 #include <atomic>
-#include <sstream>
 
 #include "driver/cache.h"
 #include "driver/compiler.h"
@@ -21,27 +20,6 @@ namespace fs = std::filesystem;
 
 std::atomic<std::int64_t> compiler_runs{0};
 std::atomic<std::int64_t> cache_hits{0};
-
-/// Moving a kernel within its file, or the file itself, changes only these lines.
-std::string without_line_marks(const std::string& source) {
-  std::string kept;
-  std::istringstream lines(source);
-  for (std::string line; std::getline(lines, line);) {
-    const std::size_t start = line.find_first_not_of(' ');
-    if (start == std::string::npos || line.compare(start, 6, "#line ") != 0) kept += line + '\n';
-  }
-  return kept;
-}
-
-/// The one line of a compiler's output that is most likely to explain a failure.
-std::string first_complaint(const std::string& output) {
-  constexpr std::size_t kMostLetters = 160;
-  const std::size_t found = output.find("error: ");
-  std::string line = output.substr(found == std::string::npos ? 0 : found, kMostLetters);
-  line = line.substr(0, line.find('\n'));
-  std::erase_if(line, [](char letter) { return letter < ' ' || letter > '~'; });
-  return line.empty() ? "no message" : line;
-}
 
 /// Throws std::system_error, since the fault lies with the place: it may forbid running code.
 Binary load_binary(const fs::path& path) {

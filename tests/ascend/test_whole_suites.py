@@ -10,9 +10,23 @@ import pytest
 import pypto_gym
 from helpers import interpreting, simulating
 from pypto_gym._checking import check
+from tilewright import _core
 
 ENTRIES = pypto_gym.catalog()
 QUICK = {"ascend910b": range(0, len(ENTRIES), 8), "ascend950": range(4, len(ENTRIES), 16)}
+
+
+@pytest.fixture
+def simulations(monkeypatch):
+    """Shows that nothing fell back to the CPU unnoticed."""
+    runs, simulate = [], _core.AscendKernel.simulate
+
+    def counted(*args, **kwargs):
+        runs.append(simulate(*args, **kwargs))
+        return runs[-1]
+
+    monkeypatch.setattr(_core.AscendKernel, "simulate", counted)
+    return runs
 
 
 def cases(chips):
@@ -20,22 +34,22 @@ def cases(chips):
 
 
 @pytest.mark.parametrize(("target", "entry"), cases(QUICK))
-def test_some_operators_match_their_references(target, entry, tmp_path):
+def test_some_operators_match_their_references(target, entry, tmp_path, simulations):
     with simulating(target, tmp_path):
         check(entry, entry.example())
-    assert list(tmp_path.glob("*/merged_swimlane.json"))
+    assert simulations
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("target", "entry"), cases(dict.fromkeys(QUICK, range(len(ENTRIES)))))
-def test_every_operator_agrees_with_the_interpreter(target, entry, tmp_path):
+def test_every_operator_agrees_with_the_interpreter(target, entry, tmp_path, simulations):
     def interpreted(*arguments):
         with interpreting():
             return entry.op(*arguments)
 
     with simulating(target, tmp_path):
         check(dataclasses.replace(entry, reference=interpreted), entry.example())
-    assert list(tmp_path.glob("*/merged_swimlane.json"))
+    assert simulations
 
 
 @pytest.mark.slow

@@ -80,6 +80,7 @@ TEST_F(Simulator, FindsHazardsBetweenPipes) {
       if (flag_after_load) flag(PIPE_MTE2, PIPE_V);
       TEXP(b, a);
       if (flag_before_reload) flag(PIPE_V, PIPE_MTE2);
+      pipe_barrier(PIPE_MTE2);
       TLOAD(a, global);
     };
   };

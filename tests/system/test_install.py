@@ -40,6 +40,11 @@ class Environment:
         assert Path(location.strip()).is_relative_to(self.folder)
         assert "speed-up" in self.run("venv/bin/tilewright", "demo")
         assert "warm launch" in self.run("venv/bin/tilewright", "bench", "overhead", "--eager", "--rows", "warm")
+        assert "C++" in self.run("venv/bin/tilewright", "bench", "front_ends", "--eager", "--rows", "509")
+        packages = Path(location.strip()).parents[1]
+        self.run("cmake", "-S", ROOT / "examples/cpp_expression", "-B", "example", f"-DCMAKE_PREFIX_PATH={packages}")
+        self.run("cmake", "--build", "example")
+        assert self.run("example/softmax").startswith("0.0900")
         self.run("venv/bin/tilewright", "ops", "new", "mine")
         for name in ("mine", "sum_lstm"):
             assert "1 of 1 match" in self.run("venv/bin/tilewright", "ops", "check", name)
@@ -51,7 +56,8 @@ def test_a_wheel_builds_offline_and_runs(tmp_path):
     [wheel] = tmp_path.glob("tilewright-*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert {"tilewright/_core.pyi", "tilewright/py.typed", "pypto/py.typed", "pypto_gym/py.typed"} <= set(names)
-    assert sum(name.endswith(".so") for name in names) == 1
+    assert {"pyasc/py.typed", "tilewright/lib/libtilewright.so", "tilewright/include/atvoss/acl/acl.h"} <= set(names)
+    assert sum(name.endswith(".so") for name in names) == 2
     environment.pip("install", "--no-index", wheel)
     environment.check()
 

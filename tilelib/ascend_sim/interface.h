@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "acl/acl.h"
+
 namespace tl::sim {
 
 enum class Type : std::uint8_t { I8, U8, I16, U16, I32, U32, I64, U64, E4M3, E5M2, HF8, F16, BF16, F32 };
@@ -146,9 +148,6 @@ struct Services {
 
 /// Whoever links or loads a kernel defines it.
 extern const Services* services;
-
-/// Whether a launch has failed since the last aclrtSynchronizeStream.
-inline thread_local bool has_failed = false;
 
 /// Stands for `kernel<<<blocks, nullptr, stream>>>`. `run(true)` is a cube core's call, and `run(false)` a vector
 /// core's.

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tilewright import _core
+
+from .export import files, saving
 
 
 @dataclass(frozen=True)
@@ -24,10 +29,32 @@ class CompiledKernel:
     graphs: dict[str, str] = field(repr=False)
 
     @staticmethod
-    def _of(name: str, target: str, call: _core.Call) -> CompiledKernel:
+    def _of(name: str, target: str, call: _core.Call) -> CpuKernel:
         graphs = call.lower()
         call.compile()
-        return CompiledKernel(name, target, graphs[-1].emit(), stage_texts(graphs))
+        calling = call.notes.calling
+        function = saving.Function("run", calling, [saving.completed(_core.Overload.of_call(call), calling)])
+        return CpuKernel(name, target, graphs[-1].emit(), stage_texts(graphs), function)
+
+
+@dataclass(frozen=True)
+class CpuKernel(CompiledKernel):
+    """A kernel as compiled for the CPU."""
+
+    _function: saving.Function = field(repr=False, compare=False)
+
+    def save(
+        self, folder: str | os.PathLike[str], *, name: str | None = None, isas: str | Sequence[str] | None = None
+    ) -> Path:
+        """Writes `libNAME.so`, `NAME.h` and `NAME.json`: a library with a C interface, which `tilewright.load` opens.
+
+        Args:
+            folder: It is made if need be. An earlier export of that name is replaced, once the new one is whole.
+            name: By default the kernel's.
+            isas: By default this processor's best. The library runs the best of them that it can.
+        """
+        files.replace_all(Path(folder), saving.build(self.name if name is None else name, [self._function], isas))
+        return Path(folder)
 
 
 def stage_texts(graphs: list[_core.Graph]) -> dict[str, str]:

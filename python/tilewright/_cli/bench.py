@@ -15,7 +15,7 @@ from .._progress import Progress
 from . import host, model_options
 from .operators import NAME_HELP, select
 
-_SUITES = ("vector", "matmul", "attention", "assorted", "overhead", "ops")
+_SUITES = ("vector", "matmul", "attention", "assorted", "overhead", "front_ends", "ops")
 _MODEL_SUITES = ("models", "model")
 _JSON_VERSION = 1
 _FEWEST_ROUNDS = 7

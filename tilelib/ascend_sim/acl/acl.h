@@ -1,11 +1,16 @@
-// The few calls of Ascend's host runtime that launchers and their tests make, on host memory. Everything is
+// The few calls of Ascend's host runtime that launchers and C++ expressions make, on host memory. Everything is
 // synchronous.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-#include "../interface.h"
+namespace tl::sim {
+
+/// Whether a launch on this thread has failed since it last synchronised.
+inline thread_local bool has_failed = false;
+
+}  // namespace tl::sim
 
 using aclError = int;
 using aclrtStream = void*;
@@ -29,6 +34,12 @@ inline aclError aclInit(const char* /*configuration*/) { return ACL_SUCCESS; }
 inline aclError aclFinalize() { return ACL_SUCCESS; }
 inline aclError aclrtSetDevice(std::int32_t /*device*/) { return ACL_SUCCESS; }
 inline aclError aclrtResetDevice(std::int32_t /*device*/) { return ACL_SUCCESS; }
+
+inline aclError aclrtCreateContext(aclrtContext* context, std::int32_t /*device*/) {
+  *context = nullptr;
+  return ACL_SUCCESS;
+}
+inline aclError aclrtDestroyContext(aclrtContext /*context*/) { return ACL_SUCCESS; }
 
 inline aclError aclrtCreateStream(aclrtStream* stream) {
   *stream = nullptr;

@@ -1,0 +1,1 @@
+add_sources("--npu-arch=dav-3510")

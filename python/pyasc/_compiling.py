@@ -1,0 +1,169 @@
+"""`compile_op`, and what it returns."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any
+
+from pypto._caller import fail
+from pypto._kernel import arrays
+from pypto._kernel.export import description, files, loading, saving
+from pypto._kernel.kernel import Kernel
+from pypto._types import storage_dtype
+from tilewright import KernelTypeError, KernelValueError, ShapeError, UnsupportedError
+
+from ._arrays import call_on_arrays, call_on_tensors
+from ._config import CompileConfig
+from ._dtypes import IN_LANGUAGE
+from ._kernels import interpret
+from ._methods import Method
+from ._overloads import Overloads, Recorded
+from ._tensor import Tensor
+from ._validation import validated
+
+
+class CompiledOperator:
+    """An operator, with the attributes that it had when it was compiled. Calling it calls `forward`.
+
+    Attributes:
+        name: Its registered name.
+        lib_path: The library. This and the other paths are None where no such file was written.
+        desc_path: The library's description.
+        header_path: Its C header.
+        ascend_c_path: PTO-ISA source, for the first of the library's dtypes and ranks.
+    """
+
+    def __init__(self, name: str, op: Any, config: CompileConfig) -> None:
+        self.name, self._config = name, config
+        self._methods = {key: Method.of(op, name, key) for key in ("forward", "backward") if hasattr(op, key)}
+        self._functions: dict[str, loading.ExportedFunction] = {}
+        self.lib_path: str | None = None
+        self.desc_path: str | None = None
+        self.header_path: str | None = None
+        self.ascend_c_path: str | None = None
+        if config.python_only:
+            self._say("runs as Python, and nothing is compiled")
+        else:
+            self._build(op.get_attrs() if hasattr(op, "get_attrs") else {})
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Takes PyTorch tensors, NumPy arrays or `Tensor`s, of any shape. What the library lacks is compiled on need."""
+        return self._call(self._methods["forward"], args, kwargs)
+
+    __call__ = forward
+
+    def backward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The same for the operator's `backward`."""
+        if "backward" not in self._methods:
+            fail(UnsupportedError, f"the operator '{self.name}' has no backward")
+        return self._call(self._methods["backward"], args, kwargs)
+
+    def kernel(self, /, *args: Any, **kwargs: Any) -> Kernel:
+        """`forward` as a PyPTO kernel, for arrays of these ranks. It can explain itself, or be simulated on a chip."""
+        forward = self._methods["forward"]
+        return forward.kernel(forward.bind(args, kwargs))
+
+    def __repr__(self) -> str:
+        return f"<compiled operator {self.name}>"
+
+    def _say(self, text: str) -> None:
+        if self._config.verbose:
+            print(f"{self.name}: {text}")
+
+    def _build(self, attributes: Any) -> None:
+        config, forward = self._config, self._methods["forward"]
+        if not isinstance(attributes, dict):
+            fail(KernelTypeError, f"`get_attrs` must return a dict, and not a {type(attributes).__name__}")
+        overloads = Overloads(forward, self._methods.get("backward"), config)
+        for each in overloads.recorded:
+            shapes = (
+                f"{dtype.name} of {'any rank' if each.overload.flattens else f'rank {rank}'}"
+                for dtype, rank in each.types
+            )
+            self._say(f"compiling for ({', '.join(shapes)})")
+        stem, made = forward.file_name, {}
+        if chip := config._chip():
+            made[f"{stem}_ascend.cpp"] = self._ascend_source(overloads.recorded[0], chip)
+        encoded = {str(key): description.encode_value(value) for key, value in attributes.items()}
+        written = made | saving.build(
+            stem,
+            overloads.functions,
+            config.isas,
+            operator=self.name,
+            details={"attributes": encoded, **overloads.details},
+            optimisation=config.optimize_level,
+            debug_level=config.debug_level if config.debug else 0,
+        )
+        folder = self._folder()
+        files.replace_all(folder, written)
+        self._say(f"wrote {', '.join(written)} in {folder}")
+        self.lib_path, self.desc_path, self.header_path = (
+            str(folder / name) for name in (f"lib{stem}.so", f"{stem}.json", f"{stem}.h")
+        )
+        self.ascend_c_path = next((str(folder / name) for name in made), None)
+        try:
+            self._functions = loading.load(folder, stem).functions
+        except UnsupportedError:
+            self._say("the library is for other processors, so calls here are compiled on need")
+
+    def _folder(self) -> Path:
+        if self._config.output_dir is not None:
+            return Path(self._config.output_dir).absolute()
+        folder = tempfile.mkdtemp(prefix="pyasc")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    def _ascend_source(self, recorded: Recorded, chip: str) -> str:
+        """The source suits any size. The example's only guide the tiling, and its memory is never touched."""
+        forward = self._methods["forward"]
+        side = round((1 << 20) ** (1 / max(1, *(rank for _, rank in recorded.types))))
+        tensors = (
+            arrays.allocator(False, storage_dtype(IN_LANGUAGE[dtype]))((side,) * rank) for dtype, rank in recorded.types
+        )
+        given = recorded.calling.arguments
+        example = [
+            next(tensors) if each.kind is Tensor else getattr(given[each.name], "value", 1) for each in forward.inputs
+        ]
+        source: str = forward.kernel(example).compile(*example, target=chip).source
+        return source
+
+    def _call(self, method: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        arguments = method.bind(args, kwargs)
+        if self._config.python_only:
+            run = lambda *given: call_on_tensors(method.run, given)
+            check = lambda *given: call_on_arrays(lambda *plain: interpret(method.kernel(plain), *plain), given)
+        else:
+            run = lambda *given: call_on_arrays(functools.partial(self._run_native, method), given)
+            check = method.run
+        return validated(method, run, check, arguments) if self._config.validate_results else run(*arguments)
+
+    def _run_native(self, method: Method, *arguments: Any) -> Any:
+        function = self._functions.get(method.name)
+        # A dim of 1 that has to broadcast may be refused after an input has been written, too late to start again.
+        if function is not None and not (
+            function._written and any(1 in getattr(each, "shape", ()) for each in arguments)
+        ):
+            with contextlib.suppress(KernelTypeError, KernelValueError, ShapeError, UnsupportedError):
+                return function(*arguments)
+        return method.kernel(arguments)(*arguments)
+
+
+def compile_op(op: Any, config: CompileConfig | None = None) -> CompiledOperator:
+    """Compiles an instance of an operator class into a library. It needs no example, and the result takes any shape."""
+    if isinstance(op, type):
+        fail(KernelTypeError, f"compile_op takes an instance: write compile_op({op.__name__}())")
+    name = getattr(type(op), "_operator_name", None)
+    if name is None:
+        fail(
+            KernelTypeError, f'a {type(op).__name__} is no operator. Decorate its class with @Operator.register("Name")'
+        )
+    if not isinstance(config, CompileConfig | None):
+        fail(KernelTypeError, f"config must be a CompileConfig, and not a {type(config).__name__}")
+    return CompiledOperator(name, copy.copy(op), dataclasses.replace(config or CompileConfig()))

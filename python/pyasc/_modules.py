@@ -1,0 +1,134 @@
+"""A loaded operator as a PyTorch module, with its derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from pypto._caller import fail
+from pypto._kernel.export.description import encode_value
+from pypto._kernel.export.loading import ExportedOperator
+from tilewright import KernelTypeError, KernelValueError, ShapeError, UnsupportedError
+
+from ._methods import outputs_of
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, torch.Tensor)
+
+
+def _leaving_inputs(operator: ExportedOperator, arguments: Sequence[Any]) -> Any:
+    """Calls `forward`, which is given a copy of the first input if it writes that."""
+    forward = operator.functions["forward"]
+    first = next(at for at, each in enumerate(arguments) if _is_tensor(each))
+    return forward(
+        *(each.clone() if at == first and at in forward._written else each for at, each in enumerate(arguments))
+    )
+
+
+class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, operator: ExportedOperator, *arguments: Any) -> Any:
+        saved = [arguments[at] for at in operator._described["backward_inputs"]]
+        context.save_for_backward(*filter(_is_tensor, saved))
+        context.numbers = [None if _is_tensor(each) else each for each in saved]
+        context.operator, context.are_tensors = operator, [_is_tensor(each) for each in arguments]
+        returned = _leaving_inputs(operator, arguments)
+        context.mark_non_differentiable(*(each for each in outputs_of(returned) if not each.is_floating_point()))
+        return returned
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
+        backward, tensors = context.operator.functions["backward"], iter(context.saved_tensors)
+        arguments = [*gradients, *(next(tensors) if number is None else number for number in context.numbers)]
+        results = iter(
+            outputs_of(
+                backward(*(each.clone() if at in backward._written else each for at, each in enumerate(arguments)))
+            )
+        )
+        return (None, *(next(results) if is_tensor else None for is_tensor in context.are_tensors))
+
+
+def _stored_in(target: Any, returned: Any) -> Any:
+    first, *others = outputs_of(returned)
+    if first.shape != target.shape or first.dtype != target.dtype:
+        fail(ShapeError, f"inplace needs a result like the first input, but it is {first.dtype} {list(first.shape)}")
+    target.copy_(first)
+    return (target, *others) if others else target
+
+
+def _call(operator: ExportedOperator, arguments: list[Any], inplace: bool) -> Any:
+    forward = operator.functions["forward"]
+    tensors = [at for at, each in enumerate(arguments) if _is_tensor(each)]
+    if not tensors:
+        fail(KernelTypeError, f"the module '{operator.name}' takes PyTorch tensors")
+    first, target = tensors[0], arguments[tensors[0]]
+    if operator._described.get("broadcasts") and any(arguments[at].shape != target.shape for at in tensors):
+        for at, tensor in zip(tensors, torch.broadcast_tensors(*(arguments[at] for at in tensors))):
+            arguments[at] = tensor
+    returns_target = [{"slot": first}] == forward._described["returns"].get("tuple", [forward._described["returns"]])[
+        :1
+    ]
+
+    if (
+        "backward" in operator.functions
+        and torch.is_grad_enabled()
+        and any(arguments[at].requires_grad for at in tensors)
+    ):
+        if forward._written not in ([], [first] * returns_target):
+            fail(
+                UnsupportedError,
+                f"'{operator.name}' has no derivative, since it writes an input that it does not return",
+            )
+        if not inplace:
+            return _Differentiable.apply(operator, *arguments)
+        arguments[first] = arguments[first].clone()  # `backward` takes the input as it was.
+        return _stored_in(target, _Differentiable.apply(operator, *arguments))
+    if not inplace:
+        return _leaving_inputs(operator, arguments)
+    if first in forward._written:
+        return forward(*arguments)
+    # Its code takes no other input to be the one that it writes.
+    if (
+        "forward_inplace" in operator.functions
+        and arguments[first] is target
+        and not any(_shares_memory(target, arguments[at]) for at in tensors[1:])
+    ):
+        return operator.functions["forward_inplace"](*arguments)
+    return _stored_in(target, forward(*arguments))
+
+
+def _shares_memory(a: Any, b: Any) -> bool:
+    return bool(a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr())
+
+
+def module_class(operator: ExportedOperator) -> type:
+    if "forward" not in operator.functions:
+        fail(UnsupportedError, f"'{operator.name}' is a kernel, and no operator class. Open it with tilewright.load")
+    compiled = operator._described["attributes"]
+    function = operator.functions["forward"]
+    writes_first = [parameter["kind"] for parameter in function._given].index("tensor") in function._written
+
+    class Module(torch.nn.Module):  # type: ignore[misc]
+        """With `inplace`, the first output replaces the first input. Other attributes must be as they were compiled."""
+
+        def __init__(self, inplace: bool = writes_first, **attributes: Any) -> None:
+            super().__init__()
+            self.inplace = inplace
+            for key, value in attributes.items():
+                if key not in compiled or encode_value(value) != compiled[key]:
+                    fail(KernelValueError, f"'{operator.name}' was compiled with {compiled}, and not {key}={value!r}")
+
+        @torch.compiler.disable  # type: ignore[untyped-decorator]
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            return _call(operator, function._bind(args, kwargs), self.inplace)
+
+        def extra_repr(self) -> str:
+            return ", ".join(f"{key}={value!r}" for key, value in {**compiled, "inplace": self.inplace}.items())
+
+    Module.__name__ = Module.__qualname__ = operator.name
+    Module.__module__ = "pyasc.torch"
+    return Module

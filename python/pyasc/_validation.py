@@ -1,0 +1,42 @@
+"""Compares two runs of one call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+
+from pypto._caller import fail
+from pypto._kernel import arrays, values
+from tilewright import CheckError
+
+from ._dtypes import DataType
+from ._methods import Method, outputs_of
+from ._tensor import Tensor
+
+# Compiled code rounds narrow floats once, and eager code at every step. Each is relative to the largest element.
+_TOLERANCES = {DataType.BFLOAT16: 2**-5, DataType.FLOAT16: 2**-8, DataType.FLOAT32: 1e-5, DataType.FLOAT64: 1e-12}
+
+
+def _snapshot(value: Any) -> Any:
+    return Tensor(data=value) if isinstance(value, Tensor) or arrays.is_array(value) else value
+
+
+def validated(method: Method, run: Callable[..., Any], check: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """Returns what `run` does, if `check` gives the same on copies of the arguments."""
+    copies = [_snapshot(argument) for argument in arguments]
+    returned = run(*arguments)
+    outputs = outputs_of(check(*copies))
+    names = [f"output {at}" for at in range(len(outputs))] + [f"the input `{each.name}`" for each in method.inputs]
+    for name, actual, expected in zip(names, map(_snapshot, [*outputs_of(returned), *arguments]), outputs + copies):
+        if not isinstance(expected, Tensor):
+            continue
+        wanted, tolerance = expected.numpy(), _TOLERANCES.get(expected.dtype, 0)
+        scale = numpy.abs(wanted[numpy.isfinite(wanted)].astype(float)).max(initial=0)
+        if fault := values.difference(actual.numpy(), wanted, tolerance, tolerance * scale):
+            fail(
+                CheckError,
+                f"{method.operator_name}.{method.name} runs differently as Python and compiled: in {name}, {fault}",
+            )
+    return returned

@@ -1,0 +1,1 @@
+"""Kernels as shared libraries with a C interface: writing them, and opening them again."""

@@ -1,0 +1,93 @@
+#include "export/library.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+#include <utility>
+
+#include "driver/compiler.h"
+#include "driver/digest.h"
+#include "driver/lower.h"
+#include "driver/shared_library.h"
+#include "driver/tilelib.h"
+#include "export/printing.h"
+#include "support/text.h"
+#include "targets/cpu/emit.h"
+
+namespace tw::exported {
+namespace {
+
+/// Kernels share a unit to share the time that its headers take, and stop at this many so that cores share the rest.
+constexpr std::size_t kKernelsInUnit = 8;
+
+/// The first overload takes arguments that overlap as the example's do. This adds one for arguments that do not.
+void add_separate_overloads(Function& function) {
+  for (Overload overload : std::vector(function.overloads)) {
+    if (std::ranges::none_of(overload.layouts, [](const Layout& layout) { return layout.same_as >= 0; })) continue;
+    for (Layout& layout : overload.layouts) layout.same_as = -1;
+    function.overloads.push_back(std::move(overload));
+  }
+}
+
+void add_runtime_units(std::vector<Unit>& units) {
+  for (const auto& [path, text] : embedded_files()) {
+    if (!path.starts_with("src/runtime/") || !path.ends_with(".cpp")) continue;
+    units.push_back({.name = cat("_runtime_", std::filesystem::path(path).stem().string()),
+                     .text = std::string(text),
+                     .flags = {"-fexceptions", "-fthreadsafe-statics"}});
+  }
+}
+
+void add_kernel_units(const Library& library, std::size_t isa_index, std::vector<Unit>& units) {
+  const Isa isa = library.isas[isa_index];
+  // Each ISA gets a namespace, or the linker would keep one copy of each inline function for them all.
+  const std::string rename = cat("-Dtl=tl", static_cast<int>(isa));
+  std::vector<std::string> flags = {rename, cat("-O", library.optimisation)};
+  if (library.debug_level > 0) flags.emplace_back(library.debug_level == 1 ? "-g1" : "-g");
+  std::set<std::string> support;
+  std::size_t number = 0;
+  for (const Function& function : library.functions) {
+    for (const Overload& overload : function.overloads) {
+      Machine machine = machine_for(isa);
+      machine.retiles_loops = overload.workspace_limit <= 0;
+      const cpu::Source source = cpu::emit(lower(overload.program, pipeline(machine, overload.layouts)));
+      support.insert(source.support.begin(), source.support.end());
+      if (number % kKernelsInUnit == 0)
+        units.push_back({cat(library.name, "_kernels_", isa, '_', number / kKernelsInUnit), "", isa, flags});
+      units.back().text += cat("#define tilewright_main ", entry_name(number++, isa_index), '\n',
+                               library.debug_level > 0 ? source.kernel : without_line_marks(source.kernel),
+                               "#undef tilewright_main\n\n");
+    }
+  }
+  for (const std::string& text : support)
+    units.push_back({cat("_engine_", isa, '_', digest(text)), text, isa, {rename}});
+}
+
+}  // namespace
+
+Built build(Library library, const std::function<void()>& poll) {
+  check_name(library.name);
+  std::ranges::sort(library.isas, std::greater());
+  library.isas.erase(std::ranges::unique(library.isas).begin(), library.isas.end());
+  std::ranges::for_each(library.functions, add_separate_overloads);
+
+  SharedLibrary shared{.file_name = cat("lib", library.name, ".so"),
+                       .exported = {call_prototype(library).symbol, error_prototype(library).symbol}};
+  for (const Function& function : library.functions) {
+    for (const bool only_shapes : {false, true})
+      shared.exported.push_back(typed_prototype(library, function, only_shapes).symbol);
+  }
+  for (std::size_t isa = 0; isa < library.isas.size(); ++isa) add_kernel_units(library, isa, shared.units);
+  shared.units.push_back({.name = library.name + "_front",
+                          .text = print_front(library),
+                          .flags = {"-O0", library.debug_level > 0 ? "-g" : "-g0"}});
+
+  Built built{.header = print_header(library)};
+  for (const Unit& unit : shared.units)
+    if (unit.name.starts_with(library.name + '_')) built.sources[unit.name + ".cpp"] = unit.text;
+  add_runtime_units(shared.units);
+  built.binary = build_shared_library(shared, poll);
+  return built;
+}
+
+}  // namespace tw::exported

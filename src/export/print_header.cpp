@@ -1,0 +1,101 @@
+#include <algorithm>
+#include <utility>
+
+#include "driver/tilelib.h"
+#include "export/printing.h"
+#include "ir/walk.h"
+#include "runtime/exported.h"
+#include "support/text.h"
+#include "targets/common/source_writer.h"
+
+namespace tw::exported {
+namespace {
+
+std::string shared_types() {
+  std::string text(std::ranges::find(embedded_files(), "include/tilewright/tensor.h", &EmbeddedFile::path)->text);
+  text.erase(0, text.find("#ifndef"));
+  for (std::size_t at = 0; (at = text.find("/* NOLINT")) != std::string::npos;)
+    text.erase(at, text.find('\n', at) + 1 - at);
+  return text;
+}
+
+std::string describe(const Function& function, const Overload& overload) {
+  const Program& program = overload.program;
+  const std::vector<std::string> names = parameter_names(function);
+  const std::vector<bool> written = written_tensors(program);
+  std::vector<std::string> parts;
+  for (std::size_t at = 0; at < names.size(); ++at) {
+    const bool is_given = at < function.given.size();
+    if (const auto fixed = overload.fixed_floats.find(static_cast<int>(at)); fixed != overload.fixed_floats.end()) {
+      parts.push_back(cat(names[at], " = ", fixed->second));
+    }
+    if (is_given && function.given[at].kind != Given::Kind::Tensor) continue;
+    const TensorId id = program.parameters[at].tensor;
+    const auto size = [](const Sym& dim) { return dim.constant() ? to_string(dim) : "?"; };
+    parts.push_back(cat(names[at], ' ', runtime::kDTypeNames[static_cast<std::size_t>(program[id].dtype)], '[',
+                        overload.flattens ? "..." : join(program[id].shape, ", ", size), ']',
+                        is_given && written[number(id)] ? " written" : ""));
+  }
+  return join(parts, "; ");
+}
+
+}  // namespace
+
+Prototype typed_prototype(const Library& library, const Function& function, bool only_shapes) {
+  const std::vector<std::string> names = parameter_names(function);
+  std::vector<std::string> parameters;
+  for (std::size_t at = 0; at < names.size(); ++at) {
+    const bool is_result = at >= function.given.size();
+    const Given::Kind kind = is_result ? Given::Kind::Tensor : function.given[at].kind;
+    parameters.push_back(cat(kind == Given::Kind::Integer ? "int64_t "
+                             : kind == Given::Kind::Float ? "double "
+                             : is_result && only_shapes   ? "tilewright_tensor* "
+                                                          : "const tilewright_tensor* ",
+                             names[at]));
+  }
+  const std::string symbol = cat(library.name, '_', function.name, only_shapes ? "_shapes" : "");
+  return {symbol, cat("tilewright_status ", symbol, '(', parameters.empty() ? "void" : join(parameters), ')')};
+}
+
+Prototype call_prototype(const Library& library) {
+  const std::string symbol = library.name + "_call";
+  return {symbol,
+          cat("tilewright_status ", symbol, "(int function, tilewright_tensor* tensors, int count, int only_shapes)")};
+}
+
+Prototype error_prototype(const Library& library) {
+  const std::string symbol = library.name + "_last_error";
+  return {symbol, cat("const char* ", symbol, "(void)")};
+}
+
+std::string print_header(const Library& library) {
+  SourceWriter out;
+  const std::string guard = cat("TILEWRIGHT_LIBRARY_", library.name);
+  out.line("/* The C interface of lib", library.name, ".so, made by Tilewright for: ", join(library.isas), '.');
+  out.line(" * Any number of threads may call it at once. A function that fails returns why, and never exits. */");
+  out.line("#ifndef ", guard, "\n#define ", guard, "\n\n", shared_types());
+  out.line("#ifdef __cplusplus\nextern \"C\" {\n#endif");
+  for (const Function& function : library.functions) {
+    out.line("\n/* It takes any one of these, where a `?` may be any size:");
+    std::string previous;
+    for (const Overload& overload : function.overloads) {
+      if (const std::string text = describe(function, overload); std::exchange(previous, text) != text)
+        out.line(" *   ", text);
+    }
+    out.line(" */\n", typed_prototype(library, function, false).declaration, ';');
+    if (parameter_names(function).size() == function.given.size()) continue;
+    out.line(
+        "/* Fills in the dtype, rank and shape of each result, for the caller to allocate. It reads no elements. */");
+    out.line(typed_prototype(library, function, true).declaration, ';');
+  }
+  out.line("\n/* Any of the above by its position, from 0: ",
+           join(library.functions, ", ", [](const Function& each) { return each.name; }), '.');
+  out.line(" * A number goes as an INT64 or FLOAT64 tensor of rank 0. */");
+  out.line(call_prototype(library).declaration, ';');
+  out.line("\n/* Why this thread's last call failed. The text lasts until its next call. */");
+  out.line(error_prototype(library).declaration, ';');
+  out.line("\n#ifdef __cplusplus\n}\n#endif\n#endif");
+  return out.text();
+}
+
+}  // namespace tw::exported

@@ -1,0 +1,62 @@
+// What libtilewright exports.
+#include <atomic>
+#include <cstdio>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "driver/kernel.h"
+#include "expression/record.h"
+
+namespace tw::expression {
+namespace {
+
+thread_local std::string last_error;
+
+Kernel& kernel_for(std::span<const Node> nodes, std::span<const Dims> dims) {
+  static std::mutex mutex;
+  // Never destroyed, since a thread or a destructor may still run a kernel while the process exits.
+  static auto& kernels = *new std::map<std::string, std::unique_ptr<Kernel>>;
+  std::string key(reinterpret_cast<const char*>(nodes.data()), nodes.size_bytes());
+  for (const Dims& each : dims) key.append(reinterpret_cast<const char*>(each.data()), each.size() * sizeof(each[0]));
+  const std::scoped_lock lock(mutex);
+  std::unique_ptr<Kernel>& kernel = kernels[key];
+  if (!kernel) kernel = std::make_unique<Kernel>(record(nodes, dims));
+  return *kernel;
+}
+
+void announce_once(const std::string& notice) {
+  static std::atomic_flag said;
+  if (!said.test_and_set()) std::fprintf(stderr, "tilewright: %s\n", notice.c_str());
+}
+
+void run(const tilewright::expression::Program& program, std::span<const tilewright_tensor> arguments) {
+  for (Part& part : cut_into_parts(program, arguments)) {
+    Kernel& kernel = kernel_for({program.nodes, static_cast<std::size_t>(program.node_count)}, part.dims);
+    kernel.prepare(part.arguments);
+    if (interpreter_requested()) {
+      kernel.interpret(part.arguments);
+    } else {
+      kernel.run(part.arguments, {.notify = announce_once});
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tw::expression
+
+int tilewright::expression::tilewright_run_expression(const Program* program, const tilewright_tensor* arguments,
+                                                      int count) {
+  try {
+    tw::expression::last_error.clear();
+    tw::expression::run(*program, {arguments, static_cast<std::size_t>(count)});
+    return 0;
+  } catch (const std::exception& error) {
+    tw::expression::last_error = error.what();
+    // Many callers ignore what Run returns, and would go on with unwritten outputs.
+    std::fprintf(stderr, "tilewright: an expression could not run: %s\n", error.what());
+    return -1;
+  }
+}
+
+const char* tilewright::expression::tilewright_expression_error() { return tw::expression::last_error.c_str(); }
