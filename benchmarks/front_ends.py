@@ -1,4 +1,4 @@
-"""The `front_ends` suite: an operator class, a C++ expression and an exported library, each against the PyPTO kernel."""
+"""The `front_ends` suite: an operator class, a C++ expression and an export, each against the PyPTO kernel."""
 
 import ctypes
 import statistics
@@ -38,7 +38,7 @@ def _exported(folder: Path) -> RmsNorm:
 def _expression(folder: Path) -> RmsNorm:
     root, source = Path(tilewright.__file__).parent, Path(kernels.__file__).with_name("rms_norm.cpp")
     flags = ["-std=c++20", "-O2", "-shared", "-fPIC", f"-I{root}/include", f"-I{root}/include/atvoss"]
-    command = [
+    command: list[Any] = [
         *(_core.compiler_command() or []),
         *flags,
         source,

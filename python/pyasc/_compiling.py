@@ -54,7 +54,7 @@ class CompiledOperator:
             self._build(op.get_attrs() if hasattr(op, "get_attrs") else {})
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Takes PyTorch tensors, NumPy arrays or `Tensor`s, of any shape. What the library lacks is compiled on need."""
+        """Takes arrays or `Tensor`s of any shape. What the library has no code for is compiled on need."""
         return self._call(self._methods["forward"], args, kwargs)
 
     __call__ = forward
@@ -84,8 +84,8 @@ class CompiledOperator:
         overloads = Overloads(forward, self._methods.get("backward"), config)
         for each in overloads.recorded:
             shapes = (
-                f"{dtype.name} of {'any rank' if each.overload.flattens else f'rank {rank}'}"
-                for dtype, rank in each.types
+                f"{dtype.name} of {'any rank' if each.overload.flattens else f'rank {len(dims)}'}"
+                for dtype, dims in each.types
             )
             self._say(f"compiling for ({', '.join(shapes)})")
         stem, made = forward.file_name, {}
@@ -123,9 +123,10 @@ class CompiledOperator:
     def _ascend_source(self, recorded: Recorded, chip: str) -> str:
         """The source suits any size. The example's only guide the tiling, and its memory is never touched."""
         forward = self._methods["forward"]
-        side = round((1 << 20) ** (1 / max(1, *(rank for _, rank in recorded.types))))
+        side = round((1 << 20) ** (1 / max(1, *(len(dims) for _, dims in recorded.types))))
         tensors = (
-            arrays.allocator(False, storage_dtype(IN_LANGUAGE[dtype]))((side,) * rank) for dtype, rank in recorded.types
+            arrays.allocator(False, storage_dtype(IN_LANGUAGE[dtype]))([size or side for size in dims])
+            for dtype, dims in recorded.types
         )
         given = recorded.calling.arguments
         example = [
@@ -137,12 +138,12 @@ class CompiledOperator:
     def _call(self, method: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = method.bind(args, kwargs)
         if self._config.python_only:
-            run = lambda *given: call_on_tensors(method.run, given)
-            check = lambda *given: call_on_arrays(lambda *plain: interpret(method.kernel(plain), *plain), given)
+            run = functools.partial(call_on_tensors, method.run)
+            check = functools.partial(call_on_arrays, lambda *plain: interpret(method.kernel(plain), *plain))
         else:
-            run = lambda *given: call_on_arrays(functools.partial(self._run_native, method), given)
-            check = method.run
-        return validated(method, run, check, arguments) if self._config.validate_results else run(*arguments)
+            run = functools.partial(call_on_arrays, functools.partial(self._run_native, method))
+            check = functools.partial(call_on_tensors, method.run)
+        return validated(method, run, check, arguments) if self._config.validate_results else run(arguments)
 
     def _run_native(self, method: Method, *arguments: Any) -> Any:
         function = self._functions.get(method.name)

@@ -22,8 +22,8 @@ class CompileConfig:
         debug: Lets gdb stop at `NAME::forward`, and show Python lines.
         debug_level: With `debug`, 2 also keeps every variable, and writes the generated C++ beside the library.
         optimize_level: The C++ compiler's, from 0 to 3.
-        output_dir: Where the library, its header and its description go. By default, a folder that lasts as long as the
-            compiled operator does.
+        output_dir: Where the library, its header and its description go. By default, a folder that lasts as long as
+            the compiled operator does.
         gen_ascend_c: Whether to write PTO-ISA source. By default, only for an Ascend target.
         verbose: Prints what is compiled and written.
         python_only: Compiles nothing, so that `forward` runs as Python, where it can print values or be stepped through.

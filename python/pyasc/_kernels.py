@@ -12,7 +12,7 @@ from pypto._kernel.kernel import Kernel
 def with_parameters(
     body: Callable[..., Any], name: str, annotations: Mapping[str, Any], defined_at: tuple[str, int]
 ) -> Callable[..., Any]:
-    """`body(*arguments)` as a function of those parameters. Errors that no line inside it causes point to `defined_at`."""
+    """`body(*arguments)` as a function of those parameters. Errors about it as a whole point to `defined_at`."""
 
     def function(*arguments: Any) -> Any:
         return body(*arguments)

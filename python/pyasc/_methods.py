@@ -26,7 +26,7 @@ class Input(NamedTuple):
     name: str
     kind: type  # Tensor, int or float.
     dtype: DataType | None = None
-    rank: int | None = None
+    dims: tuple[int | None, ...] | None = None
 
 
 def _annotation(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
@@ -49,7 +49,7 @@ def _read_input(parameter: inspect.Parameter, function: Callable[..., Any], line
             line,
         )
     dtype = next((detail for detail in details if isinstance(detail, DataType)), None)
-    return Input(parameter.name, annotation, dtype, next((each for each in details if isinstance(each, int)), None))
+    return Input(parameter.name, annotation, dtype, next((each for each in details if isinstance(each, tuple)), None))
 
 
 def outputs_of(returned: Any) -> list[Any]:

@@ -31,7 +31,11 @@ _REFUSALS = (Error, AssertionError, IndexError, TypeError, ValueError)
 
 class Type(NamedTuple):
     dtype: DataType
-    rank: int
+    dims: tuple[int | None, ...]  # None is any size.
+
+    @staticmethod
+    def of_rank(dtype: DataType, rank: int) -> Type:
+        return Type(dtype, (None,) * rank)
 
 
 Types = tuple[Type, ...]  # One for each tensor input.
@@ -45,7 +49,7 @@ class Recorded(NamedTuple):
     def output_types(self) -> list[Type]:
         slots = self.overload.parameters()
         outputs = [slots[output.parameter_index] for output in outputs_of(self.calling.returns) if output is not None]
-        return [Type(data_type(data_type_of(dtype)), len(dims)) for dtype, dims, _ in outputs]
+        return [Type(data_type(data_type_of(dtype)), tuple(dims)) for dtype, dims, _ in outputs]
 
 
 class Recorder:
@@ -76,7 +80,7 @@ class Recorder:
 
     def record(self, types: Types) -> Recorded | None:
         method, numbers = self.method, self._numbers()
-        tensors = (TensorArgument(IN_LANGUAGE[dtype], (None,) * rank) for dtype, rank in types)
+        tensors = (TensorArgument(IN_LANGUAGE[dtype], dims) for dtype, dims in types)
         arguments = {each.name: numbers.get(each.name) or next(tensors) for each in method.inputs}
         recording = self._attempt(method.function(), arguments)
         if recording is None:
@@ -102,23 +106,23 @@ class Recorder:
 
         arguments = {"_layers": TensorArgument(pypto.DT_FP32, (len(dtypes), *[None] * rank)), **numbers}
         recording = self._attempt(with_parameters(body, "probe", dict.fromkeys(arguments), method.line[:2]), arguments)
-        return recording and _core.pointwise_formula(recording.program, rank)
+        return None if recording is None else _core.pointwise_formula(recording.program, rank)
 
     def flattened(self, dtypes: Sequence[DataType]) -> list[Recorded]:
         """Code for every rank, if the method does the same at each position whatever the rank."""
-        if any(each.rank is not None for each in self.method.tensors):
+        if any(each.dims is not None for each in self.method.tensors):
             return []
         refusals = list(self.refusals)
         formula = self._formula(dtypes, 1)
         is_pointwise = formula is not None and all(self._formula(dtypes, rank) == formula for rank in range(2, 8))
-        flat = self.record(tuple(Type(dtype, 1) for dtype in dtypes)) if is_pointwise else None
+        flat = self.record(tuple(Type.of_rank(dtype, 1) for dtype in dtypes)) if is_pointwise else None
         self.refusals = refusals
         if flat is None:
             return []
         flat.overload.flattens = True
         if self._formula(dtypes, 0) == formula:
             return [flat]
-        return [*filter(None, [self.record(tuple(Type(dtype, 0) for dtype in dtypes))]), flat]
+        return [*filter(None, [self.record(tuple(Type(dtype, ()) for dtype in dtypes))]), flat]
 
     def function(self, recorded: Sequence[Recorded]) -> saving.Function:
         """The first decides what the function returns, and so which of the others can join it."""
@@ -129,14 +133,14 @@ class Recorder:
         return saving.Function(self.method.name, calling, overloads, self.method.line[:2])
 
 
-def _rank_choices(method: Method, ranks: Sequence[int], are_equal: bool) -> Iterator[list[int]]:
+def _dim_choices(method: Method, ranks: Sequence[int], are_equal: bool) -> Iterator[list[tuple[int | None, ...]]]:
     """Later inputs are like the first, or are matrices or vectors of weights. Matrices go first, as the likeliest."""
-    free = sum(each.rank is None for each in method.tensors)
+    free = sum(each.dims is None for each in method.tensors)
     for first in sorted(set(ranks), key=lambda rank: (rank != 2, rank))[: None if free else 1]:
         options = [first] if are_equal else sorted({first, 2, 1}, reverse=True)
         for others in itertools.combinations_with_replacement(options, max(free - 1, 0)):
             chosen = iter((first, *others))
-            yield [next(chosen) if each.rank is None else each.rank for each in method.tensors]
+            yield [(None,) * next(chosen) if each.dims is None else each.dims for each in method.tensors]
 
 
 def _in_place(forward: Method) -> Method:
@@ -184,8 +188,8 @@ class Overloads:
             self._add_backward(forward, backward)
 
     def _by_rank(self, dtypes: tuple[DataType, ...]) -> list[Recorded]:
-        choices = _rank_choices(self._forward.method, self._config.ranks, are_equal=bool(self._flat[dtypes]))
-        return list(filter(None, (self._forward.record(tuple(map(Type, dtypes, ranks))) for ranks in choices)))
+        choices = _dim_choices(self._forward.method, self._config.ranks, are_equal=bool(self._flat[dtypes]))
+        return list(filter(None, (self._forward.record(tuple(map(Type, dtypes, dims))) for dims in choices)))
 
     def _writes(self) -> bool:
         given = len(self._forward.method.inputs)
@@ -197,8 +201,10 @@ class Overloads:
         if len(dtypes) < 2 or not all(self._flat.values()) or self._writes():
             return False
         for widest in range(len(dtypes)):
-            recorded = self._forward.record(tuple(Type(dtype, 1 + (at == widest)) for at, dtype in enumerate(dtypes)))
-            if recorded is None or any(rank != 2 for _, rank in recorded.output_types()):
+            recorded = self._forward.record(
+                tuple(Type.of_rank(dtype, 1 + (at == widest)) for at, dtype in enumerate(dtypes))
+            )
+            if recorded is None or any(len(dims) != 2 for _, dims in recorded.output_types()):
                 return False
         return True
 
@@ -216,7 +222,8 @@ class Overloads:
             saved = [inputs[forward.inputs[at].name] for at in sources if forward.inputs[at].kind is Tensor]
             return (*call.output_types(), *saved)
 
-        recorder, recorded = Recorder(backward), []
+        recorder = Recorder(backward)
+        recorded: list[Recorded] = []
         for dtypes, flat in self._flat.items():
             if any(map(is_float, dtypes)):
                 everywhere = flat and recorder.flattened([dtype for dtype, _ in types_after(flat[-1])])

@@ -51,6 +51,10 @@ def _method(operation: Callable[..., Any]) -> Callable[..., Tensor]:
     return method
 
 
+def _methods(*operations: Callable[..., Any]) -> list[Callable[..., Tensor]]:
+    return [_method(operation) for operation in operations]
+
+
 def _operators(operation: Callable[[Any, Any], Any]) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
     """The plain, the reflected and the in-place one."""
 
@@ -72,7 +76,7 @@ def _sizes(shape: Any) -> list[Any]:
 class Tensor(types.SimpleNamespace):
     """A tensor. With no `data`, its elements are zeros.
 
-    As an annotation, `Tensor[DataType.INT32]`, `Tensor[2]` and `Tensor[DataType.INT32, 2]` fix an input's dtype or rank.
+    An annotation can fix a dtype, and a rank or dims: `Tensor[DataType.INT32, 2]`, `Tensor[[None, 1]]`.
 
     Args:
         shape: By default, that of the data.
@@ -106,10 +110,14 @@ class Tensor(types.SimpleNamespace):
             self._value = _eager.as_constant(values)
 
     def __class_getitem__(cls, items: Any) -> Any:
-        details = items if isinstance(items, tuple) else (items,)
-        if not all(isinstance(detail, DataType) or detail in range(9) for detail in details):
-            fail(KernelTypeError, f"Tensor[...] takes a DataType, a rank from 0 to 8, or both, and not {items!r}")
-        return Annotated[(cls, *details)]
+        def detail(item: Any) -> Any:
+            if isinstance(item, list) and all(size is None or isinstance(size, int) for size in item):
+                return tuple(item)
+            if not isinstance(item, DataType) and item not in range(9):
+                fail(KernelTypeError, f"Tensor[...] takes a DataType, and a rank or a list of dims, but not {item!r}")
+            return item if isinstance(item, DataType) else (None,) * item
+
+        return Annotated[(cls, *map(detail, items if isinstance(items, tuple) else [items]))]
 
     @classmethod
     def _wrap(cls, value: pypto.Tensor | Values) -> Tensor:
@@ -228,8 +236,8 @@ class Tensor(types.SimpleNamespace):
 
     __hash__ = object.__hash__  # type: ignore[assignment]
     __eq__, __ne__ = _method(pypto.eq), _method(pypto.ne)  # type: ignore[assignment]
-    __lt__, __le__, __gt__, __ge__ = map(_method, (pypto.lt, pypto.le, pypto.gt, pypto.ge))
-    __neg__, __abs__, __invert__ = map(_method, (pypto.neg, pypto.abs, pypto.bitwise_not))
+    __lt__, __le__, __gt__, __ge__ = _methods(pypto.lt, pypto.le, pypto.gt, pypto.ge)
+    __neg__, __abs__, __invert__ = _methods(pypto.neg, pypto.abs, pypto.bitwise_not)
     __add__, __radd__, __iadd__ = _operators(pypto.add)
     __sub__, __rsub__, __isub__ = _operators(pypto.sub)
     __mul__, __rmul__, __imul__ = _operators(pypto.mul)
@@ -242,20 +250,18 @@ class Tensor(types.SimpleNamespace):
     __xor__, __rxor__, __ixor__ = _operators(pypto.bitwise_xor)
     __matmul__ = matmul = _method(operator.matmul)
 
-    abs, sign, reciprocal, sqrt, rsqrt = map(
-        _method, (pypto.abs, pypto.sign, pypto.reciprocal, pypto.sqrt, pypto.rsqrt)
-    )
-    floor, ceil, round, trunc = map(_method, (pypto.floor, pypto.ceil, pypto.round, pypto.trunc))
-    exp, expm1, log, log1p, log2 = map(_method, (pypto.exp, pypto.expm1, pypto.log, pypto.log1p, pypto.log2))
-    sin, cos, tan, tanh, erf = map(_method, (pypto.sin, pypto.cos, pypto.tan, pypto.tanh, pypto.erf))
-    sigmoid, relu, gelu, silu = map(_method, (pypto.sigmoid, pypto.relu, pypto.gelu, pypto.silu))
-    softmax, log_softmax, isnan, isinf = map(_method, (pypto.softmax, pypto.log_softmax, pypto.isnan, pypto.isinf))
-    maximum, minimum, clip, pow = map(_method, (pypto.maximum, pypto.minimum, pypto.clip, pypto.pow))
-    sum, mean, var, prod, cumsum = map(_method, (pypto.sum, pypto.mean, pypto.var, pypto.prod, pypto.cumsum))
-    max, min, argmax, argmin = map(_method, (pypto.amax, pypto.amin, pypto.argmax, pypto.argmin))
-    all, any, clone, gather = map(_method, (pypto.all, pypto.any, pypto.clone, pypto.gather))
-    reshape, permute, transpose = map(_method, (pypto.Tensor.reshape, pypto.Tensor.permute, pypto.transpose))
-    squeeze, unsqueeze = map(_method, (pypto.squeeze, pypto.unsqueeze))
+    abs, sign, reciprocal, sqrt, rsqrt = _methods(pypto.abs, pypto.sign, pypto.reciprocal, pypto.sqrt, pypto.rsqrt)
+    floor, ceil, round, trunc = _methods(pypto.floor, pypto.ceil, pypto.round, pypto.trunc)
+    exp, expm1, log, log1p, log2 = _methods(pypto.exp, pypto.expm1, pypto.log, pypto.log1p, pypto.log2)
+    sin, cos, tan, tanh, erf = _methods(pypto.sin, pypto.cos, pypto.tan, pypto.tanh, pypto.erf)
+    sigmoid, relu, gelu, silu = _methods(pypto.sigmoid, pypto.relu, pypto.gelu, pypto.silu)
+    softmax, log_softmax, isnan, isinf = _methods(pypto.softmax, pypto.log_softmax, pypto.isnan, pypto.isinf)
+    maximum, minimum, clip, pow = _methods(pypto.maximum, pypto.minimum, pypto.clip, pypto.pow)
+    sum, mean, var, prod, cumsum = _methods(pypto.sum, pypto.mean, pypto.var, pypto.prod, pypto.cumsum)
+    max, min, argmax, argmin = _methods(pypto.amax, pypto.amin, pypto.argmax, pypto.argmin)
+    all, any, clone, gather = _methods(pypto.all, pypto.any, pypto.clone, pypto.gather)
+    reshape, permute, transpose = _methods(pypto.Tensor.reshape, pypto.Tensor.permute, pypto.transpose)
+    squeeze, unsqueeze = _methods(pypto.squeeze, pypto.unsqueeze)
 
 
 def where(condition: Tensor, if_true: Any, if_false: Any) -> Tensor:

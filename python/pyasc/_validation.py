@@ -26,8 +26,8 @@ def _snapshot(value: Any) -> Any:
 def validated(method: Method, run: Callable[..., Any], check: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     """Returns what `run` does, if `check` gives the same on copies of the arguments."""
     copies = [_snapshot(argument) for argument in arguments]
-    returned = run(*arguments)
-    outputs = outputs_of(check(*copies))
+    returned = run(arguments)
+    outputs = outputs_of(check(copies))
     names = [f"output {at}" for at in range(len(outputs))] + [f"the input `{each.name}`" for each in method.inputs]
     for name, actual, expected in zip(names, map(_snapshot, [*outputs_of(returned), *arguments]), outputs + copies):
         if not isinstance(expected, Tensor):

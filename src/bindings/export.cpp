@@ -10,6 +10,7 @@
 #include "bindings/launch/call.h"
 #include "bindings/launch/graph.h"
 #include "bindings/launch/results.h"
+#include "bindings/launch/torch.h"
 #include "export/library.h"
 #include "export/loaded.h"
 #include "export/pointwise.h"
@@ -68,6 +69,7 @@ nb::list call_loaded(const exported::Loaded& library, nb::handle caller, int fun
                      const std::vector<std::size_t>& written, std::size_t result_count) {
   if (CapturedGraph::capturing())
     throw Error(ErrorKind::Unsupported, "a capture cannot hold a call of an exported library");
+  Torch::find();
   Described described(given.size() + result_count);
   for (std::size_t at = 0; at < given.size(); ++at) {
     if (!described.read(at, given[at])) caller.attr("_refuse_array")(at, given[at]);

@@ -56,7 +56,8 @@ NEW_OPERATOR = """
 struct Root {
   template <template <typename> class Tensor>
   __host_aicore__ constexpr auto Compute() const {
-    return Atvoss::PlaceHolder<2, Tensor<float>, Atvoss::ParamUsage::OUT>() = Sqrt(Atvoss::PlaceHolder<1, Tensor<float>>());
+    auto y = Atvoss::PlaceHolder<2, Tensor<float>, Atvoss::ParamUsage::OUT>();
+    return y = Sqrt(Atvoss::PlaceHolder<1, Tensor<float>>());
   }
 };
 

@@ -214,3 +214,12 @@ def test_validation_finds_python_state_that_compiling_froze(python_only):
     compiled = quickly(counting, validate_results=True, python_only=python_only)
     with raises_at(tilewright.CheckError, "compiled(", match="runs differently.*in output 0, 6 of 6 elements"):
         compiled(torch.zeros(2, 3))
+
+
+def test_an_annotated_dim_of_one_broadcasts_in_the_library():
+    def forward(self, x: Tensor[2], gain: Tensor[[None, 1]]):
+        return (x * gain).sum(0)
+
+    x, gain = torch.randn(5, 7), torch.randn(5, 1)
+    compiled = quickly(operator(forward))
+    assert_close(tilewright.load(compiled.desc_path)(x, gain), (x.double() * gain).sum(0))

@@ -35,7 +35,8 @@ import copy, torch
 from pyasc import OpRegistry
 
 OpRegistry().register(
-    op_name="CustomReLU", op_lib_path="build/libcustom_relu.so", op_desc_path="build/custom_relu.json", framework="pytorch"
+    op_name="CustomReLU", op_lib_path="build/libcustom_relu.so", op_desc_path="build/custom_relu.json",
+    framework="pytorch",
 )
 from pyasc.torch import CustomReLU
 
@@ -136,7 +137,8 @@ import numpy
 from classes import Rectifier
 from pyasc import CompileConfig, DataType, compile_op
 
-config = CompileConfig("ascend910", debug=True, debug_level=2, optimize_level=0, output_dir="b", dtypes=[DataType.FLOAT32])
+config = CompileConfig("ascend910", debug=True, debug_level=2, optimize_level=0, output_dir="b")
+config.dtypes = [DataType.FLOAT32]
 print(compile_op(Rectifier(), config).forward(numpy.arange(-1.5, 4, dtype="float32").reshape(2, 3)).sum())
 """
 

@@ -68,7 +68,8 @@ class AscendKernel(CompiledKernel):
         origin = self._origin
         if not args and not kwargs:
             args, kwargs = origin.args, origin.kwargs
-        return origin.kernel._ask(lambda call: self._simulate(call, computes_values=False), *args, **kwargs)
+        timed: Estimate = origin.kernel._ask(lambda call: self._simulate(call, computes_values=False), *args, **kwargs)
+        return timed
 
     def with_source(self, source: str) -> AscendKernel:
         """The same kernel with an edited source, to simulate or save. Its entry must keep its name and parameters."""
