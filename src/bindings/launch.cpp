@@ -3,12 +3,14 @@
 #include "bindings/launch/graph.h"
 #include "bindings/launch/launcher.h"
 #include "bindings/launch/specialisation.h"
+#include "bindings/launch/toolkit.h"
 
 namespace tw::bindings {
 
 void bind_launch(nanobind::module_& module) {
   bind_call(module);
   bind_ascend(module);
+  bind_toolkit(module);
   bind_specialisation(module);
   bind_launcher(module);
   bind_graph(module);

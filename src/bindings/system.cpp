@@ -89,6 +89,7 @@ void bind_system(nb::module_& module) {
   bind_cache(module);
   module.def("thread_count", &runtime::thread_count, "How many threads a kernel called from this thread may use.");
   module.def("openmp_library", &runtime::openmp_library, "Its path, or nothing if kernels must run on one thread.");
+  module.def("is_forked_child", &runtime::is_forked_child);
   module.def("tilelib_digest", &tilelib_digest);
   module.def("host_isa", [] { return to_string(host_isa()); });
   module.def("supported_isas", [] {

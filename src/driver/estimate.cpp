@@ -1,10 +1,10 @@
 #include "driver/estimate.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
-#include "support/json.h"
+#include "driver/toolkit/chrome_trace.h"
+#include "driver/toolkit/line_table.h"
 #include "support/text.h"
 
 namespace tw {
@@ -13,12 +13,7 @@ namespace {
 using tl::npu::kPipeNames;
 using tl::npu::kPipes;
 
-constexpr int kSwimlaneVersion = 1;
-
 std::string_view kind_of(const tl::sim::CoreReport& core) { return core.is_cube ? "AIC" : "AIV"; }
-
-/// To the nanosecond, which keeps the file short.
-std::string time_text(double microseconds) { return to_string(std::round(microseconds * 1000) / 1000); }
 
 }  // namespace
 
@@ -51,31 +46,30 @@ std::string Estimate::limiting_pipe() const {
   return busiest;
 }
 
-std::string Estimate::swimlane() const {
-  std::vector<std::string> events;
+std::string Estimate::swimlane(std::string_view kernel_id) const {
+  ChromeTrace trace;
+  LineTable lines;
   for (std::size_t process = 0; process < report.cores.size(); ++process) {
     const tl::sim::CoreReport& core = report.cores[process];
-    events.push_back(cat(R"({"ph":"M","name":"process_name","pid":)", process, R"(,"args":{"name":")", kind_of(core),
-                         ' ', core.number, "\"}}"));
-    for (int pipe = 0; pipe < kPipes; ++pipe) {
-      if (core.events[pipe].empty()) continue;
-      const std::string lane = cat(R"("pid":)", process, R"(,"tid":)", pipe);
-      events.push_back(
-          cat(R"({"ph":"M","name":"thread_name",)", lane, R"(,"args":{"name":")", kPipeNames[pipe], "\"}}"));
+    trace.name_process(process, cat(kind_of(core), ' ', core.number));
+    for (std::size_t pipe = 0; pipe < kPipes; ++pipe) {
+      if (!core.events[pipe].empty()) trace.name_lane({process, pipe}, kPipeNames[pipe]);
       for (const tl::sim::Event& event : core.events[pipe]) {
-        const Location where = origin(event.line);
-        events.push_back(cat(R"({"ph":"X","name":")", event.name != nullptr ? event.name : "several", "\",", lane,
-                             R"(,"ts":)", time_text(event.start), R"(,"dur":)", time_text(event.end - event.start),
-                             R"(,"args":{"generated_line":)", event.line, where ? cat(R"(,"line":)", where->line) : "",
-                             "}}"));
+        JsonObject details;
+        details.add("generated_line", event.line);
+        if (const Location where = origin(event.line)) details.add("line", where->line).add("origin", lines(where));
+        trace.add({process, pipe}, "task", event.name != nullptr ? event.name : "several", event.start, event.end,
+                  details);
       }
     }
   }
-  const auto share = [](const auto& entry) { return cat('"', entry.first, "\":", entry.second); };
-  return cat(R"({"format":"tilewright-swimlane","version":)", kSwimlaneVersion, R"(,"otherData":{"kernel":)",
-             json_string(kernel), R"(,"target":")", chip->name, R"(","estimated_us":)", time_text(report.microseconds),
-             R"(,"limiting_pipe":")", limiting_pipe(), R"(","hbm_bytes":)", report.hbm_bytes, R"(,"utilisation":{)",
-             join(utilisation(), ",", share), "}},\n\"traceEvents\":[\n", join(events, ",\n"), "\n]}\n");
+  JsonObject shares;
+  for (const auto& [pipe, share] : utilisation()) shares.real(pipe, share);
+  JsonObject summary;
+  summary.text("kernel", kernel).text("kernel_id", kernel_id).text("target", chip->name);
+  summary.microseconds("estimated_us", report.microseconds).text("limiting_pipe", limiting_pipe());
+  summary.add("hbm_bytes", report.hbm_bytes).add("utilisation", shares);
+  return trace.finish(summary.add("lines", lines.json()));
 }
 
 }  // namespace tw

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -25,8 +26,9 @@ struct Estimate {
   /// The pipe that is busy for longest on any one core.
   [[nodiscard]] std::string limiting_pipe() const;
 
-  /// merged_swimlane.json: Chrome's trace format, with a process for each core and a thread for each pipe.
-  [[nodiscard]] std::string swimlane() const;
+  /// merged_swimlane.json: Chrome's trace format, with a process for each core and a thread for each pipe. The id is
+  /// the kernel's in program.json, if there is one.
+  [[nodiscard]] std::string swimlane(std::string_view kernel_id = "") const;
 };
 
 }  // namespace tw

@@ -10,9 +10,12 @@
 #include <string_view>
 
 #include "driver/lower.h"
+#include "driver/toolkit/profile.h"
 #include "interpreter/interpreter.h"
 #include "ir/verifier.h"
+#include "passes/workload.h"
 #include "runtime/run.h"
+#include "runtime/threads.h"
 #include "support/text.h"
 #include "targets/cpu/emit.h"
 
@@ -36,7 +39,7 @@ class Poller : public Observer {
 }  // namespace
 
 Kernel::Kernel(Program program, std::span<const std::pair<Sym, Sym>> equal_dims, KernelOptions options)
-    : program_(std::move(program)), options_(options) {
+    : program_(std::move(program)), options_(std::move(options)) {
   verify(program_);
   infos_ = describe_arguments(program_);
   for (const Parameter& parameter : program_.parameters) {
@@ -72,6 +75,13 @@ std::size_t Kernel::variant_count() const {
   std::size_t count = 0;
   for (const Variant* variant = variants_.load(); variant != nullptr; variant = variant->next) ++count;
   return count;
+}
+
+std::vector<std::vector<Layout>> Kernel::variant_layouts() const {
+  std::vector<std::vector<Layout>> all;
+  for (const Variant* variant = variants_.load(); variant != nullptr; variant = variant->next)
+    all.push_back(variant->layouts);
+  return all;
 }
 
 std::string Kernel::argument_name(std::size_t parameter) const {
@@ -141,8 +151,16 @@ const Kernel::Variant& Kernel::variant_for(std::span<tl::Argument> arguments, co
 
 const Kernel::Variant& Kernel::add_variant(std::vector<Layout> layouts, const LaunchHooks& hooks) {
   const BuildOptions options{.debug = options_.debug_info, .poll = hooks.poll};
-  const Program lowered = lower(program_, passes(layouts));
-  auto added = std::make_unique<Variant>(std::move(layouts), build_binary(cpu::emit(lowered), options));
+  auto added = std::make_unique<Variant>(std::move(layouts));
+  if (options_.profile) {
+    const std::vector<Snapshot> stages = stages_of(program_, passes(added->layouts));
+    added->binary = build_binary(cpu::emit_traced(stages.back().program), options);
+    added->block_count = blocks_of(stages.back().program).size();
+    // A fork may have caught the profile locked, so a child records nothing.
+    if (!runtime::is_forked_child()) added->number_in_profile = options_.profile->add_kernel(stages);
+  } else {
+    added->binary = build_binary(cpu::emit(lower(program_, passes(added->layouts))), options);
+  }
   if (!added->binary.notice.empty() && hooks.notify) hooks.notify(added->binary.notice);
 
   const Variant* head = variants_.load();
@@ -166,9 +184,21 @@ void Kernel::run(std::span<tl::Argument> arguments, const LaunchHooks& hooks) {
 void Kernel::run(tl::Entry entry, std::span<const tl::Argument> arguments, const LaunchHooks& hooks) const {
   if (entry == nullptr) {
     interpret(arguments, hooks);
-  } else if (const auto fault = runtime::run(entry, arguments.data(), options_.workspace_limit)) {
-    throw explain(*fault);
+    return;
   }
+  const auto fault = options_.profile ? run_profiled(entry, arguments, !hooks.is_trial && !runtime::is_forked_child())
+                                      : runtime::run(entry, arguments.data(), options_.workspace_limit);
+  if (fault) throw explain(*fault);
+}
+
+std::optional<tl::Fault> Kernel::run_profiled(tl::Entry entry, std::span<const tl::Argument> arguments,
+                                              bool is_recorded) const {
+  const Variant* variant = variants_.load();
+  while (variant->binary.entry != entry) variant = variant->next;
+  runtime::Trace trace(variant->block_count, infos_.size());
+  const auto fault = runtime::run_traced(entry, arguments.data(), options_.workspace_limit, trace);
+  if (is_recorded && !fault) options_.profile->add_launch(variant->number_in_profile, trace, infos_, arguments);
+  return fault;
 }
 
 void Kernel::interpret(std::span<const tl::Argument> arguments, const LaunchHooks& hooks) const {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,9 +18,14 @@
 
 namespace tw {
 
+class Profile;
+
 struct KernelOptions {
   std::int64_t workspace_limit = 0;  ///< In bytes. 0 is no limit.
   bool debug_info = false;
+  /// If set, the kernel is compiled to time itself, and its launches are recorded here. Only `Kernel::run` can then
+  /// call its entries.
+  std::shared_ptr<Profile> profile;
 };
 
 /// How a compilation or an interpretation reaches whoever waits for it. Either function may be empty, and either may
@@ -27,6 +33,7 @@ struct KernelOptions {
 struct LaunchHooks {
   std::function<void()> poll;
   std::function<void(const std::string&)> notify;
+  bool is_trial = false;  ///< It is none of the user's calls, so no profile records it.
 };
 
 /// A recorded program and its compiled variants: one for each list of layouts that it has been launched with.
@@ -48,6 +55,9 @@ class Kernel {
   /// The parameters before this one are the caller's.
   [[nodiscard]] std::size_t first_result() const { return infos_.size() - result_shapes_.size(); }
   [[nodiscard]] std::size_t variant_count() const;
+  /// Of each variant, the newest first.
+  [[nodiscard]] std::vector<std::vector<Layout>> variant_layouts() const;
+  [[nodiscard]] const KernelOptions& options() const { return options_; }
   /// A phrase for errors about a tensor parameter.
   [[nodiscard]] std::string argument_name(std::size_t parameter) const;
 
@@ -78,6 +88,8 @@ class Kernel {
   struct Variant {
     std::vector<Layout> layouts;
     Binary binary;
+    std::size_t number_in_profile = 0;
+    std::size_t block_count = 0;
     const Variant* next = nullptr;
   };
 
@@ -91,6 +103,8 @@ class Kernel {
   void check_memory(std::size_t parameter, const tl::Argument& argument) const;
   const Variant& variant_for(std::span<tl::Argument> arguments, const LaunchHooks& hooks);
   const Variant& add_variant(std::vector<Layout> layouts, const LaunchHooks& hooks);
+  [[nodiscard]] std::optional<tl::Fault> run_profiled(tl::Entry entry, std::span<const tl::Argument> arguments,
+                                                      bool is_recorded) const;
   [[nodiscard]] Error explain(const tl::Fault& fault) const;
 
   Program program_;

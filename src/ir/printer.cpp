@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "ir/names.h"
 #include "support/text.h"
 
 namespace tw {
@@ -10,7 +9,7 @@ namespace {
 
 class Printer {
  public:
-  explicit Printer(const Program& program) : program_(program), names_(program) {}
+  Printer(const Program& program, Names& names) : program_(program), names_(names) {}
 
   std::string print() {
     text_ = cat("kernel ", program_.name, "  # ", program_.stage, " graph\n");
@@ -29,6 +28,10 @@ class Printer {
     return text_;
   }
 
+  std::string attributes_of(const Op& op) {
+    return std::visit([&](const auto& attributes) { return describe(op, attributes); }, op.attributes);
+  }
+
  private:
   void print(const Region& region, const std::string& indent) {
     for (const Op& op : region) {
@@ -37,7 +40,7 @@ class Printer {
       text_ += info(op.code).name;
       if (op.target != TensorId::None) text_ += cat(' ', names_(op.target), " <-");
       if (!op.inputs.empty()) text_ += cat(' ', join(op.inputs, ", ", [&](TensorId input) { return names_(input); }));
-      text_ += std::visit([&](const auto& attributes) { return describe(op, attributes); }, op.attributes);
+      text_ += attributes_of(op);
       if (op.where && (!last_line_ || op.where->line != last_line_->line || op.where->label != last_line_->label)) {
         text_ += cat("  # line ", op.where->line, op.where->label.empty() ? "" : ", ", op.where->label);
         last_line_ = op.where;
@@ -117,14 +120,21 @@ class Printer {
   }
 
   const Program& program_;
-  Names names_;
+  Names& names_;
   std::string text_;
   Location last_line_;
 };
 
 }  // namespace
 
-std::string to_string(const Program& program) { return Printer(program).print(); }
+std::string to_string(const Program& program) {
+  Names names(program);
+  return Printer(program, names).print();
+}
+
+std::string attributes_text(const Program& program, const Op& op, Names& names) {
+  return Printer(program, names).attributes_of(op);
+}
 
 std::string to_string(Stage stage) {
   return std::array{"recorded", "tensor", "tile", "block", "execute"}[static_cast<std::size_t>(stage)];

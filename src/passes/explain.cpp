@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "passes/addressing.h"
+#include "passes/workload.h"
 #include "support/text.h"
 
 namespace tw {
@@ -17,17 +18,6 @@ std::string tile_text(const Shape& extents) {
     return high && *high < (1 << 30) ? cat(*high) : "dynamic";
   };
   return cat('[', join(extents, ", ", largest), ']');
-}
-
-std::string_view kind_of(const Op& block) {
-  for (const Op& op : block.regions[0]) {
-    if (op.code == OpCode::MatmulInto) return "matmul";
-    if (op.code == OpCode::ReduceInto) return "reduction";
-    if (op.code == OpCode::ScanInto) return "scan";
-    if (op.code == OpCode::SortInto) return "sort";
-    if (op.code == OpCode::CheckEach) return "check";
-  }
-  return "elementwise";
 }
 
 class Explainer {

@@ -10,6 +10,7 @@
 #include "runtime/scratch.h"
 #include "runtime/team.h"
 #include "runtime/threads.h"
+#include "runtime/trace.h"
 
 namespace tw::runtime {
 namespace {
@@ -19,11 +20,12 @@ constexpr std::int64_t kKeptByCaller = 256 << 20;
 constexpr std::int64_t kKeptByWorker = 32 << 20;
 
 /// What a thread keeps from one launch to the next.
-struct ThreadState : tl::Context {
+struct ThreadState : tl::TracedContext {
   ScratchStack scratch;
   std::unique_ptr<Share[]> shares;
   int share_count = 0;
-  Team* team = nullptr;  ///< While it is in a parallel region.
+  Team* team = nullptr;    ///< While it is in a parallel region.
+  Trace* trace = nullptr;  ///< While it is the caller of a traced kernel.
 };
 
 bool grow_scratch(tl::Context* context, tl::i64 bytes) {
@@ -32,6 +34,13 @@ bool grow_scratch(tl::Context* context, tl::i64 bytes) {
 
 bool run_in_team(tl::Context* context, tl::Work work, tl::Task task, const void* closure) {
   return static_cast<ThreadState*>(context)->team->run_inner(*context, work, task, closure);
+}
+
+bool run_traced_in_team(tl::Context* context, tl::Work work, tl::Task task, const void* closure) {
+  auto& state = *static_cast<ThreadState*>(context);
+  if (!state.team->is_worth_offering(work)) return task(closure, context, 0, work.trips);
+  const TracedLoop traced(state, task, closure);
+  return state.team->run_inner(state, work, TracedLoop::run, &traced);
 }
 
 bool run_ahead_if_shared(tl::Context* context, const tl::WatchedLoop& loop) {
@@ -43,7 +52,7 @@ bool run_ahead_if_shared(tl::Context* context, const tl::WatchedLoop& loop) {
 }
 
 ThreadState& this_thread(std::int64_t workspace_limit) {
-  thread_local ThreadState state{{.grow = grow_scratch, .run_ahead = run_ahead_if_shared}};
+  thread_local ThreadState state{{{.grow = grow_scratch, .run_ahead = run_ahead_if_shared}}};
   state.scratch.start(state, workspace_limit);
   return state;
 }
@@ -79,7 +88,9 @@ class ParallelRegion {
   }
 
   void join(ThreadState& state, int index) {
-    const auto outside = std::exchange(state.parallel_for, run_in_team);
+    const Trace* const trace = caller_.trace;
+    if (trace != nullptr) state.tracer = &trace->lanes()[index];
+    const auto outside = std::exchange(state.parallel_for, trace != nullptr ? run_traced_in_team : run_in_team);
     state.team = &team_;
     team_.join(state, index);
     state.team = nullptr;
@@ -100,29 +111,58 @@ bool make_shares(ThreadState& state, int threads) {
   return state.share_count >= threads;
 }
 
+bool run_shared(ThreadState& caller, int threads, tl::Work work, tl::Task task, const void* closure) {
+  SharedLoop loop(std::span(caller.shares.get(), threads), work, task, closure);
+  ParallelRegion(caller, loop).run(threads);
+  return loop.succeeded(caller);
+}
+
 bool run_shared_if_worthwhile(tl::Context* context, tl::Work work, tl::Task task, const void* closure) {
   if (is_worth_sharing(work)) {
     auto& caller = *static_cast<ThreadState*>(context);
     // The team is never cut down to fit a short loop: GNU OpenMP would end the spare threads, and start them again.
-    const int threads = thread_count();
+    const int threads = caller.trace != nullptr ? static_cast<int>(caller.trace->lanes().size()) : thread_count();
     if (threads > 1 && !splits_better_inside(work, threads) && make_shares(caller, threads)) {
-      SharedLoop loop(std::span(caller.shares.get(), threads), work, task, closure);
-      ParallelRegion(caller, loop).run(threads);
-      return loop.succeeded(caller);
+      if (caller.trace == nullptr) return run_shared(caller, threads, work, task, closure);
+      const TracedLoop traced(caller, task, closure);
+      return run_shared(caller, threads, work, TracedLoop::run, &traced);
     }
   }
   return task(closure, context, 0, work.trips);
 }
 
-}  // namespace
-
-std::optional<tl::Fault> run(tl::Entry entry, const tl::Argument* arguments, std::int64_t workspace_limit) noexcept {
+ThreadState& begin_launch(std::int64_t workspace_limit) {
   ThreadState& caller = this_thread(workspace_limit > 0 ? workspace_limit : ScratchStack::kUnlimited);
   caller.parallel_for = run_shared_if_worthwhile;
-  const bool finished = entry(arguments, &caller);
+  return caller;
+}
+
+std::optional<tl::Fault> end_launch(ThreadState& caller, bool finished) {
   caller.scratch.trim(kKeptByCaller);
   if (finished) return std::nullopt;
   return caller.fault;
+}
+
+}  // namespace
+
+std::optional<tl::Fault> run(tl::Entry entry, const tl::Argument* arguments, std::int64_t workspace_limit) noexcept {
+  ThreadState& caller = begin_launch(workspace_limit);
+  return end_launch(caller, entry(arguments, &caller));
+}
+
+std::optional<tl::Fault> run_traced(tl::Entry entry, const tl::Argument* arguments, std::int64_t workspace_limit,
+                                    Trace& trace) noexcept {
+  ThreadState& caller = begin_launch(workspace_limit);
+  Lane& lane = trace.lanes()[0];
+  caller.trace = &trace;
+  caller.tracer = &lane;
+  lane.open({}, {});
+  trace.start = lane.changed_at();
+  const bool finished = entry(arguments, &caller);
+  lane.close();
+  trace.end = lane.changed_at();
+  caller.trace = nullptr;
+  return end_launch(caller, finished);
 }
 
 }  // namespace tw::runtime

@@ -53,8 +53,10 @@ class Team {
   /// `Context::parallel_for`, for a thread that has joined.
   bool run_inner(tl::Context& context, tl::Work work, tl::Task task, const void* closure);
 
- private:
+  /// Whether `run_inner` would let other threads help.
   [[nodiscard]] bool is_worth_offering(const tl::Work& work) const;
+
+ private:
   void help_while(const std::atomic<int>& running, tl::Context& context);
   SharedLoop* accept_offer();
   void withdraw(SharedLoop& loop);

@@ -42,7 +42,10 @@ void bind_estimate(nb::module_& module) {
       .def_prop_ro("hbm_bytes", [](const Estimate& self) { return self.report.hbm_bytes; })
       .def_prop_ro("utilisation", &Estimate::utilisation)
       .def_prop_ro("limiting_pipe", &Estimate::limiting_pipe)
-      .def("swimlane", [](const Estimate& self) { return nb::str(lenient_text(self.swimlane())); });
+      .def(
+          "swimlane",
+          [](const Estimate& self, std::string_view kernel_id) { return json_text(self.swimlane(kernel_id)); },
+          nb::arg("kernel_id") = "");
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "driver/ascend_kernel.h"
 #include "driver/lower.h"
 #include "driver/nan_finder.h"
+#include "driver/toolkit/program_json.h"
 #include "driver/tuning.h"
 #include "interpreter/element.h"
 #include "ir/printer.h"
@@ -38,12 +39,6 @@ nb::bytes widen(const Observed& values) {
   }
   return nb::bytes(wide.data(), wide.size() * sizeof(std::int64_t));
 }
-
-/// The program as some pass left it.
-struct Graph {
-  std::string after;
-  Program program;
-};
 
 class PythonObserver : public NanFinder {
  public:
@@ -103,12 +98,12 @@ class Call {
     return nb::tuple(key);
   }
 
-  [[nodiscard]] nb::typed<nb::list, Graph> lower(nb::handle on_graph, Stage last,
-                                                 const std::optional<std::string>& chip) const {
+  [[nodiscard]] nb::typed<nb::list, Snapshot> lower(nb::handle on_graph, Stage last,
+                                                    const std::optional<std::string>& chip) const {
     nb::list graphs;
     const auto add = [&](std::string_view pass, const Program& program) {
       if (program.stage > last) return false;
-      const nb::object graph = nb::cast(Graph{std::string(pass), program});
+      const nb::object graph = nb::cast(Snapshot{std::string(pass), program});
       graphs.append(graph);
       if (!on_graph.is_none()) on_graph(graph);
       return true;
@@ -126,18 +121,18 @@ class Call {
     kernel().compile(arguments_, python_hooks(launcher_));
   }
 
-  void run() const { run_kernel(kernel(), arguments_, launcher_); }
+  void run() const { run_kernel(kernel(), arguments_, launcher_, copies_ != nullptr); }
 
   [[nodiscard]] double time(double duration) const {
     const nb::gil_scoped_release unlocked;
-    return time_launch(kernel(), arguments_, duration, python_hooks(launcher_));
+    return time_launch(kernel(), arguments_, duration, python_hooks(launcher_, true));
   }
 
   [[nodiscard]] std::vector<int> size_class() const { return SizeClass(kernel(), arguments_).exponents(); }
 
   [[nodiscard]] nb::str recorded_text() const { return nb::str(lenient_text(to_string(kernel().program()))); }
 
-  void interpret(const Graph* graph, nb::handle on_probe, bool check_nan) const {
+  void interpret(const Snapshot* graph, nb::handle on_probe, bool check_nan) const {
     const Program& recorded = kernel().program();
     const Program& program = graph != nullptr ? graph->program : recorded;
     const nb::gil_scoped_release unlocked;
@@ -193,6 +188,10 @@ nb::object lenient_text(const std::string& text) {
   return take_result(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 
+nb::str json_text(const std::string& text) {
+  return nb::str(take_result(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")));
+}
+
 RemarksList remarks_list(const std::vector<Remark>& remarks) {
   nb::list listed;
   for (const auto& [where, text] : remarks) {
@@ -205,21 +204,21 @@ RemarksList remarks_list(const std::vector<Remark>& remarks) {
 
 ReadyCall ready_call(nb::handle call) { return nb::cast<const Call&>(call).ready(); }
 
-LaunchHooks python_hooks(nb::handle launcher) {
+LaunchHooks python_hooks(nb::handle launcher, bool is_trial) {
   const auto notify = [launcher](const std::string& notice) {
     const nb::gil_scoped_acquire locked;
     launcher.attr("_notify")(lenient_text(notice));
   };
-  return {.poll = raise_pending_signals, .notify = notify};
+  return {.poll = raise_pending_signals, .notify = notify, .is_trial = is_trial};
 }
 
-void run_kernel(Kernel& kernel, std::span<tl::Argument> arguments, nb::handle launcher) {
+void run_kernel(Kernel& kernel, std::span<tl::Argument> arguments, nb::handle launcher, bool is_trial) {
   const bool interpreted = interpreter_requested();  // With the GIL, under which Python changes the environment.
   const nb::gil_scoped_release unlocked;
   if (interpreted) {
     kernel.interpret(arguments, python_hooks(launcher));
   } else {
-    kernel.run(arguments, python_hooks(launcher));
+    kernel.run(arguments, python_hooks(launcher, is_trial));
   }
 }
 
@@ -249,14 +248,14 @@ void bind_call(nb::module_& module) {
       .value("Block", Stage::Block)
       .value("Execute", Stage::Execute);
 
-  nb::class_<Graph>(module, "Graph", "A kernel's program, as one pass left it.")
-      .def_ro("after", &Graph::after)
-      .def_prop_ro("stage", [](const Graph& graph) { return graph.program.stage; })
-      .def_prop_ro("text", [](const Graph& graph) { return nb::str(lenient_text(to_string(graph.program))); })
+  nb::class_<Snapshot>(module, "Graph", "A kernel's program, as one pass left it.")
+      .def_ro("after", &Snapshot::after)
+      .def_prop_ro("stage", [](const Snapshot& graph) { return graph.program.stage; })
+      .def_prop_ro("text", [](const Snapshot& graph) { return nb::str(lenient_text(to_string(graph.program))); })
       .def(
-          "explain", [](const Graph& graph) { return remarks_list(explain(graph.program)); },
+          "explain", [](const Snapshot& graph) { return remarks_list(explain(graph.program)); },
           "The file, number and text of a line, and a note on it.")
-      .def("emit", [](const Graph& graph) { return nb::str(lenient_text(cpu::emit(graph.program).kernel)); });
+      .def("emit", [](const Snapshot& graph) { return nb::str(lenient_text(cpu::emit(graph.program).kernel)); });
 
   nb::class_<Call>(module, "Call", "A launch whose arguments are ready.")
       .def("copy", &Call::copy, nb::sig("def copy(self) -> Call"), "The same launch on copies of the arguments.")

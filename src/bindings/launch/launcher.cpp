@@ -13,6 +13,7 @@
 #include "bindings/errors.h"
 #include "bindings/launch/graph.h"
 #include "bindings/launch/invocation.h"
+#include "bindings/launch/toolkit.h"
 
 namespace tw::bindings {
 namespace {
@@ -133,6 +134,16 @@ PyObject* launcher_variant_counts(PyObject* self, PyObject* /*unused*/) {
   });
 }
 
+PyObject* launcher_recorded(PyObject* self, PyObject* /*unused*/) {
+  return catching(self, [&] {
+    nb::list recorded;
+    for (const auto& specialisation : state_of(self).specialisations) {
+      recorded.append(nb::make_tuple(specialisation->notes(), variant_programs(*specialisation->kernel())));
+    }
+    return recorded;
+  });
+}
+
 /// Reads an `inspect.Signature` that has no `*args` or `**kwargs`.
 Signature read_signature(nb::handle signature, nb::handle integer_names) {
   Signature read;
@@ -204,6 +215,8 @@ void bind_launcher(nb::module_& module) {
       {"_launch_with", reinterpret_cast<PyCFunction>(as_slot(launcher_launch_with)), METH_FASTCALL | METH_KEYWORDS,
        "_launch_with(action, writes, /, *args, **kwargs): a call in which action(Call) replaces the run."},
       {"_variant_counts", launcher_variant_counts, METH_NOARGS, "How many variants each recording has compiled."},
+      {"_recorded", launcher_recorded, METH_NOARGS,
+       "For each recording, its notes and a program.json for each variant."},
       {},
   });
   auto slots = std::to_array<PyType_Slot>({

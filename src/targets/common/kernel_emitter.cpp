@@ -73,6 +73,7 @@ void KernelEmitter::emit(const Region& region) {
 }
 
 void KernelEmitter::emit(const Op& op) {
+  const SourceWriter::OnBehalf owner(out_, op);
   if (op.code != OpCode::Declare && op.code != OpCode::Let) out_.locate(op.where);
   switch (op.code) {
     case OpCode::Declare: emit_declaration(op); break;

@@ -1,5 +1,7 @@
 #include "targets/common/source_writer.h"
 
+#include <algorithm>
+
 namespace tw {
 
 std::string string_literal(std::string_view text) {
@@ -20,6 +22,7 @@ void SourceWriter::write(const std::string& line) {
   text_ += line;
   text_ += '\n';
   ++line_count_;
+  owners_.insert(owners_.end(), std::ranges::count(line, '\n') + 1, owner_);
 }
 
 void SourceWriter::close(std::string_view after) {
@@ -32,7 +35,9 @@ void SourceWriter::close_to(int depth) {
 }
 
 void SourceWriter::locate(const Location& where) {
-  if (where && where->line > 0) text_ += cat("#line ", where->line, ' ', string_literal(where->file), '\n');
+  if (!where || where->line <= 0) return;
+  text_ += cat("#line ", where->line, ' ', string_literal(where->file), '\n');
+  owners_.push_back(nullptr);
 }
 
 }  // namespace tw

@@ -1,7 +1,9 @@
 #include "targets/cpu/emit.h"
 
-#include "ir/walk.h"
+#include <algorithm>
+
 #include "passes/addressing.h"
+#include "passes/workload.h"
 #include "targets/common/kernel_emitter.h"
 #include "targets/common/scout_emitter.h"
 #include "targets/cpu/blocks.h"
@@ -11,9 +13,11 @@ namespace {
 
 class CpuEmitter final : public KernelEmitter {
  public:
-  explicit CpuEmitter(const Program& program) : KernelEmitter(program), prefetches_(plan_prefetches(program)) {
-    walk(program.body, [&](const Op& op) { blocks_ += op.code == OpCode::Block ? 1 : 0; });
-  }
+  CpuEmitter(const Program& program, bool is_traced)
+      : KernelEmitter(program),
+        prefetches_(plan_prefetches(program)),
+        blocks_(blocks_of(program)),
+        is_traced_(is_traced) {}
 
   Source emit_source() {
     out_.open(
@@ -24,6 +28,15 @@ class CpuEmitter final : public KernelEmitter {
     for (const std::string& header : needs_.headers) includes += cat("#include \"", header, "\"\n");
     return {cat(includes, "\nnamespace tl {\n\n", out_.text(), "\n}  // namespace tl\n"),
             {needs_.support.begin(), needs_.support.end()}};
+  }
+
+  Listing list() {
+    std::string text = emit_source().kernel;
+    const std::string_view preamble(text.data(), text.find(out_.text()));
+    std::vector<const Op*> owners(std::ranges::count(preamble, '\n'));
+    owners.insert(owners.end(), out_.owners().begin(), out_.owners().end());
+    owners.resize(std::ranges::count(text, '\n'));
+    return {std::move(text), std::move(owners), names_};
   }
 
  private:
@@ -75,22 +88,40 @@ class CpuEmitter final : public KernelEmitter {
 
   void emit_block(const Op& block) override {
     // The C++ compiler's time grows faster than the size of a function, so a long kernel is many small ones.
-    constexpr int kMostInlineBlocks = 24;
-    const bool outlined = blocks_ > kMostInlineBlocks;
+    constexpr std::size_t kMostInlineBlocks = 24;
+    const bool outlined = blocks_.size() > kMostInlineBlocks;
     if (outlined) out_.open("if (!outlined([=]() TL_LAMBDA");
+    if (is_traced_) open_tracing(block);
     (has_engine(block) ? emit_engine_block : emit_vector_block)(program_, block, {out_, names_, needs_, prefetches_});
+    if (is_traced_) out_.close();
     if (!outlined) return;
     out_.line("return true;");
     out_.close(")) return false;");
   }
 
+  void open_tracing(const Op& block) {
+    const Workload workload = workload_of(program_, block);
+    const std::string points = names_(workload.points);
+    needs_.headers.insert("cpu/tracing.h");
+    out_.open();
+    out_.line("const TracedBlock traced(context, ", std::ranges::find(blocks_, &block) - blocks_.begin(), ", ", points,
+              ", ", names_(workload.flops), ");");
+    for (const auto& [parameter, is_write, elements] : workload.traffic)
+      out_.line(is_write ? "traced.writes(" : "traced.reads(", parameter, ", ", names_(elements), ");");
+  }
+
   Prefetches prefetches_;
-  int blocks_ = 0;
+  std::vector<const Op*> blocks_;
+  bool is_traced_;
   Needs needs_{.headers = {"cpu/loops.h"}};
 };
 
 }  // namespace
 
-Source emit(const Program& program) { return CpuEmitter(program).emit_source(); }
+Source emit(const Program& program) { return CpuEmitter(program, false).emit_source(); }
+
+Source emit_traced(const Program& program) { return CpuEmitter(program, true).emit_source(); }
+
+Listing list(const Program& program) { return CpuEmitter(program, false).list(); }
 
 }  // namespace tw::cpu

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/names.h"
 #include "ir/program.h"
 
 namespace tw::cpu {
@@ -16,5 +17,16 @@ struct Source {
 
 /// Needs: the execute graph. The text suits every ISA: tilelib takes its vector width from the compiler's flags.
 Source emit(const Program& program);
+
+/// The same, with each block counting and timing itself. Its entry needs a `tl::TracedContext`.
+Source emit_traced(const Program& program);
+
+/// The text that `emit` gives, and where it comes from. It points into the program.
+struct Listing {
+  std::string text;
+  std::vector<const Op*> owners;  ///< For each line, the innermost op behind it, or null.
+  Names names;
+};
+Listing list(const Program& program);
 
 }  // namespace tw::cpu

@@ -74,6 +74,7 @@ class EngineBlock {
   }
 
   void call(const std::string& function, const std::vector<std::string>& arguments) {
+    const SourceWriter::OnBehalf owner(out_.writer, sink_);
     out_.writer.line("if (!", function, "(context, ", join(arguments), ")) return false;");
   }
 

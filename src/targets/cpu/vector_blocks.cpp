@@ -79,6 +79,7 @@ class VectorBlock {
 
   void declare_state(std::string_view kind, const Op& op, const std::string& more_parameters,
                      const std::string& more_arguments) {
+    const SourceWriter::OnBehalf owner(out_, op);
     const Combiner combiner = op.as<Access>().combiner;
     const std::string& name = states_[&op] = names_.fresh(op.code == OpCode::ScanInto ? "scan" : "reduction");
     out_.line(kind, op.code == OpCode::ScanInto ? "Scan<" : "Reduction<", combiner, ", ", compute_type(dtype_of(op)),
@@ -103,6 +104,7 @@ class VectorBlock {
     out_.close_to(depth);
     for (const Op* op : sweeps_) {
       if (op->code != OpCode::ReduceInto) continue;
+      const SourceWriter::OnBehalf owner(out_, *op);
       out_.line(elements_.store(*op, cat(states_[op], needs_flushes(*op) ? ".flushed_result()" : ".result()")));
     }
   }
@@ -302,6 +304,7 @@ class VectorBlock {
   }
 
   void emit(const Op& op) {
+    const SourceWriter::OnBehalf owner(out_, op);
     if (op.result != TensorId::None) {
       const std::string expression = elements_.expression(op);
       out_.line("const auto ", names_(op.result), " = ", expression, ';');

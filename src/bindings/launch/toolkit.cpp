@@ -1,0 +1,68 @@
+#include "bindings/launch/toolkit.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/launch/call.h"
+#include "driver/ascend_kernel.h"
+#include "driver/toolkit/swimlane.h"
+#include "driver/tuning.h"
+
+namespace tw::bindings {
+namespace {
+
+nb::str program_json(const std::vector<Snapshot>& graphs, const AscendKernel* ascend) {
+  if (graphs.empty()) throw nb::value_error("a program needs a graph");
+  return json_text(ascend != nullptr ? ascend_program_json(graphs, ascend->chip().name, ascend->sources())
+                                     : cpu_program_json(graphs));
+}
+
+std::shared_ptr<Profile> profile_on_copies(nb::handle call, double duration) {
+  const ReadyCall ready = ready_call(call);
+  const nb::gil_scoped_release unlocked;
+  KernelOptions options = ready.kernel.options();
+  options.profile = std::make_shared<Profile>();
+  Kernel profiled(ready.kernel.program(), {}, options);
+  time_launch(profiled, ready.arguments, 0, python_hooks(ready.launcher, true));
+  time_launch(profiled, ready.arguments, duration, python_hooks(ready.launcher));
+  return options.profile;
+}
+
+nb::str swimlane(const Profile& profile, std::pair<double, double> peaks, const std::optional<std::string>& id) {
+  return json_text(swimlane_json(id ? profile.recording_of(*id) : profile.recording(), {peaks.first, peaks.second}));
+}
+
+nb::typed<nb::list, nb::str> programs(const Profile& profile, std::size_t first) {
+  nb::list texts;
+  for (const std::string& text : profile.programs(first)) texts.append(json_text(text));
+  return texts;
+}
+
+}  // namespace
+
+nb::list variant_programs(const Kernel& kernel) {
+  std::vector<std::vector<Layout>> variants = kernel.variant_layouts();
+  if (variants.empty()) variants.emplace_back(kernel.infos().size());
+  nb::list texts;
+  for (const std::vector<Layout>& layouts : variants)
+    texts.append(json_text(cpu_program_json(stages_of(kernel.program(), kernel.passes(layouts)))));
+  return texts;
+}
+
+void bind_toolkit(nb::module_& module) {
+  using namespace nb::literals;
+  module.def("program_json", program_json, "graphs"_a, "ascend"_a = nb::none());
+  nb::class_<Profile>(module, "Profile", "The launches of the kernels that are compiled for it.")
+      .def(nb::init<>())
+      .def_static("of", profile_on_copies, "call"_a, "duration"_a,
+                  "Repeats a launch, on copies of what it writes, for about so many seconds.")
+      .def_prop_ro("launch_count", &Profile::launch_count)
+      .def("has_launch_of", &Profile::has_launch_of, "kernel_id"_a)
+      .def("programs", programs, "first"_a = 0, "A program.json for each kernel from that number on.")
+      .def("swimlane", swimlane, "peaks"_a, "kernel_id"_a = nb::none(), "Of all kernels, or of one's latest launch.");
+}
+
+}  // namespace tw::bindings

@@ -1,0 +1,14 @@
+// The profiler, and the files that the viewer reads.
+#pragma once
+
+#include "bindings/launch/python.h"
+#include "driver/kernel.h"
+
+namespace tw::bindings {
+
+/// A program.json for each variant. A kernel that has only been interpreted gets one for contiguous arguments.
+nb::list variant_programs(const Kernel& kernel);
+
+void bind_toolkit(nb::module_& module);
+
+}  // namespace tw::bindings

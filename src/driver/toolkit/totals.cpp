@@ -1,0 +1,77 @@
+#include "driver/toolkit/totals.h"
+
+#include <algorithm>
+
+#include "driver/toolkit/program_json.h"
+#include "passes/addressing.h"
+#include "passes/explain.h"
+#include "passes/workload.h"
+
+namespace tw {
+namespace {
+
+constexpr double kSecondsPerNanosecond = 1e-9;
+
+std::string costliest_math_function(const Op& block) {
+  constexpr int kMathFunction = 8;
+  const OpInfo* costliest = nullptr;
+  int total = 0;
+  for (const Op& op : block.regions[0]) {
+    const OpInfo& about = info(op.code);
+    if (about.group != OpGroup::Elementwise || about.cost < kMathFunction) continue;
+    total += about.cost;
+    if (costliest == nullptr || about.cost > costliest->cost) costliest = &about;
+  }
+  return costliest != nullptr && 2 * total > point_cost(block) ? std::string(costliest->name) : "";
+}
+
+/// An expanded dim has the same elements throughout.
+double distinct_elements(const tl::Argument& argument, int rank) {
+  double count = 1;
+  for (int dim = 0; dim < rank; ++dim) count *= argument.strides[dim] == 0 ? 1 : argument.shape[dim];
+  return count;
+}
+
+}  // namespace
+
+KernelTotals::KernelTotals(const Program& execute_graph)
+    : id(kernel_id(execute_graph, "cpu")), name(execute_graph.name), remarks(explain(execute_graph)) {
+  for (const Op* block : blocks_of(execute_graph))
+    blocks.push_back({std::string(kind_of(*block)), block->where, costliest_math_function(*block)});
+}
+
+void KernelTotals::add(const runtime::Trace& trace, std::span<const ArgumentInfo> infos,
+                       std::span<const tl::Argument> arguments) {
+  const double taken = static_cast<double>(trace.end - trace.start) * kSecondsPerNanosecond;
+  best_seconds = calls++ == 0 ? taken : std::min(best_seconds, taken);
+  seconds += taken;
+  thread_seconds += taken * static_cast<double>(trace.lanes().size());
+  std::vector<double> times(blocks.size());
+  bool is_shared = false;
+  for (const runtime::Lane& lane : trace.lanes()) {
+    busy_seconds += static_cast<double>(lane.busy()) * kSecondsPerNanosecond;
+    is_shared |= std::ranges::any_of(lane.tasks(), [](const runtime::Task& task) { return task.claimed.end > 0; });
+    lane.add_block_times(times);
+    for (std::size_t block = 0; block < blocks.size(); ++block) {
+      blocks[block].runs += lane.blocks[block].runs;
+      blocks[block].flops += static_cast<double>(lane.blocks[block].flops);
+    }
+  }
+  shared_calls += is_shared ? 1 : 0;
+  for (std::size_t block = 0; block < blocks.size(); ++block)
+    blocks[block].seconds += times[block] * kSecondsPerNanosecond;
+  for (std::size_t counter = 0; counter < 2 * infos.size(); ++counter) {
+    const ArgumentInfo& about = infos[counter / 2];
+    double touched = 0;
+    for (const runtime::Lane& lane : trace.lanes()) touched += static_cast<double>(lane.elements[counter]);
+    bytes += std::min(touched, distinct_elements(arguments[counter / 2], about.rank)) * about.element_bytes;
+  }
+}
+
+double KernelTotals::flops() const {
+  double sum = 0;
+  for (const BlockTotals& block : blocks) sum += block.flops;
+  return sum;
+}
+
+}  // namespace tw

@@ -1,0 +1,53 @@
+// What the profiler knows of one variant of a kernel, over all its launches.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "driver/layouts.h"
+#include "driver/peaks.h"
+#include "runtime/trace.h"
+
+namespace tw {
+
+struct BlockTotals {
+  std::string kind;
+  Location where;
+  /// The costliest math function, if such functions are most of the block's arithmetic.
+  std::string math_function;
+  std::int64_t runs = 0;
+  double seconds = 0;  ///< Summed over the workers.
+  double flops = 0;
+};
+
+struct KernelTotals {
+  explicit KernelTotals(const Program& execute_graph);
+
+  void add(const runtime::Trace& trace, std::span<const ArgumentInfo> infos, std::span<const tl::Argument> arguments);
+
+  [[nodiscard]] double flops() const;
+  /// Of the threads' time during its launches.
+  [[nodiscard]] double idle_share() const { return 1 - (busy_seconds / thread_seconds); }
+  /// The least time that its bytes or its arithmetic need, over the time that it took.
+  [[nodiscard]] double memory_share(const Peaks& peaks) const { return bytes / peaks.read_bytes_per_second / seconds; }
+  [[nodiscard]] double compute_share(const Peaks& peaks) const { return flops() / peaks.flops / seconds; }
+
+  std::string id;
+  std::string name;
+  std::vector<Remark> remarks;
+  std::vector<BlockTotals> blocks;
+
+  std::int64_t calls = 0;
+  std::int64_t shared_calls = 0;  ///< Those in which a loop was offered to the workers.
+  double seconds = 0;
+  double best_seconds = 0;
+  double busy_seconds = 0;
+  double thread_seconds = 0;
+  /// Each element of an argument counts once in a launch if it is read, and once if it is written.
+  double bytes = 0;
+};
+
+}  // namespace tw
