@@ -8,6 +8,7 @@ import os
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, overload
 
 from tilewright import KernelTypeError, KernelValueError, UnsupportedError, _core
@@ -26,6 +27,7 @@ from .gradients import guard_gradients
 from .host_tensor import HostTensor
 from .plan import Plan, make_plan
 from .skipping import Skipped
+from .toolkit import showing
 
 Options = Mapping[str, Any] | None
 
@@ -90,6 +92,19 @@ class Kernel(_core.Launcher):
         return gather(
             self.__name__, self._ask(lambda call: call.lower()[-1].explain(), *example_args, **example_kwargs)
         )
+
+    def show(self, /, *example_args: Any, **example_kwargs: Any) -> Path | None:
+        """Shows the kernel in the Toolkit: inline in a notebook, and otherwise in a page whose path it returns.
+
+        With example arguments it also times such a call, and changes no argument. Without, it shows what the calls so
+        far have compiled, and the latest one's swimlane if a debug mode recorded that.
+        """
+        self._refuse_nested("shown")
+        if example_args or example_kwargs:
+            documents = self._ask(showing.of_example, *example_args, **example_kwargs)
+        else:
+            documents = showing.of_past_calls(self.__name__, self._recorded())  # type: ignore[no-untyped-call]
+        return showing.display(self.__name__, documents)
 
     def _refuse_nested(self, done: str) -> None:
         if context.active():

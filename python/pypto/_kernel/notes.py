@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 from .calling import Calling
 from .probes import Probe
+
+
+@dataclass
+class Seen:
+    """What a debug mode has made of a recording's calls, for `Kernel.show`."""
+
+    programs: list[dict[str, Any]] = field(default_factory=list)
+    swimlane: Callable[[], str] | None = None  # Of the latest launch.
 
 
 @dataclass(frozen=True)
@@ -16,6 +26,7 @@ class Notes:
     probes: list[Probe]
     chip: str | None  # What the simulator is, if the kernel runs on it.
     calling: Calling
+    seen: Seen = field(default_factory=Seen)
 
     def name(self, slot: int) -> str:
         return self.arguments[slot] if slot < len(self.arguments) else f"result {slot - len(self.arguments)}"

@@ -2,25 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
-import time
 from pathlib import Path
 
 from tilewright import KernelValueError
+from tilewright._toolkit import runs
 
 from .._caller import fail
-
-_run_names: dict[int, str] = {}  # By process, so that a forked child has its own.
-
-
-def root() -> Path:
-    return Path(os.environ.get("TILE_FWK_OUTPUT_DIR") or "output").absolute()
-
-
-def run_folder() -> Path:
-    process = os.getpid()
-    return root() / _run_names.setdefault(process, f"output_{time.strftime('%Y%m%d_%H%M%S')}_{process}")
 
 
 def file_name(text: str) -> str:
@@ -32,7 +20,7 @@ def new_folder(name: str) -> Path:
     """A folder that nothing else in this run has written to."""
     number = 0
     while True:
-        folder = run_folder() / f"{file_name(name)}_{number}"
+        folder = runs.current() / f"{file_name(name)}_{number}"
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
             if not folder.exists():

@@ -18,6 +18,7 @@ from .arguments import Described, specialise_argument
 from .calling import Calling
 from .notes import Notes
 from .settings import Settings
+from .toolkit import run_files
 
 
 class Plan(NamedTuple):
@@ -55,13 +56,20 @@ def make_plan(
     calling = Calling(inspect.signature(function), arguments, recording.specialised_floats, recording.returns, limit)
     notes = Notes(kernel, slots, tensors, collected, settings.chip, calling)
     inherited = [(_core.GuardKind.Entry, store.process_values, key, value) for key, value in scope.inherited.items()]
+    files = run_files.current() if settings.is_profiled else None
     return Plan(
-        executable=_core.Executable(recording.program, recording.equal_dims, limit, settings.compile_debug_mode != 0),
+        executable=_core.Executable(
+            recording.program,
+            recording.equal_dims,
+            limit,
+            settings.compile_debug_mode != 0,
+            files.profile if files else None,
+        ),
         shapes=[argument.shape if isinstance(argument, TensorArgument) else None for argument in arguments.values()],
         keyed=[_is_keyed(name, argument, recording) for name, argument in arguments.items()],
         guards=[*_native_guards(recording.guards), *inherited],
         returns=recording.returns,
-        action=modes.action_for(settings, notes),
+        action=modes.action_for(settings, notes, files),
         notes=notes,
     )
 

@@ -7,6 +7,8 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 
+from tilewright._toolkit import runs
+
 from .._caller import announce
 from .._options import CompStage, RunMode, store
 
@@ -38,6 +40,10 @@ class Settings:
         """What the simulator is, if the kernel runs on it."""
         simulates = self.run_mode == RunMode.SIM or self.runtime_debug_mode == 2
         return (self.soc_version or "ascend910b") if simulates else None
+
+    @property
+    def is_profiled(self) -> bool:
+        return self.runtime_debug_mode == 1 or runs.is_profiled()
 
     @property
     def named_dumps(self) -> list[str]:

@@ -87,8 +87,9 @@ def set_debug_options(
     Args:
         compile_debug_mode: 1 writes the graph around each pass, and the generated source, to the output folder.
             2 keeps the source at a fixed path. Both compile with debug information.
-        runtime_debug_mode: Any but 0 writes the final graph and the source to the output folder. With 3, a size that
-            differs from its annotation is an error.
+        runtime_debug_mode: Any but 0 writes the graphs and the source to the output folder. 1 also times each task,
+            for merged_swimlane.json. 2 runs on the simulator. With 3, a size that differs from its annotation is an
+            error.
         dump_pass_graph: The passes around which to write the graph.
         check_nan: Interprets the kernel, and raises `tilewright.CheckError` at the first line that computes a NaN.
     """

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .._benchmarks.suite import BenchmarkError
 from .._errors import Error
-from . import bench, cache, demo, doctor, generate, host, ops, warm
+from . import bench, cache, demo, doctor, generate, host, ops, profile, view, warm
 
 _COMMANDS = {
     "demo": demo,
@@ -14,6 +14,8 @@ _COMMANDS = {
     "cache": cache,
     "ops": ops,
     "bench": bench,
+    "profile": profile,
+    "view": view,
     "generate": generate,
     "warm": warm,
 }

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tilewright import KernelValueError, _core
+from tilewright._toolkit.runs import SWIMLANE
 
 from ..._caller import fail
-
-SWIMLANE = "merged_swimlane.json"
 
 
 @dataclass(frozen=True)

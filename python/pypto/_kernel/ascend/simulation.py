@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import sys
-from pathlib import Path
 
 from tilewright import Error, InternalError, _core
 
 from ..._caller import announce
-from .. import output
 from ..settings import Settings
-from .estimate import SWIMLANE, Estimate
+from .estimate import Estimate
 
 
 class Simulation:
@@ -40,13 +38,9 @@ class Simulation:
             return None
         return self._by_source.setdefault((made.source, made.launcher), made)
 
-    def run(self, call: _core.Call, kernel: _core.AscendKernel, folder: Path | None) -> None:
-        """The swimlane is the latest launch's: of the kernel in its own folder, and of any kernel in the run's."""
+    def run(self, call: _core.Call, kernel: _core.AscendKernel) -> _core.Timeline:
         timeline = kernel.simulate(call, True)
-        if folder:
-            swimlane = timeline.swimlane()
-            for place in (folder, folder.parent):
-                output.write(place / SWIMLANE, swimlane)
         if kernel not in self._reported:
             self._reported.add(kernel)
             print(f"{call.notes.kernel}: an estimated {Estimate._of(kernel.chip, timeline)}", file=sys.stderr)
+        return timeline

@@ -1,0 +1,127 @@
+"""Reads program.json and merged_swimlane.json, or says why it cannot."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from .._errors import KernelValueError
+from . import runs, schema
+
+Document = dict[str, Any]
+
+_PROGRAM, _SWIMLANE = "tilewright-program", "tilewright-swimlane"
+_NEWEST_VERSION = {_PROGRAM: 1, _SWIMLANE: 1}
+
+
+class Documents(NamedTuple):
+    program: Document | None
+    swimlane: Document | None
+
+
+def read(path: Path) -> Document:
+    try:
+        document = _parse(path)
+        _check(path, document)
+    except RecursionError:
+        _refuse(path, "is nested too deeply to be a program or a swimlane")
+    return dict(document)
+
+
+def read_run(folder: Path, chosen: Path | None = None) -> Documents:
+    """The folder's two files. A chosen file takes the place of the one of its kind."""
+    found: dict[str, Document] = {}
+    if chosen:
+        document = read(chosen)
+        found[document["format"]] = document
+    for kind, name in ((_PROGRAM, runs.PROGRAM), (_SWIMLANE, runs.SWIMLANE)):
+        if kind not in found and (folder / name).exists() and folder / name != chosen:
+            found[kind] = read(folder / name)
+            if found[kind]["format"] != kind:
+                _refuse(folder / name, f'is misnamed: its format is "{found[kind]["format"]}"')
+    return Documents(found.get(_PROGRAM), found.get(_SWIMLANE))
+
+
+def merge_programs(programs: Sequence[Document]) -> Document:
+    kernels = {kernel["id"]: kernel for program in programs for kernel in program["kernels"]}
+    return {**programs[0], "kernels": list(kernels.values())}
+
+
+def _refuse(path: Path, reason: str) -> NoReturn:
+    raise KernelValueError(f"{path} {reason}") from None
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number
+
+
+def _parse(path: Path) -> Any:
+    contents = path.read_bytes()
+    try:
+        return json.loads(contents, parse_float=_finite, parse_constant=_finite)
+    except UnicodeDecodeError as error:
+        if error.end == len(error.object) and "end of data" in error.reason:
+            _refuse(path, "is truncated: it stops in the middle of a character")
+        _refuse(path, "is not JSON: it is not Unicode text")
+    except json.JSONDecodeError as error:
+        if not error.doc.strip():
+            _refuse(path, "is empty")
+        rest = error.doc[error.pos :].strip()
+        stops_short = error.msg.startswith("Unterminated") or not set(rest) & set(",:]}")
+        if stops_short and error.pos > 0 and error.msg != "Extra data":
+            _refuse(path, f"is truncated: its JSON stops short, after {len(contents):,} bytes")
+        _refuse(path, f"is not valid JSON: {error.msg}, at line {error.lineno}, column {error.colno}")
+    except ValueError as error:
+        _refuse(path, f"is not valid JSON: {error}")
+
+
+def _check(path: Path, document: Any) -> None:
+    kind = document.get("format") if isinstance(document, dict) else None
+    if kind not in (_PROGRAM, _SWIMLANE):
+        if isinstance(document, dict) and "traceEvents" in document:
+            _refuse(path, "is a trace that Tilewright did not write. Open it in Perfetto or chrome://tracing")
+        _refuse(path, f'is JSON, but not Tilewright\'s: it has no "format" of "{_PROGRAM}" or "{_SWIMLANE}"')
+    version, newest = document.get("version"), _NEWEST_VERSION[kind]
+    if not isinstance(version, int) or version < 1:
+        _refuse(path, "is damaged: its version should be a positive integer")
+    if version > newest:
+        _refuse(path, f"has format version {version}, and this Tilewright reads up to {newest}. Upgrade it")
+    for fault in _program_faults(document) if kind == _PROGRAM else _swimlane_faults(document):
+        _refuse(path, f"is damaged: {fault.lstrip('.')}")
+
+
+def _program_faults(program: Document) -> Iterator[str]:
+    if fault := schema.first_fault(program, schema.PROGRAM):
+        yield fault
+    for kernel in program["kernels"]:
+        if not kernel["graphs"]:
+            yield f"the kernel {kernel['name']!r} has no graph"
+        for graph in kernel["graphs"]:
+            mentioned = [
+                *_tensors_in(graph["ops"]),
+                *(each["tensor"] for each in graph["parameters"] if "tensor" in each),
+            ]
+            for tensor in mentioned:
+                if not 0 <= tensor < len(graph["tensors"]):
+                    yield f"the {graph['stage']} graph of {kernel['name']!r} uses tensor {tensor}, which it lacks"
+
+
+def _tensors_in(ops: list[Document]) -> Iterator[int]:
+    for op in ops:
+        yield from op["inputs"]
+        yield from (op[role] for role in ("result", "target") if role in op)
+        for region in op.get("regions", ()):
+            yield from _tensors_in(region)
+
+
+def _swimlane_faults(swimlane: Document) -> Iterator[str]:
+    if fault := schema.first_fault(swimlane, schema.SWIMLANE):
+        yield fault
+    for position, event in enumerate(swimlane["traceEvents"]):
+        if event["ph"] == "X" and (fault := schema.first_fault(event, schema.TIMED_EVENT)):
+            yield f"traceEvents[{position}]{fault}"

@@ -1,0 +1,108 @@
+// The cards, frames and edges of one view. A card stands for an `item`, or for a `tensor` at one point in the program.
+import { opsIn } from "outline.js";
+
+/** Dagre adds a node for each rank that an edge crosses, so a source this far back is repeated, not joined. */
+const LONGEST_EDGE = 20;
+/** A group may read from any number of others. Its panel lists them all. */
+const MOST_EDGES_INTO_GROUP = 6;
+
+/** The tensors that an item takes from outside, those that it defines, and those of others that it writes. */
+export function footprintOf(item) {
+  const footprint = { reads: new Set(), defines: new Set(), writes: new Set() };
+  for (const op of opsIn(item)) {
+    for (const input of op.inputs) if (!footprint.defines.has(input)) footprint.reads.add(input);
+    if (op.result !== undefined) footprint.defines.add(op.result);
+    if (op.target !== undefined && !footprint.defines.has(op.target)) footprint.writes.add(op.target);
+  }
+  return footprint;
+}
+
+class Flow {
+  cards = [];
+  frames = [];
+  edges = [];
+  #sources = new Map(); // For each tensor, the card that has its contents.
+  #repeats = new Map();
+
+  constructor(graph) {
+    this.parameters = new Set(graph.parameters.map((parameter) => parameter.tensor));
+  }
+
+  add(card) {
+    card.position = this.cards.push(card) - 1;
+    return card;
+  }
+
+  visit(items, frame) {
+    for (const item of items) {
+      if (item.children && !item.opens) {
+        const inner = { item, frame };
+        const before = this.cards.length;
+        this.visit(item.children, inner);
+        if (this.cards.length > before) this.frames.push(inner);
+      } else if (!item.hidden) {
+        this.#addItem(item, frame);
+      }
+    }
+  }
+
+  #addItem(item, frame) {
+    const { reads, defines, writes } = footprintOf(item);
+    let inputs = [...reads];
+    if (item.type === "group") {
+      const bySource = new Map(inputs.map((tensor) => [this.#sources.get(tensor) ?? tensor, tensor]));
+      const recency = (tensor) => this.#sources.get(tensor)?.position ?? -1;
+      inputs = [...bySource.values()].sort((a, b) => recency(b) - recency(a)).slice(0, MOST_EDGES_INTO_GROUP);
+    }
+    const sources = new Set(inputs.map((tensor) => this.#read(tensor, frame)));
+    const card = this.add({ item, frame });
+    for (const from of sources) this.edges.push({ from, to: card });
+    for (const tensor of defines) this.#sources.set(tensor, card);
+    for (const tensor of writes) {
+      if (item.type === "group" && !this.parameters.has(tensor)) this.#sources.set(tensor, card);
+      else this.#write(tensor, card);
+    }
+  }
+
+  #isNear = (card) => card !== undefined && this.cards.length - card.position <= LONGEST_EDGE;
+
+  #read(tensor, frame) {
+    if (!this.#sources.has(tensor)) this.#sources.set(tensor, this.add({ tensor }));
+    const source = this.#sources.get(tensor);
+    source.isRead = true;
+    if (this.#isNear(source)) return source;
+    if (!this.#isNear(this.#repeats.get(source))) this.#repeats.set(source, this.add({ tensor, frame, isRepeat: true }));
+    return this.#repeats.get(source);
+  }
+
+  /** Writers share a card until something reads it. A write may be of a part, so the older contents flow on. */
+  #write(tensor, writer) {
+    const older = this.#sources.get(tensor);
+    const isShared = older?.isWritten && !older.isRead && older.frame === writer.frame && this.#isNear(older);
+    const card = isShared ? older : this.add({ tensor, frame: writer.frame, isWritten: true });
+    if (!isShared && older?.isWritten && !older.isRead && this.#isNear(older)) {
+      this.edges.push({ from: older, to: card, isCarried: true });
+    }
+    this.edges.push({ from: writer, to: card });
+    this.#sources.set(tensor, card);
+  }
+}
+
+export function flowIn(graph, scope) {
+  const flow = new Flow(graph);
+  flow.visit(scope.children);
+  return flow;
+}
+
+/** The kernel as one call, between its arguments and what it writes. */
+export function flowOfCall(graph, root) {
+  const flow = new Flow(graph);
+  const call = flow.add({ item: root });
+  const { reads } = footprintOf(root);
+  for (const { kind, name, tensor, written } of graph.parameters) {
+    if (kind === "integer") flow.edges.push({ from: flow.add({ integer: name }), to: call });
+    else if (kind === "tensor" && (reads.has(tensor) || !written)) flow.edges.push({ from: flow.add({ tensor }), to: call });
+    if (written || kind === "result") flow.edges.push({ from: call, to: flow.add({ tensor, isWritten: true }) });
+  }
+  return flow;
+}

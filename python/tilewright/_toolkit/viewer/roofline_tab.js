@@ -1,0 +1,34 @@
+// The roofline tab: the plot, and every kernel's totals.
+import { html } from "dom.js";
+import { count, duration, giga, percent } from "format.js";
+import { advice } from "panel.js";
+import { rooflinePlot } from "roofline_plot.js";
+import { activeRow, bar, table } from "widgets.js";
+
+export class RooflineTab {
+  /** `choose` gets a kernel's totals. */
+  constructor({ kernels, peaks }, choose) {
+    const ran = kernels.filter((totals) => totals.calls > 0 && totals.seconds > 0).sort((a, b) => b.seconds - a.seconds);
+    const plotted = ran.filter((totals) => totals.flops > 0 && totals.bytes > 0);
+    const hasPeaks = peaks?.flops > 0 && peaks.bytes_per_second > 0;
+    const rows = ran.map((totals) => activeRow([
+      html("b", { title: totals.arguments }, totals.name),
+      count(totals.calls),
+      duration(totals.seconds * 1e6),
+      giga(totals.bytes / totals.seconds),
+      giga(totals.flops / totals.seconds),
+      hasPeaks ? [bar(totals.floor_share, "var(--accent)"), percent(totals.floor_share)] : "?",
+      percent(totals.idle_share),
+      totals.hint,
+    ], () => choose(totals)));
+    this.element = html("div", { class: "report" },
+      html("section", {},
+        html("h2", {}, "Roofline"),
+        advice(hasPeaks
+          ? "A dashed line is what a kernel could gain. A larger dot took more of the run, and one above the roof ran from the cache or on narrower units."
+          : "The machine's limits could not be measured, since it had no C++ compiler."),
+        hasPeaks && rooflinePlot(plotted, peaks, choose),
+        plotted.length < ran.length && advice("Kernels that do no arithmetic are only in the table.")),
+      html("section", {}, table(["Kernel", "Calls", "Time", "GB/s", "GFLOP/s", "Of the floor", "Idle", "What limits it"], rows)));
+  }
+}
