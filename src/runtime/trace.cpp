@@ -11,9 +11,10 @@ namespace {
 
 /// Timing a block takes about 80 ns, which is 1% of this.
 constexpr std::int64_t kShortestTask = 8000;
-/// The shortest task doubles each time a lane has this many more, so that a long launch gets coarser and not larger.
-constexpr std::size_t kTasksAtEachLength = 8192;
-constexpr std::size_t kMostTasks = 16 * kTasksAtEachLength;
+/// In one launch, shared evenly among the lanes.
+constexpr std::size_t kMostTasks = 1 << 18;
+/// As a lane fills, its shortest task doubles this many times, so that a long launch gets coarser and not larger.
+constexpr std::size_t kDoublings = 16;
 /// Keeps the counters of two workers out of one cache line.
 constexpr std::size_t kPadding = 8;
 
@@ -37,9 +38,10 @@ std::int64_t clock_cost() {
 
 }  // namespace
 
-void Lane::set_up(int index, std::size_t block_count, std::size_t parameter_count) {
+void Lane::set_up(int index, std::size_t most_tasks, std::size_t block_count, std::size_t parameter_count) {
   constexpr std::size_t kUsualTasks = 64;
   index_ = index;
+  most_tasks_ = most_tasks;
   tallies_.resize(block_count + kPadding);
   element_counts_.resize((2 * parameter_count) + kPadding);
   times_.resize(block_count);
@@ -57,7 +59,7 @@ void Lane::set_up(int index, std::size_t block_count, std::size_t parameter_coun
   };
 }
 
-std::int64_t Lane::shortest_task() const { return kShortestTask << (tasks_.size() / kTasksAtEachLength); }
+std::int64_t Lane::shortest_task() const { return kShortestTask << (kDoublings * tasks_.size() / most_tasks_); }
 
 void Lane::open(TaskId after, Iterations claimed) {
   after_ = after;
@@ -130,7 +132,7 @@ void Lane::end_long_run(std::int64_t now) {
 
 void Lane::add(Task task) {
   task.start = std::exchange(task_start_, task.end);
-  if (tasks_.size() == kMostTasks) {
+  if (tasks_.size() == most_tasks_) {
     ++lost_tasks_;
     return;
   }
@@ -157,7 +159,7 @@ Trace::Trace(std::size_t block_count, std::size_t parameter_count)
     : lane_count_(thread_count()), lanes_(std::make_unique<Lane[]>(lane_count_)) {
   static_cast<void>(clock_cost());  // Not during the launch.
   for (std::size_t index = 0; index < lane_count_; ++index)
-    lanes_[index].set_up(static_cast<int>(index), block_count, parameter_count);
+    lanes_[index].set_up(static_cast<int>(index), kMostTasks / lane_count_, block_count, parameter_count);
 }
 
 TracedLoop::TracedLoop(tl::TracedContext& owner, tl::Task task, const void* closure)

@@ -32,7 +32,7 @@ struct Task {
 /// One worker's part of a trace. Only that worker touches it until the launch is over.
 class alignas(64) Lane : public tl::Tracer {
  public:
-  void set_up(int index, std::size_t block_count, std::size_t parameter_count);
+  void set_up(int index, std::size_t most_tasks, std::size_t block_count, std::size_t parameter_count);
 
   /// The worker is busy from each `open` to the next `close`, which gives the last task.
   void open(TaskId after, Iterations claimed);
@@ -68,6 +68,7 @@ class alignas(64) Lane : public tl::Tracer {
   void add(Task task);
 
   std::int32_t index_ = 0;
+  std::size_t most_tasks_ = 0;
   std::vector<tl::BlockTally> tallies_;
   std::vector<tl::i64> element_counts_;
   std::vector<BlockTime> times_;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import textwrap
 
 from .._benchmarks.timing import format_seconds
@@ -9,6 +10,7 @@ from .documents import Document
 
 _HEADINGS = ("kernel", "calls", "time", "each", "GB/s", "GFLOP/s", "floor", "idle")
 _WIDTH = 110
+_INDENT = "    "
 
 
 def _plain(text: str) -> str:
@@ -34,6 +36,12 @@ def _cells(kernel: Document, has_peaks: bool) -> tuple[str, ...]:
     )
 
 
+def _identify(kernel: Document, lines: list[Document]) -> str:
+    """Tells apart kernels of one name. The last block is the likeliest to be in the kernel, and not in a helper."""
+    files = [os.path.basename(lines[block["line"]]["file"]) for block in kernel["blocks"] if block["line"] >= 0]
+    return _plain(f"Of {files[-1]}, on {kernel['arguments']}" if files else f"On {kernel['arguments']}")
+
+
 def summarise(swimlane: Document) -> str:
     summary = swimlane["otherData"]
     if "kernels" not in summary:
@@ -53,8 +61,9 @@ def summarise(swimlane: Document) -> str:
     names = [kernel["name"] for kernel in kernels]
     for kernel, cells in zip(kernels, rows):
         lines.append(align(cells))
-        for note in [kernel["arguments"]] * (names.count(kernel["name"]) > 1) + [kernel["hint"]]:
-            lines += textwrap.wrap(_plain(note), _WIDTH, initial_indent="    ", subsequent_indent="    ")
+        if names.count(kernel["name"]) > 1:
+            lines.append(_INDENT + textwrap.shorten(_identify(kernel, summary["lines"]), _WIDTH - len(_INDENT)))
+        lines += textwrap.wrap(_plain(kernel["hint"]), _WIDTH, initial_indent=_INDENT, subsequent_indent=_INDENT)
     if peaks["flops"] > 0:
         rates = f"{_rate(peaks['bytes_per_second'])} GB/s from memory and {_rate(peaks['flops'])} GFLOP/s in FP32"
         lines += ["", f"floor: the least possible time over the kernel's, at this machine's {rates}."]

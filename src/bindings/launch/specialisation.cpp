@@ -1,9 +1,7 @@
 #include "bindings/launch/specialisation.h"
 
-#include <nanobind/stl/shared_ptr.h>
-
 #include <algorithm>
-#include "driver/toolkit/profile.h"
+#include "bindings/launch/toolkit.h"
 
 namespace tw::bindings {
 namespace {
@@ -164,11 +162,12 @@ void bind_specialisation(nb::module_& module) {
       .value("Predicate", GuardKind::Predicate);
 
   const auto construct = [](Executable* self, const Program& program, nb::handle equal_dims,
-                            std::int64_t workspace_limit, bool debug_info, std::shared_ptr<Profile> profile) {
+                            std::int64_t workspace_limit, bool debug_info, const ProfileHandle* handle) {
     std::vector<std::pair<Sym, Sym>> pairs;
     for (const nb::handle pair : equal_dims) pairs.emplace_back(nb::cast<Sym>(pair[0]), nb::cast<Sym>(pair[1]));
-    const KernelOptions options{
-        .workspace_limit = workspace_limit, .debug_info = debug_info, .profile = std::move(profile)};
+    const KernelOptions options{.workspace_limit = workspace_limit,
+                                .debug_info = debug_info,
+                                .profile = handle != nullptr ? handle->profile : nullptr};
     new (self) Executable{std::make_shared<Kernel>(program, pairs, options)};
   };
   nb::class_<Executable>(module, "Executable", "A recorded program and its compiled variants.")

@@ -2,7 +2,6 @@
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -20,7 +19,7 @@ nb::str program_json(const std::vector<Snapshot>& graphs, const AscendKernel* as
                                      : cpu_program_json(graphs));
 }
 
-std::shared_ptr<Profile> profile_on_copies(nb::handle call, double duration) {
+ProfileHandle profile_on_copies(nb::handle call, double duration) {
   const ReadyCall ready = ready_call(call);
   const nb::gil_scoped_release unlocked;
   KernelOptions options = ready.kernel.options();
@@ -28,16 +27,17 @@ std::shared_ptr<Profile> profile_on_copies(nb::handle call, double duration) {
   Kernel profiled(ready.kernel.program(), {}, options);
   time_launch(profiled, ready.arguments, 0, python_hooks(ready.launcher, true));
   time_launch(profiled, ready.arguments, duration, python_hooks(ready.launcher));
-  return options.profile;
+  return {options.profile};
 }
 
-nb::str swimlane(const Profile& profile, std::pair<double, double> peaks, const std::optional<std::string>& id) {
+nb::str swimlane(const ProfileHandle& self, std::pair<double, double> peaks, const std::optional<std::string>& id) {
+  const Profile& profile = *self.profile;
   return json_text(swimlane_json(id ? profile.recording_of(*id) : profile.recording(), {peaks.first, peaks.second}));
 }
 
-nb::typed<nb::list, nb::str> programs(const Profile& profile, std::size_t first) {
+nb::typed<nb::list, nb::str> programs(const ProfileHandle& self, std::size_t first) {
   nb::list texts;
-  for (const std::string& text : profile.programs(first)) texts.append(json_text(text));
+  for (const std::string& text : self.profile->programs(first)) texts.append(json_text(text));
   return texts;
 }
 
@@ -55,12 +55,15 @@ nb::list variant_programs(const Kernel& kernel) {
 void bind_toolkit(nb::module_& module) {
   using namespace nb::literals;
   module.def("program_json", program_json, "graphs"_a, "ascend"_a = nb::none());
-  nb::class_<Profile>(module, "Profile", "The launches of the kernels that are compiled for it.")
-      .def(nb::init<>())
+  nb::class_<ProfileHandle>(module, "Profile", "The launches of the kernels that are compiled for it.")
+      .def("__init__", [](ProfileHandle* self) { new (self) ProfileHandle{std::make_shared<Profile>()}; })
       .def_static("of", profile_on_copies, "call"_a, "duration"_a,
                   "Repeats a launch, on copies of what it writes, for about so many seconds.")
-      .def_prop_ro("launch_count", &Profile::launch_count)
-      .def("has_launch_of", &Profile::has_launch_of, "kernel_id"_a)
+      .def_prop_ro("launch_count", [](const ProfileHandle& self) { return self.profile->launch_count(); })
+      .def(
+          "has_launch_of",
+          [](const ProfileHandle& self, const std::string& id) { return self.profile->has_launch_of(id); },
+          "kernel_id"_a)
       .def("programs", programs, "first"_a = 0, "A program.json for each kernel from that number on.")
       .def("swimlane", swimlane, "peaks"_a, "kernel_id"_a = nb::none(), "Of all kernels, or of one's latest launch.");
 }

@@ -44,7 +44,7 @@ class Hinter {
         cat(percent(share), " of its time is the ", hottest.kind, " block at ", place(hottest.where));
     const Remark* scalar = remark("not vectorised: ", hottest.where);
     if (scalar != nullptr && share >= kLargeShare) return cat(start, ", which is ", scalar->text, '.');
-    if (kernel_.idle_share() >= kLargeShare) return idleness();
+    if (kernel_.idle_share() >= kLargeShare) return idleness(hottest);
     if (hottest.seconds < kTinyRun * static_cast<double>(hottest.runs))
       return cat(start, ", whose tiles are tiny: work on more elements at a time.");
     if (!hottest.math_function.empty())
@@ -55,14 +55,14 @@ class Hinter {
  private:
   [[nodiscard]] const Remark* remark(std::string_view opening, const Location& where) const {
     const auto found = std::ranges::find_if(kernel_.remarks, [&](const Remark& each) {
-      return each.text.starts_with(opening) && (!where || is_same_line(each.where, where));
+      return each.text.starts_with(opening) && is_same_line(each.where, where);
     });
     return found != kernel_.remarks.end() ? &*found : nullptr;
   }
 
-  [[nodiscard]] std::string idleness() const {
+  [[nodiscard]] std::string idleness(const BlockTotals& hottest) const {
     const std::string start = cat("Threads are idle ", percent(kernel_.idle_share()), " of the time");
-    if (const Remark* serial = remark("not parallel: ", nullptr))
+    if (const Remark* serial = remark("not parallel: ", hottest.serial_loop))
       return cat(start, ". The loop at ", place(serial->where), " is ", serial->text, '.');
     if (2 * kernel_.shared_calls < kernel_.calls) return cat(start, ": it has too little independent work to share.");
     return cat(start, ": its parallel loops are short or uneven, or other programs have the cores.");

@@ -25,6 +25,21 @@ std::string costliest_math_function(const Op& block) {
   return costliest != nullptr && 2 * total > point_cost(block) ? std::string(costliest->name) : "";
 }
 
+void list_blocks(const Region& region, const Location& outermost, bool is_shared, std::vector<BlockTotals>& blocks) {
+  for (const Op& op : region) {
+    if (op.code == OpCode::Block) {
+      blocks.push_back({std::string(kind_of(op)), op.where, costliest_math_function(op), outermost});
+      continue;
+    }
+    const auto* loop = std::get_if<Loop>(&op.attributes);
+    const bool is_parallel = loop != nullptr && loop->parallel;
+    const bool is_outermost =
+        !outermost && !is_shared && loop != nullptr && !is_parallel && loop->origin == Loop::Origin::User;
+    for (const Region& inner : op.regions)
+      list_blocks(inner, is_outermost ? op.where : outermost, is_shared || is_parallel, blocks);
+  }
+}
+
 /// An expanded dim has the same elements throughout.
 double distinct_elements(const tl::Argument& argument, int rank) {
   double count = 1;
@@ -36,8 +51,7 @@ double distinct_elements(const tl::Argument& argument, int rank) {
 
 KernelTotals::KernelTotals(const Program& execute_graph)
     : id(kernel_id(execute_graph, "cpu")), name(execute_graph.name), remarks(explain(execute_graph)) {
-  for (const Op* block : blocks_of(execute_graph))
-    blocks.push_back({std::string(kind_of(*block)), block->where, costliest_math_function(*block)});
+  list_blocks(execute_graph.body, nullptr, false, blocks);
 }
 
 void KernelTotals::add(const runtime::Trace& trace, std::span<const ArgumentInfo> infos,

@@ -18,6 +18,8 @@ struct BlockTotals {
   Location where;
   /// The costliest math function, if such functions are most of the block's arithmetic.
   std::string math_function;
+  /// The outermost loop of the user's around it that runs in order, unless that is inside a parallel one.
+  Location serial_loop;
   std::int64_t runs = 0;
   double seconds = 0;  ///< Summed over the workers.
   double flops = 0;

@@ -22,6 +22,9 @@ from . import programs
 _FREE_SECONDS = 1.0
 _SHARE_OF_TIME = 0.05
 
+# Kept here and not by the kernels, some of which outlive the interpreter. nanobind would report that as a leak.
+_profiles: dict[Path, _core.Profile] = {}
+
 
 @functools.cache
 def _peaks_with(threads: int) -> tuple[float, float]:
@@ -38,7 +41,7 @@ def peaks() -> tuple[float, float]:
 
 class RunFiles:
     def __init__(self, folder: Path) -> None:
-        self.profile = _core.Profile()
+        _profiles.setdefault(folder, _core.Profile())
         self._folder = folder
         self._process = os.getpid()
         self._lock = threading.RLock()
@@ -47,6 +50,10 @@ class RunFiles:
         self._programs_taken = self._programs_written = self._launches_written = 0
         self._spent = self._next_save = 0.0
         atexit.register(self._save_at_exit)
+
+    @property
+    def profile(self) -> _core.Profile:
+        return _profiles[self._folder]
 
     def add(self, program: Document, folder: Path) -> None:
         """The kernel's own folder gets its program, and later its latest launch."""

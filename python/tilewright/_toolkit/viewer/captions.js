@@ -32,6 +32,8 @@ export function titleOf(graph, item) {
     case "branch": return item.isElse ? "Else" : "If";
     case "group": {
       const ops = opsIn(item);
+      const blocks = ops.filter((op) => op.op === "block");
+      if (blocks.length > 0) return `Blocks ${blocks[0].block}–${blocks.at(-1).block}`;
       return `Operations ${count(ops[0].id)}–${count(ops.at(-1).id)}`;
     }
     default: return op.op === "constant" ? (op.attributes ?? op.op) : opName(op);
@@ -44,7 +46,11 @@ export function subtitleOf(kernel, graph, item) {
     return [result !== undefined && briefType(graph.tensors[result]), place(kernel.lines[line])].filter(Boolean).join(" · ");
   }
   const ops = opsIn(item);
-  if (item.type !== "block") return [plural(ops.length, "op"), place(kernel.linesOf(item)[0])].filter(Boolean).join(" · ");
+  if (item.type !== "block") {
+    const blocks = ops.filter((op) => op.op === "block").length;
+    const size = blocks > 0 ? plural(blocks, "block") : plural(ops.length, "op");
+    return [size, place(kernel.linesOf(item)[0])].filter(Boolean).join(" · ");
+  }
   const work = new Set(ops.filter((op) => !PLUMBING.has(op.op)).map(opName));
   return `${briefSizes(item.op.extents ?? [])} ${[...work].join(", ") || "copy"}`;
 }

@@ -24,8 +24,9 @@ function lookOf(kernel, graph, { item, tensor, integer, isRepeat }) {
   }
   const look = { kind: item.type, title: titleOf(graph, item), subtitle: subtitleOf(kernel, graph, item) };
   if (item.type === "op") return item.op.op === "constant" ? { ...look, kind: "op constant", subtitle: "" } : look;
-  if (item.type !== "block") return { ...look, badge: "⋯", colour: "var(--scalar)" };
-  return { ...look, badge: "fx", colour: blockColour(item.op.block), share: kernel.timing(graph, item)?.share };
+  const isBlock = item.type === "block";
+  const share = kernel.shareOf(graph, item);
+  return { ...look, share, badge: isBlock ? "fx" : "⋯", colour: blockColour(isBlock ? item.op.block : -1) };
 }
 
 /** Gives each card its look and its size, and each frame its title. */

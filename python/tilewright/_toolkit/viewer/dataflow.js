@@ -6,6 +6,9 @@ const LONGEST_EDGE = 20;
 /** A group may read from any number of others. Its panel lists them all. */
 const MOST_EDGES_INTO_GROUP = 6;
 
+/** More cards than this that take nothing from the others are placed one below another, to keep the view narrow. */
+const MOST_SIDE_BY_SIDE = 3;
+
 /** The tensors that an item takes from outside, those that it defines, and those of others that it writes. */
 export function footprintOf(item) {
   const footprint = { reads: new Set(), defines: new Set(), writes: new Set() };
@@ -21,6 +24,9 @@ class Flow {
   cards = [];
   frames = [];
   edges = [];
+  orderings = []; // Edges that place cards, and are not drawn.
+  #latest = null;
+  #loose = 0;
   #sources = new Map(); // For each tensor, the card that has its contents.
   #repeats = new Map();
 
@@ -35,7 +41,9 @@ class Flow {
 
   visit(items, frame) {
     for (const item of items) {
-      if (item.children && !item.opens) {
+      if (item.unframed && !item.opens) {
+        this.visit(item.children, frame);
+      } else if (item.children && !item.opens) {
         const inner = { item, frame };
         const before = this.cards.length;
         this.visit(item.children, inner);
@@ -57,6 +65,10 @@ class Flow {
     const sources = new Set(inputs.map((tensor) => this.#read(tensor, frame)));
     const card = this.add({ item, frame });
     for (const from of sources) this.edges.push({ from, to: card });
+    if (item.opens && [...sources].every((source) => !source.item && !source.isWritten)) {
+      if (++this.#loose > MOST_SIDE_BY_SIDE) this.orderings.push({ from: this.#latest, to: card });
+    }
+    this.#latest = card;
     for (const tensor of defines) this.#sources.set(tensor, card);
     for (const tensor of writes) {
       if (item.type === "group" && !this.parameters.has(tensor)) this.#sources.set(tensor, card);

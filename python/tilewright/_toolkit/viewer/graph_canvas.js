@@ -3,9 +3,10 @@ import { drawCard, drawEdge, drawFrame, drawFrameTitle } from "cards.js";
 import { setChildren, svg } from "dom.js";
 import { onDrag, pointIn, wheelFactor } from "gestures.js";
 
-const MARGIN = 28;
+const MARGIN = 20;
+const TOP = 54; // Clear of the controls.
 const SMALLEST = 0.03;
-const READABLE = 0.6;
+const READABLE = 0.5;
 const LARGEST = 3;
 
 export class GraphCanvas {
@@ -68,11 +69,12 @@ export class GraphCanvas {
   /** A graph that is too large at the least scale is shown from its start. */
   fit(least = SMALLEST) {
     const { width, height } = this.element.getBoundingClientRect();
-    const exact = Math.min((width - 2 * MARGIN) / this.#size.width, (height - 2 * MARGIN) / this.#size.height);
-    const scale = Math.max(Math.min(exact, 1.15), least);
-    const isTooWide = this.#size.width * scale > width;
-    const middle = isTooWide ? this.#flow.cards[0].x : this.#size.width / 2;
-    this.moveTo({ scale, x: width / 2 - middle * scale, y: Math.max((height - this.#size.height * scale) / 2, MARGIN) });
+    const across = (width - 2 * MARGIN) / this.#size.width;
+    const exact = Math.min(across, (height - TOP - MARGIN) / this.#size.height);
+    const scale = exact >= least ? Math.min(exact, 1.15) : Math.max(Math.min(across, 0.85), least);
+    const inSight = this.#flow.cards.filter((card) => card.y * scale < height).map((card) => card.x);
+    const middle = scale > across ? (Math.min(...inSight) + Math.max(...inSight)) / 2 : this.#size.width / 2;
+    this.moveTo({ scale, x: width / 2 - middle * scale, y: TOP + Math.max((height - TOP - MARGIN - this.#size.height * scale) / 2, 0) });
   }
 
   /** Centres a card, unless it is in sight already. */

@@ -30,9 +30,15 @@ function timingFacts(timing, calls) {
 }
 
 /** The checks and integers directly inside a container, which have no cards. */
-function scalarSteps(item) {
+function scalarSteps(graph, item) {
   const steps = (item.children ?? []).filter((child) => child.hidden && child.op.op !== "declare");
-  return list(steps.map(({ op }) => `${op.op} ${op.attributes ?? ""}`));
+  return list(steps.map(({ op }) => [op.op, ...op.inputs.map((input) => tensorName(graph, input)), op.attributes].join(" ")));
+}
+
+function surroundings(graph, item) {
+  const titles = [];
+  for (let outer = item.parent; outer; outer = outer.parent) if (outer.op) titles.unshift(titleOf(graph, outer));
+  return titles.join(" › ");
 }
 
 export function describeItem(panel, kernel, graph, item, action) {
@@ -52,10 +58,11 @@ export function describeItem(panel, kernel, graph, item, action) {
       ["After pass", isRoot && graph.after],
       ["Line", place(kernel.lines[item.op?.line])],
       [ATTRIBUTE_NAMES[item.op?.op] ?? "Attributes", item.op?.attributes && list([item.op.attributes])],
+      ["Inside", item.type === "block" && surroundings(graph, item)],
       ["Reads", tensors(graph, reads)],
       ["Result", item.op?.result !== undefined && tensors(graph, [item.op.result])],
       ["Writes", tensors(graph, writes)],
-      ["Scalar steps", scalarSteps(item)],
+      ["Scalar steps", scalarSteps(graph, item)],
       ...timingFacts(kernel.timing(graph, item), kernel.totals?.calls),
     ]),
     pythonSection(lines, kernel.excerpts),

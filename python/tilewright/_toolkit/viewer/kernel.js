@@ -38,6 +38,12 @@ export class Kernel {
     return timing ? { ...timing, share: shareOfBlock(this.totals, timing) } : null;
   }
 
+  /** Of the kernel's time, in the blocks that an item holds. */
+  shareOf(graph, item) {
+    if (graph !== this.lastGraph || !this.totals?.calls) return undefined;
+    return descendants(item).reduce((share, inner) => share + (this.timing(graph, inner)?.share ?? 0), 0);
+  }
+
   linesOf(item) {
     const lines = opsIn(item).flatMap((op) => this.lines[op.line] ?? []);
     return [...new Map(lines.map((line) => [keyOf(line), line])).values()];

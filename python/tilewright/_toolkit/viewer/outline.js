@@ -1,17 +1,47 @@
-// A graph's ops as a tree of items. No level has more cards than can be laid out at once and read: past that, loops
-// are folded, and then runs of neighbours are grouped.
+// A graph's ops as a tree of items. No level has more than can be laid out at once and read: past that, loops are
+// folded, and then runs of neighbours are grouped.
 //
 // An item has a `type` (root, block, loop, branch, group or op), the `op` that it stands for if any, a `parent`, and
-// `children` unless it is an op. One that `opens` is a card with a view of its own; other containers are frames.
+// `children` unless it is an op. One that `opens` is a card with a view of its own. Other containers are frames around
+// their children, unless they are `unframed`.
 
 const MOST_CARDS = 120;
 const GROUP_CARDS = 60;
-const UNDRAWN = new Set(["declare", "let", "check", "valid_shape"]);
+const CARDS_A_BLOCK = 3; // With the tensors around it.
+/** Frames push their neighbours aside, so only small views have them. */
+const MOST_FRAMES = 3;
+const MOST_CARDS_WITH_FRAMES = 36;
+const UNDRAWN = new Set(["declare", "let", "check", "read_scalar", "valid_shape"]);
 
 const weigh = (items) => items.reduce((total, item) => total + weightOf(item), 0);
-const weightOf = (item) => (item.opens ? 1 : item.children ? weigh(item.children) : Number(!item.hidden));
+
+function weightOf(item) {
+  if (item.opens) return item.type === "group" ? 1 : CARDS_A_BLOCK;
+  return item.children ? weigh(item.children) : Number(!item.hidden);
+}
+
+/** The containers whose children are drawn in the same view as these items. */
+const inlined = (items) => items.flatMap((item) => (item.children && !item.opens ? [item, ...inlined(item.children)] : []));
+
+function foldOutermost(item) {
+  if (item.opens || !item.children || weightOf(item) === 0) return;
+  if (item.unframed) item.children.forEach(foldOutermost);
+  else item.opens = true;
+}
+
+function limitFrames(items) {
+  const isCrowded = () => {
+    const frames = inlined(items).filter((item) => !item.unframed && weightOf(item) > 0).length;
+    return frames > MOST_FRAMES || (frames > 0 && weigh(items) > MOST_CARDS_WITH_FRAMES);
+  };
+  if (!isCrowded()) return;
+  // The compiler's own loops go first, and the user's only if that is not enough.
+  for (const item of inlined(items)) if (item.op.kind === "tiles" || item.op.kind === "phase") item.unframed = true;
+  if (isCrowded()) items.forEach(foldOutermost);
+}
 
 function fit(items) {
+  limitFrames(items);
   if (weigh(items) <= MOST_CARDS) return items;
   for (const item of items) if (weightOf(item) > GROUP_CARDS) item.opens = true;
   if (weigh(items) <= MOST_CARDS) return items;

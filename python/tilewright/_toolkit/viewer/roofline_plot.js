@@ -51,16 +51,15 @@ const speedOf = (totals) => totals.flops / totals.seconds;
 function drawPoints(x, y, kernels, peaks, choose) {
   const font = `600 12px ${valueOf("--sans")}`;
   const total = kernels.reduce((sum, totals) => sum + totals.seconds, 0);
-  const labelled = [];
-  return kernels.map((totals) => {
-    const [cx, cy] = [x.at(intensityOf(totals)), y.at(speedOf(totals))];
-    const r = 4 + 5 * Math.sqrt(totals.seconds / total);
+  const dots = kernels.map((totals) => ({ totals, cx: x.at(intensityOf(totals)), cy: y.at(speedOf(totals)), r: 4 + 5 * Math.sqrt(totals.seconds / total) }));
+  const taken = dots.map(({ cx, cy, r }) => ({ cy, left: cx - r, right: cx + r }));
+  return dots.map(({ totals, cx, cy, r }) => {
     const name = clip(totals.name, font, 180);
     const width = textWidth(name, font);
-    const left = cx + r + 5 + width > RIGHT ? cx - r - 5 - width : cx + r + 5;
     // The slowest kernels come first, and so keep their names where there is not room for all.
-    const hasRoom = labelled.every((other) => Math.abs(other.cy - cy) > 13 || other.left > left + width || other.right < left);
-    if (hasRoom) labelled.push({ cy, left: Math.min(left, cx - r), right: Math.max(left + width, cx + r) });
+    const isFree = (left) => left + width < RIGHT && taken.every((other) => Math.abs(other.cy - cy) > 12 || other.left > left + width || other.right < left);
+    const left = [cx + r + 5, cx - r - 5 - width].find(isFree);
+    if (left) taken.push({ cy, left, right: left + width });
     const details = () => [html("b", {}, totals.name), facts([
       ["GFLOP/s", giga(speedOf(totals))],
       ["For each byte", significant(intensityOf(totals))],
@@ -71,7 +70,7 @@ function drawPoints(x, y, kernels, peaks, choose) {
     return svg("g", { class: "point", "aria-label": totals.name, ...events },
       svg("line", { x1: cx, x2: cx, y1: cy, y2: y.at(roof) }),
       svg("circle", { cx, cy, r }),
-      hasRoom && svg("text", { x: left, y: cy + 4 }, name));
+      left && svg("text", { x: left, y: cy + 4 }, name));
   });
 }
 
