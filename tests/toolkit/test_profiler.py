@@ -16,7 +16,6 @@ from helpers import assert_close
 from pypto._kernel.toolkit import run_files
 
 ROUNDING = 0.0025
-Any2D = pypto.Tensor([pypto.DYNAMIC, pypto.DYNAMIC])
 
 
 @pytest.fixture(autouse=True)
@@ -142,15 +141,15 @@ def test_a_million_short_runs_are_counted_but_not_listed():
 
 
 def test_hints_name_what_limits_a_kernel():
-    def pick(x: Any2D, order: Any2D):
-        return pypto.gather(x, 1, order) * 2.0
+    def double(x, y):
+        y[:] = x * 2.0
 
-    profiled(pick)(torch.randn(2000, 512), torch.zeros(2000, 512, dtype=torch.int32))
+    profiled(double)(torch.randn(2000, 1536)[:, ::3], torch.zeros(2000, 512))
     memory, arithmetic = (totals()[work] / totals()["seconds"] for work in ("bytes", "flops"))
     assert hint_with((memory / 0.9, 1e15)).startswith("Bound by memory")
     assert hint_with((1e15, arithmetic / 0.9)).startswith("Bound by arithmetic")
     assert hint_with((memory / 3, 1e15)).startswith("Runs from the cache")
-    assert "Bound" not in hint_with((1e15, 1e15))
+    assert f"test_profiler.py:{line_of(double, 'y[:]')}, which is not vectorised: 'x'" in hint_with((1e15, 1e15))
 
 
 def test_replays_and_other_threads_are_recorded_and_failures_are_not():

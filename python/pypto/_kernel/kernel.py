@@ -103,7 +103,7 @@ class Kernel(_core.Launcher):
         if example_args or example_kwargs:
             documents = self._ask(showing.of_example, *example_args, **example_kwargs)
         else:
-            documents = showing.of_past_calls(self.__name__, self._recorded())  # type: ignore[no-untyped-call]
+            documents = showing.of_past_calls(self.__name__, self._recorded())
         return showing.display(self.__name__, documents)
 
     def _refuse_nested(self, done: str) -> None:

@@ -67,15 +67,22 @@ SWIMLANE = {
 }
 TIMED_EVENT = {"tid": int, "ts": _NUMBER, "dur": _NUMBER}
 
-_WORDS = {str: "text", int: "an integer", bool: "true or false", dict: "an object", list: "a list"}
-_WORDS_FOR_SEVERAL = {_NUMBER: "a number", _SIZE: "a size"}
+_WORDS: dict[Any, str] = {
+    str: "text",
+    int: "an integer",
+    bool: "true or false",
+    dict: "an object",
+    list: "a list",
+    _NUMBER: "a number",
+    _SIZE: "a size",
+}
 
 
 def first_fault(value: Any, shape: Any) -> str | None:
     """The path to the first part that does not fit, and what is wrong with it."""
     kind = type(shape) if isinstance(shape, (dict, list)) else shape
     if not isinstance(value, kind):
-        return f" should be {_WORDS.get(kind) or _WORDS_FOR_SEVERAL[kind]}"
+        return f" should be {_WORDS[kind]}"
     if isinstance(shape, list):
         for position, item in enumerate(value):
             if fault := first_fault(item, shape[0]):

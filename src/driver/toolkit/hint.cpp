@@ -14,6 +14,7 @@ constexpr double kTinyCall = 4e-6;
 /// Below this, a block's loops and horizontal sums outweigh its vectors.
 constexpr double kTinyRun = 25e-9;
 constexpr double kNearPeak = 0.6;
+constexpr double kAtPeak = 0.85;
 /// The peaks are measured, and so are good only to about this.
 constexpr double kPastPeak = 1.2;
 constexpr double kLargeShare = 0.3;
@@ -35,16 +36,24 @@ class Hinter {
     const double mean = kernel_.seconds / static_cast<double>(kernel_.calls);
     if (mean < kTinyCall || kernel_.blocks.empty())
       return "Too small for its own speed to matter: batch the calls, or replay them with pypto.capture.";
-    if (memory_ >= kPastPeak) return "Runs from the cache, faster than memory could feed it.";
-    if (compute_ >= kNearPeak) return "Bound by arithmetic, near its peak: only fewer operations will help.";
-    if (memory_ >= kNearPeak) return "Bound by memory: move fewer bytes, by fusing kernels or with a narrower dtype.";
     const BlockTotals& hottest = *std::ranges::max_element(kernel_.blocks, {}, &BlockTotals::seconds);
+    const bool is_idle = kernel_.idle_share() >= kLargeShare;
+    const std::string idle = cat("Threads are idle ", percent(kernel_.idle_share()), " of the time");
+    // First, since a kernel that runs from the cache can pass for one at the peak while it wastes cores.
+    if (const Remark* serial = remark("not parallel: ", hottest.serial_loop); serial != nullptr && is_idle)
+      return cat(idle, ". The loop at ", place(serial->where), " is ", serial->text, '.');
+    if (memory_ >= kPastPeak) return "Runs from the cache, faster than memory could feed it.";
+    if (std::max(memory_, compute_) >= kAtPeak) return peak();
+
     const double share = hottest.seconds / kernel_.busy_seconds;
     const std::string start =
         cat(percent(share), " of its time is the ", hottest.kind, " block at ", place(hottest.where));
     const Remark* scalar = remark("not vectorised: ", hottest.where);
     if (scalar != nullptr && share >= kLargeShare) return cat(start, ", which is ", scalar->text, '.');
-    if (kernel_.idle_share() >= kLargeShare) return idleness(hottest);
+    if (is_idle && 2 * kernel_.shared_calls < kernel_.calls)
+      return cat(idle, ": it has too little independent work to share.");
+    if (is_idle) return cat(idle, ": its parallel loops are short or uneven, or other programs have the cores.");
+    if (std::max(memory_, compute_) >= kNearPeak) return peak();
     if (hottest.seconds < kTinyRun * static_cast<double>(hottest.runs))
       return cat(start, ", whose tiles are tiny: work on more elements at a time.");
     if (!hottest.math_function.empty())
@@ -60,12 +69,9 @@ class Hinter {
     return found != kernel_.remarks.end() ? &*found : nullptr;
   }
 
-  [[nodiscard]] std::string idleness(const BlockTotals& hottest) const {
-    const std::string start = cat("Threads are idle ", percent(kernel_.idle_share()), " of the time");
-    if (const Remark* serial = remark("not parallel: ", hottest.serial_loop))
-      return cat(start, ". The loop at ", place(serial->where), " is ", serial->text, '.');
-    if (2 * kernel_.shared_calls < kernel_.calls) return cat(start, ": it has too little independent work to share.");
-    return cat(start, ": its parallel loops are short or uneven, or other programs have the cores.");
+  [[nodiscard]] std::string peak() const {
+    return compute_ > memory_ ? "Bound by arithmetic, near its peak: only fewer operations will help much."
+                              : "Bound by memory: move fewer bytes, by fusing kernels or with a narrower dtype.";
   }
 
   const KernelTotals& kernel_;

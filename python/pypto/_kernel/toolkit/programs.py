@@ -14,7 +14,8 @@ _CONTEXT = 4
 
 def to_show(graphs: Sequence[_core.Graph], is_dumped: Callable[[str], bool] = lambda _: False) -> list[_core.Graph]:
     """The last graph of each stage, and the one after each pass that is dumped."""
-    last = {graph.stage: graph for graph in graphs if graph.stage != _core.Stage.Recorded}
+    last = {graph.stage: graph for graph in graphs}
+    last.pop(_core.Stage.Recorded, None)
     return [graph for graph in graphs if graph is last.get(graph.stage) or is_dumped(graph.after)]
 
 
