@@ -104,8 +104,8 @@ export class LanePainter {
       return;
     }
     this.#write("--text", clip(lane.name, this.font, GUTTER - 62), 16, middle);
-    const share = (lane.busyUntil(this.to) - lane.busyUntil(this.from)) / (this.to - this.from);
-    if (!lane.holdsLaunches) this.#write("--muted", percent(share), GUTTER - 10, middle, "right");
+    const share = lane.busyShare(this.from, this.to);
+    if (!lane.holdsLaunches && Number.isFinite(share)) this.#write("--muted", percent(share), GUTTER - 10, middle, "right");
   }
 
   #barOf({ top, height }) {
@@ -151,11 +151,10 @@ export class LanePainter {
   /** Tasks are then painted over it. */
   #paintIdle(launches, y, height) {
     this.pen.fillStyle = this.idle;
-    const firstEndingAfter = (time) => partitionPoint(launches, (launch) => launch.end <= time);
-    for (let position = firstEndingAfter(this.from); launches[position]?.start < this.to; ) {
-      const { start, end } = launches[position];
+    for (let position = launches.firstEndingAfter(this.from); launches.tasks[position]?.start < this.to; ) {
+      const { start, end } = launches.tasks[position];
       this.pen.fillRect(this.#clampedX(start), y, this.#clampedX(end) - this.#clampedX(start), height);
-      position = Math.max(firstEndingAfter(start + this.perPixel), position + 1);
+      position = Math.max(launches.firstEndingAfter(start + this.perPixel), position + 1);
     }
   }
 

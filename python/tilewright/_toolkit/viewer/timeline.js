@@ -15,7 +15,7 @@ class Lane {
     this.criticalBefore = new Uint32Array(this.tasks.length + 1);
     this.tasks.forEach((task, position) => {
       this.busyBefore[position + 1] = this.busyBefore[position] + task.end - task.start;
-      this.criticalBefore[position + 1] = this.criticalBefore[position] + Number(task.isCritical);
+      this.criticalBefore[position + 1] = this.criticalBefore[position] + (task.isCritical ? 1 : 0);
     });
   }
 
@@ -26,6 +26,12 @@ class Lane {
   busyUntil(time) {
     const position = this.firstEndingAfter(time);
     return this.busyBefore[position] + Math.max(time - (this.tasks[position]?.start ?? time), 0);
+  }
+
+  /** Of the part of this stretch that is inside launches. */
+  busyShare(from, to) {
+    const [busy, launched] = [this, this.process.launches].map((lane) => lane.busyUntil(to) - lane.busyUntil(from));
+    return busy / launched;
   }
 }
 
@@ -79,8 +85,11 @@ export class Timeline {
     }
     this.launches = whole.tasks.length > 0 ? [whole, ...launches] : launches;
     // A lane is idle only while its own caller is in a launch.
-    for (const process of this.processes) process.launches = whole.tasks.length > 0 ? [whole] : [];
-    for (const launch of launches) launch.lane.process.launches.push(launch);
+    for (const process of this.processes) {
+      process.launches = new Lane(process, "");
+      process.launches.tasks = this.launches.filter((launch) => launch === whole || launch.lane.process === process);
+      process.launches.total();
+    }
   }
 
   /** The line of Python behind a task. */
@@ -91,7 +100,7 @@ export class Timeline {
   /** The stretch around this time in which the lane has nothing to do, during a launch. */
   gapAt(lane, time) {
     const { launches } = lane.process;
-    const launch = launches[partitionPoint(launches, (each) => each.end <= time)];
+    const launch = launches.tasks[launches.firstEndingAfter(time)];
     if (lane.holdsLaunches || !launch || time < launch.start) return null;
     const next = lane.firstEndingAfter(time);
     return { start: Math.max(lane.tasks[next - 1]?.end ?? 0, launch.start), end: Math.min(lane.tasks[next]?.start ?? Infinity, launch.end) };
