@@ -13,7 +13,7 @@ import pytest
 import torch
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
-from toolkit_kernels import SAMPLES, profiled, read, run_folder, softmax
+from toolkit_kernels import SAMPLES, profiled, read, run_folder, softmax, with_options
 
 import pypto
 import tilewright
@@ -177,6 +177,14 @@ def test_show_times_an_example_and_leaves_it_unchanged():
     [kernel], [totals] = data["program"]["kernels"], data["swimlane"]["otherData"]["kernels"]
     assert kernel["id"] == totals["id"] and totals["bytes"] == totals["calls"] * 2 * x.nbytes > 0
     assert not y.any()
+
+
+def test_show_estimates_a_kernel_that_runs_on_the_simulator():
+    kernel = with_options(softmax, runtime_debug_mode=2)
+    data = data_of(kernel.show(*torch.ones(2, 5, 256)).read_text())
+    assert data["swimlane"]["otherData"]["kernel_id"] == data["program"]["kernels"][0]["id"]
+    kernel(*torch.ones(2, 5, 256))
+    assert data_of(kernel.show().read_text())["program"] == data["program"]
 
 
 def test_show_has_what_past_calls_made():

@@ -1,6 +1,6 @@
 // Under the lanes: a kernel's figures, and where its time went.
 import { html } from "dom.js";
-import { duration, giga, percent, place, plural, significant } from "format.js";
+import { count, duration, giga, percent, place, significant } from "format.js";
 import { shareOfBlock } from "kernel.js";
 import { hint } from "panel.js";
 import { blockColour } from "theme.js";
@@ -23,7 +23,7 @@ export function measuredBreakdown(totals, summary, open) {
   });
   return [
     tiles([
-      [`mean of ${plural(calls, "call")}`, duration((seconds * 1e6) / calls)],
+      [`mean of ${count(calls)}`, duration((seconds * 1e6) / calls)],
       ["at best", duration(totals.best_seconds * 1e6)],
       ["GB/s", giga(bytes / seconds)],
       ["GFLOP/s", giga(flops / seconds)],
