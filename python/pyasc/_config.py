@@ -17,8 +17,8 @@ class CompileConfig:
     """The options of `compile_op`.
 
     Attributes:
-        target: "cpu", or an Ascend chip such as "ascend910b" ("ascend910" is the same). A chip gets PTO-ISA source, and
-            the library is still built for this machine.
+        target: "cpu", or an Ascend chip such as "ascend910b" ("ascend910" is the same). A chip gets PTO-ISA source,
+            and the library is still built for this machine.
         debug: Lets gdb stop at `NAME::forward`, and show Python lines.
         debug_level: With `debug`, 2 also keeps every variable, and writes the generated C++ beside the library.
         optimize_level: The C++ compiler's, from 0 to 3.
@@ -26,10 +26,10 @@ class CompileConfig:
             the compiled operator does.
         gen_ascend_c: Whether to write PTO-ISA source. By default, only for an Ascend target.
         verbose: Prints what is compiled and written.
-        python_only: Compiles nothing, so that `forward` runs as Python, where it can print values or be stepped through.
+        python_only: Compiles nothing, so that `forward` runs as Python, where it can print values.
         validate_results: Compares each call's results with those of a second, slow, run by other means.
         dtypes: What the library takes, for inputs whose annotations do not say.
-        ranks: The same for the rank of the first input. An elementwise operator takes every rank anyway.
+        ranks: The same for the rank of the first input. An elementwise operator takes any.
         isas: The processors that the library runs on. By default, those like this one.
     """
 

@@ -28,6 +28,13 @@ class CompiledKernel:
     source: str = field(repr=False)
     graphs: dict[str, str] = field(repr=False)
 
+
+@dataclass(frozen=True)
+class CpuKernel(CompiledKernel):
+    """A kernel as compiled for the CPU."""
+
+    _function: saving.Function = field(repr=False, compare=False)
+
     @staticmethod
     def _of(name: str, target: str, call: _core.Call) -> CpuKernel:
         graphs = call.lower()
@@ -35,13 +42,6 @@ class CompiledKernel:
         calling = call.notes.calling
         function = saving.Function("run", calling, [saving.completed(_core.Overload.of_call(call), calling)])
         return CpuKernel(name, target, graphs[-1].emit(), stage_texts(graphs), function)
-
-
-@dataclass(frozen=True)
-class CpuKernel(CompiledKernel):
-    """A kernel as compiled for the CPU."""
-
-    _function: saving.Function = field(repr=False, compare=False)
 
     def save(
         self, folder: str | os.PathLike[str], *, name: str | None = None, isas: str | Sequence[str] | None = None

@@ -21,7 +21,7 @@ from . import arrays
 from .annotations import Parameter, read_parameters
 from .arguments import Described, as_integer, subject
 from .ascend.compiled import AscendKernel
-from .compiled import CompiledKernel
+from .compiled import CompiledKernel, CpuKernel
 from .explanation import Explanation, gather
 from .gradients import guard_gradients
 from .host_tensor import HostTensor
@@ -67,7 +67,7 @@ class Kernel(_core.Launcher):
         def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
     @overload
-    def compile(self, /, *example_args: Any, target: Literal["cpu"] = ..., **example_kwargs: Any) -> CompiledKernel: ...
+    def compile(self, /, *example_args: Any, target: Literal["cpu"] = ..., **example_kwargs: Any) -> CpuKernel: ...
     @overload
     def compile(self, /, *example_args: Any, target: str, **example_kwargs: Any) -> Any: ...
     def compile(self, /, *example_args: Any, target: str = "cpu", **example_kwargs: Any) -> CompiledKernel:
@@ -78,7 +78,7 @@ class Kernel(_core.Launcher):
         """
         self._refuse_nested("compiled")
         if target == "cpu":
-            build = functools.partial(CompiledKernel._of, self.__name__, target)
+            build = functools.partial(CpuKernel._of, self.__name__, target)
             return self._ask(build, *example_args, **example_kwargs)
         options = store.checked("runtime", {"run_mode": RunMode.SIM, "soc_version": str(target)})
         return AscendKernel._for(self._with_options(options), example_args, example_kwargs)
