@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import dataclasses
 import functools
@@ -136,7 +135,9 @@ class CompiledOperator:
         return source
 
     def _call(self, method: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        arguments = method.bind(args, kwargs)
+        arguments = args if not kwargs and len(args) == len(method.inputs) else method.bind(args, kwargs)
+        if not (self._config.python_only or self._config.validate_results or Tensor in map(type, arguments)):
+            return self._run_native(method, *arguments)
         if self._config.python_only:
             run = functools.partial(call_on_tensors, method.run)
             check = functools.partial(call_on_arrays, lambda *plain: interpret(method.kernel(plain), *plain))
@@ -151,8 +152,10 @@ class CompiledOperator:
         if function is not None and not (
             function._written and any(1 in getattr(each, "shape", ()) for each in arguments)
         ):
-            with contextlib.suppress(KernelTypeError, KernelValueError, ShapeError, UnsupportedError):
+            try:
                 return function(*arguments)
+            except (KernelTypeError, KernelValueError, ShapeError, UnsupportedError):
+                pass  # The kernel either takes the call, or says what is wrong with it.
         return method.kernel(arguments)(*arguments)
 
 

@@ -1,4 +1,4 @@
-// Building exported libraries, and calling them.
+// Building exported libraries.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -8,11 +8,7 @@
 
 #include "bindings/bindings.h"
 #include "bindings/launch/call.h"
-#include "bindings/launch/graph.h"
-#include "bindings/launch/results.h"
-#include "bindings/launch/torch.h"
 #include "export/library.h"
-#include "export/loaded.h"
 #include "export/pointwise.h"
 #include "support/text.h"
 
@@ -20,73 +16,6 @@ namespace tw::bindings {
 namespace {
 
 using exported::Given;
-
-/// A call's arguments, as the C interface takes them.
-class Described {
- public:
-  explicit Described(std::size_t count) : tensors(count), arguments_(count), arrays_(count), numbers_(count) {}
-
-  /// Returns false for anything but an int, a float, a plain array or a DLPack capsule.
-  bool read(std::size_t at, nb::handle value) {
-    if (PyLong_CheckExact(value.ptr()) || PyFloat_CheckExact(value.ptr())) {
-      const bool is_integer = PyLong_CheckExact(value.ptr());
-      numbers_[at] = is_integer ? nb::cast<std::int64_t>(value) : std::bit_cast<std::int64_t>(nb::cast<double>(value));
-      tensors[at] = {.data = &numbers_[at], .dtype = is_integer ? TILEWRIGHT_INT64 : TILEWRIGHT_FLOAT64};
-      return true;
-    }
-    Array& array = arrays_[at];
-    if (!(PyCapsule_CheckExact(value.ptr()) ? read_capsule : read_array)(value.ptr(), array, arguments_[at]))
-      return false;
-    tensors[at] = {
-        arguments_[at].data, static_cast<int>(array.type.dtype), array.type.rank, {}, arguments_[at].strides};
-    std::copy_n(arguments_[at].shape, array.type.rank, tensors[at].shape);
-    library_ = std::max(library_, array.library);
-    return true;
-  }
-
-  [[nodiscard]] bool is_read_only(std::size_t at) const { return arrays_[at].read_only; }
-
-  nb::object allocate(std::size_t at, nb::handle caller) {
-    tilewright_tensor& result = tensors[at];
-    const auto dtype = static_cast<DType>(result.dtype);
-    std::copy_n(result.shape, result.rank, arguments_[at].shape);
-    set_row_major_strides(arguments_[at], result.rank);
-    nb::object made = allocate_result(caller, library_, {dtype, info(dtype).bytes, result.rank}, arguments_[at]);
-    result.data = arguments_[at].data;
-    return made;
-  }
-
-  std::vector<tilewright_tensor> tensors;
-
- private:
-  std::vector<tl::Argument> arguments_;
-  std::vector<Array> arrays_;
-  std::vector<std::int64_t> numbers_;
-  Library library_ = Library::NumPy;
-};
-
-nb::list call_loaded(const exported::Loaded& library, nb::handle caller, int function, const nb::list& given,
-                     const std::vector<std::size_t>& written, std::size_t result_count) {
-  if (CapturedGraph::capturing())
-    throw Error(ErrorKind::Unsupported, "a capture cannot hold a call of an exported library");
-  Torch::find();
-  Described described(given.size() + result_count);
-  for (std::size_t at = 0; at < given.size(); ++at) {
-    if (!described.read(at, given[at])) caller.attr("_refuse_array")(at, given[at]);
-  }
-  for (const std::size_t at : written) {
-    if (at < given.size() && described.is_read_only(at)) caller.attr("_refuse_write")(at, nb::none());
-  }
-  if (result_count > 0) library.call(function, described.tensors, true);
-  nb::list results;
-  for (std::size_t at = given.size(); at < described.tensors.size(); ++at)
-    results.append(described.allocate(at, caller));
-  {
-    const nb::gil_scoped_release unlocked;
-    library.call(function, described.tensors, false);
-  }
-  return results;
-}
 
 nb::tuple build_library(const std::string& name, const std::string& scope, const std::vector<std::string>& isa_names,
                         const std::vector<exported::Function>& functions, int optimisation, int debug_level) {
@@ -159,14 +88,6 @@ void bind_export(nb::module_& module) {
       nb::sig("def build_library(name: str, scope: str, isas: Sequence[str], functions: Sequence[ExportedFunction], "
               "optimisation: int, debug_level: int, /) -> tuple[bytes, str, dict[str, str]]"),
       "The library, its header and its generated sources.");
-  const auto load = [](exported::Loaded* self, const nb::bytes& binary, const std::string& name) {
-    new (self) exported::Loaded({binary.c_str(), binary.size()}, name);
-  };
-  nb::class_<exported::Loaded>(module, "LoadedLibrary")
-      .def("__init__", load, "binary"_a, "name"_a)
-      .def("call", call_loaded,
-           nb::sig("def call(self, caller: object, function: int, given: list[typing.Any], written: Sequence[int], "
-                   "results: int, /) -> list[typing.Any]"));
 }
 
 }  // namespace tw::bindings

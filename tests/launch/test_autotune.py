@@ -53,7 +53,7 @@ def ranked(costs, kernel=marked, **options):
         tuned.measured.append(next(mark for mark in costs if str(mark) in call.recorded_text))
         return costs[tuned.measured[-1]]
 
-    tuned._measure = Measure(seconds, "a test", True)
+    tuned._measure_for = lambda _: Measure(seconds, "a test", True)
     return tuned
 
 

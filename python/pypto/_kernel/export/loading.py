@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -26,27 +25,39 @@ class ExportedFunction:
     """One function of a library. It takes PyTorch tensors, NumPy arrays, and any array that has `__dlpack__`."""
 
     def __init__(self, library: _core.LoadedLibrary, position: int, title: str, described: dict[str, Any]) -> None:
-        self._library, self._position, self._title, self._described = library, position, title, described
+        self._title, self._described = title, described
         self._parameters = described["parameters"]
         self._given = [parameter for parameter in self._parameters if parameter["kind"] != "constant"]
         slots = [overload["slots"] for overload in described["overloads"]]
         self._written = [at for at in range(len(self._given)) if any(each[at]["written"] for each in slots)]
-        self._result_count = len(slots[0]) - len(self._given)
+        kinds = [_core.GivenKind[parameter["kind"]] for parameter in self._given]
+        self._native = _core.LoadedFunction(library, position, kinds, self._written, len(slots[0]) - len(kinds))
+        self._has_constants = len(self._given) < len(self._parameters)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        is_whole = not kwargs and not self._has_constants and len(args) == len(self._given)
+        given = args if is_whole else tuple(self._bind(args, kwargs))
         if context.active():
             fail(UnsupportedError, f"a kernel cannot call '{self._title}', which is already compiled")
-        given = self._bind(args, kwargs)
-        plain = [self._plain(at, value) for at, value in enumerate(given)]
-        tensors = [(at, value) for at, value in enumerate(given) if arrays.is_instance(value, "torch", "Tensor")]
-        finish = self._tell_autograd(tensors) if tensors else arrays.exporter(_foreign(given))
         try:
-            results = self._library.call(self, self._position, plain, self._written, self._result_count)
+            results = self._native.call(self, given, False)
+            if results is None:
+                results = self._call_adapted(given)
         except Error as error:
             if error.file is not None:
                 raise
             fail(type(error), error.message)
-        return description.decode_returns(self._described["returns"], given + [finish(each) for each in results])
+        return description.decode_returns(self._described["returns"], [*given, *results])
+
+    def _call_adapted(self, given: Sequence[Any]) -> list[Any]:
+        plain = tuple(self._plain(at, value) for at, value in enumerate(given))
+        tensors = [
+            (parameter["name"], value, at in self._written)
+            for at, (parameter, value) in enumerate(zip(self._given, given))
+            if arrays.is_instance(value, "torch", "Tensor")
+        ]
+        finish = guard_gradients(self._title, tensors) if tensors else arrays.exporter(_foreign(given))
+        return [finish(result) for result in self._native.call(self, plain, True)]
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         """Gives the run-time arguments. A constant may be left out, since it has only one value."""
@@ -83,16 +94,6 @@ class ExportedFunction:
         if adapted.obstacle and at in self._written:
             self._refuse_write(at, adapted.obstacle)
         return adapted.value
-
-    def _tell_autograd(self, tensors: list[tuple[int, Any]]) -> Any:
-        """Gives the function that each result must go through."""
-        torch = sys.modules["torch"]
-        named = [(self._given[at]["name"], tensor, at in self._written) for at, tensor in tensors]
-        finish = guard_gradients(self._title, named)
-        for _, tensor, is_written in named:
-            if is_written:
-                torch.autograd.graph.increment_version(tensor)
-        return finish
 
     def _subject(self, at: int) -> str:
         return f"the argument '{self._given[at]['name']}' of '{self._title}'"

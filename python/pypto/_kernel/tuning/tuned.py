@@ -70,6 +70,8 @@ class _Trials:
 class TunedKernel(_PartialKernel):
     """A kernel that `autotune` has wrapped. Call it without the tuned parameters."""
 
+    _measure_for = staticmethod(measure_for)
+
     def __init__(self, kernel: Kernel, choices: list[Choice], budget: float) -> None:
         super().__init__(kernel, choices[0])
         self._whole = kernel
@@ -101,7 +103,7 @@ class TunedKernel(_PartialKernel):
         trials = _Trials(self._candidates, args, kwargs)
         if not trials.programs:
             self._refuse(trials.failures)
-        measure = trials.ask(min(trials.programs), measure_for)
+        measure = trials.ask(min(trials.programs), self._measure_for)
         key = winners.key_of([measure.machine, [*map(spell, self._choices)], trials.programs])
         known = self._winners[key] if key in self._winners else winners.load(key)
         if known is None or known not in trials.programs:
