@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from helpers import simulating
+from stand_in import standing_in
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,9 +23,13 @@ def fixed_seed():
 
 @pytest.fixture
 def compiled(monkeypatch, request):
-    """For the CPU or, with `--simulate`, for the Ascend simulator."""
+    """For the CPU or, with `--simulate`, for the Ascend simulator or the stand-in for a GPU."""
     monkeypatch.delenv("TILEWRIGHT_INTERPRET", raising=False)
     chip = request.config.getoption("simulate")
+    if chip == "cuda":
+        with standing_in(raises_at_once=True):
+            yield "compiled"
+        return
     with simulating(chip, request.getfixturevalue("tmp_path")) if chip else contextlib.nullcontext():
         yield "compiled"
 

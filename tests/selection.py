@@ -16,7 +16,8 @@ def socs():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--simulate", metavar="CHIP", help="run the tests of compiled kernels on the Ascend simulator")
+    parser.addoption("--simulate", metavar="CHIP", help="run compiled kernels on the Ascend simulator, or `cuda`")
+    parser.addoption("--gpu", action="store_true", help="run the CUDA tests on a real GPU, and not on the stand-in")
     parser.addoption("--model", action="append", help="run only the operators' tests of this model or group")
     parser.addoption("--device", help="the device's number, in place of TILE_FWK_DEVICE_ID")
 

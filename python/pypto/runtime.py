@@ -1,7 +1,16 @@
 """Control of the device that kernels run on."""
 
-__all__ = ["_device_synchronize"]
+from tilewright import _core
+
+__all__ = ["_device_synchronize", "synchronize"]
 
 
-def _device_synchronize() -> None:
-    """Waits for every kernel launched so far. On the CPU a call returns only when its kernel has finished."""
+def synchronize() -> None:
+    """Waits for every kernel launched so far, and raises a check that one has failed on a GPU.
+
+    On the CPU a call returns only when its kernel has finished.
+    """
+    _core.synchronise_gpus()
+
+
+_device_synchronize = synchronize

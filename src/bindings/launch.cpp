@@ -1,5 +1,6 @@
 #include "bindings/bindings.h"
 #include "bindings/launch/call.h"
+#include "bindings/launch/cuda.h"
 #include "bindings/launch/graph.h"
 #include "bindings/launch/launcher.h"
 #include "bindings/launch/specialisation.h"
@@ -10,6 +11,7 @@ namespace tw::bindings {
 void bind_launch(nanobind::module_& module) {
   bind_call(module);
   bind_ascend(module);
+  bind_cuda(module);
   bind_toolkit(module);
   bind_specialisation(module);
   bind_launcher(module);

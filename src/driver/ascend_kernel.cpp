@@ -53,13 +53,13 @@ extern "C" __attribute__((visibility("default"))) bool tilewright_main(const tl:
 
 }  // namespace
 
-std::vector<ascend::Example> ascend_examples(const Kernel& kernel, std::span<const tl::Argument> arguments) {
+std::vector<Example> ascend_examples(const Kernel& kernel, std::span<const tl::Argument> arguments) {
   const std::span<const ArgumentInfo> infos = kernel.infos();
-  std::vector<ascend::Example> examples(infos.size());
+  std::vector<Example> examples(infos.size());
   for (std::size_t position = 0; position < kernel.first_result(); ++position) {
     const tl::Argument& argument = arguments[position];
     const int rank = infos[position].rank;
-    ascend::Example& example = examples[position];
+    Example& example = examples[position];
     if (kernel.program().parameters[position].kind == Parameter::Kind::Integer) {
       example.sizes = {rough_size(*static_cast<const std::int64_t*>(argument.data))};
       continue;

@@ -10,7 +10,7 @@
 namespace tw {
 
 /// What a launch's arguments show to the Ascend passes. Launches with equal layouts and examples get the same code.
-std::vector<ascend::Example> ascend_examples(const Kernel& kernel, std::span<const tl::Argument> arguments);
+std::vector<Example> ascend_examples(const Kernel& kernel, std::span<const tl::Argument> arguments);
 
 std::vector<Pass> ascend_passes(const Kernel& kernel, std::span<tl::Argument> arguments, const ascend::Chip& chip);
 

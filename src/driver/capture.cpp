@@ -33,14 +33,14 @@ Capture::Id Capture::add_number(Role role, std::string name, std::int64_t bits) 
   return operands_.size() - 1;
 }
 
-void Capture::add_launch(std::shared_ptr<Kernel> kernel, std::vector<Id> operands) {
+void Capture::add_launch(std::shared_ptr<Kernel> kernel, std::vector<Id> operands, cuda::Site site) {
   for (std::size_t parameter = 0; parameter < operands.size(); ++parameter) {
     Operand& operand = operands_[operands[parameter]];
     operand.users.push_back(launches_.size());
     operand.info.written = operand.info.written || kernel->infos()[parameter].written;
   }
   std::vector<tl::Argument> arguments(operands.size());
-  launches_.push_back({std::move(kernel), std::move(operands), std::move(arguments)});
+  launches_.push_back({std::move(kernel), std::move(operands), std::move(arguments), std::move(site)});
 }
 
 void Capture::finish() {
@@ -186,13 +186,22 @@ void Capture::rebind(std::span<const std::pair<Id, Value>> inputs, const Allocat
 
 void Capture::run(const LaunchHooks& hooks) {
   for (Launch& launch : launches_) {
-    if (!launch.is_compiled) launch.entry = launch.kernel->compile(launch.arguments, hooks);
+    if (!launch.is_compiled && launch.site.device < 0) launch.entry = launch.kernel->compile(launch.arguments, hooks);
     launch.is_compiled = true;
   }
-  for (const Launch& launch : launches_) launch.kernel->run(launch.entry, launch.arguments, hooks);
+  for (Launch& launch : launches_) {
+    if (launch.site.device >= 0) {
+      cuda::launch(*launch.kernel, launch.arguments, launch.site, hooks.gpu);
+    } else {
+      launch.kernel->run(launch.entry, launch.arguments, hooks);
+    }
+  }
 }
 
 void Capture::interpret(const LaunchHooks& hooks) const {
+  if (std::ranges::any_of(launches_, [](const Launch& launch) { return launch.site.device >= 0; })) {
+    throw Error(ErrorKind::Unsupported, "the interpreter needs tensors on the CPU, but this capture has some on a GPU");
+  }
   for (const Launch& launch : launches_) launch.kernel->interpret(launch.arguments, hooks);
 }
 

@@ -41,7 +41,7 @@ class Capture {
   Id add_tensor(Role role, std::string name, const ArgumentInfo& info, const tl::Argument& place);
   Id add_number(Role role, std::string name, std::int64_t bits);
   /// There is an operand for each of the kernel's parameters.
-  void add_launch(std::shared_ptr<Kernel> kernel, std::vector<Id> operands);
+  void add_launch(std::shared_ptr<Kernel> kernel, std::vector<Id> operands, cuda::Site site = {});
   /// Call it once, after the last launch.
   void finish();
 
@@ -81,6 +81,7 @@ class Capture {
     std::shared_ptr<Kernel> kernel;
     std::vector<Id> operands;
     std::vector<tl::Argument> arguments;
+    cuda::Site site;
     tl::Entry entry = nullptr;
     bool is_bound = false;
     bool is_compiled = false;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "abi.h"
+#include "driver/cuda/launch.h"
 #include "driver/launch_value.h"
 #include "driver/layouts.h"
 #include "driver/toolchain.h"
@@ -33,6 +34,7 @@ struct KernelOptions {
 struct LaunchHooks {
   std::function<void()> poll;
   std::function<void(const std::string&)> notify;
+  cuda::Host gpu;
   bool is_trial = false;  ///< It is none of the user's calls, so no profile records it.
 };
 
@@ -58,6 +60,7 @@ class Kernel {
   /// Of each variant, the newest first.
   [[nodiscard]] std::vector<std::vector<Layout>> variant_layouts() const;
   [[nodiscard]] const KernelOptions& options() const { return options_; }
+  [[nodiscard]] cuda::Variants& gpu_variants() const { return *gpu_variants_; }
   /// A phrase for errors about a tensor parameter.
   [[nodiscard]] std::string argument_name(std::size_t parameter) const;
 
@@ -113,6 +116,7 @@ class Kernel {
   std::vector<std::vector<LaunchValue>> result_shapes_;
   std::vector<Assumption> assumptions_;
   std::atomic<const Variant*> variants_ = nullptr;  ///< A list that only grows, at its head.
+  std::shared_ptr<cuda::Variants> gpu_variants_ = cuda::make_variants();
 };
 
 /// The size of a prepared result.

@@ -1,9 +1,14 @@
 """Looks for wrong results in random programs. Run it from tests/."""
 
 import argparse
+import contextlib
 import os
 import sys
 import tempfile
+
+import torch
+
+from stand_in import standing_in
 
 from .search import CULPRITS, Search
 from .statements import generate
@@ -28,7 +33,8 @@ def main():
     if options.show:
         print(*(generate(seed).source() for seed in seeds), sep="\n")
         return
-    with tempfile.TemporaryDirectory() as cache:
+    gpu = standing_in() if options.engine == "cuda" and not torch.cuda.is_available() else contextlib.nullcontext()
+    with tempfile.TemporaryDirectory() as cache, gpu:
         os.environ.setdefault("TILEWRIGHT_CACHE_DIR", cache)  # Not the user's own, which this would flood.
         os.environ["TILEWRIGHT_INTERPRET"] = "0"
         for seed in seeds:

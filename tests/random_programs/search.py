@@ -12,6 +12,7 @@ CULPRITS = {
     "interpreter": "the front end or the interpreter departs from the model",
     "passes": "a pass departs from the interpreter",
     "compiled": "compiled code departs from the interpreter",
+    "cuda": "the code for a GPU departs from the interpreter",
 } | {chip: f"the simulated {chip} departs from the interpreter" for chip in CHIPS}
 
 

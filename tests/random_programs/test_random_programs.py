@@ -47,7 +47,7 @@ def test_compiled_programs_agree_with_the_interpreter(compiled):
     search(range(25), "compiled")
 
 
-@pytest.mark.parametrize(("chip", "seeds"), zip(CHIPS, [range(10), range(10, 16)]))
+@pytest.mark.parametrize(("chip", "seeds"), list(zip(CHIPS, [range(10), range(10, 16)])))
 def test_simulated_programs_agree_with_the_interpreter(compiled, chip, seeds):
     found = search(seeds, chip)
     assert found.counts["refused for FP64"] < 0.2 * found.counts["finished"]

@@ -12,6 +12,7 @@ import numpy as np
 
 import pypto
 import tilewright
+from stand_in import run_on_gpu
 from tilewright import _core
 
 from . import model
@@ -175,6 +176,8 @@ class Trial:
                 self.check_passes(case, arguments, reference)
             if engine == "compiled":
                 self.compare(engine, case, arguments, self.run(arguments, lambda call: call.run()), reference)
+            if engine == "cuda":
+                self.compare(engine, case, arguments, self.run(arguments, run_on_gpu), reference)
             if engine in CHIPS:
                 self.check_chip(engine, case, arguments, reference)
         self.counts["raised" if reference.error else "finished"] += 1

@@ -88,8 +88,8 @@ def _adapt_torch(tensor: Any, subject: str) -> Adapted:
     if tensor.is_meta or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         kind = "meta tensor" if tensor.is_meta else type(tensor).__name__
         fail(UnsupportedError, f"{subject} is a {kind}, which has no elements for a kernel to use. Pass a real tensor")
-    if tensor.device.type != "cpu":
-        fail(UnsupportedError, f"{subject} is on {tensor.device}, but kernels run only on the CPU. Pass tensor.cpu()")
+    if tensor.device.type not in ("cpu", "cuda") or (tensor.is_cuda and torch.version.hip):
+        fail(UnsupportedError, f"{subject} is on {tensor.device}, where kernels do not run. Pass tensor.cpu()")
     if tensor.is_nested:
         fail(UnsupportedError, f"{subject} is a nested tensor. Pass tensor.to_padded_tensor(0)")
     if tensor.layout != torch.strided:

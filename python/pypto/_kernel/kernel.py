@@ -17,7 +17,7 @@ from .._caller import announce, calling_line, fail, warn
 from .._control import traced_function
 from .._options import RunMode, store
 from .._recording import context
-from . import arrays
+from . import arrays, cuda
 from .annotations import Parameter, read_parameters
 from .arguments import Described, as_integer, subject
 from .ascend.compiled import AscendKernel
@@ -74,12 +74,15 @@ class Kernel(_core.Launcher):
         """Compiles the kernel for a call with these arguments, without running it.
 
         For "cpu", such a call then only launches. For an Ascend chip, such as "ascend910b" or "ascend950", the result
-        can simulate, estimate and save the kernel.
+        can simulate, estimate and save the kernel. For "cuda", or one architecture such as "sm_90", it has the cubins.
         """
         self._refuse_nested("compiled")
         if target == "cpu":
             build = functools.partial(CpuKernel._of, self.__name__, target)
             return self._ask(build, *example_args, **example_kwargs)
+        if cuda.architectures_of(str(target)):
+            build_for_gpu = functools.partial(cuda.CudaKernel._of, self.__name__, target)
+            return self._ask(build_for_gpu, *example_args, **example_kwargs)
         options = store.checked("runtime", {"run_mode": RunMode.SIM, "soc_version": str(target)})
         return AscendKernel._for(self._with_options(options), example_args, example_kwargs)
 
@@ -204,6 +207,7 @@ class Kernel(_core.Launcher):
         file, number, text = calling_line()
         return os.fsencode(file), number, text.encode(errors="replace")
 
+    _cuda = cuda
     _allocator = staticmethod(arrays.allocator)
     _exporter = staticmethod(arrays.exporter)
     _notify = staticmethod(announce)

@@ -20,8 +20,8 @@ _GRADIENTS = "gradients are needed. Use torch.no_grad() if they are not"
 def _obstacle_of(tensor: torch.Tensor) -> str | None:
     if type(tensor) not in _PLAIN:
         return f"a tensor is a {type(tensor).__name__}"
-    if not tensor.is_cpu:
-        return f"a tensor is on the device '{tensor.device}', and kernels run on the CPU"
+    if not tensor.is_cpu and (not tensor.is_cuda or torch.version.hip):
+        return f"a tensor is on the device '{tensor.device}', where kernels do not run"
     if tensor.is_floating_point() and tensor.dtype not in _FLOATS:
         return f"a tensor is {tensor.dtype}"
     return None
@@ -46,7 +46,7 @@ def _recorder_of(hook: Any) -> tuple[Any, str] | None:
 
 def _check_modes() -> None:
     native = torch._C
-    if torch.is_autocast_enabled("cpu"):
+    if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
         raise Decline("autocast is on")
     if native._len_torch_dispatch_stack() or native._are_functorch_transforms_active() or native._get_tracing_state():
         raise Decline("PyTorch is tracing or transforming the model")

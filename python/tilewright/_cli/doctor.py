@@ -45,8 +45,14 @@ def _threads() -> str:
 def _devices() -> str:
     gpus = len(list(Path("/dev").glob("nvidia[0-9]*")))
     npus = len(list(Path("/dev").glob("davinci[0-9]*")))
-    others = [f"{count} {kind}" for count, kind in ((gpus, "NVIDIA GPU"), (npus, "Ascend NPU")) if count]
-    return f"cpu ({host.processor()})" + (f"; present but not supported: {', '.join(others)}" if others else "")
+    devices = [f"cpu ({host.processor()})"]
+    if gpus:
+        import pypto  # noqa: F401  It says where NVRTC may be.
+
+        devices.append(f"{gpus} NVIDIA GPU, with {_core.nvrtc_name()}")
+    if npus:
+        devices.append(f"{npus} Ascend NPU, which only a saved project can use")
+    return "; ".join(devices)
 
 
 def _cache() -> str:

@@ -6,10 +6,12 @@
 #include <string_view>
 
 #include "bindings/launch/torch.h"
-#include "driver/layouts.h"
+#include "driver/kernel.h"
 
 namespace tw::bindings {
 namespace {
+
+int device_of_host_tensors = -1;
 
 struct Spelling {
   DType dtype;
@@ -44,13 +46,15 @@ std::optional<DType> find_dtype(const Predicate& matches) {
 }
 
 bool read_dlpack(const dlpack::Tensor& tensor, Array& array, tl::Argument& argument) {
-  if (tensor.device_type != dlpack::kCpu && tensor.device_type != dlpack::kPinnedCpu) return false;
+  const bool is_on_gpu = tensor.device_type == dlpack::kCuda;
+  if (!is_on_gpu && tensor.device_type != dlpack::kCpu && tensor.device_type != dlpack::kPinnedCpu) return false;
   if (tensor.rank > tl::kMaxRank) return false;
   const bool fp4_pairs = tensor.dtype == dlpack::DataType{dlpack::kFloat4E2M1, 4, 2};
   const std::optional<DType> dtype =
       fp4_pairs ? DType::U8 : find_dtype([&](const Spelling& spelling) { return spelling.dlpack == tensor.dtype; });
   if (!dtype) return false;
-  array.type = {.dtype = *dtype, .fp4_pairs = fp4_pairs, .rank = tensor.rank};
+  array.type = {
+      .dtype = *dtype, .fp4_pairs = fp4_pairs, .rank = tensor.rank, .device = is_on_gpu ? tensor.device_id : -1};
   std::copy_n(tensor.shape, tensor.rank, argument.shape);
   if (tensor.strides == nullptr) {
     set_row_major_strides(argument, tensor.rank);
@@ -63,6 +67,19 @@ bool read_dlpack(const dlpack::Tensor& tensor, Array& array, tl::Argument& argum
   }
   argument.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
   return true;
+}
+
+bool read_any_capsule(PyObject* capsule, Array& array, tl::Argument& argument) {
+  array.library = Library::Other;
+  if (PyCapsule_IsValid(capsule, "dltensor") != 0) {
+    array.read_only = true;  // This form cannot say that writing is allowed.
+    return read_dlpack(*static_cast<const dlpack::Tensor*>(PyCapsule_GetPointer(capsule, "dltensor")), array, argument);
+  }
+  if (PyCapsule_IsValid(capsule, "dltensor_versioned") == 0) return false;
+  const auto& managed = *static_cast<const dlpack::ManagedTensor*>(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
+  if (managed.version.major != dlpack::kMajorVersion) return false;
+  array.read_only = (managed.flags & (dlpack::kReadOnly | dlpack::kCopied)) != 0;
+  return read_dlpack(managed.tensor, array, argument);
 }
 
 /// A tensor that only pretends to have elements comes with a null pointer, to which a view adds its offset.
@@ -79,11 +96,12 @@ bool read_torch_memory(const Torch& torch, PyObject* tensor, Array& array, tl::A
   if (torch.exchange() == nullptr) array.capsule = nb::steal(torch.to_capsule(tensor));
   const bool readable = torch.exchange() != nullptr
                             ? torch.exchange()->view(tensor, &view) == 0 && read_dlpack(view, array, argument)
-                            : array.capsule.is_valid() && read_capsule(array.capsule.ptr(), array, argument);
+                            : array.capsule.is_valid() && read_any_capsule(array.capsule.ptr(), array, argument);
   if (!readable) {
     PyErr_Clear();
     return false;
   }
+  if (device_of_host_tensors >= 0 && !interpreter_requested()) array.type.device = device_of_host_tensors;
   array.library = Library::Torch;
   array.read_only = false;
   return true;
@@ -158,17 +176,13 @@ bool reread_array(PyObject* object, Library library, Array& array, tl::Argument&
 }
 
 bool read_capsule(PyObject* capsule, Array& array, tl::Argument& argument) {
-  array.library = Library::Other;
-  if (PyCapsule_IsValid(capsule, "dltensor") != 0) {
-    array.read_only = true;  // This form cannot say that writing is allowed.
-    return read_dlpack(*static_cast<const dlpack::Tensor*>(PyCapsule_GetPointer(capsule, "dltensor")), array, argument);
-  }
-  if (PyCapsule_IsValid(capsule, "dltensor_versioned") == 0) return false;
-  const auto& managed = *static_cast<const dlpack::ManagedTensor*>(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
-  if (managed.version.major != dlpack::kMajorVersion) return false;
-  array.read_only = (managed.flags & (dlpack::kReadOnly | dlpack::kCopied)) != 0;
-  return read_dlpack(managed.tensor, array, argument);
+  // Only for PyTorch is it known which stream a GPU's tensor is ordered on.
+  return read_any_capsule(capsule, array, argument) && array.type.device < 0;
 }
+
+std::string device_name(int device) { return device < 0 ? "cpu" : "cuda:" + std::to_string(device); }
+
+void put_host_tensors_on(int device) { device_of_host_tensors = device; }
 
 dlpack::DataType to_dlpack(DType dtype) {
   const auto found = std::ranges::find(kSpellings, dtype, &Spelling::dtype);

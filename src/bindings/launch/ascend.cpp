@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/launch/call.h"
+#include "bindings/launch/cuda.h"
 #include "driver/ascend_kernel.h"
 #include "driver/tilelib.h"
 
@@ -13,6 +14,7 @@ namespace {
 
 Estimate simulate(AscendKernel& self, nb::handle call, bool computes_values) {
   const ReadyCall ready = ready_call(call);
+  require_cpu(ready.site, "the simulator");
   const LaunchHooks hooks = python_hooks(ready.launcher);
   static_cast<void>(ready.kernel.layouts(ready.arguments));  // The launcher expects the strides that this leaves.
   AscendKernel built = self;  // Another thread may use the original while this one has let go of the GIL.
@@ -29,7 +31,7 @@ Estimate simulate(AscendKernel& self, nb::handle call, bool computes_values) {
 nb::object examples_of(nb::handle call, bool with_sizes) {
   const ReadyCall ready = ready_call(call);
   nb::list key;
-  for (const ascend::Example& example : ascend_examples(ready.kernel, ready.arguments)) {
+  for (const Example& example : ascend_examples(ready.kernel, ready.arguments)) {
     key.append(nb::make_tuple(example.is_orderly, example.is_interleaved,
                               nb::tuple(with_sizes ? nb::cast(example.sizes) : nb::list())));
   }

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "bindings/ir.h"
+#include "bindings/launch/cuda.h"
 #include "builder/ops/core.h"
 #include "driver/argument_copies.h"
 #include "driver/ascend_kernel.h"
@@ -19,6 +20,7 @@
 #include "ir/printer.h"
 #include "passes/explain.h"
 #include "targets/cpu/emit.h"
+#include "targets/cuda/target.h"
 
 namespace tw::bindings {
 namespace {
@@ -74,18 +76,24 @@ void add_probe(Builder& builder, int id, const std::vector<Value>& tensors, cons
 
 class Call {
  public:
-  Call(std::shared_ptr<Kernel> kernel, nb::handle notes, std::span<tl::Argument> arguments, nb::handle launcher)
-      : kernel_(std::move(kernel)), notes_(nb::borrow(notes)), arguments_(arguments), launcher_(nb::borrow(launcher)) {}
+  Call(std::shared_ptr<Kernel> kernel, nb::handle notes, std::span<tl::Argument> arguments, cuda::Site site,
+       nb::handle launcher)
+      : kernel_(std::move(kernel)),
+        notes_(nb::borrow(notes)),
+        arguments_(arguments),
+        site_(std::move(site)),
+        launcher_(nb::borrow(launcher)) {}
 
   /// Once the launch is over, the caller's memory is no longer ours to touch.
   void close() { kernel_ = nullptr; }
 
-  [[nodiscard]] ReadyCall ready() const { return {kernel(), arguments_, launcher_}; }
+  [[nodiscard]] ReadyCall ready() const { return {kernel(), arguments_, launcher_, site_}; }
   [[nodiscard]] nb::object notes() const { return notes_; }
 
   [[nodiscard]] nb::object copy() const {
+    require_cpu(site_, "checking a call");
     auto copies = std::make_shared<ArgumentCopies>(kernel().infos(), arguments_);
-    Call copied(kernel_, notes_, copies->arguments(), launcher_);
+    Call copied(kernel_, notes_, copies->arguments(), site_, launcher_);
     copied.copies_ = std::move(copies);
     return nb::cast(std::move(copied));
   }
@@ -110,8 +118,9 @@ class Call {
     };
     add("record", kernel().program());
     tw::lower(kernel().program(),
-              chip ? ascend_passes(kernel(), arguments_, ascend::chip_named(*chip))
-                   : kernel().passes(kernel().layouts(arguments_)),
+              chip == "cuda" ? cuda::pipeline(kernel().layouts(arguments_))
+              : chip         ? ascend_passes(kernel(), arguments_, ascend::chip_named(*chip))
+                             : kernel().passes(kernel().layouts(arguments_)),
               add);
     return graphs;
   }
@@ -121,9 +130,21 @@ class Call {
     kernel().compile(arguments_, python_hooks(launcher_));
   }
 
-  void run() const { run_kernel(kernel(), arguments_, launcher_, copies_ != nullptr); }
+  void run() const { run_kernel(kernel(), arguments_, site_, launcher_, copies_ != nullptr); }
+
+  /// For tests, which have copied the arguments to a GPU. A number has no address.
+  void run_on_gpu(int device, const std::vector<std::optional<std::uintptr_t>>& addresses) const {
+    std::vector<tl::Argument> moved(arguments_.begin(), arguments_.end());
+    cuda::Site site{.device = device};
+    for (std::size_t slot = 0; slot < moved.size(); ++slot) {
+      site.is_number.push_back(!addresses.at(slot));
+      if (addresses[slot]) moved[slot].data = reinterpret_cast<void*>(*addresses[slot]);
+    }
+    run_kernel(kernel(), moved, site, launcher_);
+  }
 
   [[nodiscard]] double time(double duration) const {
+    require_cpu(site_, "timing a call");
     const nb::gil_scoped_release unlocked;
     return time_launch(kernel(), arguments_, duration, python_hooks(launcher_, true));
   }
@@ -133,6 +154,7 @@ class Call {
   [[nodiscard]] nb::str recorded_text() const { return nb::str(lenient_text(to_string(kernel().program()))); }
 
   void interpret(const Snapshot* graph, nb::handle on_probe, bool check_nan) const {
+    require_cpu(site_, "the interpreter");
     const Program& recorded = kernel().program();
     const Program& program = graph != nullptr ? graph->program : recorded;
     const nb::gil_scoped_release unlocked;
@@ -152,6 +174,7 @@ class Call {
   }
 
   [[nodiscard]] Observed read(std::size_t slot) const {
+    require_cpu(site_, "reading an argument");
     if (slot >= kernel().infos().size()) throw nb::index_error("no such argument");
     return copy_values(arguments_[slot], kernel().infos()[slot]);
   }
@@ -178,6 +201,7 @@ class Call {
   std::shared_ptr<Kernel> kernel_;
   nb::object notes_;
   std::span<tl::Argument> arguments_;
+  cuda::Site site_;
   nb::object launcher_;
   std::shared_ptr<ArgumentCopies> copies_;
 };
@@ -209,22 +233,26 @@ LaunchHooks python_hooks(nb::handle launcher, bool is_trial) {
     const nb::gil_scoped_acquire locked;
     launcher.attr("_notify")(lenient_text(notice));
   };
-  return {.poll = raise_pending_signals, .notify = notify, .is_trial = is_trial};
+  return {.poll = raise_pending_signals, .notify = notify, .gpu = python_host(launcher), .is_trial = is_trial};
 }
 
-void run_kernel(Kernel& kernel, std::span<tl::Argument> arguments, nb::handle launcher, bool is_trial) {
+void run_kernel(Kernel& kernel, std::span<tl::Argument> arguments, const cuda::Site& site, nb::handle launcher,
+                bool is_trial) {
   const bool interpreted = interpreter_requested();  // With the GIL, under which Python changes the environment.
+  if (interpreted) require_cpu(site, "the interpreter");
   const nb::gil_scoped_release unlocked;
   if (interpreted) {
     kernel.interpret(arguments, python_hooks(launcher));
+  } else if (site.device >= 0) {
+    cuda::launch(kernel, arguments, site, python_host(launcher));
   } else {
     kernel.run(arguments, python_hooks(launcher, is_trial));
   }
 }
 
 bool run_action(nb::handle action, const Specialisation& specialisation, std::span<tl::Argument> arguments,
-                nb::handle launcher) {
-  const nb::object call = nb::cast(Call(specialisation.kernel(), specialisation.notes(), arguments, launcher));
+                const cuda::Site& site, nb::handle launcher) {
+  const nb::object call = nb::cast(Call(specialisation.kernel(), specialisation.notes(), arguments, site, launcher));
   const std::unique_ptr<Call, void (*)(Call*)> closer(nb::inst_ptr<Call>(call), [](Call* open) { open->close(); });
   return action(call).ptr() != Py_False;
 }
@@ -261,12 +289,14 @@ void bind_call(nb::module_& module) {
       .def("copy", &Call::copy, nb::sig("def copy(self) -> Call"), "The same launch on copies of the arguments.")
       .def_prop_ro("notes", &Call::notes, nb::sig("def notes(self) -> typing.Any"))
       .def_prop_ro("variant", &Call::variant, "Equal for launches of one recording that share compiled code.")
+      .def_prop_ro("is_on_gpu", [](const Call& call) { return call.ready().site.device >= 0; })
       .def_prop_ro("parameter_count", &Call::parameter_count)
       .def_prop_ro("outputs", &Call::outputs, "The positions of the program's parameters that it writes.")
       .def("lower", &Call::lower, "on_graph"_a = nb::none(), "last"_a = Stage::Execute, "chip"_a = nb::none(),
            "The recorded graph, then the graph after each pass.")
       .def("compile", &Call::compile)
       .def("run", &Call::run)
+      .def("run_on_gpu", &Call::run_on_gpu, "device"_a, "addresses"_a)
       .def("time", &Call::time, "duration"_a, "The seconds that it takes, on copies of what it writes.")
       .def_prop_ro("size_class", &Call::size_class, "Equal for launches of one recording that share a tuning.")
       .def_prop_ro("recorded_text", &Call::recorded_text)

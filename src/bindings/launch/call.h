@@ -13,17 +13,19 @@ namespace tw::bindings {
 LaunchHooks python_hooks(nb::handle launcher, bool is_trial = false);
 
 /// Compiles if need be and runs, or interprets if the environment asks for that. It releases the GIL meanwhile.
-void run_kernel(Kernel& kernel, std::span<tl::Argument> arguments, nb::handle launcher, bool is_trial = false);
+void run_kernel(Kernel& kernel, std::span<tl::Argument> arguments, const cuda::Site& site, nb::handle launcher,
+                bool is_trial = false);
 
 /// Hands the launch to `action`, as a `_core.Call`. False if that returns False, to say that the kernel has not run.
 bool run_action(nb::handle action, const Specialisation& specialisation, std::span<tl::Argument> arguments,
-                nb::handle launcher);
+                const cuda::Site& site, nb::handle launcher);
 
 /// What a `_core.Call` holds.
 struct ReadyCall {
   const Kernel& kernel;
   std::span<tl::Argument> arguments;
   nb::handle launcher;
+  const cuda::Site& site;
 };
 ReadyCall ready_call(nb::handle call);
 

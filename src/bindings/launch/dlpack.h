@@ -7,6 +7,7 @@ namespace tw::dlpack {
 
 constexpr std::uint32_t kMajorVersion = 1;
 constexpr std::int32_t kCpu = 1;
+constexpr std::int32_t kCuda = 2;
 constexpr std::int32_t kPinnedCpu = 3;
 constexpr std::uint64_t kReadOnly = 1;
 constexpr std::uint64_t kCopied = 2;

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "bindings/launch/call.h"
+#include "bindings/launch/cuda.h"
 #include "bindings/launch/results.h"
 #include "bindings/launch/torch.h"
 #include "driver/views.h"
@@ -21,7 +22,8 @@ thread_local std::weak_ptr<CapturedGraph> last_begun;
 std::string text_of(nb::handle value) { return nb::repr(value).c_str(); }
 
 std::string type_text(const ArrayType& type) {
-  return cat(type.fp4_pairs ? "FP4 pairs" : to_string(type.dtype), " of rank ", type.rank);
+  return cat(type.fp4_pairs ? "FP4 pairs" : to_string(type.dtype), " of rank ", type.rank,
+             type.device < 0 ? "" : " on " + device_name(type.device));
 }
 
 [[noreturn]] void refuse_gradients(const std::string& name) {
@@ -199,7 +201,7 @@ void CapturedGraph::add_launch(const std::shared_ptr<Kernel>& kernel, const Argu
     operands.push_back(
         hold(Role::Result, cat("a result of '", kernel->program().name, '\''), Held::read(result).value()));
   }
-  capture_.add_launch(kernel, std::move(operands));
+  capture_.add_launch(kernel, std::move(operands), site_of(*kernel, arguments.actuals()));
 }
 
 void CapturedGraph::end(bool succeeded) {
@@ -320,7 +322,9 @@ void CapturedGraph::rebind(nb::handle host, const nb::dict& inputs) {
   std::ranges::sort(replaced, {}, &Replacements::value_type::first);
   check_arrays(replaced);
   capture_.rebind(values, [&](Id id, const ArgumentInfo& info, tl::Argument& result) {
-    replaced.emplace_back(id, Held::read(allocate_result(host, held_[id].array.library, info, result)).value());
+    replaced.emplace_back(
+        id,
+        Held::read(allocate_result(host, held_[id].array.library, held_[id].array.type.device, info, result)).value());
   });
   bool changes_written = false;
   for (auto& [id, held] : replaced) {

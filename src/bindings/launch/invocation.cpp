@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bindings/launch/call.h"
+#include "bindings/launch/cuda.h"
 #include "bindings/launch/graph.h"
 #include "bindings/launch/results.h"
 #include "bindings/launch/torch.h"
@@ -72,6 +73,7 @@ nb::object invoke(nb::handle launcher, const Specialisation& specialisation, Arg
   const std::span<const Actual> actuals = arguments.actuals();
   const std::span<tl::Argument> slots = arguments.extend_slots(kernel.infos().size());
   if (mode.writes) check_writable(launcher, actuals, kernel);
+  const cuda::Site site = site_of(kernel, actuals);
   kernel.prepare(slots);
 
   const Actual* model = result_model(actuals);
@@ -81,7 +83,7 @@ nb::object invoke(nb::handle launcher, const Specialisation& specialisation, Arg
     if (actual.slot >= 0) objects[actual.slot] = nb::borrow(actual.given);
   }
   for (std::size_t slot = kernel.first_result(); slot < slots.size(); ++slot) {
-    objects[slot] = allocate_result(launcher, library, kernel.infos()[slot], slots[slot]);
+    objects[slot] = allocate_result(launcher, library, site.device, kernel.infos()[slot], slots[slot]);
   }
 
   nb::object finish;
@@ -94,8 +96,8 @@ nb::object invoke(nb::handle launcher, const Specialisation& specialisation, Arg
 
   const nb::handle action = mode.action.is_valid() ? mode.action : specialisation.action();
   if (action.is_none()) {
-    run_kernel(kernel, slots, launcher);
-  } else if (!run_action(action, specialisation, slots, launcher)) {
+    run_kernel(kernel, slots, site, launcher);
+  } else if (!run_action(action, specialisation, slots, site, launcher)) {
     return nb::none();
   }
   if (mode.graph != nullptr) {

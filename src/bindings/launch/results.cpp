@@ -70,17 +70,19 @@ PyObject* result_allocator(nb::handle launcher, bool for_torch, DType dtype) {
 
 }  // namespace
 
-nb::object allocate_result(nb::handle launcher, Library library, const ArgumentInfo& info, tl::Argument& result) {
+nb::object allocate_result(nb::handle launcher, Library library, int device, const ArgumentInfo& info,
+                           tl::Argument& result) {
   const std::int64_t bytes = result_bytes(result, info);
   const bool for_torch = library == Library::Torch;
-  if (for_torch && Torch::known()->exchange() != nullptr) {
+  if (for_torch && device < 0 && Torch::known()->exchange() != nullptr) {
     return allocate_for_torch(*Torch::known()->exchange(), info, result, bytes);
   }
   const nb::object shape = take_result(PyTuple_New(info.rank));
   for (int dim = 0; dim < info.rank; ++dim)
     PyTuple_SET_ITEM(shape.ptr(), dim, nb::int_(result.shape[dim]).release().ptr());
   nb::object allocated =
-      take_result(PyObject_CallOneArg(result_allocator(launcher, for_torch, info.dtype), shape.ptr()));
+      device >= 0 ? launcher.attr("_cuda").attr("empty")(device, info.dtype, shape)
+                  : take_result(PyObject_CallOneArg(result_allocator(launcher, for_torch, info.dtype), shape.ptr()));
   Array array;
   if (!read_array(allocated.ptr(), array, result)) {
     throw Error(ErrorKind::Unsupported, "a result cannot be allocated while PyTorch makes tensors that have no memory");

@@ -1,21 +1,13 @@
 #include "targets/cpu/elements.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
 #include "ir/printer.h"
 #include "support/text.h"
+#include "targets/common/literals.h"
 
 namespace tw::cpu {
 namespace {
-
-std::string real_literal(double value) {
-  if (std::isnan(value)) return std::signbit(value) ? "-__builtin_nan(\"\")" : "__builtin_nan(\"\")";
-  if (std::isinf(value)) return value < 0 ? "-__builtin_inf()" : "__builtin_inf()";
-  const std::string digits = to_string(value);
-  return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
-}
 
 std::string constant(DType dtype, const Literal& literal) {
   if (is_float(dtype)) return cat("splat<", compute_type(dtype), ">(", real_literal(literal.real), ')');
@@ -35,16 +27,7 @@ std::string_view header_for(OpCode code) {
 
 }  // namespace
 
-std::string identity_of(Combiner combiner, DType dtype) {
-  if (combiner == Combiner::Sum) return constant(dtype, {});
-  if (combiner == Combiner::Prod) return constant(dtype, {1, 1});
-  const bool is_signed = info(dtype).kind == NumberKind::Signed;
-  const std::uint64_t highest =
-      ~std::uint64_t{0} >> static_cast<unsigned>(64 - (8 * info(dtype).bytes) + (is_signed ? 1 : 0));
-  const double infinity = std::numeric_limits<double>::infinity();
-  if (combiner == Combiner::Min) return constant(dtype, {infinity, static_cast<std::int64_t>(highest)});
-  return constant(dtype, {-infinity, is_signed ? static_cast<std::int64_t>(~highest) : 0});
-}
+std::string identity_of(Combiner combiner, DType dtype) { return constant(dtype, identity_literal(combiner, dtype)); }
 
 Elements::Elements(const Program& program, const Op& block, const LoopNest& nest, Names& names, Needs& needs)
     : program_(program), nest_(nest), names_(names), needs_(needs) {

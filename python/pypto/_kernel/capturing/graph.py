@@ -11,7 +11,7 @@ from tilewright import Error, KernelTypeError, UnsupportedError, _core
 
 from ..._caller import announce, fail
 from ..._recording import context
-from .. import arrays
+from .. import arrays, cuda
 from ..arguments import as_integer
 from ..host_tensor import HostTensor
 from .stand_in import NumberStandIn
@@ -125,6 +125,7 @@ class Graph:
             fail(KernelTypeError, f"{what} was captured as a float, but got {value!r}")
         return float(value)
 
+    _cuda = cuda
     _allocator = staticmethod(arrays.allocator)
     _notify = staticmethod(announce)
 

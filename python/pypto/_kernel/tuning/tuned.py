@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 from tilewright import Error, KernelTypeError, KernelValueError, _core
 from tilewright._progress import Progress
 
-from ..._caller import fail, warn
+from ..._caller import announce, fail, warn
 from ..._recording import context
 from ..arguments import Described
 from ..kernel import Kernel, untraced
@@ -103,6 +103,9 @@ class TunedKernel(_PartialKernel):
         trials = _Trials(self._candidates, args, kwargs)
         if not trials.programs:
             self._refuse(trials.failures)
+        if trials.ask(min(trials.programs), lambda call: call.is_on_gpu):
+            announce(f"the kernel '{self.__name__}' is not tuned on a GPU, and takes its first candidate")
+            return min(trials.programs)
         measure = trials.ask(min(trials.programs), self._measure_for)
         key = winners.key_of([measure.machine, [*map(spell, self._choices)], trials.programs])
         known = self._winners[key] if key in self._winners else winners.load(key)

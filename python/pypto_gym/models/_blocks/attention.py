@@ -104,10 +104,10 @@ class Attention(SoftmaxMixer):
             raise Decline("its heads are not shared evenly between the ranks")
         self._mean_heads = builder._head_mean_for(self._key_heads) if may_average and self._window else 1
 
-    def _reserve(self, cache: Any, batch: int, tokens: int, dtype: torch.dtype, *, windowed: bool = False) -> Slot:
+    def _reserve(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, *, windowed: bool = False) -> Slot:
         shape = batch, self._key_heads // self._mean_heads, self.module.head_dim
         window = self._window if windowed else None
-        return KeysAndValues(cache, self.module.layer_idx, (shape, shape), dtype, tokens, window)
+        return KeysAndValues(cache, self.module.layer_idx, (shape, shape), like, tokens, window)
 
     def _project(self, x: torch.Tensor) -> list[torch.Tensor]:
         parts = [layer._run(x, joins=self._joins) for layer in self._inputs]

@@ -34,9 +34,9 @@ def _layer_of(cache: Any, index: int, *kinds: str) -> Any:
     return cache.layers[index]
 
 
-def _require_fit(held: torch.Tensor, shape: Sequence[int], dtype: torch.dtype) -> None:
-    if held.shape != tuple(shape) or held.dtype != dtype or not held.is_cpu:
-        raise Decline("the cache was filled for another batch, dtype or model")
+def _require_fit(held: torch.Tensor, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> None:
+    if held.shape != tuple(shape) or held.dtype != dtype or held.device != device:
+        raise Decline("the cache was filled for another batch, dtype, device or model")
     refuse_gradients(held)
 
 
@@ -50,12 +50,10 @@ class _Room:
     Only positions past `end` are written, so no tensor that has been handed out ever changes.
     """
 
-    def __init__(self, shapes: Sequence[Sequence[int]], dtype: torch.dtype, needed: int) -> None:
+    def __init__(self, shapes: Sequence[Sequence[int]], like: torch.Tensor, needed: int) -> None:
         self.capacity = needed + max(_LEAST_SPARE, needed // 8)
-        self.buffers = [
-            torch.empty(batch, heads, self.capacity, width, dtype=dtype, device="cpu") for batch, heads, width in shapes
-        ]
-        self.form = shapes, dtype
+        self.buffers = [like.new_empty(batch, heads, self.capacity, width) for batch, heads, width in shapes]
+        self.form = shapes, like.dtype, like.device
         self.end = 0
         self.shown: Sequence[Any] = None, None
 
@@ -77,20 +75,20 @@ class KeysAndValues(Slot):
         cache: Any,
         index: int,
         shapes: Sequence[Sequence[int]],
-        dtype: torch.dtype,
+        like: torch.Tensor,
         count: int,
         window: int | None = None,
     ) -> None:
         self._layer = None if cache is None else _layer_of(cache, index, "DynamicLayer", "DynamicSlidingWindowLayer")
         layer = self._layer
         kept = layer.keys.shape[2] if layer and layer.is_initialized and layer.keys.dim() == 4 else 0
-        self._room = self._find_room(shapes, dtype, kept, count)
+        self._room = self._find_room(shapes, like, kept, count)
         self._count, self._length = count, kept + count
         seen = min(kept, layer.sliding_window - 1) if layer and layer.is_sliding else kept
         self._seen = min(seen + count, window) if window else seen + count
         self.tensors = self._room.last(self._seen, self._room.end + count)
 
-    def _find_room(self, shapes: Sequence[Sequence[int]], dtype: torch.dtype, kept: int, count: int) -> _Room:
+    def _find_room(self, shapes: Sequence[Sequence[int]], like: torch.Tensor, kept: int, count: int) -> _Room:
         layer: Any = self._layer
         room = _rooms.get(layer) if kept else None
         if (
@@ -99,15 +97,15 @@ class KeysAndValues(Slot):
             and layer.values is room.shown[1]
             # The spare position keeps the views' layout, and so their compiled variant, the same.
             and room.end + count < room.capacity
-            and room.form == (shapes, dtype)
+            and room.form == (shapes, like.dtype, like.device)
             and not _is_frozen(layer.keys)
         ):
             return room
-        room = _Room(shapes, dtype, kept + count)
+        room = _Room(shapes, like, kept + count)
         if kept:
             room.end = kept
             for held, place in zip((layer.keys, layer.values), room.last(kept, kept)):
-                _require_fit(held, place.shape, dtype)
+                _require_fit(held, place.shape, like.dtype, like.device)
                 place.copy_(held)
         return room
 
@@ -129,19 +127,19 @@ class KeysAndValues(Slot):
 class Recurrence(Slot):
     """A linear attention layer's last inputs, and its state in FP32."""
 
-    def __init__(self, cache: Any, index: int, shapes: Sequence[Sequence[int]], dtype: torch.dtype, count: int) -> None:
+    def __init__(self, cache: Any, index: int, shapes: Sequence[Sequence[int]], like: torch.Tensor, count: int) -> None:
         self._layer = layer = None if cache is None else _layer_of(cache, index, "LinearAttentionLayer")
         self._count = count
-        dtypes = dtype, torch.float32
+        dtypes = like.dtype, torch.float32
         if layer and layer.record_past:
             raise Decline("the cache records its past states")
         if layer and layer.has_previous_state[0]:
             held = layer.conv_states[0], layer.recurrent_states[0]
             for tensor, shape, kind in zip(held, shapes, dtypes):
-                _require_fit(tensor, shape, kind)
+                _require_fit(tensor, shape, kind, like.device)
             self.tensors = [tensor.clone() if _is_frozen(tensor) else tensor for tensor in held]
         else:
-            self.tensors = [torch.zeros(shape, dtype=kind, device="cpu") for shape, kind in zip(shapes, dtypes)]
+            self.tensors = [like.new_zeros(shape, dtype=kind) for shape, kind in zip(shapes, dtypes)]
 
     def commit(self) -> None:
         layer = self._layer

@@ -23,7 +23,7 @@ def _borders(batch: int, tokens: int, options: dict[str, Any]) -> torch.Tensor |
     """[batch, token]: where a packed sequence starts. Positions say so under the same conditions as for attention."""
     starts, positions = options.get("cu_seq_lens_q"), options.get("position_ids")
     if starts is not None:
-        return torch.isin(torch.arange(batch * tokens), starts).view(batch, tokens)
+        return torch.isin(torch.arange(batch * tokens, device=starts.device), starts).view(batch, tokens)
     if positions is None or positions.dim() != 2 or cache_in(options) is not None:
         return None
     return (positions.diff(prepend=positions[:, :1] - 1) != 1).expand(batch, tokens)
@@ -38,7 +38,9 @@ def _find_runs(batch: int, tokens: int, options: dict[str, Any]) -> list[Sequenc
     borders = _borders(batch, tokens, options) if tokens > 1 else None
     if borders is None or not borders[:, 1:].any():
         return None
-    return [torch.arange(tokens).tensor_split(row[1:].nonzero()[:, 0] + 1) for row in borders]
+    return [
+        torch.arange(tokens, device=row.device).tensor_split((row[1:].nonzero()[:, 0] + 1).tolist()) for row in borders
+    ]
 
 
 class GatedDeltaNet(Mixer):
@@ -61,10 +63,10 @@ class GatedDeltaNet(Mixer):
     def __call__(self, hidden_states: torch.Tensor, *args: Any, **options: Any) -> torch.Tensor:
         return self._call(hidden_states, by_name(self, args, options))
 
-    def _reserve(self, cache: Any, batch: int, tokens: int, dtype: torch.dtype, *, windowed: bool = False) -> Slot:
+    def _reserve(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, *, windowed: bool = False) -> Slot:
         module, sizes = self.module, self._sizes
         shapes = (batch, module.conv_dim, module.conv_kernel_size), (batch, sizes.heads, sizes.key_width, sizes.width)
-        return Recurrence(cache, module.layer_idx, shapes, dtype, tokens)
+        return Recurrence(cache, module.layer_idx, shapes, like, tokens)
 
     def _describe(self, slot: Slot, batch: int, tokens: int, options: dict[str, Any]) -> Setting:
         return Setting(batch, tokens, slot.tensors, runs=_find_runs(batch, tokens, options))

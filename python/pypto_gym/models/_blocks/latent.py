@@ -35,10 +35,10 @@ class LatentAttention(SoftmaxMixer):
         if spread.module.bias is not None or (self._joins and spread._shard):
             raise Decline("its 'kv_b_proj' cannot be applied to the queries")
 
-    def _reserve(self, cache: Any, batch: int, tokens: int, dtype: torch.dtype, *, windowed: bool = False) -> Slot:
+    def _reserve(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, *, windowed: bool = False) -> Slot:
         module = self.module
         shapes = (batch, 1, module.kv_lora_rank), (batch, 1, module.qk_rope_head_dim)
-        return KeysAndValues(cache, module.layer_idx, shapes, dtype, tokens)
+        return KeysAndValues(cache, module.layer_idx, shapes, like, tokens)
 
     def _run(self, x: torch.Tensor, setting: Setting, residual: torch.Tensor | None = None) -> torch.Tensor:
         module, rows = self.module, (setting.batch, setting.tokens)

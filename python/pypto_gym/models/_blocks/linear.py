@@ -23,7 +23,7 @@ class Weight:
         self._module, self._name, self._as_int8 = module, name, as_int8
         self._source: tuple[Any, ...] | None = None
         self.shard = shard_of(getattr(module, name))
-        if as_int8 and getattr(module, name).is_cpu:
+        if as_int8 and getattr(module, name).device.type in ("cpu", "cuda"):
             self.read()
 
     def read(self) -> tuple[torch.Tensor, torch.Tensor | None]:

@@ -29,7 +29,7 @@ class Setting(NamedTuple):
 class Mixer(FusedBlock):
     _is_recurrent = False
 
-    def _reserve(self, cache: Any, batch: int, tokens: int, dtype: torch.dtype, *, windowed: bool = False) -> Slot:
+    def _reserve(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, *, windowed: bool = False) -> Slot:
         """If `windowed`, the slot has only the keys that the last token sees, so that no mask need say so."""
         raise NotImplementedError
 
@@ -44,7 +44,7 @@ class Mixer(FusedBlock):
         if x.dim() != 3 or x.numel() == 0:
             raise Decline("its input is not a batch of tokens")
         batch, tokens, _ = x.shape
-        slot = self._reserve(cache_in(options), batch, tokens, x.dtype)
+        slot = self._reserve(cache_in(options), batch, tokens, x)
         return slot, self._describe(slot, batch, tokens, options)
 
     def _call(self, x: torch.Tensor, options: dict[str, Any]) -> torch.Tensor:

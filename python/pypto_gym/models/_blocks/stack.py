@@ -68,7 +68,7 @@ class DecoderStack(FusedBlock):
         x = options["inputs_embeds"] if input_ids is None else self.module.embed_tokens(input_ids)
         mask = options.get("attention_mask")
         says_only_padding = mask is None or (isinstance(mask, torch.Tensor) and mask.dim() == 2)
-        slots = [layer._mixer._reserve(cache, len(x), 1, x.dtype, windowed=says_only_padding) for layer in self._layers]
+        slots = [layer._mixer._reserve(cache, len(x), 1, x, windowed=says_only_padding) for layer in self._layers]
         settings = self._settings(x, slots, int(cache.get_seq_length()), options)
         rows = x[:, 0].contiguous()
         y = self._replay(cache, rows, settings) if self._only_launches else self._run(rows, settings)
@@ -92,7 +92,7 @@ class DecoderStack(FusedBlock):
     def _settings(self, x: torch.Tensor, slots: Sequence[Slot], seen: int, options: dict[str, Any]) -> list[Setting]:
         batch, positions, mask = len(x), options.get("position_ids"), options.get("attention_mask")
         if positions is None:
-            positions = torch.tensor([[seen]])
+            positions = torch.tensor([[seen]], device=x.device)
         elif positions.dim() == 3 and len(positions) == 4:
             positions = positions[1:]  # The first row is the position in the text. The others are in space and time.
         if isinstance(mask, torch.Tensor) and mask.dim() == 2:
@@ -127,7 +127,7 @@ class DecoderStack(FusedBlock):
         for setting in settings:
             tensors += (*setting.state, setting.cos, setting.sin, setting.mask)
         replay = _replays.setdefault(cache, Replay())
-        return replay.run(lambda: self._run(x, settings), tensors, (self._guard.stamp(), x.shape, x.dtype))
+        return replay.run(lambda: self._run(x, settings), tensors, (self._guard.stamp(), x.shape, x.dtype, x.device))
 
 
 def _last_keys(mask: Any, batch: int, keys: int) -> torch.Tensor | None:

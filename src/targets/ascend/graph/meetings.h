@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "targets/ascend/graph/sizes.h"
 #include "targets/ascend/graph/units.h"
+#include "targets/common/sizes.h"
 
 namespace tw::ascend {
 

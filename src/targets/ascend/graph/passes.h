@@ -3,7 +3,7 @@
 
 #include "passes/pipeline.h"
 #include "targets/ascend/chip.h"
-#include "targets/ascend/graph/sizes.h"
+#include "targets/common/sizes.h"
 
 namespace tw::ascend {
 

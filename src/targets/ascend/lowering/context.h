@@ -1,9 +1,9 @@
 // What the lowering of a program for one kind of core shares among its parts.
 #pragma once
 
-#include "targets/ascend/graph/sizes.h"
 #include "targets/ascend/graph/units.h"
 #include "targets/ascend/lowering/tile_math.h"
+#include "targets/common/sizes.h"
 
 namespace tw::ascend {
 

@@ -111,7 +111,7 @@ def files(kernel: _core.AscendKernel, example: _core.Call) -> dict[str, str | by
     made |= {"kernel.cpp": kernel.source, "launch.cpp": kernel.launcher, "launch.h": kernel.header}
     made |= {"golden/before.bin": before, "golden/after.bin": after}
     for path, text in _core.embedded_files():
-        if path.startswith(("tilelib/ascend", "tilelib/abi.h", "src/simulator/")):
+        if path.startswith(("tilelib/ascend", "tilelib/abi.h", "tilelib/exact_formats.h", "src/simulator/")):
             made["tilewright/" + path.partition("/")[2]] = text
     manifest = {"format": _FORMAT, "version": _VERSION, "kernel": kernel.identifier, "target": kernel.chip}
     return made | {_MANIFEST: json.dumps(manifest, indent=2) + "\n"}

@@ -7,7 +7,7 @@
 
 #include "ir/program.h"
 
-namespace tw::ascend {
+namespace tw {
 
 /// What the example call shows of one parameter, besides its Layout.
 struct Example {
@@ -24,6 +24,7 @@ struct Example {
 /// What can be said of a program's integers before it runs.
 class Sizes {
  public:
+  /// With no examples, it knows only bounds.
   Sizes(const Program& program, const std::vector<Example>& examples);
 
   /// In the example call, midway through any loops. If it depends on a tensor's elements, `guess` or a lesser bound.
@@ -51,4 +52,4 @@ struct Room {
 };
 Room room_for(const Tensor& tensor, const Sizes& sizes);
 
-}  // namespace tw::ascend
+}  // namespace tw

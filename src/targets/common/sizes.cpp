@@ -1,10 +1,10 @@
-#include "targets/ascend/graph/sizes.h"
+#include "targets/common/sizes.h"
 
 #include <algorithm>
 
 #include "ir/walk.h"
 
-namespace tw::ascend {
+namespace tw {
 namespace {
 
 /// A constant bound beyond this is only the range of some dtype.
@@ -22,7 +22,7 @@ Sizes::Sizes(const Program& program, const std::vector<Example>& examples) {
     for (std::size_t dim = 0; dim < given.size(); ++dim) {
       if (!given[dim].is_symbol()) continue;
       given_.insert(given[dim].id());
-      typical_[given[dim].id()] = examples[position].sizes[dim];
+      if (!examples.empty()) typical_[given[dim].id()] = examples[position].sizes[dim];
     }
   }
   walk(program.body, [&](const Op& op) {
@@ -134,4 +134,4 @@ Room room_for(const Tensor& tensor, const Sizes& sizes) {
   return {ceil_div(bytes, kGranule) * kGranule, true};
 }
 
-}  // namespace tw::ascend
+}  // namespace tw

@@ -1,0 +1,153 @@
+#include "driver/cuda/device.h"
+
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include "abi.h"
+#include "driver/cuda/cubin.h"
+#include "driver/digest.h"
+#include "support/text.h"
+
+namespace tw::cuda {
+namespace {
+
+// From cuda.h.
+constexpr int kMultiprocessorCount = 16;
+constexpr int kMajorCapability = 75;
+constexpr int kMinorCapability = 76;
+constexpr int kMostDynamicSharedBytes = 8;
+constexpr unsigned kPortableAndMapped = 3;
+constexpr int kRelaxedCapture = 2;
+
+std::mutex devices_mutex;
+/// Never destroyed, since the driver may have shut down by then.
+auto& devices = *new std::map<int, std::unique_ptr<Device>>;
+
+/// Allows loading and allocating while a stream is being captured.
+class OutsideCapture {
+ public:
+  OutsideCapture() { driver().ThreadExchangeStreamCaptureMode(&mode_); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+  ~OutsideCapture() { driver().ThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  int mode_ = kRelaxedCapture;
+};
+
+}  // namespace
+
+/// The tensors' GPU need not be the caller's current one.
+class Device::Current {
+ public:
+  explicit Current(const Device& device) {
+    driver().check(driver().CtxPushCurrent_v2(device.context_), "choose the GPU");
+  }
+  Current(const Current&) = delete;
+  Current& operator=(const Current&) = delete;
+  ~Current() {
+    Handle popped = nullptr;
+    driver().CtxPopCurrent_v2(&popped);
+  }
+};
+
+Device::Device(int index) : driver_(driver()) {
+  int device = 0;
+  driver_.check(driver_.DeviceGet(&device, index), cat("find GPU ", index));
+  const auto attribute = [&](int which) {
+    int value = 0;
+    driver_.check(driver_.DeviceGetAttribute(&value, which, device), "describe the GPU");
+    return value;
+  };
+  multiprocessors_ = attribute(kMultiprocessorCount);
+  architecture_ = cat("sm_", attribute(kMajorCapability), attribute(kMinorCapability));
+  if (attribute(kMajorCapability) < 8)
+    throw Error(ErrorKind::Unsupported, cat("GPU ", index, " is ", architecture_, ", and kernels need sm_80 or later"));
+  driver_.check(driver_.DevicePrimaryCtxRetain(&context_, device), "open the GPU");
+  const Current current(*this);
+  const OutsideCapture outside;
+  void* memory = nullptr;
+  driver_.check(driver_.MemHostAlloc(&memory, sizeof(tl::gpu::Mailbox), kPortableAndMapped), "allocate pinned memory");
+  mailbox_ = new (memory) tl::gpu::Mailbox{};
+  driver_.check(driver_.MemHostGetDevicePointer_v2(&mailbox_address_, memory, 0), "map pinned memory");
+}
+
+Device& Device::numbered(int index) {
+  const std::scoped_lock lock(devices_mutex);
+  if (!devices.contains(index)) devices.emplace(index, std::unique_ptr<Device>(new Device(index)));
+  return *devices.at(index);
+}
+
+void Device::synchronise_all() {
+  const std::scoped_lock lock(devices_mutex);
+  for (const auto& [index, device] : devices) device->synchronise();
+}
+
+Device::Function Device::load(const Source& source, const Program& program) {
+  constexpr int kMostBlocksEach = 8;
+  const std::string cubin = compile_cubin(nvrtc_for_launches(), source.text, architecture_);
+  const std::scoped_lock lock(mutex_);
+  const Current current(*this);
+  const OutsideCapture outside;
+  Handle& function = functions_[digest(cubin)];
+  if (function == nullptr) {
+    Handle module = nullptr;
+    driver_.check(driver_.ModuleLoadData(&module, cubin.data()), cat("load the kernel '", program.name, '\''));
+    driver_.check(driver_.ModuleGetFunction(&function, module, "tilewright_main"), "find the kernel");
+  }
+  driver_.check(driver_.FuncSetAttribute(function, kMostDynamicSharedBytes, kMostSharedBytes), "reserve shared memory");
+  int resident = 0;
+  driver_.check(
+      driver_.OccupancyMaxActiveBlocksPerMultiprocessor(&resident, function, tl::gpu::kThreads, source.shared_bytes),
+      "fit the kernel");
+  kernels_.push_back({program.name, program.messages});
+  return {function, multiprocessors_ * std::clamp(resident, 1, kMostBlocksEach), std::ssize(kernels_) - 1};
+}
+
+void Device::raise_earlier_failure(Handle stream) {
+  if (mailbox_->is_full == 0) return;
+  int is_capturing = 0;
+  {
+    const Current current(*this);
+    driver_.StreamIsCapturing(stream, &is_capturing);
+  }
+  if (is_capturing == 0) synchronise();
+}
+
+void Device::synchronise() {
+  const Current current(*this);
+  driver_.check(driver_.CtxSynchronize(), "finish its work");
+  const std::scoped_lock lock(mutex_);
+  if (mailbox_->is_full == 0) return;
+  std::array<std::int64_t, tl::gpu::Mailbox::kValues> values{};
+  for (std::size_t at = 0; at < values.size(); ++at) values[at] = mailbox_->values[at];
+  const Failing& kernel = kernels_.at(mailbox_->kernel);
+  const std::int64_t message = mailbox_->message;
+  mailbox_->is_full = 0;
+  if (message != tl::Fault::kOutOfMemory) throw failure(kernel.messages.at(message), values);
+  throw Error(ErrorKind::Memory, cat("the kernel '", kernel.name, "' needed ", values[0],
+                                     " bytes for a tensor whose size comes from data, which is more than a GPU keeps "
+                                     "for one. Work on tiles of a fixed size"));
+}
+
+void Device::launch(const Function& function, const Source& source, std::span<std::int64_t> words, Handle stream) {
+  words[tl::gpu::kMailbox] = static_cast<std::int64_t>(mailbox_address_);
+  words[tl::gpu::kKernel] = function.number;
+  words[tl::gpu::kLaunch] = launches_++;
+  void* parameter = words.data();
+  const Current current(*this);
+  if (source.barrier_depth == 0) {
+    driver_.check(driver_.LaunchKernel(function.handle, function.blocks, 1, 1, tl::gpu::kThreads, 1, 1,
+                                       source.shared_bytes, stream, &parameter, nullptr),
+                  "launch the kernel");
+    return;
+  }
+  const std::size_t bytes = sizeof(tl::gpu::Barrier) * source.barrier_depth * function.blocks;
+  driver_.check(driver_.MemsetD8Async(words[tl::gpu::kBarriers], 0, bytes, stream), "clear the kernel's barriers");
+  driver_.check(driver_.LaunchCooperativeKernel(function.handle, function.blocks, 1, 1, tl::gpu::kThreads, 1, 1,
+                                                source.shared_bytes, stream, &parameter),
+                "launch the kernel");
+}
+
+}  // namespace tw::cuda

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <span>
+
+#include "cuda/abi.h"
+#include "driver/cuda/libraries.h"
+#include "ir/program.h"
+#include "targets/cuda/target.h"
+
+namespace tw::cuda {
+
+/// One GPU, through the context that PyTorch uses too. Any thread may use it.
+class Device {
+ public:
+  /// A kernel's code, loaded for good, since a CUDA graph may refer to it.
+  struct Function {
+    Handle handle;
+    int blocks;  ///< As many as can be resident at once.
+    std::int64_t number;
+  };
+
+  static Device& numbered(int index);
+  /// Waits for every GPU that has been used, and throws the first check that has failed on one.
+  static void synchronise_all();
+
+  Function load(const Source& source, const Program& program);
+
+  /// Throws a check that an earlier launch has failed, unless the stream is being captured.
+  void raise_earlier_failure(Handle stream);
+
+  /// Fills in the fixed words, but for the barriers' address.
+  void launch(const Function& function, const Source& source, std::span<std::int64_t> words, Handle stream);
+
+ private:
+  class Current;
+
+  struct Failing {
+    std::string name;
+    std::vector<Message> messages;
+  };
+
+  explicit Device(int index);
+  void synchronise();
+
+  const Driver& driver_;
+  Handle context_ = nullptr;
+  int multiprocessors_ = 0;
+  std::string architecture_;
+  volatile tl::gpu::Mailbox* mailbox_ = nullptr;
+  DevicePointer mailbox_address_ = 0;
+  std::atomic<std::int64_t> launches_ = 0;
+  std::mutex mutex_;
+  std::map<std::string, Handle> functions_;  ///< By the digests of their cubins.
+  std::vector<Failing> kernels_;             ///< By their numbers.
+};
+
+}  // namespace tw::cuda

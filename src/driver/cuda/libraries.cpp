@@ -1,0 +1,132 @@
+#include "driver/cuda/libraries.h"
+
+#include <dlfcn.h>
+
+#include "driver/files.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace tw::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<fs::path> nvrtc_folders;
+fs::path replacement;
+
+template <class Function>
+void find(void* library, Function*& function, const char* name) {
+  function = reinterpret_cast<Function*>(dlsym(library, name));
+  if (function == nullptr)
+    throw Error(ErrorKind::Toolchain, cat("NVIDIA's libraries lack ", name, ". Tilewright needs CUDA 12 or later"));
+}
+
+#define TW_FIND(table, prefix, name) find(library, (table).name, #prefix #name)
+
+Driver load_driver() {
+  void* library = dlopen(replacement.empty() ? "libcuda.so.1" : replacement.c_str(), RTLD_NOW);
+  if (library == nullptr) {
+    throw Error(ErrorKind::Toolchain,
+                cat("NVIDIA's driver could not be loaded (", dlerror(), "). Install it, or pass CPU tensors"));
+  }
+  Driver api{};
+  TW_FIND(api, cu, Init);
+  TW_FIND(api, cu, GetErrorString);
+  TW_FIND(api, cu, DeviceGet);
+  TW_FIND(api, cu, DeviceGetAttribute);
+  TW_FIND(api, cu, DevicePrimaryCtxRetain);
+  TW_FIND(api, cu, CtxPushCurrent_v2);
+  TW_FIND(api, cu, CtxPopCurrent_v2);
+  TW_FIND(api, cu, CtxSynchronize);
+  TW_FIND(api, cu, ModuleLoadData);
+  TW_FIND(api, cu, ModuleGetFunction);
+  TW_FIND(api, cu, FuncSetAttribute);
+  TW_FIND(api, cu, OccupancyMaxActiveBlocksPerMultiprocessor);
+  TW_FIND(api, cu, LaunchKernel);
+  TW_FIND(api, cu, LaunchCooperativeKernel);
+  TW_FIND(api, cu, MemsetD8Async);
+  TW_FIND(api, cu, MemHostAlloc);
+  TW_FIND(api, cu, MemHostGetDevicePointer_v2);
+  TW_FIND(api, cu, StreamIsCapturing);
+  TW_FIND(api, cu, ThreadExchangeStreamCaptureMode);
+  api.check(api.Init(0), "start");
+  return api;
+}
+
+/// NVRTC opens its library of built-in functions by name, which finds it only if it is loaded or on the system's path.
+void* open_with_builtins(const fs::path& path) {
+  std::error_code absent;
+  for (const auto& file : fs::directory_iterator(path.parent_path(), absent)) {
+    if (file.path().filename().string().starts_with("libnvrtc-builtins.so.")) dlopen(file.path().c_str(), RTLD_NOW);
+  }
+  return dlopen(path.c_str(), RTLD_NOW);
+}
+
+void* open_nvrtc() {
+  if (const std::string chosen = environment("TILEWRIGHT_NVRTC"); !chosen.empty()) {
+    if (void* library = open_with_builtins(chosen)) return library;
+    throw Error(ErrorKind::Toolchain,
+                cat("TILEWRIGHT_NVRTC could not be loaded (", dlerror(), "). Correct or unset it"));
+  }
+  std::vector<fs::path> folders = nvrtc_folders;
+  folders.insert(folders.end(), {"", "/usr/local/cuda/lib64"});
+  for (const fs::path& folder : folders) {
+    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
+      if (!folder.empty() && !fs::exists(folder / name)) continue;
+      if (void* library = open_with_builtins(folder / name)) return library;
+    }
+  }
+  throw Error(ErrorKind::Toolchain,
+              "NVRTC, which compiles for NVIDIA's GPUs, was not found. It comes with PyTorch's CUDA builds, with "
+              "`pip install nvidia-cuda-nvrtc` and with the CUDA toolkit. TILEWRIGHT_NVRTC can give its path");
+}
+
+Nvrtc load_nvrtc(void* library, std::string_view kind) {
+  Nvrtc api{};
+  TW_FIND(api, nvrtc, Version);
+  TW_FIND(api, nvrtc, CreateProgram);
+  TW_FIND(api, nvrtc, DestroyProgram);
+  TW_FIND(api, nvrtc, CompileProgram);
+  TW_FIND(api, nvrtc, GetProgramLogSize);
+  TW_FIND(api, nvrtc, GetProgramLog);
+  TW_FIND(api, nvrtc, GetCUBINSize);
+  TW_FIND(api, nvrtc, GetCUBIN);
+  int major = 0;
+  int minor = 0;
+  api.Version(&major, &minor);
+  api.identity = cat(kind, ' ', major, '.', minor);
+  return api;
+}
+
+}  // namespace
+
+void Driver::check(int status, std::string_view action) const {
+  constexpr int kOutOfMemory = 2;
+  if (status == 0) return;
+  const char* text = nullptr;
+  GetErrorString(status, &text);
+  throw Error(status == kOutOfMemory ? ErrorKind::Memory : ErrorKind::Toolchain,
+              cat("CUDA could not ", action, ": ", text != nullptr ? text : "an unknown error", " (", status, ')'));
+}
+
+const Driver& driver() {
+  static const Driver api = load_driver();
+  return api;
+}
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc api = load_nvrtc(open_nvrtc(), "NVRTC");
+  return api;
+}
+
+const Nvrtc& nvrtc_for_launches() {
+  if (replacement.empty()) return nvrtc();
+  static const Nvrtc api = load_nvrtc(dlopen(replacement.c_str(), RTLD_NOW), replacement.string());
+  return api;
+}
+
+void search_for_nvrtc_in(std::vector<fs::path> folders) { nvrtc_folders = std::move(folders); }
+
+void launch_through(const fs::path& library) { replacement = library; }
+
+}  // namespace tw::cuda

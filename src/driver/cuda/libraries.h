@@ -1,0 +1,68 @@
+// NVIDIA's driver and NVRTC, which are loaded on first use, so that nothing else needs them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace tw::cuda {
+
+using Handle = void*;
+using DevicePointer = unsigned long long;
+
+/// The functions of the same names, after "cu". Each returns 0 or an error.
+struct Driver {
+  int (*Init)(unsigned);
+  int (*GetErrorString)(int, const char**);
+  int (*DeviceGet)(int*, int);
+  int (*DeviceGetAttribute)(int*, int, int);
+  int (*DevicePrimaryCtxRetain)(Handle*, int);
+  int (*CtxPushCurrent_v2)(Handle);
+  int (*CtxPopCurrent_v2)(Handle*);
+  int (*CtxSynchronize)();
+  int (*ModuleLoadData)(Handle*, const void*);
+  int (*ModuleGetFunction)(Handle*, Handle, const char*);
+  int (*FuncSetAttribute)(Handle, int, int);
+  int (*OccupancyMaxActiveBlocksPerMultiprocessor)(int*, Handle, int, std::size_t);
+  int (*LaunchKernel)(Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**,
+                      void**);
+  int (*LaunchCooperativeKernel)(Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle,
+                                 void**);
+  int (*MemsetD8Async)(DevicePointer, unsigned char, std::size_t, Handle);
+  int (*MemHostAlloc)(void**, std::size_t, unsigned);
+  int (*MemHostGetDevicePointer_v2)(DevicePointer*, void*, unsigned);
+  int (*StreamIsCapturing)(Handle, int*);
+  int (*ThreadExchangeStreamCaptureMode)(int*);
+
+  /// Throws unless the status is 0. `action` completes "could not".
+  void check(int status, std::string_view action) const;
+};
+
+/// The same, after "nvrtc".
+struct Nvrtc {
+  int (*Version)(int*, int*);
+  int (*CreateProgram)(Handle*, const char*, const char*, int, const char* const*, const char* const*);
+  int (*DestroyProgram)(Handle*);
+  int (*CompileProgram)(Handle, int, const char* const*);
+  int (*GetProgramLogSize)(Handle, std::size_t*);
+  int (*GetProgramLog)(Handle, char*);
+  int (*GetCUBINSize)(Handle, std::size_t*);
+  int (*GetCUBIN)(Handle, char*);
+  std::string identity;  ///< For the cache's keys.
+};
+
+/// These throw a Toolchain error that says what to install.
+const Driver& driver();
+const Nvrtc& nvrtc();
+/// What compiles for the GPUs that `driver` has.
+const Nvrtc& nvrtc_for_launches();
+
+/// Where NVRTC is looked for before the system's own folders.
+void search_for_nvrtc_in(std::vector<std::filesystem::path> folders);
+
+/// For tests: one library that takes the place of both in launches. Call it before any.
+void launch_through(const std::filesystem::path& library);
+
+}  // namespace tw::cuda

@@ -1,0 +1,26 @@
+// Each of these shares a block's points among the threads of `team`, and leaves no barrier after them.
+#pragma once
+
+#include "targets/cuda/elements.h"
+#include "targets/cuda/epilogues.h"
+
+namespace tw::cuda {
+
+/// Gives the statement that reports a failed check, from its position among the block's points and its witness.
+using Reporter =
+    std::function<std::string(const Assertion& assertion, const std::string& position, const std::string& witness)>;
+
+/// Stores, reductions and scans.
+void emit_vector_block(const Output& output, const Op& block);
+/// Every thread runs it for itself.
+void emit_scalar_block(const Output& output, const Op& block, const Reporter& report);
+/// Sets the bool `succeeded`, which is in scope.
+void emit_check_block(const Output& output, const Op& block, const Reporter& report);
+void emit_sort_block(const Output& output, const Op& block);
+
+/// `epilogue` is the block that `fusion` describes, or both are null.
+void emit_product_block(const Output& output, const Op& block, int shared_offset, const Op* epilogue,
+                        const Epilogue* fusion);
+int product_shared_bytes(const Program& program, const Op& block);
+
+}  // namespace tw::cuda

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "ir/names.h"
+#include "targets/common/loop_nest.h"
+#include "targets/common/source_writer.h"
+
+namespace tw::cuda {
+
+/// Where a kernel's text goes.
+struct Output {
+  const Program& program;
+  SourceWriter& writer;
+  Names& names;
+
+  /// Defines the axes' indices from a position among their points, the last axis running fastest.
+  void unravel(const std::string& position, std::span<const LoopNest::Axis> axes) const;
+};
+
+Sym point_count(std::span<const LoopNest::Axis> axes);
+
+/// The name in tilelib of the type that a dtype is computed in.
+std::string wide_type(DType dtype);
+std::string constant(DType dtype, const Literal& literal);
+
+/// Spells the ops of a block for one point.
+class Elements {
+ public:
+  using Positions = std::unordered_map<const Op*, Sym>;
+
+  Elements(const Output& output, const Positions& positions) : output_(output), positions_(positions) {}
+
+  /// Has a load or a store use something else than its element in memory.
+  void redirect(const Op& op, std::string element) { redirected_[&op] = std::move(element); }
+
+  /// For an op with a result, or a Store.
+  void emit(const Op& op);
+  /// Writes a value where a store or a sweep says.
+  void store(const Op& op, const std::string& value);
+  std::string element(const Op& op);
+
+ private:
+  std::string expression(const Op& op);
+  std::string elementwise(const Op& op);
+
+  const Output& output_;
+  const Positions& positions_;
+  std::map<const Op*, std::string> redirected_;
+};
+
+inline TensorId accessed(const Op& op) { return op.code == OpCode::Load ? op.inputs[0] : op.target; }
+
+}  // namespace tw::cuda

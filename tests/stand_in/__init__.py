@@ -1,0 +1,143 @@
+"""A stand-in for a GPU: it takes the place of NVIDIA's driver and of NVRTC, and runs the emitted source on the CPU."""
+
+import atexit
+import contextlib
+import ctypes
+import functools
+import shutil
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+
+from pypto._kernel import cuda
+from pypto._kernel.kernel import Kernel
+from tilewright import _core
+
+HERE = Path(__file__).parent
+FLAGS = ["-std=c++20", "-shared", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing", "-pipe", "-w"]
+KERNEL_FLAGS = [*FLAGS, "-O1", "-fvisibility=hidden", "-fno-exceptions"]
+STREAM = 0x5713
+
+Texts = ctypes.POINTER(ctypes.c_char_p)
+Compile = ctypes.CFUNCTYPE(
+    ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int, Texts, Texts, ctypes.POINTER(ctypes.c_size_t)
+)
+
+
+class Settings(ctypes.Structure):
+    """As in driver.cpp."""
+
+    COUNTS = (
+        "multiprocessors is_reversed next_status is_capturing launches cooperative_launches synchronisations device"
+    )
+    _fields_ = (("compile", Compile), *((name, ctypes.c_int) for name in COUNTS.split()), ("stream", ctypes.c_void_p))
+
+
+class StandIn:
+    def __init__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="stand_in"))
+        atexit.register(shutil.rmtree, self.folder, ignore_errors=True)
+        self.edit = lambda source: source
+        self._kept = threading.local()
+        self._headers = threading.Lock()
+        library = self.folder / "stand_in.so"
+        sources = [HERE / "driver.cpp", HERE / "grid.cpp", f"-I{HERE.parents[1] / 'tilelib'}"]
+        subprocess.run(["c++", *FLAGS, "-O3", "-march=native", *sources, "-o", library], check=True)
+        self.settings = Settings.in_dll(ctypes.CDLL(library), "settings")
+        self.settings.compile = self._callback = Compile(self._compile)
+        _core.launch_cuda_through(library)
+
+    def _write_headers(self, headers):
+        """Those that NVRTC is given, but for the standard one and the GPU's own instructions."""
+        headers |= {"cuda/instructions.h": (HERE / "instructions.h").read_bytes()}
+        headers |= {"services.h": (HERE / "services.h").read_bytes()}
+        (self.folder / "cuda").mkdir()
+        for name in headers.keys() - {"cstdint"}:
+            (self.folder / name).write_bytes(headers[name])
+        (self.folder / "all.h").write_text('#include "cuda/matmul.h"\n#include "cuda/sort.h"\n')
+        subprocess.run(["c++", *KERNEL_FLAGS, "-I.", "-c", "-x", "c++-header", "all.h"], cwd=self.folder, check=False)
+
+    def _compile(self, source, count, texts, names, size):
+        with self._headers:
+            if not (self.folder / "cuda").exists():
+                self._write_headers({names[at].decode(): texts[at] for at in range(count)})
+        with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".so") as library:
+            command = ["c++", *KERNEL_FLAGS, "-I.", "-include", "all.h", "-x", "c++", "-", "-o", library.name]
+            done = subprocess.run(command, cwd=self.folder, input=self.edit(source), capture_output=True)
+            output = done.stderr if done.returncode else Path(library.name).read_bytes()
+            Path(library.name).touch()
+        self._kept.output = ctypes.create_string_buffer(output)
+        size[0] = len(output)
+        return ctypes.addressof(self._kept.output)
+
+
+@functools.cache
+def the_stand_in():
+    return StandIn()
+
+
+def _call_and_wait(kernel, *args, **kwargs):
+    returned = _core.Launcher.__call__(kernel, *args, **kwargs)
+    _core.synchronise_gpus()
+    return returned
+
+
+@contextlib.contextmanager
+def standing_in(device=0, raises_at_once=False):
+    """Inside, PyTorch's CPU tensors pass for a GPU's. Fresh memory holds NaN, so that a read before any write shows."""
+    stand_in, empty = the_stand_in(), cuda.empty
+
+    def poisoned(*arguments):
+        tensor = empty(*arguments)
+        tensor.view(-1).view(torch.uint8).fill_(0xFF)
+        return tensor
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILEWRIGHT_INTERPRET", "0")
+        patch.setattr(cuda, "current_stream", lambda device: STREAM + device)
+        patch.setattr(cuda, "_torch_device", lambda device: "cpu")
+        patch.setattr(cuda, "empty", poisoned)
+        if raises_at_once:
+            patch.setattr(Kernel, "__call__", _call_and_wait)
+        _core.put_host_tensors_on(device)
+        try:
+            yield stand_in
+        finally:
+            _core.put_host_tensors_on(-1)
+            _core.synchronise_gpus()
+
+
+def run_on_gpu(call):
+    """Runs a launch of host arrays on copies that lie as they do: on the GPU or, inside `standing_in`, on that."""
+    places = call.places()
+    numbers = set(range(len(call.notes.arguments))) - set(call.notes.tensors)
+    spans = []
+    for begin, end in sorted(place[4:] for slot, place in enumerate(places) if slot not in numbers):
+        if spans and begin < spans[-1][1]:
+            spans[-1][1] = max(spans[-1][1], end)
+        elif begin < end:
+            spans.append([begin, end])
+    hosts = [
+        torch.frombuffer((ctypes.c_char * (end - begin)).from_address(begin), dtype=torch.uint8) for begin, end in spans
+    ]
+    # Each copy keeps its alignment, and has a guard band on both sides.
+    starts = [64 + begin % 64 for begin, _ in spans]
+    copies = [cuda.empty(0, _core.DType.U8, [start + len(host) + 64]).fill_(0x5A) for start, host in zip(starts, hosts)]
+    for copy, start, host in zip(copies, starts, hosts):
+        copy[start:-64] = host
+
+    def moved(address):
+        within = (at for at, (begin, end) in enumerate(spans) if begin <= address < end)
+        return next((copies[at].data_ptr() + starts[at] + address - spans[at][0] for at in within), 0)
+
+    try:
+        call.run_on_gpu(0, [None if slot in numbers else moved(place[3]) for slot, place in enumerate(places)])
+        _core.synchronise_gpus()
+    finally:
+        for copy, start, host in zip(copies, starts, hosts):
+            assert (copy[:start] == 0x5A).all() and (copy[-64:] == 0x5A).all(), "wrote outside an argument"
+            host[:] = copy[start:-64]

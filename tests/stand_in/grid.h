@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "services.h"
+
+namespace stand_in {
+
+struct Launch {
+  Entry entry;
+  const void* parameter;
+  int blocks, threads, shared_bytes;
+  bool is_cooperative;  ///< Otherwise each block must end before the next starts.
+  bool is_reversed;     ///< The order in which blocks, warps and lanes get their turns.
+};
+
+/// Runs every thread on this one, each for as long as it can go on, which is the order likeliest to show a missing
+/// barrier. Gives what went wrong, or nothing.
+std::string run_grid(const Launch& launch);
+
+}  // namespace stand_in

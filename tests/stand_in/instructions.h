@@ -1,0 +1,102 @@
+// Takes the place of tilelib/cuda/instructions.h.
+#pragma once
+
+#include <math.h>  // NOLINT(*-deprecated-headers): CUDA has these in the global namespace.
+
+#include <cstdint>
+
+#include "exact_formats.h"
+#include "services.h"
+
+#define TL_INLINE inline
+#define TL_OUTLINED
+#define TL_UNROLL
+#define TL_KEEP_ROLLED
+#define TL_KERNEL(name, words)                                                                                  \
+  static void body(const words);                                                                                \
+  extern "C" [[gnu::visibility("default")]] void name(const stand_in::Services* given, const void* parameter) { \
+    gpu::services = given;                                                                                      \
+    body(*static_cast<const Arguments*>(parameter));                                                            \
+  }                                                                                                             \
+  static void body(const words)
+
+namespace tl::gpu {
+
+using stand_in::Collective;
+inline const stand_in::Services* services = nullptr;
+
+inline int thread_index() { return services->thread; }
+inline int block_index() { return services->block; }
+inline int block_count() { return services->blocks; }
+inline char* shared_memory() { return services->shared; }
+
+inline bool all_threads(bool holds) { return services->all_threads(holds); }
+inline void sync_threads() { all_threads(true); }
+inline unsigned shuffle_xor(unsigned value, int mask) {
+  unsigned result = 0;
+  services->collective(Collective::Shuffle, {&result, nullptr, value, static_cast<unsigned>(mask)});
+  return result;
+}
+
+inline unsigned atomic_add(unsigned* place, unsigned value) { return (*place += value) - value; }
+inline unsigned atomic_exchange(unsigned* place, unsigned value) {
+  return __atomic_exchange_n(place, value, __ATOMIC_RELAXED);
+}
+inline void fence() {}
+inline void fence_for_host() {}
+inline void pause() { services->pause(); }
+
+inline void require_aligned(const void* address, unsigned bytes) {
+  if (reinterpret_cast<std::uintptr_t>(address) % bytes != 0) services->fail("a misaligned address");
+}
+template <class Chunk>
+Chunk load_aligned(const void* from) {
+  require_aligned(from, alignof(Chunk));
+  return *static_cast<const Chunk*>(from);
+}
+template <class Chunk>
+void store_aligned(void* to, Chunk chunk) {
+  require_aligned(to, alignof(Chunk));
+  *static_cast<Chunk*>(to) = chunk;
+}
+
+// A GPU gives one NaN for all.
+[[gnu::noinline]] inline unsigned short round_to_f16(float value) {
+  return isnan(value) ? 0x7fff : exact::encode(exact::Format::F16, value);
+}
+inline unsigned short round_to_bf16(float value) {
+  const auto bits = exact::same_bits<std::uint32_t>(value);
+  return isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+[[gnu::noinline]] inline float widen_f16(unsigned short bits) { return exact::decode(exact::Format::F16, bits); }
+
+inline bool is_global(const void* address) {
+  return address < services->shared || address >= services->shared + services->shared_bytes;
+}
+template <class T>
+T* in_global_memory(T* address) {
+  return address;
+}
+
+inline void copy_async(void* to, const void* from) { services->copy_async(to, from); }
+inline void commit_copies() { services->commit_copies(); }
+template <int kLeftPending>
+void await_copies() {
+  services->await_copies(kLeftPending);
+}
+
+template <bool kTransposes>
+void load_matrices(unsigned (&parts)[4], const void* row) {
+  services->collective(kTransposes ? Collective::LoadTransposed : Collective::LoadMatrices, {parts, row, 0, 0});
+}
+inline void multiply_f16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  services->collective(Collective::MultiplyF16, {sums, a, b0, b1});
+}
+inline void multiply_bf16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  services->collective(Collective::MultiplyBf16, {sums, a, b0, b1});
+}
+inline void multiply_i8(int (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  services->collective(Collective::MultiplyI8, {sums, a, b0, b1});
+}
+
+}  // namespace tl::gpu

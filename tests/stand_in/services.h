@@ -1,0 +1,30 @@
+// How a kernel that was compiled for the CPU reaches the stand-in.
+#pragma once
+
+namespace stand_in {
+
+/// What one lane brings to an instruction of its whole warp.
+struct Operands {
+  void* result;
+  const void* input;
+  unsigned b0, b1;
+};
+
+enum class Collective : unsigned char { Shuffle, LoadMatrices, LoadTransposed, MultiplyF16, MultiplyBf16, MultiplyI8 };
+
+struct Services {
+  int thread, block, blocks;
+  char* shared;
+  bool (*all_threads)(bool holds);
+  void (*collective)(Collective which, Operands operands);
+  void (*pause)();
+  void (*copy_async)(void* to, const void* from);
+  void (*commit_copies)();
+  void (*await_copies)(int left_pending);
+  void (*fail)(const char* why);
+  int shared_bytes;
+};
+
+using Entry = void (*)(const Services* services, const void* parameter);
+
+}  // namespace stand_in

@@ -1,0 +1,48 @@
+// What the host and a GPU kernel agree on.
+#pragma once
+
+namespace tl::gpu {
+
+constexpr int kThreads = 256;  ///< In each block.
+constexpr int kWarp = 32;
+constexpr int kWarps = kThreads / kWarp;
+
+/// The start of a block's shared memory, through which its warps exchange a value each.
+constexpr int kExchangeBytes = 128;
+
+/// Where the blocks of one team meet. It starts as zeros.
+struct Barrier {
+  unsigned arrivals;
+  unsigned rounds;
+};
+
+/// The earliest failed check, in host memory that the GPU can write.
+struct Mailbox {
+  static constexpr int kOrder = 24;
+  static constexpr int kValues = 6;
+
+  unsigned lock;
+  unsigned is_full;
+  long long kernel;
+  long long message;
+  long long values[kValues];
+  long long order[kOrder];  ///< The launch's number, then the check's place in its program's order.
+};
+
+/// A kernel's one parameter starts with these words.
+enum Word : unsigned char { kMailbox, kKernel, kLaunch, kBarriers, kFixedWords };
+
+/// A product's operand passes through shared memory 64 bytes of depth at a time. The padding spreads rows over banks.
+constexpr int kSliceBytes = 64;
+constexpr int kPaddedSliceBytes = kSliceBytes + 16;
+constexpr int kPipelineStages = 3;
+constexpr int kSumPadding = 4;
+
+/// The shared memory of a product with square tiles of that side, and that many slices of operands at once.
+constexpr int product_bytes(int tile, int slices) {
+  const int operands = slices * tile * kPaddedSliceBytes;
+  const int sums = tile * (tile + kSumPadding) * 4;
+  return operands > sums ? operands : sums;
+}
+
+}  // namespace tl::gpu

@@ -1,0 +1,196 @@
+// One block's tile of a product. Each sum goes to `finish(row, column, sum)`, which is the fused epilogue.
+#pragma once
+
+#include "cuda/operands.h"
+#include "cuda/reductions.h"
+
+namespace tl {
+
+struct Sides {
+  i64 rows, columns, depth;
+};
+
+template <class Total, class Left, class Right>
+TL_INLINE Total dot(const Left& left, const Right& right, i64 row, i64 column, i64 depth) {
+  Total sum = 0;
+  TL_KEEP_ROLLED
+  for (i64 at = 0; at < depth; ++at) sum = add<Total>(sum, mul<Total>(left(row, at), right(column, at)));
+  return sum;
+}
+
+/// For what the tensor cores lack: FP64, and integers other than INT8.
+template <class Total>
+struct PlainProduct {
+  TL_INLINE static i64 tiles(Sides sides) { return (sides.rows * sides.columns + gpu::kThreads - 1) / gpu::kThreads; }
+
+  template <class Left, class Right, class Finish>
+  TL_INLINE static void run(char* /*shared*/, i64 tile, Sides sides, const Left& left, const Right& right,
+                            const Finish& finish) {
+    i64 row = tile * gpu::kThreads + gpu::thread_index();
+    const i64 column = peel(row, sides.columns);
+    if (row < sides.rows) finish(row, column, dot<Total>(left, right, row, column, sides.depth));
+  }
+};
+
+/// A few rows read the right operand once, so a warp streams each of its columns.
+template <class Total>
+struct StreamedProduct {
+  static constexpr int kMostRows = 4;
+
+  TL_INLINE static i64 tiles(Sides sides) { return (sides.columns + gpu::kWarps - 1) / gpu::kWarps; }
+
+  template <class Left, class Right, class Finish>
+  TL_INLINE static void run(i64 tile, Sides sides, const Left& left, const Right& right, const Finish& finish) {
+    constexpr int kRun = 8;
+    const int lane = gpu::thread_index() % gpu::kWarp;
+    const i64 column = tile * gpu::kWarps + gpu::thread_index() / gpu::kWarp;
+    if (column >= sides.columns) return;
+    Total sums[kMostRows] = {};
+    for (i64 depth = lane * kRun; depth < sides.depth; depth += gpu::kWarp * kRun) {
+      const int count = static_cast<int>(min(sides.depth - depth, kRun));
+      const auto weights = read_run<kRun, Along::Depth>(right, column, depth, count);
+      TL_UNROLL
+      for (int row = 0; row < kMostRows; ++row) {
+        if (row >= sides.rows) continue;
+        const auto inputs = read_run<kRun, Along::Depth>(left, row, depth, count);
+        TL_UNROLL
+        for (int at = 0; at < kRun; ++at) sums[row] = add<Total>(sums[row], mul<Total>(inputs.at[at], weights.at[at]));
+      }
+    }
+    Total own = 0;
+    TL_UNROLL
+    for (int row = 0; row < kMostRows; ++row) {
+      if (row >= sides.rows) continue;
+      const Total sum = reduce_group<Sum>(sums[row], gpu::kWarp);
+      own = row == lane ? sum : own;
+    }
+    if (lane < sides.rows) finish(lane, column, own);
+  }
+};
+
+/// Square tiles on the tensor cores, by 2 x 4 warps. With several stages, slices are copied while others are used.
+template <class Unit, int kTile, int kStages, bool kMayStream>
+struct TensorProduct {
+  using Total = Wide<Unit>;
+  static constexpr int kWarpRows = kTile / 2;
+  static constexpr int kWarpColumns = kTile / 4;
+  using Sums = Total[kWarpRows / 16][kWarpColumns / 8][4];
+
+  TL_INLINE static bool streams(Sides sides) { return kMayStream && sides.rows <= StreamedProduct<Total>::kMostRows; }
+  TL_INLINE static i64 tiles(Sides sides) {
+    if (streams(sides)) return StreamedProduct<Total>::tiles(sides);
+    return (sides.rows + kTile - 1) / kTile * ((sides.columns + kTile - 1) / kTile);
+  }
+
+  template <class Left, class Right, class Finish>
+  TL_INLINE static void run(char* shared, i64 tile, Sides sides, const Left& left, const Right& right,
+                            const Finish& finish) {
+    if constexpr (kMayStream) {
+      if (streams(sides)) return StreamedProduct<Total>::run(tile, sides, left, right, finish);
+    }
+    using A = Slice<Left, Unit, kTile>;
+    using B = Slice<Right, Unit, kTile>;
+    const i64 top = peel(tile, (sides.rows + kTile - 1) / kTile) * kTile;
+    const i64 first = tile * kTile;
+    const int rows = static_cast<int>(min(sides.rows - top, kTile));
+    const int columns = static_cast<int>(min(sides.columns - first, kTile));
+    const i64 steps = (sides.depth + A::kDepth - 1) / A::kDepth;
+
+    Sums sums = {};
+    int filling = 0;
+    TL_KEEP_ROLLED
+    for (i64 step = 1 - kStages; step < steps; ++step) {
+      // After this, the slices of `step` have arrived, and those of the step before are no longer read.
+      if constexpr (kStages > 1) gpu::await_copies<kStages - 2>();
+      gpu::sync_threads();
+      if (const i64 ahead = step + kStages - 1; ahead < steps) {
+        char* stage = shared + filling * (A::kBytes + B::kBytes);
+        A::fill(stage, left, top, sides.rows, ahead * A::kDepth, sides.depth);
+        B::fill(stage + A::kBytes, right, first, sides.columns, ahead * A::kDepth, sides.depth);
+      }
+      gpu::commit_copies();
+      if constexpr (kStages == 1) {
+        gpu::await_copies<0>();
+        gpu::sync_threads();
+      }
+      filling = filling + 1 == kStages ? 0 : filling + 1;
+      if (step >= 0 && warp_row() < rows && warp_column() < columns)
+        multiply<A, B>(sums, shared + filling * (A::kBytes + B::kBytes));
+    }
+
+    // Through shared memory, so that neighbouring threads finish neighbouring columns.
+    auto* totals = reinterpret_cast<Total*>(shared);
+    gpu::sync_threads();
+    lay_out(sums, totals);
+    gpu::sync_threads();
+    TL_KEEP_ROLLED
+    for (int at = gpu::thread_index(); at < rows * kTile; at += gpu::kThreads) {
+      const int row = at / kTile;
+      const int column = at % kTile;
+      if (column >= columns) continue;
+      Total sum = totals[row * (kTile + gpu::kSumPadding) + column];
+      // The pieces of an infinity give NaN where the whole would not.
+      if (A::kPieces * B::kPieces > 1 && is_nan(sum))
+        sum = dot<Total>(left, right, top + row, first + column, sides.depth);
+      finish(top + row, first + column, sum);
+    }
+  }
+
+ private:
+  TL_INLINE static int warp_row() { return gpu::thread_index() / gpu::kWarp / 4 * kWarpRows; }
+  TL_INLINE static int warp_column() { return gpu::thread_index() / gpu::kWarp % 4 * kWarpColumns; }
+
+  TL_INLINE static void multiply_parts(Total (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    if constexpr (kIsSame<Unit, i8>) {
+      gpu::multiply_i8(sums, a, b0, b1);
+    } else if constexpr (kIsSame<Unit, f16>) {
+      gpu::multiply_f16(sums, a, b0, b1);
+    } else {
+      gpu::multiply_bf16(sums, a, b0, b1);
+    }
+  }
+
+  template <class A, class B>
+  TL_INLINE static void multiply(Sums& sums, const char* stage) {
+    // The product of two last pieces is far below a unit in the last place.
+    constexpr int kMostPieceSum = 3;
+    TL_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      unsigned b[B::kPieces][kWarpColumns / 16][4];
+      TL_UNROLL
+      for (int at = 0; at < B::kPieces * (kWarpColumns / 16); ++at) {
+        B::read(b[at % B::kPieces][at / B::kPieces], stage + A::kBytes, at % B::kPieces,
+                warp_column() + at / B::kPieces * 16, half);
+      }
+      TL_UNROLL
+      for (int at = 0; at < kWarpRows / 16 * A::kPieces; ++at) {
+        const int row = at / A::kPieces;
+        const int a_piece = A::kPieces - 1 - at % A::kPieces;
+        unsigned a[4];
+        A::read(a, stage, a_piece, warp_row() + 16 * row, half);
+        TL_UNROLL
+        for (int term = 0; term < B::kPieces * (kWarpColumns / 8); ++term) {
+          const int b_piece = B::kPieces - 1 - term / (kWarpColumns / 8);
+          const int column = term % (kWarpColumns / 8);
+          const unsigned (&parts)[4] = b[b_piece][column / 2];
+          if (a_piece + b_piece <= kMostPieceSum)
+            multiply_parts(sums[row][column], a, parts[column % 2], parts[column % 2 + 2]);
+        }
+      }
+    }
+  }
+
+  TL_INLINE static void lay_out(const Sums& sums, Total* totals) {
+    const int lane = gpu::thread_index() % gpu::kWarp;
+    TL_UNROLL
+    for (int at = 0; at < kWarpRows / 16 * (kWarpColumns / 8) * 4; ++at) {
+      const int part = at % 4;
+      const int column = at / 4 % (kWarpColumns / 8);
+      const int row = at / 4 / (kWarpColumns / 8);
+      totals[(warp_row() + 16 * row + part / 2 * 8 + lane / 4) * (kTile + gpu::kSumPadding) + warp_column() +
+             8 * column + lane % 4 * 2 + part % 2] = sums[row][column][part];
+    }
+  }
+};
+
+}  // namespace tl
