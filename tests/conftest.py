@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from helpers import simulating
-from stand_in import standing_in
+from stand_in import copying_to_gpu, standing_in
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,7 +27,7 @@ def compiled(monkeypatch, request):
     monkeypatch.delenv("TILEWRIGHT_INTERPRET", raising=False)
     chip = request.config.getoption("simulate")
     if chip == "cuda":
-        with standing_in(raises_at_once=True):
+        with copying_to_gpu() if request.config.getoption("gpu") else standing_in(raises_at_once=True):
             yield "compiled"
         return
     with simulating(chip, request.getfixturevalue("tmp_path")) if chip else contextlib.nullcontext():

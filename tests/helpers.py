@@ -3,6 +3,7 @@
 import contextlib
 import linecache
 import math
+import re
 
 import pytest
 import torch
@@ -81,8 +82,10 @@ def simulating(chip, folder):
 @contextlib.contextmanager
 def raises_at(kind, line_text, match=None):
     """Expects an error of `kind` that points to a line of the user's containing `line_text`."""
-    with pytest.raises(kind, match=match) as caught:
+    with pytest.raises(kind) as caught:
         yield caught
     error = caught.value
+    # Not against the whole text, which quotes the test's line and so may hold the pattern itself.
+    assert re.search(match or "", str(error).replace(error.source or "", "")), error
     assert f"{error.file}:{error.line}" in str(error)
     assert line_text in linecache.getline(error.file, error.line)

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+import torch
 
 from tilewright import _core
 
@@ -27,6 +28,8 @@ def pytest_configure(config):
     if not device.isdecimal() or int(device) >= DEVICES:
         raise pytest.UsageError(f"there is no device '{device}': the only one is the CPU, which is 0")
     os.environ["TILE_FWK_DEVICE_ID"] = device
+    if config.getoption("gpu") and not torch.cuda.is_available():
+        raise pytest.UsageError("--gpu needs a GPU, and PyTorch finds none")
 
 
 def _marked(item, name):
@@ -41,6 +44,10 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
         items[:] = chosen
     for item in items:
+        if item.get_closest_marker("stand_in" if config.getoption("gpu") else "real_gpu"):
+            item.add_marker(
+                pytest.mark.skip(reason="is for the stand-in" if config.getoption("gpu") else "needs --gpu")
+            )
         if (wanted := _marked(item, "soc")) and not wanted & socs():
             item.add_marker(pytest.mark.skip(reason=f"needs one of these processors: {', '.join(sorted(wanted))}"))
         if (ranks := max(_marked(item, "world_size"), default=1)) > MOST_RANKS:

@@ -89,7 +89,9 @@ class CompiledOperator:
             self._say(f"compiling for ({', '.join(shapes)})")
         stem, made = forward.file_name, {}
         if chip := config._chip():
-            made[f"{stem}_ascend.cpp"] = self._ascend_source(overloads.recorded[0], chip)
+            made[f"{stem}_ascend.cpp"] = self._source_for(chip, overloads.recorded[0])
+        if str(config.target).lower() == "cuda":
+            made[f"{stem}.cu"] = self._source_for("cuda", overloads.recorded[0])
         encoded = {str(key): description.encode_value(value) for key, value in attributes.items()}
         written = made | saving.build(
             stem,
@@ -106,7 +108,7 @@ class CompiledOperator:
         self.lib_path, self.desc_path, self.header_path = (
             str(folder / name) for name in (f"lib{stem}.so", f"{stem}.json", f"{stem}.h")
         )
-        self.ascend_c_path = next((str(folder / name) for name in made), None)
+        self.ascend_c_path = str(folder / f"{stem}_ascend.cpp") if chip else None
         try:
             self._functions = loading.load(folder, stem).functions
         except UnsupportedError:
@@ -119,7 +121,7 @@ class CompiledOperator:
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return Path(folder)
 
-    def _ascend_source(self, recorded: Recorded, chip: str) -> str:
+    def _source_for(self, target: str, recorded: Recorded) -> str:
         """The source suits any size. The example's only guide the tiling, and its memory is never touched."""
         forward = self._methods["forward"]
         side = round((1 << 20) ** (1 / max(1, *(len(dims) for _, dims in recorded.types))))
@@ -131,7 +133,7 @@ class CompiledOperator:
         example = [
             next(tensors) if each.kind is Tensor else getattr(given[each.name], "value", 1) for each in forward.inputs
         ]
-        source: str = forward.kernel(example).compile(*example, target=chip).source
+        source: str = forward.kernel(example).compile(*example, target=target).source
         return source
 
     def _call(self, method: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

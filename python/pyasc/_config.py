@@ -17,8 +17,8 @@ class CompileConfig:
     """The options of `compile_op`.
 
     Attributes:
-        target: "cpu", or an Ascend chip such as "ascend910b" ("ascend910" is the same). A chip gets PTO-ISA source,
-            and the library is still built for this machine.
+        target: "cpu", "cuda", or an Ascend chip such as "ascend910b" ("ascend910" is the same). A chip gets PTO-ISA
+            source and "cuda" gets CUDA C++. The library is always built for this machine's CPU.
         debug: Lets gdb stop at `NAME::forward`, and show Python lines.
         debug_level: With `debug`, 2 also keeps every variable, and writes the generated C++ beside the library.
         optimize_level: The C++ compiler's, from 0 to 3.
@@ -63,9 +63,9 @@ class CompileConfig:
     def _chip(self) -> str | None:
         """What PTO-ISA source is written for, if any is."""
         target = str(self.target).lower()
-        chip = "ascend910b" if target in ("cpu", "ascend910") else target
+        chip = "ascend910b" if target in ("cpu", "cuda", "ascend910") else target
         try:
             _core.require_chip(chip)
         except Error as error:
             fail(type(error), error.message)
-        return chip if (target != "cpu" if self.gen_ascend_c is None else self.gen_ascend_c) else None
+        return chip if (target not in ("cpu", "cuda") if self.gen_ascend_c is None else self.gen_ascend_c) else None

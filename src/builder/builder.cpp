@@ -76,9 +76,9 @@ bool Builder::is_parameter(TensorId tensor) const { return state_->facts(tensor)
 
 bool Builder::from_data(const Sym& value) const { return state_->from_data(value); }
 
-int Builder::add_message(ErrorKind kind, std::string text) {
+int Builder::add_message(ErrorKind kind, std::string text, std::size_t fields) {
   std::vector<Message>& messages = state_->program.messages;
-  messages.push_back({.kind = kind, .text = std::move(text), .where = state_->where});
+  messages.push_back({.kind = kind, .text = std::move(text), .where = state_->where, .fields = fields});
   return static_cast<int>(messages.size() - 1);
 }
 
@@ -90,9 +90,9 @@ void Builder::check(const Sym& condition, ErrorKind kind, std::string text, std:
   if (holds == Sym(0) && always_reached && std::ranges::all_of(values, is_constant)) {
     std::vector<std::int64_t> numbers(values.size());
     std::ranges::transform(values, numbers.begin(), &Sym::offset);
-    throw failure({.kind = kind, .text = std::move(text), .where = state_->where}, numbers);
+    throw failure({.kind = kind, .text = std::move(text), .where = state_->where, .fields = numbers.size()}, numbers);
   }
-  const int message = add_message(kind, std::move(text));
+  const int message = add_message(kind, std::move(text), values.size());
   emit({.code = OpCode::Check,
         .attributes = Assertion{.condition = holds, .message = message, .values = std::move(values)}});
   state_->scopes.learn(holds);

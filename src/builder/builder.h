@@ -52,7 +52,7 @@ class Builder {
   [[nodiscard]] bool from_data(const Sym& value) const;
 
   /// A position in `Program::messages`, for this line.
-  int add_message(ErrorKind kind, std::string text);
+  int add_message(ErrorKind kind, std::string text, std::size_t fields = 0);
   /// A run-time check, or none if the condition is known to hold. Each `{}` in the text takes one value.
   void check(const Sym& condition, ErrorKind kind, std::string text, std::vector<Sym> values = {});
   /// Notes that two dims were taken to be equal where a size of 1 would have broadcast. A launch in which one of them

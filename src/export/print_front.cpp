@@ -103,10 +103,10 @@ class FrontPrinter {
     }
     const auto complaint = [](const Message& message) {
       const Location& where = message.where;
-      return cat('{', status_constant(message.kind), ", ",
-                 string_literal(where ? cat(where->file, ':', where->line, ": ") : ""), ", ",
-                 string_literal(message.text), ", ",
-                 string_literal(where && !where->text.empty() ? "\n    " + where->text : ""), '}');
+      return cat(
+          '{', status_constant(message.kind), ", ",
+          string_literal(where ? cat(where->file, ':', where->line, ": ") : ""), ", ", string_literal(message.text),
+          ", ", string_literal(where && !where->text.empty() ? "\n    " + where->text : ""), ", ", message.fields, '}');
     };
     const std::vector<std::string> fields = {
         table("Slot", cat("kSlots", number_), slots(function, overload)),

@@ -1,5 +1,7 @@
 #include "ir/program.h"
 
+#include <algorithm>
+
 #include "support/text.h"
 
 namespace tw {
@@ -7,7 +9,7 @@ namespace tw {
 Error failure(const Message& message, std::span<const std::int64_t> values) {
   std::string text = message.text;
   std::size_t field = 0;
-  for (const std::int64_t value : values) {
+  for (const std::int64_t value : values.first(std::min(values.size(), message.fields))) {
     field = text.find("{}", field);
     if (field == std::string::npos) break;
     text.replace(field, 2, to_string(value));

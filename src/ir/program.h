@@ -61,8 +61,9 @@ struct Parameter {
 /// What a failed check says.
 struct Message {
   ErrorKind kind = ErrorKind::Check;
-  std::string text;  ///< Each `{}` takes the next value, while there are any.
+  std::string text;  ///< Each of the first `fields` `{}` takes a value. Any others are the user's own text.
   Location where;
+  std::size_t fields = 0;
 };
 
 /// Why a pass did something that the user may not expect, or left something undone.

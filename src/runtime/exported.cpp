@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdio>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -264,7 +265,7 @@ class ExportedCall {
     const Complaint& complaint = overload_->complaints[fault.message];
     std::string text = complaint.text;
     std::size_t field = 0;
-    for (const std::int64_t value : fault.values) {
+    for (const std::int64_t value : std::span(fault.values).first(complaint.fields)) {
       field = text.find("{}", field);
       if (field != std::string::npos) text.replace(field, 2, std::to_string(value));
     }

@@ -38,8 +38,9 @@ struct Slot {
 struct Complaint {
   tilewright_status status;
   const char* place;   ///< The user's file and line.
-  const char* text;    ///< Each `{}` takes one of a fault's values.
+  const char* text;    ///< Each of the first `fields` `{}` takes one of a fault's values.
   const char* source;  ///< That line's text.
+  int fields;
 };
 
 /// The compiled code for one list of dtypes, ranks and layouts.

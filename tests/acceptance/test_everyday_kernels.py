@@ -7,15 +7,19 @@ import torch
 
 import pypto
 from helpers import Guarded, assert_close, simulating
+from stand_in import standing_in
 
 Rows = pypto.Tensor([pypto.DYNAMIC, ...], pypto.DT_FP32)
 HalfRows = pypto.Tensor[[pypto.DYNAMIC, ...], pypto.DT_BF16]
 Weights = pypto.Tensor([], pypto.DT_FP32)
 
 
-@pytest.fixture(autouse=True, params=["compiled", "interpreted", "ascend910b", "ascend950"])
+@pytest.fixture(autouse=True, params=["compiled", "interpreted", "ascend910b", "ascend950", "cuda"])
 def engine(request, tmp_path):
-    if request.param.startswith("ascend"):
+    if request.param == "cuda":
+        with standing_in(raises_at_once=True):
+            yield
+    elif request.param.startswith("ascend"):
         with simulating(request.param, tmp_path):
             yield
     else:

@@ -3,6 +3,7 @@
 import inspect
 import math
 import random
+import re
 
 import pytest
 import torch
@@ -103,8 +104,10 @@ WHILE_RUNNING = [
 
 
 def expect(body, kind, text, dynamic):
-    with pytest.raises(kind, match=text) as caught:
+    with pytest.raises(kind) as caught:
         run(body, torch.ones(4, 6), torch.tensor([0, 4, -1]).int(), dynamic=dynamic)
+    # The whole text quotes the line of the table, and so would match anything.
+    assert re.search(text, caught.value.message)
     assert isinstance(caught.value, tilewright.Error)
     assert (caught.value.file, caught.value.line) == (__file__, body.__code__.co_firstlineno)
 

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import ctypes
 import functools
+import os
 import shutil
 import subprocess
 import tempfile
@@ -13,8 +14,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from pypto._kernel import cuda
-from pypto._kernel.kernel import Kernel
+from pypto._kernel import cuda, modes
 from tilewright import _core
 
 HERE = Path(__file__).parent
@@ -42,6 +42,7 @@ class StandIn:
         self.folder = Path(tempfile.mkdtemp(prefix="stand_in"))
         atexit.register(shutil.rmtree, self.folder, ignore_errors=True)
         self.edit = lambda source: source
+        self.sources = []
         self._kept = threading.local()
         self._headers = threading.Lock()
         library = self.folder / "stand_in.so"
@@ -62,6 +63,7 @@ class StandIn:
         subprocess.run(["c++", *KERNEL_FLAGS, "-I.", "-c", "-x", "c++-header", "all.h"], cwd=self.folder, check=False)
 
     def _compile(self, source, count, texts, names, size):
+        self.sources.append(source.decode())
         with self._headers:
             if not (self.folder / "cuda").exists():
                 self._write_headers({names[at].decode(): texts[at] for at in range(count)})
@@ -80,12 +82,6 @@ def the_stand_in():
     return StandIn()
 
 
-def _call_and_wait(kernel, *args, **kwargs):
-    returned = _core.Launcher.__call__(kernel, *args, **kwargs)
-    _core.synchronise_gpus()
-    return returned
-
-
 @contextlib.contextmanager
 def standing_in(device=0, raises_at_once=False):
     """Inside, PyTorch's CPU tensors pass for a GPU's. Fresh memory holds NaN, so that a read before any write shows."""
@@ -93,7 +89,7 @@ def standing_in(device=0, raises_at_once=False):
 
     def poisoned(*arguments):
         tensor = empty(*arguments)
-        tensor.view(-1).view(torch.uint8).fill_(0xFF)
+        ctypes.memset(tensor.data_ptr(), 0xFF, tensor.nbytes)
         return tensor
 
     with pytest.MonkeyPatch.context() as patch:
@@ -102,7 +98,7 @@ def standing_in(device=0, raises_at_once=False):
         patch.setattr(cuda, "_torch_device", lambda device: "cpu")
         patch.setattr(cuda, "empty", poisoned)
         if raises_at_once:
-            patch.setattr(Kernel, "__call__", _call_and_wait)
+            patch.setenv("CUDA_LAUNCH_BLOCKING", "1")
         _core.put_host_tensors_on(device)
         try:
             yield stand_in
@@ -141,3 +137,16 @@ def run_on_gpu(call):
         for copy, start, host in zip(copies, starts, hosts):
             assert (copy[:start] == 0x5A).all() and (copy[-64:] == 0x5A).all(), "wrote outside an argument"
             host[:] = copy[start:-64]
+
+
+@contextlib.contextmanager
+def copying_to_gpu():
+    """Kernels first called inside run on the GPU, on copies of their host arrays, unless they are to be interpreted."""
+    action_for = modes.action_for
+
+    def run(call):
+        return call.run() if os.environ.get("TILEWRIGHT_INTERPRET") == "1" else run_on_gpu(call)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(modes, "action_for", lambda *given: action_for(*given) or run)
+        yield

@@ -69,5 +69,8 @@ class CudaKernel(CompiledKernel):
     def _of(name: str, target: str, call: _core.Call) -> CudaKernel:
         graphs = call.lower(chip="cuda")
         source = _core.cuda_source(graphs[-1])
-        cubins = {each: _core.compile_cubin(source, each) for each in architectures_of(target)}
+        try:
+            cubins = {each: _core.compile_cubin(source, each) for each in architectures_of(target)}
+        except Error as error:
+            fail(type(error), error.message)
         return CudaKernel(name, target, source, stage_texts(graphs), cubins)

@@ -21,7 +21,7 @@ Variable checked_index(Builder& builder, const Variable& given, const Sym& size,
   const Variable not_negative = compute(builder, Le, dtype, {constant(builder, dtype, index.shape, 0), index});
   const Variable inside = compute(builder, Le, dtype, {index, index_value(builder, dtype, index.shape, last)});
   const Variable holds = compute(builder, And, DType::Bool, {not_negative, inside});
-  const int message = builder.add_message(ErrorKind::Index, cat("index {} is out of range for ", what));
+  const int message = builder.add_message(ErrorKind::Index, cat("index {} is out of range for ", what), 2);
   builder.emit({.code = CheckEach,
                 .inputs = {holds.tensor, index.tensor},
                 .attributes = Assertion{.message = message, .values = {size}}});

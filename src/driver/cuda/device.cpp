@@ -106,7 +106,10 @@ Device::Function Device::load(const Source& source, const Program& program) {
 }
 
 void Device::raise_earlier_failure(Handle stream) {
-  if (mailbox_->is_full == 0) return;
+  if (mailbox_->is_full != 0) synchronise_unless_capturing(stream);
+}
+
+void Device::synchronise_unless_capturing(Handle stream) {
   int is_capturing = 0;
   {
     const Current current(*this);

@@ -30,6 +30,7 @@ class Device {
 
   /// Throws a check that an earlier launch has failed, unless the stream is being captured.
   void raise_earlier_failure(Handle stream);
+  void synchronise_unless_capturing(Handle stream);
 
   /// Fills in the fixed words, but for the barriers' address.
   void launch(const Function& function, const Source& source, std::span<std::int64_t> words, Handle stream);

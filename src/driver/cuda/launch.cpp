@@ -1,6 +1,7 @@
 #include "driver/cuda/launch.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <deque>
 
 #include "driver/cuda/device.h"
@@ -132,6 +133,8 @@ void launch(const Kernel& kernel, std::span<tl::Argument> arguments, const Site&
   words[tl::gpu::kBarriers] = reinterpret_cast<std::intptr_t>(workspace.get());
   for (std::size_t at = first_slab; at < words.size(); at += 2) words[at] += words[tl::gpu::kBarriers];
   device.launch(variant.function, variant.source, words, stream);
+  const char* blocking = std::getenv("CUDA_LAUNCH_BLOCKING");
+  if (blocking != nullptr && std::string_view(blocking) == "1") device.synchronise_unless_capturing(stream);
 }
 
 }  // namespace tw::cuda

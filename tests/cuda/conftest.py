@@ -1,0 +1,39 @@
+import contextlib
+
+import pytest
+import torch
+from torch.utils._pytree import tree_map_only
+
+import pypto
+from stand_in import standing_in
+
+
+class Gpu:
+    """The real one with `--gpu`, and otherwise the stand-in."""
+
+    def __init__(self, is_real):
+        self.device = "cuda" if is_real else "cpu"
+        self.active = contextlib.nullcontext if is_real else standing_in
+
+    def call(self, function, *arguments):
+        """Takes and gives CPU tensors, and leaves in the arguments what the function wrote."""
+        moved = tree_map_only(torch.Tensor, lambda tensor: tensor.to(self.device), arguments)
+        # A tensor made with no thought for its device would pass unseen on the stand-in, were the default the CPU.
+        with self.active(), torch.device("meta"):
+            results = function(*moved)
+            pypto.runtime.synchronize()
+        for argument, copy in zip(arguments, moved):
+            if isinstance(argument, torch.Tensor) and copy is not argument:
+                argument.copy_(copy)
+        return tree_map_only(torch.Tensor, torch.Tensor.cpu, results)
+
+
+@pytest.fixture
+def gpu(request):
+    return Gpu(request.config.getoption("gpu"))
+
+
+@pytest.fixture
+def stand_in():
+    with standing_in() as running:
+        yield running

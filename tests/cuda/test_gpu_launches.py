@@ -1,0 +1,180 @@
+"""Streams, graphs, failures and the order of threads."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import torch
+from cuda_kernels import Rows, centred, leading_sum, lookup, shifted
+
+import pypto
+import tilewright
+from helpers import assert_close, assert_same, raises_at
+from stand_in import STREAM, standing_in
+from tilewright._benchmarks.kernels import attention, matmul
+
+TABLE = torch.arange(40.0).view(5, 8)
+
+
+def ids(*values):
+    return torch.tensor(values, dtype=torch.int32)
+
+
+def run_script(text, **environment):
+    command = [sys.executable, "-c", textwrap.dedent(text)]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_ragged_product_is_right(gpu, dtype):
+    x, weights, y = torch.randn(131, 77).to(dtype), torch.randn(150, 77).to(dtype), torch.empty(131, 150)
+    gpu.call(matmul.linear, x, weights, y)
+    assert_close(y, x.double() @ weights.double().T)
+
+
+def test_a_loop_bound_is_read_on_the_device(gpu):
+    x = torch.randn(9, 20)
+    for count in (0, 1, 7):
+        expected = (x[:count].double() * 0.5 ** torch.arange(count).flip(0)[:, None]).sum(0, keepdim=True)
+        assert_close(gpu.call(leading_sum, x, ids(count)), expected)
+
+
+def test_a_bad_index_is_raised_by_the_next_synchronisation(gpu):
+    with raises_at(IndexError, "pypto.index_select", match="index 5 is out of range"):
+        gpu.call(lookup, TABLE, ids(0, 5, -1_000_000_000))
+    assert_same(gpu.call(lookup, TABLE, ids(4, 0)), TABLE[[4, 0]] + 1)
+
+
+def test_a_capture_is_replayed_on_new_inputs(gpu):
+    x, longer = torch.randn(4, 6), torch.randn(9, 6)
+
+    def capture_and_replay(x, longer):
+        with pypto.capture() as graph:
+            graph.output(centred(shifted(graph.input("x", x), graph.input("by", 2.0))))
+        return graph.replay(x=longer, by=3.0)
+
+    assert_close(gpu.call(capture_and_replay, x, longer), (longer.double() + 3) - (longer.double() + 3).sum(0))
+
+
+@pytest.mark.stand_in
+def test_attention_is_one_launch_that_does_not_wait(stand_in):
+    q, k, v, y = torch.randn(4, 2, 100, 32).bfloat16().unbind()
+    settings = stand_in.settings
+    before = settings.launches, settings.synchronisations
+    attention.causal_attention(q, k, v, y)
+    assert (settings.launches, settings.synchronisations) == (before[0] + 1, before[1])
+    assert_close(
+        y, torch.nn.functional.scaled_dot_product_attention(q.double(), k.double(), v.double(), is_causal=True)
+    )
+
+
+@pytest.mark.stand_in
+def test_a_launch_goes_to_its_tensors_device_and_current_stream():
+    for device in (1, 0):
+        with standing_in(device) as stand_in:
+            shifted(TABLE, 1.0)
+            assert (stand_in.settings.device, stand_in.settings.stream) == (device, STREAM + device)
+
+
+@pytest.mark.stand_in
+def test_a_bad_index_is_raised_by_the_next_call_unless_a_graph_is_being_captured(stand_in):
+    lookup(TABLE, ids(7))
+    stand_in.settings.is_capturing = 1
+    try:
+        shifted(TABLE, 1.0)
+    finally:
+        stand_in.settings.is_capturing = 0
+    with raises_at(IndexError, "pypto.index_select", match="index 7"):
+        shifted(TABLE, 1.0)
+    assert_same(shifted(TABLE, 1.0), TABLE + 1)
+
+
+@pytest.mark.stand_in
+@pytest.mark.parametrize("removed", [None, 0, 1])
+def test_the_stand_in_shows_a_missing_barrier(stand_in, monkeypatch, removed):
+    scale = 2 + [None, 0, 1].index(removed)  # So that the cache does not mix the sources up.
+
+    @pypto.frontend.jit
+    def kernel(x: Rows):
+        return x * scale - pypto.sum(x, 0, keepdim=True)
+
+    def without_one(source):
+        parts = source.split(b"team.sync();")
+        return b"".join(part + b"team.sync();" * (at not in (removed, 2)) for at, part in enumerate(parts))
+
+    monkeypatch.setattr(stand_in, "edit", without_one)
+    x = torch.randint(-9, 9, [1000, 40]).float()
+    agreed = [torch.equal(kernel(x), x * scale - x.sum(0)) for _ in ("forwards", "backwards")]
+    assert stand_in.sources[-1].count("team.sync();") == 2
+    assert all(agreed) == (removed is None)
+
+
+@pytest.mark.stand_in
+def test_tensors_on_two_devices_are_refused(stand_in):
+    with raises_at(ValueError, "lookup(TABLE", match="'ids' .* is on cpu, but 'table' is on cuda:0"):
+        lookup(TABLE, ids(1).numpy())
+
+
+@pytest.mark.stand_in
+def test_exhausted_memory_is_a_memory_error(stand_in, monkeypatch):
+    stand_in.settings.next_status = 2
+    with raises_at(MemoryError, "shifted(TABLE", match="could not launch the kernel: out of memory"):
+        shifted(TABLE, 1.0)
+
+    def exhausted(*shape, **options):
+        raise torch.cuda.OutOfMemoryError
+
+    monkeypatch.setattr(torch, "empty", exhausted)
+    with pytest.raises(MemoryError, match="cuda:0 has no room for the 160 bytes"):
+        shifted(TABLE, 1.0)
+
+
+@pytest.mark.stand_in
+def test_an_exported_library_refuses_a_gpus_tensors(tmp_path):
+    shifted.compile(TABLE, 1.0).save(tmp_path)
+    with standing_in(), raises_at(NotImplementedError, "tilewright.load", match="only tensors on the CPU"):
+        tilewright.load(tmp_path)(TABLE, 1.0)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a driver")
+def test_a_missing_driver_and_a_missing_compiler_are_named():
+    done = run_script(
+        """
+        import torch, pypto, tilewright
+        from tilewright._benchmarks.kernels.vector import softmax
+        tilewright._core.put_host_tensors_on(0)
+        for attempt in (softmax, lambda *given: softmax.compile(*given, target="cuda")):
+            try:
+                attempt(torch.ones(2, 2), torch.ones(2, 2))
+            except tilewright.Error as error:
+                print(error.message)
+        """,
+        TILEWRIGHT_NVRTC="/nowhere/libnvrtc.so",
+    )
+    assert done.returncode == 0, done.stderr
+    driver, compiler = done.stdout.splitlines()
+    assert driver.startswith(("NVIDIA's driver could not be loaded", "CUDA could not start"))
+    assert compiler.startswith("TILEWRIGHT_NVRTC could not be loaded")
+
+
+@pytest.mark.real_gpu
+def test_a_cuda_graph_replays_kernels_with_barriers():
+    x = torch.randn(300, 40, device="cuda")
+    centred(x)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = centred(shifted(x, 1.0))
+    x.normal_()
+    graph.replay()
+    assert_close(y, (x.double() + 1) - (x.double() + 1).sum(0), 1e-4)
+
+
+@pytest.mark.real_gpu
+def test_a_side_stream_orders_its_own_work():
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.zeros(4096, 4096, device="cuda")
+        for _ in range(20):
+            x = shifted(x, 1.0) * 1
+        assert bool((x == 20).all())
