@@ -14,14 +14,15 @@ WITH_TESTS := -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_GTEST_SOURCES="$(VENV)/googlete
 CPP_FILES = $(shell find src include tilelib tests benchmarks examples -name build -prune -o -name '*.cpp' -print \
   -o -name '*.[ch]' -print -o -name '*.hpp' -print)
 TIDY := .venv/bin/clang-tidy --quiet
-# These are users' programs, which the build has no commands for.
-SAMPLES = $(filter benchmarks/%.cpp examples/%.cpp,$(CPP_FILES))
+# The build has no commands for these: users' programs, and what the tests compile themselves.
+SAMPLES = $(filter benchmarks/%.cpp examples/%.cpp tests/stand_in/%.cpp,$(CPP_FILES))
 TORCH = $(shell .venv/bin/python -c 'import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)')
-SAMPLE_FLAGS = -std=c++20 -Iinclude -Iinclude/atvoss -Iinclude/torch_host -Itilelib/ascend_sim \
+SAMPLE_FLAGS = -std=c++20 -Iinclude -Iinclude/atvoss -Iinclude/torch_host -Itilelib -Itilelib/ascend_sim \
   -isystem $(TORCH)/include -isystem $(TORCH)/include/torch/csrc/api/include -DEXTENSION_MODULE_NAME=ascend_ops
+GPU_WORKERS = $(shell $(PYTHON) -c 'import xdist; print("-n $(JOBS)")' 2> /dev/null)
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: build demo test test-all test-cpp lint format sanitize clean
+.PHONY: build demo test test-all test-cpp test-gpu lint format sanitize clean
 .NOTPARALLEL:
 
 build: .venv/build.done
@@ -37,6 +38,14 @@ test: test-cpp
 
 test-all: test-cpp
 	$(PYTEST) -m "" $(PYTEST_ARGS)
+
+# For a machine with a GPU and no network, so it uses what $(PYTHON) already has. docs/cuda.md lists that.
+test-gpu:
+	cmake -S . -B build/gpu --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$$(command -v $(PYTHON))"
+	cmake --build build/gpu -j $(JOBS)
+	cmake --install build/gpu --prefix python
+	PYTHONPATH="$(CURDIR)/python:$$PYTHONPATH" $(PYTHON) -m pytest --gpu -m "" tests/cuda $(GPU_WORKERS) $(PYTEST_ARGS)
+	PYTHONPATH="$(CURDIR)/python:$$PYTHONPATH" $(PYTHON) -m tilewright bench cuda
 
 test-cpp: build .venv/test.done
 	$(CONFIGURE) -B build/release $(WITH_TESTS)

@@ -38,8 +38,8 @@ def _rounds(text: str) -> int:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    suites = _SUITES + _MODEL_SUITES
-    parser.add_argument("suite", nargs="?", choices=suites, help="the suite to run; by default, all but the last two")
+    suites = (*_SUITES, "cuda", *_MODEL_SUITES)
+    parser.add_argument("suite", nargs="?", choices=suites, help="the suite to run; by default, all but the last three")
     parser.add_argument("name", nargs="?", help=f"after `ops`: {NAME_HELP}. After `model`: {model_options.MODEL_HELP}")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results, with every sample")
     parser.add_argument("--rows", type=_pattern, default="", metavar="REGEX", help="run only the rows that match")
@@ -100,7 +100,7 @@ def run(options: argparse.Namespace) -> int:
     if not any(chosen.values()):
         listed = "".join(f"\n  {row}" for suite in suites.values() for row in suite.ROWS)
         raise BenchmarkError(f"no row matches '{options.rows.pattern}'. The rows are:{listed}")
-    if settings.compile_peers:
+    if settings.compile_peers and options.suite != "cuda":
         require_vectorised_inductor()
 
     results: list[dict[str, Any]] = []
