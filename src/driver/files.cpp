@@ -17,6 +17,8 @@ namespace tw {
 namespace {
 
 [[noreturn]] void fail_on_path(const std::filesystem::path& path, int error = errno) {
+  // Which file met the end is chance, and naming it would make each kernel's warning a new one.
+  if (error == ENOSPC || error == EDQUOT) throw std::system_error(error, std::generic_category(), "the disk is full");
   throw std::system_error(error, std::generic_category(), path.string());
 }
 

@@ -48,9 +48,9 @@ class Processes:
         }
         self.started = []
 
-    def start(self, *arguments, **variables):
+    def start(self, *arguments, under=(), **variables):
         process = subprocess.Popen(
-            [sys.executable, *arguments],
+            [*under, sys.executable, *arguments],
             env=self.environment | {name: str(value) for name, value in variables.items()},
             cwd=self.folder,
             stdout=subprocess.PIPE,
@@ -66,9 +66,9 @@ class Processes:
     def start_script(self, code, **variables):
         return self.start("-c", PRELUDE + textwrap.dedent(code), **variables)
 
-    def finish(self, process, status=0):
+    def finish(self, process, status=0, timeout=TIMEOUT):
         """Returns its output and its errors."""
-        output, errors = process.communicate(timeout=TIMEOUT)
+        output, errors = process.communicate(timeout=timeout)
         assert process.returncode == status, output + errors
         return output, errors
 

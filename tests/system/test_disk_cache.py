@@ -1,7 +1,9 @@
 """The cache as whole processes use it. tests/cpp/toolchain_test.cpp has the details of keys, damage and privacy."""
 
 import os
+import shutil
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -106,3 +108,33 @@ def test_a_fallback_is_announced_once(python, variables, warning):
 def test_a_lesser_instruction_set_has_entries_of_its_own(python, isa):
     python.script("run()")
     assert python.script(COUNTED, TILEWRIGHT_ISA=isa) == ["1", "0"]
+
+
+def test_clearing_the_cache_under_running_processes_harms_none(python):
+    clearing = python.start_script("import time\nwhile True: core().Cache().trim(0); time.sleep(0.002)")
+    for process in [python.start_script("run(10); run(20); run(30)", PYTHONWARNINGS="error") for _ in range(2)]:
+        python.finish(process)
+    assert clearing.poll() is None
+
+
+# The superuser may write anywhere, so these mount a real file system, which only the process itself can see.
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        "mount -o remount,ro cache",
+        "cat /dev/zero > cache/filler 2> /dev/null",
+        "cat /dev/zero > cache/filler 2> /dev/null; truncate -s -24K cache/filler",
+    ],
+    ids=["read-only", "full", "full in the middle of a build"],
+)
+def test_a_spoilt_cache_serves_what_it_has_and_compiles_the_rest(python, spoil):
+    python.cache.mkdir()
+    apart, mount = ["unshare", "--map-root-user", "--mount"], "mount -t tmpfs -o size=4m,mode=700 none cache"
+    if not shutil.which("unshare") or subprocess.run([*apart, *mount.split()], cwd=python.folder).returncode != 0:
+        pytest.skip("a private mount is not allowed here")
+    code = "run(10)\nif 'FIRST' not in os.environ: run(20); run(30); print(core().build_counts()[1])"
+    script = python.program("spoil", f'{mount} && FIRST=1 "$@" && {{ {spoil}; exec "$@"; }}')
+    process = python.start_script(code, under=[*apart, script], PYTHONWARNINGS="always")
+    output, errors = python.finish(process)
+    assert output == "1\n"
+    assert errors.count("Compiled kernels are not being cached") == 1

@@ -1,10 +1,10 @@
 """A bundle: a zip file of entries of the cache, with a `bundle.json` that says what they are for."""
 
+import io
 import json
 import os
 import tempfile
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -38,14 +38,17 @@ def write(path: Path, cache: _core.Cache, facts: dict[str, Any]) -> int:
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, bytes]]:
+    contents = io.BytesIO(path.read_bytes())  # So that any failure below is the contents' fault.
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(contents) as archive:
             manifest = json.loads(archive.read(_MANIFEST))
             if manifest["version"] > _VERSION:
                 raise ToolchainError(f"'{path}' is a bundle of version {manifest['version']}. Update Tilewright")
             needed = {name: manifest[name] for name in ("tilewright", "library", "isa")}
             return needed, {name: archive.read(name) for name in manifest["kernels"]}
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, NotImplementedError):
+    except ToolchainError:
+        raise
+    except Exception:  # zipfile, each decompressor and json all have errors of their own.
         raise ToolchainError(f"'{path}' is damaged, or is not a bundle from `tilewright warm`") from None
 
 

@@ -25,7 +25,7 @@ def key_of(parts: Sequence[object]) -> str:
 def _read(key: str) -> dict[str, Any]:
     try:
         entry = json.loads(_core.Cache().find_tuning(key) or b"{}")
-    except ValueError:
+    except (ValueError, RecursionError):
         return {}
     return entry if isinstance(entry, dict) and type(entry.get("version")) is int else {}
 
