@@ -1,4 +1,4 @@
-"""Runs each workload at a usual size and at ten times that, and compares the growth of its time and memory with its work's.
+"""Runs each workload at a usual size and at ten times that, and shows how its time and memory grow.
 
 python tools/measure_scaling.py [NAME ...]
 

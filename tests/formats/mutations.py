@@ -47,7 +47,7 @@ def damage_bytes(data, random):
 
 
 def damage_json(data, random):
-    """Replaces or removes a few values. A walk from the top reaches each field about as often, however long the lists."""
+    """Replaces or removes a few values. It walks down from the top, so that long lists do not get all the damage."""
     top = [json.loads(data)]
     for _ in range(random.choice([1, 1, 3])):
         holder, key = top, 0
