@@ -18,7 +18,8 @@ struct Argument {
 /// Why a kernel stopped.
 struct Fault {
   static constexpr i64 kOutOfMemory = -1;  ///< values[0] is the number of bytes wanted.
-  i64 message;                             ///< The number of the failed check's message, or kOutOfMemory.
+  static constexpr i64 kInterrupted = -2;
+  i64 message;  ///< The number of the failed check's message, or one of those.
   i64 values[kFaultValues];
 };
 
@@ -70,6 +71,7 @@ struct Context {
   /// Has the effect of running the steps in order.
   bool (*run_ahead)(Context* context, const WatchedLoop& loop);
   Fault fault;
+  const volatile int* stop;  ///< Loops end early once this is not zero.
 };
 
 /// The one function that a kernel exports, as `tilewright_main`.

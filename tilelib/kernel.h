@@ -36,6 +36,8 @@ __attribute__((cold, noinline)) bool fail(Context* context, i64 message, Values.
   return false;
 }
 
+TL_INLINE bool is_interrupted(const Context* context) { return __builtin_expect(*context->stop != 0, 0); }
+
 /// Scratch memory, given back when the scope ends.
 class Scratch {
  public:

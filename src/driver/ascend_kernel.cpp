@@ -139,7 +139,9 @@ Estimate AscendKernel::simulate(std::span<const tl::Argument> arguments, bool co
                 cat("the kernel '", name_, "' breaks a rule of ", chip_->name, place, ": ", report.violation),
                 estimate.origin(report.line));
   }
-  if (tl::Fault fault{}; entries_.failure(workspace.get(), &fault) != nullptr) throw explain(fault);
+  tl::Fault fault{};
+  int fields = 0;
+  if (entries_.failure(workspace.get(), &fault, &fields) != nullptr) throw explain(fault);
   return estimate;
 }
 

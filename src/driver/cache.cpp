@@ -153,7 +153,7 @@ CacheUsage Cache::usage() const {
   CacheUsage usage;
   if (!problem_.empty()) return usage;
   for (const ListedFile& file : list_files(folder_)) {
-    usage.kernels += file.path.extension() == ".so" ? 1 : 0;
+    usage.kernels += file.path.extension() == ".so" || file.path.extension() == ".cubin" ? 1 : 0;
     usage.tunings += file.path.extension() == kTuningSuffix ? 1 : 0;
     usage.bytes += std::max<std::int64_t>(file.bytes, 0);
   }

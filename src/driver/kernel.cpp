@@ -188,7 +188,9 @@ void Kernel::run(tl::Entry entry, std::span<const tl::Argument> arguments, const
   }
   const auto fault = options_.profile ? run_profiled(entry, arguments, !hooks.is_trial && !runtime::is_forked_child())
                                       : runtime::run(entry, arguments.data(), options_.workspace_limit);
-  if (fault) throw explain(*fault);
+  if (!fault) return;
+  if (fault->message == tl::Fault::kInterrupted && hooks.poll) hooks.poll();  // It throws the application's own error.
+  throw explain(*fault);
 }
 
 std::optional<tl::Fault> Kernel::run_profiled(tl::Entry entry, std::span<const tl::Argument> arguments,
@@ -207,6 +209,9 @@ void Kernel::interpret(std::span<const tl::Argument> arguments, const LaunchHook
 }
 
 Error Kernel::explain(const tl::Fault& fault) const {
+  if (fault.message == tl::Fault::kInterrupted) {
+    return {ErrorKind::Check, cat("the kernel '", program_.name, "' was stopped by SIGINT before its end")};
+  }
   if (fault.message != tl::Fault::kOutOfMemory) return failure(program_.messages.at(fault.message), fault.values);
   const std::string wanted =
       cat("the kernel '", program_.name, "' could not get ", fault.values[0], " more bytes of workspace");

@@ -5,6 +5,7 @@
 #include <new>
 #include <utility>
 
+#include "runtime/interrupt.h"
 #include "runtime/run_ahead.h"
 #include "runtime/schedule.h"
 #include "runtime/scratch.h"
@@ -82,6 +83,7 @@ class ParallelRegion {
     std::fegetenv(&own_modes);
     std::fesetenv(&callers_modes_);
     ThreadState& worker = this_thread(allowance_);
+    worker.stop = caller_.stop;
     join(worker, index);
     worker.scratch.trim(kKeptByWorker);
     std::fesetenv(&own_modes);
@@ -134,6 +136,7 @@ bool run_shared_if_worthwhile(tl::Context* context, tl::Work work, tl::Task task
 ThreadState& begin_launch(std::int64_t workspace_limit) {
   ThreadState& caller = this_thread(workspace_limit > 0 ? workspace_limit : ScratchStack::kUnlimited);
   caller.parallel_for = run_shared_if_worthwhile;
+  caller.stop = stop_flag();
   return caller;
 }
 

@@ -1,6 +1,7 @@
 // The instructions that only make, move or reorder elements.
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "simulator/execute.h"
 #include "simulator/violation.h"
@@ -41,7 +42,9 @@ class Records {
   void sort(std::int64_t row_length, std::int64_t length) {
     for (auto row = records_.begin(); row != records_.end(); row += row_length) {
       for (std::int64_t start = 0; start < row_length; start += length) {
-        std::stable_sort(row + start, row + std::min(start + length, row_length), comes_first());
+        // A multiset keeps equal keys in order. libstdc++ 12's stable_sort is deprecated code to clang.
+        std::ranges::copy(std::multiset(row + start, row + std::min(start + length, row_length), comes_first()),
+                          row + start);
       }
     }
   }

@@ -9,6 +9,7 @@ import pytest
 import torch
 from ascend_kernels import layer, softmax
 
+import pypto
 from helpers import assert_close, raises_at
 
 TOOLS = Path(sys.executable).parent
@@ -47,6 +48,22 @@ def test_its_binding_is_a_pytorch_operator(tmp_path):
     )
     with pytest.raises(RuntimeError, match="'weights' must have the size 90 in dim 1"):
         torch.ops.tilewright.layer(x, weights[:, :50].contiguous(), 1.0)
+
+
+def test_a_failed_check_gives_its_values_and_keeps_the_users_braces(tmp_path):
+    @pypto.jit
+    def pick(table, ids):
+        pypto.check(ids != 1, "not {} again")
+        return pypto.index_select(table, 0, ids)
+
+    ids = torch.tensor([3, 2, 3], dtype=torch.int32)
+    folder = pick.compile(torch.ones(4, 8), ids, target="ascend950").save(tmp_path)
+    build(folder)
+    arguments = folder / "golden/before.bin"
+    saved = arguments.read_bytes()
+    for index, message in ((1, "not {} again"), (7, "index 7 is out of range for dim 0, whose size is 4")):
+        arguments.write_bytes(saved.replace(ids.numpy().tobytes(), torch.full_like(ids, index).numpy().tobytes()))
+        assert message in run(folder / "build/pick_test", folder / "golden").stderr
 
 
 def test_saving_replaces_a_project_and_nothing_else(tmp_path):

@@ -21,7 +21,7 @@ bool same(double a, double b) { return std::isnan(a) ? std::isnan(b) : soft(a).b
 std::vector<double> samples() {
   std::vector<double> values{0,       -0.0,     1,         -1, 3, 0.1, 5e-324, 2.2250738585072014e-308,
                              1.7e308, INFINITY, -INFINITY, NAN};
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(1);  // NOLINT(*-msc51-cpp, bugprone-random-generator-seed)
   for (int drawn = 0; drawn < 60; ++drawn) {
     values.push_back(std::bit_cast<double>(random()));
     values.push_back(std::ldexp(std::uniform_real_distribution(-1.0, 1.0)(random), drawn - 30));

@@ -193,7 +193,7 @@ TEST_F(InterpreterPrograms, AFailedCheckNamesItsWitness) {
   Integers x{1, 5, 9};
   const TensorId input = vector(x);
   const TensorId limit = make(OpCode::Constant, {}, {3}, Literal{0, 4}, DType::I32);
-  program.messages.push_back({ErrorKind::Index, "{} is not below {}"});
+  program.messages.push_back({.kind = ErrorKind::Index, .text = "{} is not below {}", .fields = 2});
   effect(OpCode::CheckEach, {make(OpCode::Lt, {input, limit}, {3}, {}, DType::Bool), input}, TensorId::None,
          Assertion{1, 0, {4}});
   EXPECT_EQ(error_of(ErrorKind::Index), "5 is not below 4");
@@ -227,7 +227,7 @@ TEST_F(InterpreterPrograms, IndependentLoopsRunBackwardsAndReportTheirFirstFailu
   Floats y{0};
   const Sym trip = Sym::symbol("trip");
   program.stage = Stage::Tensor;
-  program.messages.push_back({ErrorKind::Check, "trip {}"});
+  program.messages.push_back({.kind = ErrorKind::Check, .text = "trip {}", .fields = 1});
   nest(OpCode::For, Loop{trip, 3, true}, [&] {
     store(make(OpCode::Load, {vector(x)}, {1}, Access{{trip}}), vector(y), {i});
     effect(OpCode::Check, {}, TensorId::None, Assertion{eq(trip, 0), 0, {trip}});

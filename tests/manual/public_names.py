@@ -21,6 +21,7 @@ RETURNED = {
     "<explanation>": "pypto._kernel.explanation.Explanation",
     "<compiled for the CPU>": "pypto._kernel.compiled.CpuKernel",
     "<compiled for Ascend>": "pypto._kernel.ascend.compiled.AscendKernel",
+    "<compiled for CUDA>": "pypto._kernel.cuda.CudaKernel",
     "<estimate>": "pypto._kernel.ascend.estimate.Estimate",
     "<loaded library>": "pypto._kernel.export.loading.ExportedOperator",
 }

@@ -77,7 +77,7 @@ inline void execute(Collective which, const Lanes& lanes) {
     case Collective::MultiplyBf16:
       return multiply<float, 2>(lanes, [](unsigned bits) { return same_bits<float>(bits << 16); });
     case Collective::MultiplyI8:
-      return multiply<int, 4>(lanes, [](unsigned bits) { return static_cast<std::int8_t>(bits); });
+      return multiply<int, 4>(lanes, [](unsigned bits) { return static_cast<int>(bits << 24) >> 24; });
   }
 }
 

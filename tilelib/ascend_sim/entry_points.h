@@ -11,7 +11,7 @@ struct EntryPoints {
   const Services* services;
   i64 (*workspace_bytes)(const Argument* arguments);
   const char* (*launch)(const Argument* arguments, void* workspace, void* stream);
-  const char* (*failure)(const void* workspace, Fault* fault);
+  const char* (*failure)(const void* workspace, Fault* fault, int* fields);
 };
 
 }  // namespace tl::sim

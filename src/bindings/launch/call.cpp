@@ -30,6 +30,11 @@ void raise_pending_signals() {
   if (PyErr_CheckSignals() != 0) nb::raise_python_error();
 }
 
+bool sigint_raises_keyboard_interrupt() {
+  const nb::module_ signal = nb::module_::import_("signal");
+  return signal.attr("getsignal")(SIGINT).is(signal.attr("default_int_handler"));
+}
+
 /// The elements as doubles if they are floats, and otherwise as 64-bit integers.
 nb::bytes widen(const Observed& values) {
   const std::size_t bytes = info(values.dtype).bytes;
@@ -145,7 +150,7 @@ class Call {
 
   [[nodiscard]] double time(double duration) const {
     require_cpu(site_, "timing a call");
-    const nb::gil_scoped_release unlocked;
+    const RunningKernels running;
     return time_launch(kernel(), arguments_, duration, python_hooks(launcher_, true));
   }
 
@@ -236,11 +241,13 @@ LaunchHooks python_hooks(nb::handle launcher, bool is_trial) {
   return {.poll = raise_pending_signals, .notify = notify, .gpu = python_host(launcher), .is_trial = is_trial};
 }
 
+RunningKernels::RunningKernels() : interruptible_(sigint_raises_keyboard_interrupt) {}
+
 void run_kernel(Kernel& kernel, std::span<tl::Argument> arguments, const cuda::Site& site, nb::handle launcher,
                 bool is_trial) {
   const bool interpreted = interpreter_requested();  // With the GIL, under which Python changes the environment.
   if (interpreted) require_cpu(site, "the interpreter");
-  const nb::gil_scoped_release unlocked;
+  const RunningKernels running;
   if (interpreted) {
     kernel.interpret(arguments, python_hooks(launcher));
   } else if (site.device >= 0) {

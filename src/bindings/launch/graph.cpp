@@ -344,7 +344,7 @@ nb::list CapturedGraph::replay(nb::handle host, const nb::dict& inputs) {
     const nb::gil_scoped_release unlocked;
     capture_.interpret(python_hooks(host));
   } else {
-    const nb::gil_scoped_release unlocked;
+    const RunningKernels running;
     capture_.run(python_hooks(host));
   }
   nb::list outputs;

@@ -52,7 +52,9 @@ struct Variant {
     function = Device::numbered(device).load(source, program);
     checks = opening_checks(program);
     const auto on_host = [&](const std::optional<Sym>& value) {
-      return value ? std::optional(LaunchValue::of(*value, program).value()) : std::nullopt;
+      std::optional<LaunchValue> found = value ? LaunchValue::of(*value, program) : std::nullopt;
+      if (value && !found) internal_error("a slab's size does not follow from the arguments");
+      return found;
     };
     for (const Slab& slab : source.slabs) slabs.emplace_back(on_host(slab.bytes), on_host(slab.copies));
   }

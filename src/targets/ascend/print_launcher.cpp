@@ -159,7 +159,7 @@ class LauncherPrinter {
 
   void print_failure() {
     out_.line();
-    out_.open("extern \"C\" const char* ", name_, "_failure(const void* workspace, Fault* fault)");
+    out_.open("extern \"C\" const char* ", name_, "_failure(const void* workspace, Fault* fault, int* fields)");
     out_.line("if (!find_fault(workspace, fault)) return nullptr;");
     std::set<int> messages;
     walk(program_.body, [&](const Op& op) {
@@ -168,8 +168,12 @@ class LauncherPrinter {
     for (const int number : messages) {
       const Message& message = program_.messages[number];
       const std::string line = message.where ? cat("line ", message.where->line, ": ") : "";
-      out_.line("if (fault->message == ", number, ") return ", string_literal(line + message.text), ';');
+      out_.open("if (fault->message == ", number, ')');
+      out_.line("*fields = ", message.fields, ';');
+      out_.line("return ", string_literal(line + message.text), ';');
+      out_.close();
     }
+    out_.line("*fields = 2;");
     out_.line("return \"a temporary whose size comes from data needs {} bytes, and the workspace has {} for it\";");
     out_.close();
   }
@@ -208,10 +212,9 @@ std::string header_text(const Plan& plan, const std::string& name) {
   out.line("tl::i64 ", name, "_workspace_bytes(const tl::Argument* arguments);\n");
   out.line("/// Puts the kernel on an aclrtStream. Returns null, or why it does not take these arguments.");
   out.line("const char* ", name, "_launch(const tl::Argument* arguments, void* workspace, void* stream);\n");
-  out.line(
-      "/// Once the stream has finished: null, or the message of the check that failed. Each {} is one of the fault's "
-      "values.");
-  out.line("const char* ", name, "_failure(const void* workspace, tl::Fault* fault);\n}");
+  out.line("/// Once the stream has finished: null, or the message of the check that failed.");
+  out.line("/// Each of its first `fields` {} stands for one of the fault's values.");
+  out.line("const char* ", name, "_failure(const void* workspace, tl::Fault* fault, int* fields);\n}");
   return out.text();
 }
 

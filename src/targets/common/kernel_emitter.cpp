@@ -100,7 +100,7 @@ void KernelEmitter::emit(const Op& op) {
         break;
       }
       out_.open(loop_header(op.as<Loop>().index, op.as<Loop>().trips, names_));
-      emit(op.regions[0]);
+      emit_iteration(op);
       out_.close();
       break;
     }

@@ -19,6 +19,7 @@ class KernelEmitter {
   /// The statements of a function that has `arguments` and `context`, and returns whether it succeeded.
   void emit_body();
   void emit(const Region& region);
+  virtual void emit_iteration(const Op& loop) { emit(loop.regions[0]); }
   virtual void emit_parallel_loop(const Op& loop) = 0;
   virtual void emit_block(const Op& block) = 0;
 

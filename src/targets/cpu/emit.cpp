@@ -40,6 +40,11 @@ class CpuEmitter final : public KernelEmitter {
   }
 
  private:
+  void emit_iteration(const Op& loop) override {
+    out_.line("if (is_interrupted(context)) return fail(context, Fault::kInterrupted);");
+    emit(loop.regions[0]);
+  }
+
   void emit_parallel_loop(const Op& op) override {
     const auto& loop = op.as<Loop>();
     const std::string work = join(std::vector{loop.trips, loop.work, loop.inner_trips}, ", ",
@@ -51,7 +56,7 @@ class CpuEmitter final : public KernelEmitter {
     const std::string index = names_(loop.index);
     out_.open("if (!parallel_for(context, {", work, "}, [=](Context* context, i64 begin, i64 end) TL_LAMBDA");
     out_.open("for (i64 ", index, " = begin; ", index, " < end; ++", index, ')');
-    emit(op.regions[0]);
+    emit_iteration(op);
     out_.close();
     out_.line("return true;");
     out_.close(")) return false;");
@@ -76,7 +81,7 @@ class CpuEmitter final : public KernelEmitter {
     out_.close(";");
     out_.open("const auto step = [=](Context* context, i64 ", index, ", i64* state) TL_LAMBDA");
     rename_carried();
-    emit(op.regions[0]);
+    emit_iteration(op);
     out_.line("return true;");
     out_.close(";");
     out_.line("if (!run_ahead(context, {", work, "}, ", scouting.watched().size(), ", ", carried.size(),

@@ -112,6 +112,7 @@ TEST(Statements, RunInOrderAndWriteOnlyOutputs) {
     const auto both = Atvoss::PlaceHolder<2, Atvoss::detail::Tile<float>, ParamUsage::IN_OUT>();
     const auto kept = Atvoss::PlaceHolderTmpLike<1>(both);
     const auto named = in<1> + both;
+    // NOLINTNEXTLINE(*-self-assign*, misc-redundant-expression)
     return (kept = both, both = in<1>, in<1> = kept * 3, out<3> = ReduceSum<AR>(kept), out<3> = named, both = both,
             out<3> = out<3> + named);
   };
