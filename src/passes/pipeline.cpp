@@ -26,33 +26,24 @@ std::vector<Pass> opening_passes(const std::vector<Layout>& layouts) {
 }
 
 std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& layouts) {
-  const auto for_machine = [&](void (*pass)(Program&, const Machine&)) {
-    return [pass, machine](Program& program) { pass(program, machine); };
-  };
-  const auto reaching = [](Stage stage, void (*pass)(Program&)) {
-    return [stage, pass](Program& program) {
-      pass(program);
-      program.stage = stage;
-    };
-  };
   std::vector<Pass> passes = opening_passes(layouts);
   const std::vector<Pass> rest{
-      {"retile_loops", for_machine(retile_loops)},
-      {"split_reductions", for_machine(split_reductions)},
+      {"retile_loops", for_machine(machine, retile_loops)},
+      {"split_reductions", for_machine(machine, split_reductions)},
       // Before tiling, which would split a block apart from the reduction that reads it.
       {"fuse_neighbours", fuse},
-      {"tile_products", for_machine(tile_products)},
+      {"tile_products", for_machine(machine, tile_products)},
       {"stage_operands", stage_operands},
-      {"tile", for_machine(tile)},
+      {"tile", for_machine(machine, tile)},
       // Tiling brings more blocks together.
       {"fuse_tiles", reaching(Stage::Block, fuse)},
       // After fusion, which passes on only the values that memory would hold exactly.
       {"fold_roundings", fold_roundings},
       {"plan_run_ahead", plan_run_ahead},
       {"rehearse_checks", rehearse_checks},
-      {"share_phases", for_machine(share_phases)},
-      {"schedule", for_machine(schedule)},
-      {"plan_scratch", for_machine(plan_scratch)},
+      {"share_phases", for_machine(machine, share_phases)},
+      {"schedule", for_machine(machine, schedule)},
+      {"plan_scratch", for_machine(machine, plan_scratch)},
   };
   passes.insert(passes.end(), rest.begin(), rest.end());
   return passes;

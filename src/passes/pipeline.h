@@ -24,6 +24,18 @@ struct Pass {
   std::function<void(Program&)> run;
 };
 
+inline auto for_machine(const Machine& machine, void (*pass)(Program&, const Machine&)) {
+  return [pass, machine](Program& program) { pass(program, machine); };
+}
+
+/// The last pass of a stage.
+inline auto reaching(Stage stage, void (*pass)(Program&)) {
+  return [stage, pass](Program& program) {
+    pass(program);
+    program.stage = stage;
+  };
+}
+
 /// The passes from a recorded program to its execute graph, in order. `layouts` has one entry for each parameter.
 /// Passes keep the parameters and the messages as they are numbered. The caller verifies, times and dumps.
 std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& layouts);

@@ -37,7 +37,8 @@ int main() {
   const tl::i64 count = *reinterpret_cast<tl::i64*>(memory);
   auto* const arguments = reinterpret_cast<tl::Argument*>(memory + sizeof(count));
   for (tl::i64 i = 0; i < count; ++i) arguments[i].data = memory + reinterpret_cast<size_t>(arguments[i].data);
-  tl::Context context{};
+  const int never = 0;
+  tl::Context context{.stop = &never};
   context.grow = grow;
   context.parallel_for = parallel_for;
   if (!tilewright_main(arguments, &context)) return 1;

@@ -35,8 +35,7 @@ struct Rates {
 
 /// Chips with one instruction set.
 struct Family {
-  std::string_view npu_arch;     ///< For the device compiler's --npu-arch.
-  std::string_view aicore_arch;  ///< For its --cce-aicore-arch.
+  std::string_view aicore_arch;  ///< For the device compiler's --cce-aicore-arch.
   std::array<std::int64_t, kMemories> bytes;
   std::int64_t usable_vec_bytes;  ///< Some instructions overwrite what lies above.
   /// The vector unit works in registers, so its instructions run in order, and it has more types and routes.
@@ -63,7 +62,6 @@ struct Chip {
 };
 
 inline constexpr Family kA2A3{
-    "dav-2201",
     "dav-c220",
     {192 << 10, 512 << 10, 64 << 10, 64 << 10, 128 << 10, 1 << 10, 2 << 10},
     184 << 10,
@@ -91,7 +89,6 @@ inline constexpr Family kA2A3{
 
 /// Two ports issue, and one stores. The fixed part is the latency with a load and a store.
 inline constexpr Family kA5{
-    "dav-3510",
     "dav-c310",
     {256 << 10, 512 << 10, 64 << 10, 64 << 10, 256 << 10, 4 << 10, 4 << 10},
     248 << 10,

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "passes/addressing.h"
-#include "targets/common/kernel_emitter.h"
+#include "targets/common/statements.h"
 
 namespace tw {
 namespace {

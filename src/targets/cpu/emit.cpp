@@ -2,19 +2,25 @@
 
 #include <algorithm>
 
+#include "ir/walk.h"
 #include "passes/addressing.h"
 #include "passes/workload.h"
-#include "targets/common/kernel_emitter.h"
 #include "targets/common/scout_emitter.h"
+#include "targets/common/statements.h"
 #include "targets/cpu/blocks.h"
 
 namespace tw::cpu {
 namespace {
 
-class CpuEmitter final : public KernelEmitter {
+bool takes_scratch(const Op& op) {
+  return op.code == OpCode::Declare && !op.as<Storage>().on_stack && op.as<Storage>().reuses == TensorId::None;
+}
+
+class CpuEmitter {
  public:
   CpuEmitter(const Program& program, bool is_traced)
-      : KernelEmitter(program),
+      : program_(program),
+        names_(program),
         prefetches_(plan_prefetches(program)),
         blocks_(blocks_of(program)),
         is_traced_(is_traced) {}
@@ -22,7 +28,9 @@ class CpuEmitter final : public KernelEmitter {
   Source emit_source() {
     out_.open(
         R"(extern "C" __attribute__((visibility("default"))) bool tilewright_main(const Argument* arguments, Context* context))");
-    emit_body();
+    emit_parameters();
+    emit(program_.body);
+    out_.line("return true;");
     out_.close();
     std::string includes;
     for (const std::string& header : needs_.headers) includes += cat("#include \"", header, "\"\n");
@@ -40,12 +48,85 @@ class CpuEmitter final : public KernelEmitter {
   }
 
  private:
-  void emit_iteration(const Op& loop) override {
+  void emit_parameters() {
+    const std::vector<bool> written = written_tensors(program_);
+    for (std::size_t position = 0; position < program_.parameters.size(); ++position) {
+      const Parameter& parameter = program_.parameters[position];
+      const std::string argument = cat("arguments[", position, ']');
+      if (parameter.kind == Parameter::Kind::Integer) {
+        out_.line("const i64 ", names_(parameter.symbol), " = *static_cast<const i64*>(", argument, ".data);");
+        continue;
+      }
+      const Tensor& tensor = program_[parameter.tensor];
+      const std::string pointer = cat(written[number(parameter.tensor)] ? "" : "const ", tensor.dtype, '*');
+      out_.line(pointer, " const ", names_(parameter.tensor), " = static_cast<", pointer, ">(", argument, ".data);");
+      if (parameter.kind == Parameter::Kind::Result) continue;
+      for (const auto& [field, values] : {std::pair("shape", &tensor.shape), std::pair("strides", &tensor.strides)}) {
+        for (std::size_t dim = 0; dim < values->size(); ++dim) {
+          const Sym& value = (*values)[dim];
+          if (value.is_symbol()) out_.line("const i64 ", names_(value), " = ", argument, '.', field, '[', dim, "];");
+        }
+      }
+    }
+  }
+
+  void emit(const Region& region) {
+    if (std::ranges::any_of(region, takes_scratch)) out_.line("Scratch scratch(context);");
+    for (const Op& op : region) emit(op);
+  }
+
+  void emit(const Op& op) {
+    const SourceWriter::OnBehalf owner(out_, op);
+    if (op.code != OpCode::Declare && op.code != OpCode::Let) out_.locate(op.where);
+    switch (op.code) {
+      case OpCode::Declare: emit_declaration(op); break;
+      case OpCode::Block: emit_block(op); break;
+      case OpCode::Let:
+      case OpCode::ReadScalar: out_.line(scalar_definition(program_, op, names_)); break;
+      case OpCode::Check: {
+        const std::string holds = names_(op.as<Assertion>().condition);
+        out_.line("if (!(", holds, ")) return ", failure_call(op.as<Assertion>(), names_), ';');
+        break;
+      }
+      case OpCode::If: emit_branch(op, names_, out_, [&](const Region& side) { emit(side); }); break;
+      case OpCode::For: {
+        if (op.as<Loop>().parallel) {
+          emit_parallel_loop(op);
+          break;
+        }
+        out_.open(loop_header(op.as<Loop>().index, op.as<Loop>().trips, names_));
+        emit_iteration(op);
+        out_.close();
+        break;
+      }
+      default: internal_error(cat("the execute graph has a ", info(op.code).name, " outside a block"));
+    }
+  }
+
+  void emit_declaration(const Op& op) {
+    const Tensor& tensor = program_[op.result];
+    const auto& storage = op.as<Storage>();
+    const std::string name = names_(op.result);
+    const std::string pointer = cat(tensor.dtype, "* const ", name, " = ");
+    if (storage.on_stack) {
+      const std::int64_t count = std::max<std::int64_t>(most_bytes(tensor).value_or(0) / info(tensor.dtype).bytes, 1);
+      out_.line(tensor.dtype, ' ', name, "_memory[", count, "];");
+      out_.line(pointer, name, "_memory;");
+    } else if (storage.reuses != TensorId::None) {
+      out_.line(pointer, "reinterpret_cast<", tensor.dtype, "*>(", names_(storage.reuses), ");");
+    } else {
+      out_.line(pointer, "scratch.take<", tensor.dtype, ">(",
+                join(tensor.shape, ", ", [&](const Sym& dim) { return names_(dim); }), ");");
+      out_.line("if (", name, " == nullptr) return false;");
+    }
+  }
+
+  void emit_iteration(const Op& loop) {
     out_.line("if (is_interrupted(context)) return fail(context, Fault::kInterrupted);");
     emit(loop.regions[0]);
   }
 
-  void emit_parallel_loop(const Op& op) override {
+  void emit_parallel_loop(const Op& op) {
     const auto& loop = op.as<Loop>();
     const std::string work = join(std::vector{loop.trips, loop.work, loop.inner_trips}, ", ",
                                   [&](const Sym& value) { return names_(value); });
@@ -91,7 +172,7 @@ class CpuEmitter final : public KernelEmitter {
     out_.close();
   }
 
-  void emit_block(const Op& block) override {
+  void emit_block(const Op& block) {
     // The C++ compiler's time grows faster than the size of a function, so a long kernel is many small ones.
     constexpr std::size_t kMostInlineBlocks = 24;
     const bool outlined = blocks_.size() > kMostInlineBlocks;
@@ -115,6 +196,9 @@ class CpuEmitter final : public KernelEmitter {
       out_.line(is_write ? "traced.writes(" : "traced.reads(", parameter, ", ", names_(elements), ");");
   }
 
+  const Program& program_;
+  Names names_;
+  SourceWriter out_;
   Prefetches prefetches_;
   std::vector<const Op*> blocks_;
   bool is_traced_;

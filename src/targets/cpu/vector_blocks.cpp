@@ -5,7 +5,7 @@
 #include "ir/printer.h"
 #include "passes/addressing.h"
 #include "passes/dependence.h"
-#include "targets/common/kernel_emitter.h"
+#include "targets/common/statements.h"
 #include "targets/cpu/blocks.h"
 
 namespace tw::cpu {

@@ -5,7 +5,7 @@
 #include "ir/walk.h"
 #include "passes/addressing.h"
 #include "passes/products.h"
-#include "targets/common/kernel_emitter.h"
+#include "targets/common/statements.h"
 #include "targets/cuda/blocks.h"
 #include "targets/cuda/plan.h"
 
@@ -104,15 +104,7 @@ class Emitter {
       case OpCode::Let:
       case OpCode::ReadScalar: out_.line(scalar_definition(program_, op, names_)); break;
       case OpCode::Check: stop_unless(names_(op.as<Assertion>().condition), op.as<Assertion>()); break;
-      case OpCode::If:
-        out_.open("if (", names_(op.as<Formula>().value), ')');
-        emit(op.regions[0]);
-        out_.close();
-        if (op.regions[1].empty()) break;
-        out_.open("else");
-        emit(op.regions[1]);
-        out_.close();
-        break;
+      case OpCode::If: emit_branch(op, names_, out_, [&](const Region& side) { emit(side); }); break;
       case OpCode::For:
         order_.push_back(names_(op.as<Loop>().index));
         plan_.sharing.at(&op) == Sharing::InOrder ? emit_loop(op) : emit_shared_loop(op);

@@ -24,21 +24,12 @@ void hold_epilogues(Program& program) {
 std::vector<Pass> pipeline(const std::vector<Layout>& layouts) {
   // A tile gives each thread of a block 16 elements, and its temporaries fit shared memory.
   const Machine machine{.lanes = 32, .tile_elements = 4096};
-  const auto for_machine = [machine](void (*pass)(Program&, const Machine&)) {
-    return [pass, machine](Program& program) { pass(program, machine); };
-  };
-  const auto reaching = [](Stage stage, void (*pass)(Program&)) {
-    return [stage, pass](Program& program) {
-      pass(program);
-      program.stage = stage;
-    };
-  };
   std::vector<Pass> passes = opening_passes(layouts);
-  passes.insert(passes.end(), {{"retile_loops", for_machine(retile_loops)},
-                               {"split_reductions", for_machine(split_reductions)},
+  passes.insert(passes.end(), {{"retile_loops", for_machine(machine, retile_loops)},
+                               {"split_reductions", for_machine(machine, split_reductions)},
                                {"fuse_neighbours", fuse},
                                {"hold_epilogues", hold_epilogues},
-                               {"tile", for_machine(tile)},
+                               {"tile", for_machine(machine, tile)},
                                {"fuse_tiles", reaching(Stage::Block, fuse)},
                                {"fold_roundings", fold_roundings},
                                {"rehearse_checks", reaching(Stage::Execute, rehearse_checks)}});

@@ -4,8 +4,8 @@
 #include "ir/printer.h"
 #include "passes/addressing.h"
 #include "passes/dependence.h"
-#include "targets/common/kernel_emitter.h"
 #include "targets/common/literals.h"
+#include "targets/common/statements.h"
 #include "targets/cuda/blocks.h"
 
 namespace tw::cuda {

@@ -10,28 +10,21 @@ std::vector<Pass> pipeline(const Chip& chip, const std::vector<Layout>& layouts,
                         .fewest_product_rows = 128,
                         .most_product_rows = 128,
                         .product_tile_elements = 256};
-  const auto for_machine = [machine](void (*pass)(Program&, const Machine&)) {
-    return [pass, machine](Program& program) { pass(program, machine); };
-  };
   std::vector<Pass> passes = opening_passes(layouts);
   passes.insert(passes.begin() + 1, {{"bind_orderly", [=](Program& program) { bind_orderly(program, examples); }},
                                      {"adopt_hints", adopt_hints}});
   passes.insert(passes.end(),
                 {
-                    {"retile_loops", for_machine(retile_loops)},
+                    {"retile_loops", for_machine(machine, retile_loops)},
                     {"legalise_products", [&chip](Program& program) { legalise_products(program, chip); }},
-                    {"split_reductions", for_machine(split_reductions)},
+                    {"split_reductions", for_machine(machine, split_reductions)},
                     {"fuse_neighbours", fuse},
                     // Before tiling, while extents are still plainly multiples.
                     {"split_divided_axes", split_divided_axes},
-                    {"tile_products", for_machine(tile_products)},
+                    {"tile_products", for_machine(machine, tile_products)},
                     {"cut_products", [&chip, examples](Program& program) { cut_products(program, chip, examples); }},
-                    {"tile", for_machine(tile)},
-                    {"fuse_tiles",
-                     [](Program& program) {
-                       fuse(program);
-                       program.stage = Stage::Block;
-                     }},
+                    {"tile", for_machine(machine, tile)},
+                    {"fuse_tiles", reaching(Stage::Block, fuse)},
                     {"rehearse_checks", rehearse_checks},
                     {"share_work", [&chip, examples](Program& program) { share_work(program, chip, examples); }},
                 });

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "targets/common/kernel_emitter.h"
+#include "targets/common/statements.h"
 
 namespace tw::ascend {
 namespace {
