@@ -8,6 +8,8 @@ VENV := $(CURDIR)/.venv
 SITE_PACKAGES := $$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check
 PYTEST := .venv/bin/python -m pytest
+# Idle OpenMP threads must sleep, or they would spin on the other processes' cores.
+PYTEST_ON_EVERY_CORE := OMP_WAIT_POLICY=passive $(PYTEST) -n $(JOBS) --maxprocesses 4 --dist loadfile
 CONFIGURE := .venv/bin/cmake -S . -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python" \
   -DCMAKE_MAKE_PROGRAM="$(VENV)/bin/ninja"
 WITH_TESTS := -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_GTEST_SOURCES="$(VENV)/googletest/src/gtest_vendor"
@@ -34,7 +36,7 @@ demo: build
 	.venv/bin/tilewright demo
 
 test: test-cpp
-	$(PYTEST) $(PYTEST_ARGS)
+	$(PYTEST_ON_EVERY_CORE) $(PYTEST_ARGS)
 
 test-all: test-cpp
 	$(PYTEST) -m "" $(PYTEST_ARGS)
