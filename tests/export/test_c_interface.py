@@ -9,9 +9,8 @@ import pytest
 import torch
 from export_kernels import lookup, softmax
 
+from native_programs import WARNINGS, build_c
 from tilewright._benchmarks.kernels.attention import paged_decode
-
-WARNINGS = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 
 
 def output_of(*command, **options):
@@ -20,18 +19,11 @@ def output_of(*command, **options):
     return done.stdout
 
 
-def build(folder, source, *libraries):
-    links = [f"-l{name}" for name in libraries]
-    flags = ["-std=gnu99", *WARNINGS, f"-I{folder}", f"-L{folder}", f"-Wl,-rpath,{folder}"]
-    output_of("cc", *flags, source, *links, "-lm", "-pthread", "-o", folder / "program")
-    return folder / "program"
-
-
 def test_paged_attention_on_several_threads_at_other_sizes(tmp_path):
     q, y, k, v = (torch.empty(shape) for shape in [(2, 4, 32)] * 2 + [(3, 16, 2, 32)] * 2)
     pages, lengths = torch.zeros(2, 2, dtype=torch.int32), torch.ones(2, dtype=torch.int32)
     paged_decode.compile(q, k, v, pages, lengths, y).save(tmp_path)
-    program = build(tmp_path, Path(__file__).with_name("paged_attention.c"), "paged_decode")
+    program = build_c(tmp_path, Path(__file__).with_name("paged_attention.c"), "paged_decode")
     assert output_of(program, env={}) == "all agree\n"
 
     library = tmp_path / "libpaged_decode.so"
@@ -79,7 +71,7 @@ def test_results_are_shaped_then_filled_and_two_libraries_share_a_program(tmp_pa
     lookup.compile(torch.ones(4, 4), torch.zeros(3, dtype=torch.int32), 2).save(tmp_path)
     softmax.compile(torch.ones(4, 2)).save(tmp_path)
     (tmp_path / "main.c").write_text(RESULTS)
-    assert output_of(build(tmp_path, tmp_path / "main.c", "lookup", "softmax"), env={}).splitlines() == [
+    assert output_of(build_c(tmp_path, tmp_path / "main.c", "lookup", "softmax"), env={}).splitlines() == [
         "2 2 1",
         "lookup_run: 'result0' has no memory",
         "lookup_run: 'result0' must be FLOAT32[3, 2], but is FLOAT32[2, 2]",
@@ -113,4 +105,4 @@ int main(void) {
 def test_an_old_processor_gets_its_own_code_or_an_error(tmp_path, isas, printed):
     softmax.compile(torch.ones(4, 40)).save(tmp_path, isas=isas)
     (tmp_path / "main.c").write_text(ANY_PROCESSOR)
-    assert output_of("qemu-x86_64", "-cpu", "Nehalem", build(tmp_path, tmp_path / "main.c", "softmax")) == printed
+    assert output_of("qemu-x86_64", "-cpu", "Nehalem", build_c(tmp_path, tmp_path / "main.c", "softmax")) == printed

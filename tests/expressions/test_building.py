@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -11,15 +10,9 @@ import torch
 
 import tilewright
 from helpers import assert_close
+from native_programs import run
 
 ROOT = Path(__file__).parents[2]
-VARIABLES = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}  # For CMake.
-
-
-def run(*command, cwd=None, **variables):
-    done = subprocess.run(command, cwd=cwd, env=os.environ | VARIABLES | variables, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done
 
 
 def check_example(folder, *settings):
