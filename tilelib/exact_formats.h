@@ -136,7 +136,14 @@ TL_DEVICE std::uint64_t pack(Format format, Number number, Rounding rounding = R
 
 template <class To, class From>
 TL_DEVICE To same_bits(From value) {
+#ifdef __CUDACC_RTC__  // NVRTC has the builtin only since 12.3.
+  static_assert(sizeof(To) == sizeof(From));
+  To bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+#else
   return __builtin_bit_cast(To, value);
+#endif
 }
 
 TL_DEVICE Number exactly(float value) { return unpack(Format::F32, same_bits<std::uint32_t>(value)); }

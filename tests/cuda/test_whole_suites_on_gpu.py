@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -51,6 +52,8 @@ def test_random_programs_agree_with_the_interpreter(gpu, seeds):
 @pytest.mark.parametrize("suite", ["language", "acceptance", "numerics"])
 def test_the_language_keeps_its_promises(gpu, suite):
     options = ["-k", "compiled", "--simulate=cuda", *["--gpu"] * (gpu.device == "cuda")]
+    if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+        options += ["-n", workers]
     done = subprocess.run([sys.executable, "-m", "pytest", "-q", *options, Path(__file__).parents[1] / suite])
     assert done.returncode == 0
 

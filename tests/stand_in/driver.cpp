@@ -54,6 +54,7 @@ static int launch(void* function, unsigned blocks, unsigned threads, unsigned sh
 }
 
 int cuInit(unsigned) { return 0; }
+int cuDriverGetVersion(int* version) { return *version = 0; }
 int cuGetErrorString(int, const char** text) { return *text = last_fault.c_str(), 0; }
 int cuDeviceGet(int* device, int index) { return *device = index, 0; }
 int cuDeviceGetAttribute(int* value, int which, int) {
@@ -102,6 +103,8 @@ int cuLaunchCooperativeKernel(void* function, unsigned blocks, unsigned, unsigne
 }
 
 int nvrtcVersion(int* major, int* minor) { return *major = *minor = 0; }
+int nvrtcGetNumSupportedArchs(int* count) { return *count = 0; }
+int nvrtcGetSupportedArchs(int*) { return 0; }
 int nvrtcCreateProgram(std::string** program, const char* source, const char*, int count, const char* const* headers,
                        const char* const* names) {
   std::size_t size = 0;

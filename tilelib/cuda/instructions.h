@@ -57,10 +57,12 @@ TL_INLINE float widen_f16(unsigned short bits) {
 }
 
 TL_INLINE bool is_global(const void* address) { return __isGlobal(address) != 0; }
-/// Lets the compiler choose the instructions for global memory.
+/// Lets the compiler choose the instructions for global memory. `__cvta_global_to_generic` would say the same, but
+/// NVRTC 12.4 to 13.0 never finish compiling it for a `__grid_constant__` parameter.
 template <class T>
 TL_INLINE T* in_global_memory(T* address) {
-  return static_cast<T*>(__cvta_global_to_generic(reinterpret_cast<size_t>(address)));
+  __builtin_assume(__isGlobal(address));
+  return address;
 }
 TL_INLINE unsigned shared_address(const void* address) {
   return static_cast<unsigned>(__cvta_generic_to_shared(address));

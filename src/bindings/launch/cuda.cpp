@@ -1,6 +1,7 @@
 #include "bindings/launch/cuda.h"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -65,12 +66,17 @@ void bind_cuda(nb::module_& module) {
         std::string cubin;
         {
           const nb::gil_scoped_release unlocked;
-          cubin = cuda::compile_cubin(cuda::nvrtc(), source, architecture);
+          cubin = cuda::compile_cubin(cuda::nvrtc(architecture), source, architecture);
         }
         return nb::bytes(cubin.data(), cubin.size());
       },
       "source"_a, "architecture"_a);
-  module.def("nvrtc_name", [] { return cuda::nvrtc().identity; });
+  module.def(
+      "nvrtc_name",
+      [](const std::string& architecture, std::optional<int> driver_major) {
+        return cuda::nvrtc(architecture, driver_major).identity;
+      },
+      "architecture"_a = "sm_80", "driver_major"_a = nb::none());
   module.def("search_for_nvrtc_in", cuda::search_for_nvrtc_in, "folders"_a);
   module.def("synchronise_gpus", cuda::Device::synchronise_all, nb::call_guard<nb::gil_scoped_release>());
   module.def("launch_cuda_through", cuda::launch_through, "library"_a,

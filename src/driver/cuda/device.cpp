@@ -86,7 +86,7 @@ void Device::synchronise_all() {
 
 Device::Function Device::load(const Source& source, const Program& program) {
   constexpr int kMostBlocksEach = 8;
-  const std::string cubin = compile_cubin(nvrtc_for_launches(), source.text, architecture_);
+  const std::string cubin = compile_cubin(nvrtc_for_launches(architecture_), source.text, architecture_);
   const std::scoped_lock lock(mutex_);
   const Current current(*this);
   const OutsideCapture outside;

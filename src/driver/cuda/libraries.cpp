@@ -2,6 +2,11 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <set>
+
 #include "driver/files.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -31,6 +36,7 @@ Driver load_driver() {
   }
   Driver api{};
   TW_FIND(api, cu, Init);
+  TW_FIND(api, cu, DriverGetVersion);
   TW_FIND(api, cu, GetErrorString);
   TW_FIND(api, cu, DeviceGet);
   TW_FIND(api, cu, DeviceGetAttribute);
@@ -62,28 +68,11 @@ void* open_with_builtins(const fs::path& path) {
   return dlopen(path.c_str(), RTLD_NOW);
 }
 
-void* open_nvrtc() {
-  if (const std::string chosen = environment("TILEWRIGHT_NVRTC"); !chosen.empty()) {
-    if (void* library = open_with_builtins(chosen)) return library;
-    throw Error(ErrorKind::Toolchain,
-                cat("TILEWRIGHT_NVRTC could not be loaded (", dlerror(), "). Correct or unset it"));
-  }
-  std::vector<fs::path> folders = nvrtc_folders;
-  folders.insert(folders.end(), {"", "/usr/local/cuda/lib64"});
-  for (const fs::path& folder : folders) {
-    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
-      if (!folder.empty() && !fs::exists(folder / name)) continue;
-      if (void* library = open_with_builtins(folder / name)) return library;
-    }
-  }
-  throw Error(ErrorKind::Toolchain,
-              "NVRTC, which compiles for NVIDIA's GPUs, was not found. It comes with PyTorch's CUDA builds, with "
-              "`pip install nvidia-cuda-nvrtc` and with the CUDA toolkit. TILEWRIGHT_NVRTC can give its path");
-}
-
 Nvrtc load_nvrtc(void* library, std::string_view kind) {
   Nvrtc api{};
   TW_FIND(api, nvrtc, Version);
+  TW_FIND(api, nvrtc, GetNumSupportedArchs);
+  TW_FIND(api, nvrtc, GetSupportedArchs);
   TW_FIND(api, nvrtc, CreateProgram);
   TW_FIND(api, nvrtc, DestroyProgram);
   TW_FIND(api, nvrtc, CompileProgram);
@@ -91,11 +80,51 @@ Nvrtc load_nvrtc(void* library, std::string_view kind) {
   TW_FIND(api, nvrtc, GetProgramLog);
   TW_FIND(api, nvrtc, GetCUBINSize);
   TW_FIND(api, nvrtc, GetCUBIN);
-  int major = 0;
   int minor = 0;
-  api.Version(&major, &minor);
-  api.identity = cat(kind, ' ', major, '.', minor);
+  api.Version(&api.major, &minor);
+  api.identity = cat(kind, ' ', api.major, '.', minor);
+  int count = 0;
+  api.GetNumSupportedArchs(&count);
+  std::vector<int> numbers(count);
+  api.GetSupportedArchs(numbers.data());
+  for (const int number : numbers) api.architectures.push_back(cat("sm_", number));
   return api;
+}
+
+/// Null if it cannot be opened.
+const Nvrtc* nvrtc_at(const fs::path& path) {
+  static std::mutex mutex;
+  static auto& loaded = *new std::map<fs::path, Nvrtc>;  // Never destroyed: other threads may compile during exit.
+  const std::scoped_lock lock(mutex);
+  if (!loaded.contains(path)) {
+    void* library = open_with_builtins(path);
+    if (library == nullptr) return nullptr;
+    loaded.emplace(path, load_nvrtc(library, "NVRTC"));
+  }
+  return &loaded.at(path);
+}
+
+std::vector<fs::path> places_of_nvrtc() {
+  std::vector<fs::path> folders = nvrtc_folders;
+  folders.insert(folders.end(), {"", "/usr/local/cuda/lib64"});
+  std::vector<fs::path> places;
+  for (const fs::path& folder : folders) {
+    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
+      if (folder.empty() || fs::exists(folder / name)) places.push_back(folder / name);
+    }
+  }
+  return places;
+}
+
+/// Empty if it suits. A driver loads the machine code of any NVRTC of its own major version, or of an earlier one.
+std::string objection_to(const Nvrtc& api, const std::string& architecture, std::optional<int> driver_major) {
+  if (driver_major && api.major > *driver_major) {
+    return cat(api.identity, " is too new for the driver, which is of CUDA ", *driver_major,
+               " (`pip install nvidia-cuda-nvrtc-cu", *driver_major, "` gives an older one)");
+  }
+  if (std::ranges::count(api.architectures, architecture) == 0)
+    return cat(api.identity, " does not know ", architecture, " (`pip install -U nvidia-cuda-nvrtc` gives the newest)");
+  return "";
 }
 
 }  // namespace
@@ -114,15 +143,33 @@ const Driver& driver() {
   return api;
 }
 
-const Nvrtc& nvrtc() {
-  static const Nvrtc api = load_nvrtc(open_nvrtc(), "NVRTC");
-  return api;
+const Nvrtc& nvrtc(const std::string& architecture, std::optional<int> driver_major) {
+  const std::string chosen = environment("TILEWRIGHT_NVRTC");
+  std::set<std::string> objections;
+  for (const fs::path& path : chosen.empty() ? places_of_nvrtc() : std::vector<fs::path>{chosen}) {
+    const Nvrtc* api = nvrtc_at(path);
+    if (api == nullptr) continue;
+    const std::string objection = objection_to(*api, architecture, driver_major);
+    if (objection.empty()) return *api;
+    objections.insert(objection);
+  }
+  if (!objections.empty()) throw Error(ErrorKind::Toolchain, join(objections, ". "));
+  if (!chosen.empty())
+    throw Error(ErrorKind::Toolchain, cat("TILEWRIGHT_NVRTC could not be loaded (", dlerror(), "). Correct or unset it"));
+  throw Error(ErrorKind::Toolchain,
+              "NVRTC, which compiles for NVIDIA's GPUs, was not found. It comes with PyTorch's CUDA builds, with "
+              "`pip install nvidia-cuda-nvrtc` and with the CUDA toolkit. TILEWRIGHT_NVRTC can give its path");
 }
 
-const Nvrtc& nvrtc_for_launches() {
-  if (replacement.empty()) return nvrtc();
-  static const Nvrtc api = load_nvrtc(dlopen(replacement.c_str(), RTLD_NOW), replacement.string());
-  return api;
+const Nvrtc& nvrtc_for_launches(const std::string& architecture) {
+  if (!replacement.empty()) {
+    static const Nvrtc api = load_nvrtc(dlopen(replacement.c_str(), RTLD_NOW), replacement.string());
+    return api;
+  }
+  constexpr int kPerMajorVersion = 1000;
+  int version = 0;
+  driver().check(driver().DriverGetVersion(&version), "tell the driver's version");
+  return nvrtc(architecture, version / kPerMajorVersion);
 }
 
 void search_for_nvrtc_in(std::vector<fs::path> folders) { nvrtc_folders = std::move(folders); }

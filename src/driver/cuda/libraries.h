@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,7 @@ using DevicePointer = unsigned long long;
 /// The functions of the same names, after "cu". Each returns 0 or an error.
 struct Driver {
   int (*Init)(unsigned);
+  int (*DriverGetVersion)(int*);
   int (*GetErrorString)(int, const char**);
   int (*DeviceGet)(int*, int);
   int (*DeviceGetAttribute)(int*, int, int);
@@ -43,6 +45,8 @@ struct Driver {
 /// The same, after "nvrtc".
 struct Nvrtc {
   int (*Version)(int*, int*);
+  int (*GetNumSupportedArchs)(int*);
+  int (*GetSupportedArchs)(int*);
   int (*CreateProgram)(Handle*, const char*, const char*, int, const char* const*, const char* const*);
   int (*DestroyProgram)(Handle*);
   int (*CompileProgram)(Handle, int, const char* const*);
@@ -51,13 +55,16 @@ struct Nvrtc {
   int (*GetCUBINSize)(Handle, std::size_t*);
   int (*GetCUBIN)(Handle, char*);
   std::string identity;  ///< For the cache's keys.
+  int major;
+  std::vector<std::string> architectures;
 };
 
 /// These throw a Toolchain error that says what to install.
 const Driver& driver();
-const Nvrtc& nvrtc();
-/// What compiles for the GPUs that `driver` has.
-const Nvrtc& nvrtc_for_launches();
+/// The first one found that knows the architecture, and whose code a driver of that major CUDA version can load.
+const Nvrtc& nvrtc(const std::string& architecture, std::optional<int> driver_major = std::nullopt);
+/// What compiles for one of the GPUs that `driver` has.
+const Nvrtc& nvrtc_for_launches(const std::string& architecture);
 
 /// Where NVRTC is looked for before the system's own folders.
 void search_for_nvrtc_in(std::vector<std::filesystem::path> folders);
