@@ -22,6 +22,10 @@ TORCH = $(shell .venv/bin/python -c 'import importlib.util as u; print(*u.find_s
 SAMPLE_FLAGS = -std=c++20 -Iinclude -Iinclude/atvoss -Iinclude/torch_host -Itilelib -Itilelib/ascend_sim \
   -isystem $(TORCH)/include -isystem $(TORCH)/include/torch/csrc/api/include -DEXTENSION_MODULE_NAME=ascend_ops
 GPU_WORKERS = $(shell $(PYTHON) -c 'import xdist; print("-n $(JOBS)")' 2> /dev/null)
+# The oldest, the last that has hung on our source, and the newest. Then one of each other release.
+NVRTC := $(addprefix .venv/nvrtc/,12.0.76 13.0.88 13.5.79)
+OTHER_NVRTC := $(addprefix .venv/nvrtc/,12.1.105 12.2.140 12.3.107 12.4.127 12.5.82 12.6.85 12.8.93 12.9.86 \
+  13.1.115 13.2.86 13.3.33 13.4.92)
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 .PHONY: build demo test test-all test-cpp test-gpu lint format sanitize clean
@@ -35,10 +39,10 @@ build: .venv/build.done
 demo: build
 	.venv/bin/tilewright demo
 
-test: test-cpp
+test: test-cpp $(NVRTC)
 	$(PYTEST_ON_EVERY_CORE) $(PYTEST_ARGS)
 
-test-all: test-cpp
+test-all: test-cpp $(NVRTC) $(OTHER_NVRTC)
 	$(PYTEST) -m "" $(PYTEST_ARGS)
 
 # For a machine with a GPU and no network, so it uses what $(PYTHON) already has. docs/cuda.md lists that.
@@ -106,6 +110,9 @@ clean:
 	$(PIP) --upgrade --target .venv/googletest --no-deps --only-binary=:all: --python-version 3.11 \
 	  --platform manylinux_2_28_x86_64 -r requirements/googletest.txt
 	touch $@
+
+.venv/nvrtc/%: | .venv/base.done
+	$(PIP) --no-deps --target $@ "nvidia-cuda-nvrtc$(if $(filter 12.%,$*),-cu12)==$*; platform_machine == 'x86_64'"
 
 .venv/lint.done: .venv/base.done requirements/lint.txt
 	$(PIP) --ignore-installed -r requirements/lint.txt
