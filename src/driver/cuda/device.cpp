@@ -134,6 +134,12 @@ void Device::synchronise() {
                                      "for one. Work on tiles of a fixed size"));
 }
 
+void Device::clear(void* memory, std::int64_t bytes, Handle stream) {
+  if (bytes == 0) return;
+  const Current current(*this);
+  driver_.check(driver_.MemsetD8Async(reinterpret_cast<DevicePointer>(memory), 0, bytes, stream), "clear a result");
+}
+
 void Device::launch(const Function& function, const Source& source, std::span<std::int64_t> words, Handle stream) {
   words[tl::gpu::kMailbox] = static_cast<std::int64_t>(mailbox_address_);
   words[tl::gpu::kKernel] = function.number;

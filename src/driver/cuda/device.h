@@ -32,6 +32,8 @@ class Device {
   void raise_earlier_failure(Handle stream);
   void synchronise_unless_capturing(Handle stream);
 
+  void clear(void* memory, std::int64_t bytes, Handle stream);
+
   /// Fills in the fixed words, but for the barriers' address.
   void launch(const Function& function, const Source& source, std::span<std::int64_t> words, Handle stream);
 

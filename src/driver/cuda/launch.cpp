@@ -7,6 +7,7 @@
 #include "driver/cuda/device.h"
 #include "driver/kernel.h"
 #include "driver/lower.h"
+#include "ir/walk.h"
 #include "support/text.h"
 
 namespace tw::cuda {
@@ -45,12 +46,22 @@ std::vector<HostCheck> opening_checks(const Program& program) {
   return checks;
 }
 
+/// Whether the kernel may stop early, although the host has made `host_checks` of its checks.
+bool may_stop_early(const Program& program, const Source& source, std::size_t host_checks) {
+  std::size_t checks = 0;
+  walk(program.body, [&](const Op& op) {
+    if (op.code == OpCode::Check || op.code == OpCode::CheckEach) ++checks;
+  });
+  return checks > host_checks || std::ranges::any_of(source.slabs, [](const Slab& slab) { return !slab.bytes; });
+}
+
 struct Variant {
   Variant(const Kernel& kernel, int index, std::vector<Layout> found) : device(index), layouts(std::move(found)) {
     const Program program = lower(kernel.program(), pipeline(layouts));
     source = emit(program);
     function = Device::numbered(device).load(source, program);
     checks = opening_checks(program);
+    may_fail = may_stop_early(program, source, checks.size());
     const auto on_host = [&](const std::optional<Sym>& value) {
       std::optional<LaunchValue> found = value ? LaunchValue::of(*value, program) : std::nullopt;
       if (value && !found) internal_error("a slab's size does not follow from the arguments");
@@ -64,6 +75,7 @@ struct Variant {
   Source source;
   Device::Function function{};
   std::vector<HostCheck> checks;
+  bool may_fail = false;
   std::vector<std::pair<std::optional<LaunchValue>, std::optional<LaunchValue>>> slabs;
 };
 
@@ -95,6 +107,13 @@ std::int64_t lay_out_workspace(const Variant& variant, std::span<const tl::Argum
     }
   }
   return end;
+}
+
+/// The caller has the results before a failure is raised, and must not find there what the allocator left.
+void clear_results(Device& device, const Kernel& kernel, std::span<const tl::Argument> arguments, Handle stream) {
+  for (std::size_t at = kernel.first_result(); at < arguments.size(); ++at) {
+    device.clear(arguments[at].data, result_bytes(arguments[at], kernel.infos()[at]), stream);
+  }
 }
 
 }  // namespace
@@ -134,6 +153,7 @@ void launch(const Kernel& kernel, std::span<tl::Argument> arguments, const Site&
   const std::shared_ptr<void> workspace = bytes > 0 ? host.allocate(site.device, bytes) : nullptr;
   words[tl::gpu::kBarriers] = reinterpret_cast<std::intptr_t>(workspace.get());
   for (std::size_t at = first_slab; at < words.size(); at += 2) words[at] += words[tl::gpu::kBarriers];
+  if (variant.may_fail) clear_results(device, kernel, arguments, stream);
   device.launch(variant.function, variant.source, words, stream);
   const char* blocking = std::getenv("CUDA_LAUNCH_BLOCKING");
   if (blocking != nullptr && std::string_view(blocking) == "1") device.synchronise_unless_capturing(stream);
