@@ -134,6 +134,14 @@ TL_INLINE To as(From value) {
 /// Each lane by the rules of C++.
 template <class E, class V>
 TL_INLINE Lanes<E, kCountOf<V>> convert(V v) {
+#ifndef __OPTIMIZE__
+  // At -O0, g++ 12 crashes on widening a register of AVX-512.
+  if constexpr (sizeof(E) * kCountOf<V> > 64) {
+    Lanes<E, kCountOf<V>> wide{};
+    for (int lane = 0; lane < kCountOf<V>; ++lane) wide[lane] = static_cast<E>(v[lane]);
+    return wide;
+  }
+#endif
   return __builtin_convertvector(v, Lanes<E, kCountOf<V>>);
 }
 
