@@ -71,7 +71,8 @@ struct Context {
   /// Has the effect of running the steps in order.
   bool (*run_ahead)(Context* context, const WatchedLoop& loop);
   Fault fault;
-  const volatile int* stop;  ///< Loops end early once this is not zero.
+  const volatile int* alert;  ///< While this is not zero, loops ask `must_stop` whether to end early.
+  bool (*must_stop)();
 };
 
 /// The one function that a kernel exports, as `tilewright_main`.

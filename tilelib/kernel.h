@@ -36,7 +36,14 @@ __attribute__((cold, noinline)) bool fail(Context* context, i64 message, Values.
   return false;
 }
 
-TL_INLINE bool is_interrupted(const Context* context) { return __builtin_expect(*context->stop != 0, 0); }
+__attribute__((cold, noinline)) inline bool answer_alert(Context* context) {
+  return context->must_stop() && !fail(context, Fault::kInterrupted);
+}
+
+/// If so, the fault is set.
+TL_INLINE bool is_interrupted(Context* context) {
+  return __builtin_expect(*context->alert != 0, 0) && answer_alert(context);
+}
 
 /// Scratch memory, given back when the scope ends.
 class Scratch {

@@ -1,6 +1,7 @@
 #include "bindings/errors.h"
 
 #include "bindings/bindings.h"
+#include "bindings/gil.h"
 
 namespace nb = nanobind;
 
@@ -55,6 +56,7 @@ void bind_errors(nb::module_& /*module*/) {
       set_python_error(error);
     }
   });
+  end_daemon_threads_at_exit();  // Later translators are tried first.
 }
 
 }  // namespace tw::bindings

@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
+#include "bindings/gil.h"
 #include "bindings/launch/call.h"
 #include "export/library.h"
 #include "export/pointwise.h"
@@ -27,7 +28,7 @@ nb::tuple build_library(const std::string& name, const std::string& scope, const
   }
   exported::Built built;
   {
-    const nb::gil_scoped_release unlocked;
+    const ReleasedGil unlocked;
     built = exported::build(std::move(library), python_hooks(nb::none()).poll);
   }
   return nb::make_tuple(nb::bytes(built.binary.data(), built.binary.size()), built.header, built.sources);

@@ -23,8 +23,8 @@ constexpr std::string_view kCacheVersion = "compiled-v1";
 constexpr std::string_view kTuningSuffix = ".tuning";
 
 fs::path cache_root() {
-  if (const fs::path chosen = environment("TILEWRIGHT_CACHE_DIR"); !chosen.empty()) return chosen;
-  if (const fs::path base = environment("XDG_CACHE_HOME"); base.is_absolute()) return base / "tilewright";
+  if (const fs::path chosen = expand_user(environment("TILEWRIGHT_CACHE_DIR")); !chosen.empty()) return chosen;
+  if (const fs::path base = expand_user(environment("XDG_CACHE_HOME")); base.is_absolute()) return base / "tilewright";
   if (const fs::path home = environment("HOME"); home.is_absolute()) return home / ".cache" / "tilewright";
   return {};
 }

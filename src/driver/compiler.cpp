@@ -29,7 +29,8 @@ bool is_program(const std::filesystem::path& path) {
 /// Links are kept, since a compiler takes its language from the name that it is called by.
 std::optional<std::filesystem::path> find_program(const std::string& name) {
   if (name.find('/') != std::string::npos) {
-    return is_program(name) ? std::optional(std::filesystem::absolute(name)) : std::nullopt;
+    const std::filesystem::path path = expand_user(name);
+    return is_program(path) ? std::optional(std::filesystem::absolute(path)) : std::nullopt;
   }
   std::istringstream folders(std::getenv("PATH") != nullptr ? environment("PATH") : "/usr/bin:/bin");
   for (std::string folder; std::getline(folders, folder, ':');) {

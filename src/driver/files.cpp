@@ -1,6 +1,7 @@
 #include "driver/files.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <grp.h>
 #include <pwd.h>
 #include <sys/stat.h>
@@ -41,6 +42,16 @@ bool is_own_group(gid_t id) {
 std::string environment(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
+}
+
+std::filesystem::path expand_user(const std::string& path) {
+  if (!path.starts_with('~')) return path;
+  const std::string user = path.substr(0, path.find('/'));
+  glob_t found{};
+  const bool is_known = glob(user.c_str(), GLOB_TILDE_CHECK | GLOB_NOCHECK, nullptr, &found) == 0;
+  const std::string home = is_known ? found.gl_pathv[0] : user;
+  globfree(&found);
+  return home + path.substr(user.size());
 }
 
 std::optional<std::string> read_file(const std::filesystem::path& path, std::size_t most) {

@@ -11,6 +11,9 @@ namespace tw {
 /// Empty if the variable is not set.
 std::string environment(const char* name);
 
+/// With a leading `~` or `~user` replaced, since not every way of setting a variable goes through a shell.
+std::filesystem::path expand_user(const std::string& path);
+
 /// The first `most` bytes of a regular file, or nothing if it cannot be read.
 std::optional<std::string> read_file(const std::filesystem::path& path, std::size_t most = SIZE_MAX);
 

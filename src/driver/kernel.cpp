@@ -210,7 +210,7 @@ void Kernel::interpret(std::span<const tl::Argument> arguments, const LaunchHook
 
 Error Kernel::explain(const tl::Fault& fault) const {
   if (fault.message == tl::Fault::kInterrupted) {
-    return {ErrorKind::Check, cat("the kernel '", program_.name, "' was stopped by SIGINT before its end")};
+    return {ErrorKind::Check, cat("the kernel '", program_.name, "' was stopped before its end")};
   }
   if (fault.message != tl::Fault::kOutOfMemory) return failure(program_.messages.at(fault.message), fault.values);
   const std::string wanted =

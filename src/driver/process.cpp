@@ -36,7 +36,8 @@ std::vector<std::string> child_environment(const std::filesystem::path& folder) 
 }
 
 /// Returns an error number.
-int spawn_in_own_group(pid_t& id, std::vector<std::string>& command, const std::filesystem::path& folder, int output) {
+int spawn_in_own_group(pid_t& id, std::vector<std::string>& command, const std::filesystem::path& folder, int output,
+                       int lifeline) {
   std::vector<std::string> variables = child_environment(folder);
   const std::vector<char*> arguments = null_terminated(command);
   const std::vector<char*> settings = null_terminated(variables);
@@ -44,6 +45,7 @@ int spawn_in_own_group(pid_t& id, std::vector<std::string>& command, const std::
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, lifeline, lifeline);  // Keeps it open across exec.
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addchdir_np(&actions, folder.c_str());
   // A compiler waits for its own children, which it cannot do if it inherits an ignored SIGCHLD.
@@ -60,18 +62,27 @@ int spawn_in_own_group(pid_t& id, std::vector<std::string>& command, const std::
   return error;
 }
 
+/// Has Linux kill the group once the pipe's writing end is closed. PR_SET_PDEATHSIG would spare a compiler's children.
+void kill_when_closed(int reading_end, pid_t group) {
+  fcntl(reading_end, F_SETOWN, -group);
+  fcntl(reading_end, F_SETSIG, SIGKILL);
+  fcntl(reading_end, F_SETFL, O_ASYNC);
+}
+
 }  // namespace
 
 Process::Process(std::vector<std::string> command, const std::filesystem::path& folder) : command_(std::move(command)) {
   std::array<int, 2> ends = {-1, -1};
-  const int error = pipe2(ends.data(), O_CLOEXEC) != 0 ? errno : spawn_in_own_group(id_, command_, folder, ends[1]);
+  const bool has_pipes = pipe2(ends.data(), O_CLOEXEC) == 0 && pipe2(lifeline_.data(), O_CLOEXEC) == 0;
+  const int error = has_pipes ? spawn_in_own_group(id_, command_, folder, ends[1], lifeline_[0]) : errno;
   close(ends[1]);
   pipe_ = ends[0];
   if (error != 0) {
-    close(pipe_);
+    close_pipes();
     throw Error(ErrorKind::Toolchain, cat("Could not run ", command_[0], ": ", std::generic_category().message(error),
                                           ". Set TILEWRIGHT_CXX to a working C++20 compiler."));
   }
+  kill_when_closed(lifeline_[0], id_);
 }
 
 Process::~Process() {
@@ -80,7 +91,13 @@ Process::~Process() {
     while (waitpid(id_, nullptr, 0) < 0 && errno == EINTR) {
     }
   }
-  close(pipe_);
+  close_pipes();
+}
+
+void Process::close_pipes() {
+  fcntl(lifeline_[0], F_SETFL,
+        0);  // What a finished program leaves running, such as a cache's server, is its own affair.
+  for (const int end : {pipe_, lifeline_[0], lifeline_[1]}) close(end);
 }
 
 bool Process::finish(const std::function<void()>& poll) {

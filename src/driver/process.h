@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <filesystem>
 #include <functional>
 #include <string>
@@ -10,7 +11,7 @@
 namespace tw {
 
 /// A program run with no shell and no input. Unless it has finished, it is killed, with everything that it started,
-/// at the end of the scope.
+/// at the end of the scope, or of this process, however that comes.
 class Process {
  public:
   /// `command` starts with an absolute path. `folder` is where it runs and keeps its temporary files.
@@ -29,12 +30,14 @@ class Process {
 
  private:
   bool read_output(int milliseconds);
+  void close_pipes();
 
   std::vector<std::string> command_;
   std::string output_;
   pid_t id_ = 0;
   int pipe_ = -1;
   bool pipe_closed_ = false;
+  std::array<int, 2> lifeline_ = {-1, -1};  ///< A pipe that nothing writes to. The program holds its reading end.
 };
 
 }  // namespace tw

@@ -5,6 +5,7 @@
 #include <new>
 #include <utility>
 
+#include "kernel.h"
 #include "runtime/interrupt.h"
 #include "runtime/run_ahead.h"
 #include "runtime/schedule.h"
@@ -52,8 +53,15 @@ bool run_ahead_if_shared(tl::Context* context, const tl::WatchedLoop& loop) {
   return shared ? run_in_windows(context, loop) : run_step_by_step(context, loop);
 }
 
-ThreadState& this_thread(std::int64_t workspace_limit) {
+ThreadState& state_in_handlers() {
   thread_local ThreadState state{{{.grow = grow_scratch, .run_ahead = run_ahead_if_shared}}};
+  return state;
+}
+
+ThreadState& this_thread(std::int64_t workspace_limit) {
+  thread_local ThreadState usual{{{.grow = grow_scratch, .run_ahead = run_ahead_if_shared}}};
+  // A signal's handler may launch kernels in the middle of another.
+  ThreadState& state = is_running_handlers() ? state_in_handlers() : usual;
   state.scratch.start(state, workspace_limit);
   return state;
 }
@@ -83,7 +91,8 @@ class ParallelRegion {
     std::fegetenv(&own_modes);
     std::fesetenv(&callers_modes_);
     ThreadState& worker = this_thread(allowance_);
-    worker.stop = caller_.stop;
+    worker.alert = caller_.alert;
+    worker.must_stop = caller_.must_stop;
     join(worker, index);
     worker.scratch.trim(kKeptByWorker);
     std::fesetenv(&own_modes);
@@ -124,7 +133,7 @@ bool run_shared_if_worthwhile(tl::Context* context, tl::Work work, tl::Task task
     auto& caller = *static_cast<ThreadState*>(context);
     // The team is never cut down to fit a short loop: GNU OpenMP would end the spare threads, and start them again.
     const int threads = caller.trace != nullptr ? static_cast<int>(caller.trace->lanes().size()) : thread_count();
-    if (threads > 1 && !splits_better_inside(work, threads) && make_shares(caller, threads)) {
+    if (threads > 1 && !is_running_handlers() && !splits_better_inside(work, threads) && make_shares(caller, threads)) {
       if (caller.trace == nullptr) return run_shared(caller, threads, work, task, closure);
       const TracedLoop traced(caller, task, closure);
       return run_shared(caller, threads, work, TracedLoop::run, &traced);
@@ -136,13 +145,14 @@ bool run_shared_if_worthwhile(tl::Context* context, tl::Work work, tl::Task task
 ThreadState& begin_launch(std::int64_t workspace_limit) {
   ThreadState& caller = this_thread(workspace_limit > 0 ? workspace_limit : ScratchStack::kUnlimited);
   caller.parallel_for = run_shared_if_worthwhile;
-  caller.stop = stop_flag();
+  watch_for_interrupts(caller);
   return caller;
 }
 
 std::optional<tl::Fault> end_launch(ThreadState& caller, bool finished) {
   caller.scratch.trim(kKeptByCaller);
-  if (finished) return std::nullopt;
+  // A handler may have raised after the last loop looked.
+  if (!tl::is_interrupted(&caller) && finished) return std::nullopt;
   return caller.fault;
 }
 

@@ -56,14 +56,11 @@ bool SharedLoop::succeeded(tl::Context& context) const {
 }
 
 void Team::join(tl::Context& context, std::size_t index) {
-  if (!helps_) {
-    outermost_.drain(context, index);
-    return;
-  }
   ++busy_;
   outermost_.drain(context, index);
   --busy_;
-  help_while(busy_, context);
+  // The caller stays in any case, since it alone can run the application's signal handlers.
+  if (helps_ || index == 0) help_while(busy_, context);
 }
 
 bool Team::run_inner(tl::Context& context, tl::Work work, tl::Task task, const void* closure) {
@@ -92,6 +89,7 @@ void Team::help_while(const std::atomic<int>& running, tl::Context& context) {
   for (int rounds = 0; running > 0;) {
     SharedLoop* const loop = accept_offer();
     if (loop == nullptr) {
+      if (*context.alert != 0) context.must_stop();  // Those at work then fail, and report it.
       idle(++rounds);
       continue;
     }

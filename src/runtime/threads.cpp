@@ -10,9 +10,12 @@
 #include <cstdlib>
 #include <ctime>
 #include <fstream>
+#include <memory>
+#include <mutex>
 #include <sstream>
 
 #include "runtime/cpu_quota.h"
+#include "runtime/thread_pool.h"
 
 namespace tw::runtime {
 namespace {
@@ -38,7 +41,15 @@ bool forked_without_exec() {
 }
 
 std::atomic<bool> forked{forked_without_exec()};
-[[maybe_unused]] const int watching_forks = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+thread_local std::unique_ptr<ThreadPool> pool_since_fork;
+
+void note_fork() {
+  forked = true;
+  // Its threads stayed in the parent, so they cannot be joined.
+  [[maybe_unused]] const ThreadPool* const abandoned = pool_since_fork.release();
+}
+
+[[maybe_unused]] const int watching_forks = pthread_atfork(nullptr, nullptr, note_fork);
 
 std::filesystem::path preferred_folder;
 
@@ -53,14 +64,22 @@ void* load_openmp() {
   return dlopen("libgomp.so.1", RTLD_NOW);
 }
 
-/// The entry points that `#pragma omp parallel` compiles to. LLVM's and Intel's libraries export them too.
+/// The entry points that `#pragma omp parallel` compiles to, which LLVM's and Intel's libraries export too, and what
+/// bears on their number of threads.
 struct OpenMp {
   void (*parallel)(void (*body)(void*), void* data, unsigned threads, unsigned flags) = nullptr;
   int (*thread_index)() = nullptr;
   int (*max_threads)() = nullptr;
   int (*processors)() = nullptr;
 
-  OpenMp() {
+  bool is_count_in_environment = false;
+  long installed_processors = 1;
+  int quota = 1;
+
+  void load() {
+    is_count_in_environment = std::getenv("OMP_NUM_THREADS") != nullptr;
+    installed_processors = sysconf(_SC_NPROCESSORS_ONLN);
+    quota = cpu_quota("/");
     void* library = load_openmp();
     if (library == nullptr) return;
     thread_index = symbol<int()>(library, "omp_get_thread_num");
@@ -72,7 +91,10 @@ struct OpenMp {
 };
 
 const OpenMp& openmp() {
-  static const OpenMp library;
+  // Unlike a static's initialiser, this starts over in the child of a fork that caught another thread inside it.
+  static constinit OpenMp library;
+  static constinit std::once_flag once;
+  std::call_once(once, [] { library.load(); });
   return library;
 }
 
@@ -91,7 +113,8 @@ unsigned long long libraries_loaded() {
 int requested_threads() {
   thread_local int (*ask_torch)() = nullptr;
   thread_local unsigned long long searched_at = 0;
-  if (ask_torch == nullptr && searched_at != libraries_loaded()) {
+  // A fork may have caught the list of libraries locked.
+  if (ask_torch == nullptr && !is_forked_child() && searched_at != libraries_loaded()) {
     searched_at = libraries_loaded();
     if (void* torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD)) {
       ask_torch = symbol<int()>(torch, "_ZN2at15get_num_threadsEv");
@@ -102,7 +125,6 @@ int requested_threads() {
 
 /// Affinity can change at any time, but reading it is a system call, so it is read once for each tick of the clock.
 int usable_processors() {
-  static const int quota = cpu_quota("/");
   thread_local timespec read_at{};
   thread_local int processors = 1;
   timespec now{};
@@ -111,23 +133,27 @@ int usable_processors() {
     read_at = now;
     processors = openmp().processors();
   }
-  return std::min(processors, quota);
+  return std::min(processors, openmp().quota);
 }
 
 }  // namespace
 
 int thread_count() {
-  // Tested first: the fork may have caught another thread inside one of the initialisers below.
-  if (is_forked_child() || openmp().parallel == nullptr) return 1;
-  static const bool set_in_environment = std::getenv("OMP_NUM_THREADS") != nullptr;
-  static const long installed = sysconf(_SC_NPROCESSORS_ONLN);
+  const OpenMp& library = openmp();
+  if (library.parallel == nullptr) return 1;
   const int requested = requested_threads();
   // Defaults ignore quotas. A count that cannot be a default was chosen by someone, and is obeyed.
-  if (set_in_environment || requested > installed) return requested;
+  if (library.is_count_in_environment || requested > library.installed_processors) return requested;
   return std::min(requested, usable_processors());
 }
 
 void run_on_threads(int threads, void (*body)(void* data, int index), void* data) {
+  if (is_forked_child()) {
+    if (!pool_since_fork || pool_since_fork->requested() != threads)
+      pool_since_fork = std::make_unique<ThreadPool>(threads);
+    pool_since_fork->run(body, data);
+    return;
+  }
   struct Call {
     void (*body)(void*, int);
     void* data;

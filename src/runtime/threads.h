@@ -21,7 +21,7 @@ void prefer_openmp_in(const std::filesystem::path& folder);
 /// The path of the OpenMP library. Empty if there is none, and then everything runs on one thread.
 std::string openmp_library();
 
-/// GNU OpenMP hangs in the child of a process that has used it, so a forked child runs on one thread.
+/// Such a process has threads of our own in place of OpenMP's.
 bool is_forked_child();
 
 }  // namespace tw::runtime

@@ -23,11 +23,11 @@ def wait_until(condition):
 
 @pytest.fixture
 def stalled(python):
-    """A process whose compiler has left half a library and hangs, that compiler's ID, and how to run it without."""
+    """A process whose compiler has left half a library and hangs, the ID of its child, and how to run it without."""
     marker = python.folder / "compiler id"
     compiler = python.program(
         "compiler",
-        f"""if [ -n "$STALL" ]; then echo half > kernel.so; echo $$ > '{marker}'; exec sleep 600; fi
+        f"""if [ -n "$STALL" ]; then echo half > kernel.so; sleep 600 & echo $! > '{marker}'; wait; fi
         exec {" ".join(_core.compiler_command())} "$@" """,
     )
     code = """
@@ -67,11 +67,19 @@ def test_eight_processes_share_a_cold_cache(python):
     assert python.script(COUNTED) == ["0", "1"]
 
 
-def test_a_process_killed_while_compiling_blocks_no_other(python, stalled):
+def is_running(process):
+    try:
+        return "zombie" not in Path(f"/proc/{process}/status").read_text()
+    except OSError:
+        return False
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_process_killed_while_compiling_leaves_no_compiler_and_blocks_no_other(python, stalled, ending):
     process, compiler, variables = stalled
-    process.kill()
-    os.kill(compiler, signal.SIGKILL)
-    python.finish(process, -signal.SIGKILL)
+    process.send_signal(ending)
+    python.finish(process, -ending)
+    wait_until(lambda: not is_running(compiler))
     assert python.script(COUNTED, **variables) == ["1", "0"]
 
 
@@ -79,8 +87,14 @@ def test_ctrl_c_stops_the_compiler_and_the_kernel_still_works(python, stalled):
     process, compiler, _ = stalled
     process.send_signal(signal.SIGINT)
     assert python.finish(process)[0] == "recovered\n"
-    assert not Path(f"/proc/{compiler}").exists()
+    wait_until(lambda: not is_running(compiler))
     assert not list(python.cache.glob("*/work/*"))
+
+
+def test_a_tilde_in_the_caches_path_is_the_home_folder(python):
+    python.script("run()", HOME=python.folder / "home", TILEWRIGHT_CACHE_DIR="~/my [kernels]")
+    [written] = [path for path in python.folder.rglob("*") if path.is_file()]
+    assert written.is_relative_to(python.folder / "home" / "my [kernels]")
 
 
 def test_a_plain_call_writes_only_to_the_users_cache_folder(python):

@@ -223,21 +223,25 @@ def test_there_is_one_pool_whichever_comes_first(python, order):
 
 @pytest.mark.parametrize(
     "parent",
-    ["run()", "core(); import torch; torch.ones(1 << 20).exp()", "import torch; torch.ones(1 << 20).exp()"],
-    ids=["after a kernel", "after PyTorch alone", "before the import"],
+    ["core()", "run()", "core(); import torch; torch.ones(1 << 20).exp()", "import torch; torch.ones(1 << 20).exp()"],
+    ids=["before any thread", "after a kernel", "after PyTorch alone", "before the import"],
 )
-def test_a_forked_child_finishes(python, parent):
+def test_a_forked_child_and_its_own_child_have_threads(python, parent):
     code = f"""
         {parent}
         if os.fork() == 0:
             run(); run(100)
-            print(core().thread_count(), flush=True)
-            os._exit(0)
+            if os.fork() == 0:
+                run()
+            else:
+                assert os.wait()[1] == 0
+            print(core().thread_count(), threads_alive(), flush=True)
+            sys.exit()
         assert os.wait()[1] == 0
         run()
         print(core().thread_count())
     """
-    assert python.script(code, OMP_NUM_THREADS=2) == ["1", "2"]
+    assert python.script(code, OMP_NUM_THREADS=2) == ["2"] * 5
 
 
 def test_a_fork_during_another_threads_compile_leaves_no_lock_held(python):

@@ -83,6 +83,7 @@ class DotPanels {
     // A bit for each panel, in each strip. It stays set in later slices, since the sums may then be subnormal.
     u32 widened[kBlockRows / Unit::kStripRows] = {};
     for (i64 start = 0; start < p_.k; start += kSliceDepth) {
+      if (is_interrupted(context)) return false;
       const i64 depth = min(kSliceDepth, p_.k - start);
       const i64 words = divide_up(depth, kGroup<T>);
       pack_groups<Unit::kColumns, T>({p_.b.from(block.column, start), block.columns, depth},

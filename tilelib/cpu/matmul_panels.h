@@ -82,6 +82,7 @@ class Panels {
 
     i64 start = 0;
     do {
+      if (is_interrupted(context)) return false;
       const i64 depth = min(kSliceDepth, p_.k - start);
       pack_panels<P::kTile>(p_.b.from(block.column, start), block.columns, depth, panels.data, panels.pitch);
       Rows<const W> a{};

@@ -120,6 +120,7 @@ class Streams {
     const Rows<W> packed = P::take_rows(scratch, p_.m, divide_up(min(last - first, slice), P::kPair));
     if (packed.data == nullptr) return false;
     for (i64 start = first; start < last; start += slice) {
+      if (is_interrupted(context)) return false;
       const i64 depth = min(slice, last - start);
       const bool separates = kSeparatesOdd<B> && by_columns_ && p_.m == 1;
       const bool needs_copy =

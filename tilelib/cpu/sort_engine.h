@@ -64,6 +64,7 @@ bool order_by_radix(Context* context, const Key* keys, i64 length, i32* order) {
   }
   for (int place = 0; place < kDigits; ++place) {
     if (counts[place][digit(keys[0], place)] == length) continue;
+    if (is_interrupted(context)) return false;
     u32 total = 0;
     for (u32& count : counts[place]) {
       total += count;
@@ -122,6 +123,7 @@ bool sort_positions(Context* context, const T* data, i64 stride, i64 length, i64
   using namespace sorting;
   using Key = Choose<sizeof(T) == 8, i64, i32>;
   if (count <= 0) return true;
+  if (is_interrupted(context)) return false;
   const i64 groups = padded(2 * count);
   const bool filters = kSparse * count <= length && 2 * groups <= length;
   Scratch scratch(context);

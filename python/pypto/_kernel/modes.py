@@ -128,7 +128,7 @@ class _DebugMode:
         if folder:
             output.write(folder / "kernel.cpp", source)
         if settings.compile_debug_mode == 2:
-            fixed = Path(os.environ.get("ASCEND_WORK_PATH") or runs.root())
+            fixed = Path(os.environ.get("ASCEND_WORK_PATH") or runs.root()).expanduser()
             output.write(fixed / "pypto" / output.file_name(self._notes.kernel) / "kernel.cpp", source)
         if stage == CompStage.CODEGEN_BINARY and not native:
             call.compile()

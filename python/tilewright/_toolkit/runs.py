@@ -17,7 +17,7 @@ _names: dict[int, str] = {}  # By process, so that a forked child has its own.
 
 
 def root() -> Path:
-    return Path(os.environ.get("TILE_FWK_OUTPUT_DIR") or "output").absolute()
+    return Path(os.environ.get("TILE_FWK_OUTPUT_DIR") or "output").expanduser().absolute()
 
 
 def current() -> Path:

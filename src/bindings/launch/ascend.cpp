@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/gil.h"
 #include "bindings/launch/call.h"
 #include "bindings/launch/cuda.h"
 #include "driver/ascend_kernel.h"
@@ -20,7 +21,7 @@ Estimate simulate(AscendKernel& self, nb::handle call, bool computes_values) {
   AscendKernel built = self;  // Another thread may use the original while this one has let go of the GIL.
   Estimate estimate;
   {
-    const nb::gil_scoped_release unlocked;
+    const ReleasedGil unlocked;
     built.build(hooks);
     estimate = built.simulate(ready.arguments, computes_values, hooks);
   }

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <optional>
 
+#include "bindings/gil.h"
 #include "bindings/ir.h"
 #include "bindings/launch/cuda.h"
 #include "builder/ops/core.h"
@@ -24,16 +25,6 @@
 
 namespace tw::bindings {
 namespace {
-
-void raise_pending_signals() {
-  const nb::gil_scoped_acquire locked;
-  if (PyErr_CheckSignals() != 0) nb::raise_python_error();
-}
-
-bool sigint_raises_keyboard_interrupt() {
-  const nb::module_ signal = nb::module_::import_("signal");
-  return signal.attr("getsignal")(SIGINT).is(signal.attr("default_int_handler"));
-}
 
 /// The elements as doubles if they are floats, and otherwise as 64-bit integers.
 nb::bytes widen(const Observed& values) {
@@ -54,7 +45,7 @@ class PythonObserver : public NanFinder {
 
   void observe(const Op& op, std::span<const Observed> tensors, std::span<const std::int64_t> values,
                std::span<const LoopPosition> loops) override {
-    const nb::gil_scoped_acquire locked;
+    const AcquiredGil locked;
     if (on_probe_.is_none()) return;
     nb::list copies;
     for (const Observed& tensor : tensors) copies.append(nb::cast(tensor, nb::rv_policy::copy));
@@ -131,7 +122,7 @@ class Call {
   }
 
   void compile() const {
-    const nb::gil_scoped_release unlocked;
+    const ReleasedGil unlocked;
     kernel().compile(arguments_, python_hooks(launcher_));
   }
 
@@ -162,7 +153,7 @@ class Call {
     require_cpu(site_, "the interpreter");
     const Program& recorded = kernel().program();
     const Program& program = graph != nullptr ? graph->program : recorded;
-    const nb::gil_scoped_release unlocked;
+    const ReleasedGil unlocked;
     static_cast<void>(kernel().layouts(arguments_));  // Lowered programs expect the strides that this leaves.
     PythonObserver observer(program, arguments_, on_probe, check_nan);
     tw::interpret(program, arguments_, &observer);
@@ -235,13 +226,11 @@ ReadyCall ready_call(nb::handle call) { return nb::cast<const Call&>(call).ready
 
 LaunchHooks python_hooks(nb::handle launcher, bool is_trial) {
   const auto notify = [launcher](const std::string& notice) {
-    const nb::gil_scoped_acquire locked;
+    const AcquiredGil locked;
     launcher.attr("_notify")(lenient_text(notice));
   };
   return {.poll = raise_pending_signals, .notify = notify, .gpu = python_host(launcher), .is_trial = is_trial};
 }
-
-RunningKernels::RunningKernels() : interruptible_(sigint_raises_keyboard_interrupt) {}
 
 void run_kernel(Kernel& kernel, std::span<tl::Argument> arguments, const cuda::Site& site, nb::handle launcher,
                 bool is_trial) {

@@ -4,24 +4,14 @@
 #include <span>
 
 #include "bindings/launch/python.h"
+#include "bindings/launch/signals.h"
 #include "bindings/launch/specialisation.h"
 #include "driver/kernel.h"
-#include "runtime/interrupt.h"
 
 namespace tw::bindings {
 
 /// Lets Ctrl-C through, and sends notices to the launcher's `_notify`. They take the GIL themselves.
 LaunchHooks python_hooks(nb::handle launcher, bool is_trial = false);
-
-/// Releases the GIL, and lets Ctrl-C stop compiled kernels, for as long as it exists.
-class RunningKernels {
- public:
-  RunningKernels();
-
- private:
-  runtime::InterruptScope interruptible_;
-  nb::gil_scoped_release unlocked_;
-};
 
 /// Compiles if need be and runs, or interprets if the environment asks for that. It releases the GIL meanwhile.
 void run_kernel(Kernel& kernel, std::span<tl::Argument> arguments, const cuda::Site& site, nb::handle launcher,

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/gil.h"
 #include "bindings/launch/call.h"
 #include "driver/cuda/cubin.h"
 #include "driver/cuda/device.h"
@@ -34,15 +35,15 @@ cuda::Site site_of(const Kernel& kernel, std::span<const Actual> actuals) {
 
 cuda::Host python_host(nb::handle launcher) {
   const auto current_stream = [launcher](int device) {
-    const nb::gil_scoped_acquire locked;
+    const AcquiredGil locked;
     return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(launcher.attr("_cuda").attr("current_stream")(device)));
   };
   const auto allocate = [launcher](int device, std::int64_t bytes) {
-    const nb::gil_scoped_acquire locked;
+    const AcquiredGil locked;
     nb::object tensor = launcher.attr("_cuda").attr("empty")(device, DType::U8, nb::make_tuple(bytes));
     void* data = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(tensor.attr("data_ptr")()));
     return std::shared_ptr<void>(data, [owner = tensor.release()](void* /*data*/) {
-      const nb::gil_scoped_acquire locked_again;
+      const AcquiredGil locked_again;
       owner.dec_ref();
     });
   };
@@ -65,7 +66,7 @@ void bind_cuda(nb::module_& module) {
       [](const std::string& source, const std::string& architecture) {
         std::string cubin;
         {
-          const nb::gil_scoped_release unlocked;
+          const ReleasedGil unlocked;
           cubin = cuda::compile_cubin(cuda::nvrtc(architecture), source, architecture);
         }
         return nb::bytes(cubin.data(), cubin.size());
@@ -78,7 +79,7 @@ void bind_cuda(nb::module_& module) {
       },
       "architecture"_a = "sm_80", "driver_major"_a = nb::none());
   module.def("search_for_nvrtc_in", cuda::search_for_nvrtc_in, "folders"_a);
-  module.def("synchronise_gpus", cuda::Device::synchronise_all, nb::call_guard<nb::gil_scoped_release>());
+  module.def("synchronise_gpus", cuda::Device::synchronise_all, nb::call_guard<ReleasedGil>());
   module.def("launch_cuda_through", cuda::launch_through, "library"_a,
              "For tests: a library with the driver's and NVRTC's functions.");
   module.def("put_host_tensors_on", put_host_tensors_on, "device"_a,

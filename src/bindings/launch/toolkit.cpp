@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/gil.h"
 #include "bindings/launch/call.h"
 #include "driver/ascend_kernel.h"
 #include "driver/toolkit/swimlane.h"
@@ -21,7 +22,7 @@ nb::str program_json(const std::vector<Snapshot>& graphs, const AscendKernel* as
 
 ProfileHandle profile_on_copies(nb::handle call, double duration) {
   const ReadyCall ready = ready_call(call);
-  const nb::gil_scoped_release unlocked;
+  const ReleasedGil unlocked;
   KernelOptions options = ready.kernel.options();
   options.profile = std::make_shared<Profile>();
   Kernel profiled(ready.kernel.program(), {}, options);

@@ -146,7 +146,7 @@ const Driver& driver() {
 const Nvrtc& nvrtc(const std::string& architecture, std::optional<int> driver_major) {
   const std::string chosen = environment("TILEWRIGHT_NVRTC");
   std::set<std::string> objections;
-  for (const fs::path& path : chosen.empty() ? places_of_nvrtc() : std::vector<fs::path>{chosen}) {
+  for (const fs::path& path : chosen.empty() ? places_of_nvrtc() : std::vector{expand_user(chosen)}) {
     const Nvrtc* api = nvrtc_at(path);
     if (api == nullptr) continue;
     const std::string objection = objection_to(*api, architecture, driver_major);
@@ -155,7 +155,8 @@ const Nvrtc& nvrtc(const std::string& architecture, std::optional<int> driver_ma
   }
   if (!objections.empty()) throw Error(ErrorKind::Toolchain, join(objections, ". "));
   if (!chosen.empty())
-    throw Error(ErrorKind::Toolchain, cat("TILEWRIGHT_NVRTC could not be loaded (", dlerror(), "). Correct or unset it"));
+    throw Error(ErrorKind::Toolchain,
+                cat("TILEWRIGHT_NVRTC could not be loaded (", dlerror(), "). Correct or unset it"));
   throw Error(ErrorKind::Toolchain,
               "NVRTC, which compiles for NVIDIA's GPUs, was not found. It comes with PyTorch's CUDA builds, with "
               "`pip install nvidia-cuda-nvrtc` and with the CUDA toolkit. TILEWRIGHT_NVRTC can give its path");

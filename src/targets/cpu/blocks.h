@@ -6,6 +6,8 @@
 
 namespace tw::cpu {
 
+constexpr std::string_view kInterruptCheck = "if (is_interrupted(context)) return false;";
+
 /// Where the text of a block goes.
 struct Output {
   SourceWriter& writer;

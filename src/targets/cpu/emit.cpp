@@ -122,7 +122,7 @@ class CpuEmitter {
   }
 
   void emit_iteration(const Op& loop) {
-    out_.line("if (is_interrupted(context)) return fail(context, Fault::kInterrupted);");
+    out_.line(kInterruptCheck);
     emit(loop.regions[0]);
   }
 

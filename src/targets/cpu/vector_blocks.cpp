@@ -11,6 +11,9 @@
 namespace tw::cpu {
 namespace {
 
+/// Points of a block: some hundredths of a second. As a multiple of any unrolled step, it changes no order of a sum.
+constexpr std::int64_t kMostUninterrupted = 1 << 24;
+
 std::string lanes_loop(int unroll, const Sym& extent) {
   // Strips and chunks are multiples of this too, so a piece of a row is no more ragged than the row.
   constexpr std::int64_t kLargestMultiple = 64;
@@ -40,6 +43,7 @@ class VectorBlock {
     const int depth = out_.depth();
     out_.open();
     for (const LoopNest::Axis& axis : nest_.outer) output_.open_loop(axis);
+    if (!nest_.outer.empty()) check_for_interrupt();
     if (!nest_.lanes) out_.line("constexpr Few lanes{1};");
     if (nest_.across) {
       emit_transposing();
@@ -56,6 +60,10 @@ class VectorBlock {
  private:
   [[nodiscard]] bool along_lanes() const { return !nest_.lanes || nest_.lanes->swept; }
   [[nodiscard]] DType dtype_of(const Op& op) const { return program_[op.inputs[0]].dtype; }
+
+  void check_for_interrupt() {
+    if (!provably_le(product(block_.as<Domain>().extents), kMostUninterrupted)) out_.line(kInterruptCheck);
+  }
 
   /// Short bodies are bound by the loop and by the latency of their accumulators; long ones only grow the code.
   [[nodiscard]] int unroll() const {
@@ -94,13 +102,14 @@ class VectorBlock {
     }
     const int depth = out_.depth();
     for (const LoopNest::Axis& axis : nest_.swept) output_.open_loop(axis);
-    if (flushed.empty()) {
-      emit_row();
-    } else {
+    if (!flushed.empty()) {
       open_pieces(cat(states_[flushed[0]], ".kChunk"));
-      emit_row();
-      for (const Op* op : flushed) out_.line(states_[op], ".flush();");
+    } else if (nest_.lanes && !provably_le(lanes().extent, kMostUninterrupted)) {
+      open_pieces(cat(kMostUninterrupted));
     }
+    if (in_pieces_ || !nest_.swept.empty()) check_for_interrupt();
+    emit_row();
+    for (const Op* op : flushed) out_.line(states_[op], ".flush();");
     out_.close_to(depth);
     for (const Op* op : sweeps_) {
       if (op->code != OpCode::ReduceInto) continue;
@@ -114,6 +123,7 @@ class VectorBlock {
     for (const Op* op : sweeps_) declare_state("Column", *op, "", ", width");
     const int depth = out_.depth();
     for (const LoopNest::Axis& axis : nest_.swept) output_.open_loop(axis);
+    check_for_interrupt();
     emit_row();
     if (sweeps_[0]->code == OpCode::ScanInto) return;
     for (const Op* op : sweeps_) out_.line(states_[op], ".end_row();");
