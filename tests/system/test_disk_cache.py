@@ -1,6 +1,5 @@
 """The cache as whole processes use it. tests/cpp/toolchain_test.cpp has the details of keys, damage and privacy."""
 
-import os
 import shutil
 import signal
 import subprocess
