@@ -8,8 +8,11 @@ import math
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn, SupportsIndex
+from typing import Any, NamedTuple, NoReturn, SupportsIndex, TypeVar
 
+from pypto import _integer_types, _ratios
+from pypto._integer_types import IntegerType
+from pypto._ratios import Ratio
 from pypto._recording import context
 from tilewright import _core
 from tilewright._core import ErrorKind
@@ -17,9 +20,12 @@ from tilewright._core import ErrorKind
 __all__ = ["SymbolicScalar", "max", "min", "symbolic_scalar"]
 
 _INTEGER_RANGE = range(-(2**63), 2**63)
+_EXACT_IN_A_FLOAT = 2.0**53
 _MIRRORED = {"gt": "lt", "ge": "le"}
 _COMPARISONS = ("eq", "ne", "lt", "le")
 _FLOAT_OPS = {"truediv": "div", "floordiv": "floor_div"}
+
+_Result = TypeVar("_Result")
 
 
 class LoopPosition(NamedTuple):
@@ -76,19 +82,20 @@ class SymbolicScalar(_Number):
     """A 64-bit integer that is known only when the kernel runs.
 
     Dynamic dims, loop indices, elements read from integer tensors and arguments with this annotation are symbolic.
-    They take all of Python's integer operators, and comparisons give 0 or 1. `//` and `%` floor, and `/` between
-    integers is `//`. With a float, the result is a run-time float.
+    They take all of Python's integer operators, and comparisons give 0 or 1. `/` is true division, and its quotient
+    floors where it is used as a bound, a size or an index. With a float, the result is a run-time float.
 
     Args:
         arg0: An int for a constant, another SymbolicScalar to copy, or a name.
         arg1: The value of a named scalar.
     """
 
-    __slots__ = ("_expression", "_is_python_int", "_position", "_presence")
+    __slots__ = ("_expression", "_is_python_int", "_position", "_presence", "_type")
 
     _expression: _core.Sym
     _is_python_int: bool
-    """It stands for what would be an `int` in plain Python, such as a counter, so `/` is true division."""
+    """It stands for what would be an `int` in plain Python, such as a counter, so `isinstance` says that it is one."""
+    _type: IntegerType
     _position: LoopPosition | None
     _presence: _core.Sym | None
     """If set, the scalar has a value only where this is positive."""
@@ -98,13 +105,15 @@ class SymbolicScalar(_Number):
             self._expression = _core.Sym.symbol(arg0 or "unnamed") if arg1 is None else to_sym(arg1)
         else:
             self._expression = to_sym(arg0)
-        self._is_python_int, self._presence = False, None
+        self._is_python_int, self._presence, self._type = False, None, type_of(arg0)
         self._position = arg0._position if isinstance(arg0, SymbolicScalar) else None
 
     @classmethod
-    def _wrap(cls, expression: _core.Sym, *, is_python_int: bool = False) -> SymbolicScalar:
+    def _wrap(
+        cls, expression: _core.Sym, *, is_python_int: bool = False, type: IntegerType = IntegerType.INT
+    ) -> SymbolicScalar:
         scalar = cls.__new__(cls)
-        scalar._expression, scalar._is_python_int = expression, is_python_int
+        scalar._expression, scalar._is_python_int, scalar._type = expression, is_python_int, type
         scalar._position = scalar._presence = None
         return scalar
 
@@ -121,23 +130,35 @@ class SymbolicScalar(_Number):
     __rshift__, __rrshift__ = _operator("rshift"), _operator("rshift", reflected=True)
 
     def __invert__(self) -> Any:
-        return -1 - self
+        if self._type is IntegerType.MIXED:
+            context.fail(
+                ErrorKind.Type,
+                "`~` is ambiguous here, since this value has one dtype on one path and another on another. Write "
+                "`not x` for its opposite, or `~int(x)` for its bits",
+            )
+        type = IntegerType.INT if self._type is IntegerType.BOOL else self._type
+        return SymbolicScalar._wrap(to_sym(self._type.all_ones - self), is_python_int=self._is_python_int, type=type)
 
     def __abs__(self) -> SymbolicScalar:
-        return self.max(-self)
+        return self if self._type is IntegerType.BOOL_ELEMENT else _integer_operation("max", self, -self)
 
-    def __round__(self) -> SymbolicScalar:
+    def __round__(self, digits: int | None = None) -> Any:
+        if digits is None or digits >= 0:
+            return self
+        return Ratio(self, 10**-digits).rint() * 10**-digits
+
+    def __floor__(self) -> SymbolicScalar:
         return self
 
-    __floor__ = __ceil__ = __trunc__ = __round__
+    __ceil__ = __trunc__ = __floor__
 
-    def min(self, other: int | SymbolicScalar) -> SymbolicScalar:
+    def min(self, other: float | SymbolicScalar) -> SymbolicScalar:
         """The smaller of this and `other`."""
-        return _integer_operation("min", self, other)
+        return _extreme("min", self, other)  # type: ignore[no-any-return]
 
-    def max(self, other: int | SymbolicScalar) -> SymbolicScalar:
+    def max(self, other: float | SymbolicScalar) -> SymbolicScalar:
         """The larger of this and `other`."""
-        return _integer_operation("max", self, other)
+        return _extreme("max", self, other)  # type: ignore[no-any-return]
 
     def is_concrete(self) -> bool:
         """Whether the value is known while recording."""
@@ -199,14 +220,17 @@ class RuntimeFloat(_Number):
     One that follows from arguments alone can still give its number, and the kernel is then specialised on them.
     """
 
-    __slots__ = ("_number", "_sources", "_value")
+    __slots__ = ("_is_element", "_number", "_sources", "_value")
 
     def __init__(self, value: int, number: float | None = None, sources: frozenset[str] = frozenset()) -> None:
         self._value, self._number, self._sources = value, number, sources
+        self._is_element = False  # PyTorch would have a tensor here, whose comparisons give BOOL elements.
 
     def _apply(self, op: str, function: Callable[[float], float]) -> RuntimeFloat:
         number = None if self._number is None else function(self._number)
-        return RuntimeFloat(context.builder().float_operation(op, [self._value]), number, self._sources)
+        return _following(
+            RuntimeFloat(context.builder().float_operation(op, [self._value]), number, self._sources), self
+        )
 
     def _round(self, op: str, function: Callable[[float], int]) -> int | SymbolicScalar:
         if self._number is not None:
@@ -259,6 +283,132 @@ class RuntimeFloat(_Number):
         return getattr(float(self), name)
 
 
+class _Quotient:
+    """A float that `/` made from integers, or arithmetic from those. It floors as a bound, a size or an index."""
+
+    __slots__ = ()
+
+    _ratio: Ratio | None
+    """Its exact value, which is what floors. A loop or a branch keeps only the float."""
+
+    def min(self, other: Any) -> Any:
+        return _extreme("min", self, other)
+
+    def max(self, other: Any) -> Any:
+        return _extreme("max", self, other)
+
+    def is_concrete(self) -> bool:
+        return is_known(self)
+
+    def as_variable(self) -> None:
+        """Does nothing, as on a SymbolicScalar."""
+
+
+def _known_operator(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: KnownQuotient, other: Any) -> Any:
+        number = getattr(float, f"__{'r' * reflected}{name}__")(self, other)
+        if type(number) is not float or not is_rational(other):
+            return number
+        a, b = (other, self) if reflected else (self, other)
+        return KnownQuotient.of(number, _ratios.combine(name, _ratio_of(a), _ratio_of(b)))
+
+    return method
+
+
+class KnownQuotient(_Quotient, float):
+    """A quotient of integers that are known while recording, such as static dims."""
+
+    __slots__ = ("_ratio",)
+
+    @classmethod
+    def of(cls, number: float, ratio: Ratio | None) -> KnownQuotient:
+        quotient = cls(number)
+        quotient._ratio = ratio
+        return quotient
+
+    __add__, __radd__ = _known_operator("add"), _known_operator("add", reflected=True)
+    __sub__, __rsub__ = _known_operator("sub"), _known_operator("sub", reflected=True)
+    __mul__, __rmul__ = _known_operator("mul"), _known_operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _known_operator("truediv"), _known_operator("truediv", reflected=True)
+    __floordiv__, __rfloordiv__ = _known_operator("floordiv"), _known_operator("floordiv", reflected=True)
+    __mod__, __rmod__ = _known_operator("mod"), _known_operator("mod", reflected=True)
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def concrete(self) -> int:
+        """The int that it is as a size."""
+        return int(floored(self))
+
+    def __pos__(self) -> KnownQuotient:
+        return self
+
+    def __abs__(self) -> KnownQuotient:
+        return self.of(abs(float(self)), self._ratio and abs(self._ratio))
+
+
+class RuntimeQuotient(_Quotient, RuntimeFloat):
+    """A quotient of integers of which some are symbolic."""
+
+    __slots__ = ("_is_rounded_once", "_ratio")
+
+    def __init__(self, value: int, ratio: Ratio | None = None, *, is_rounded_once: bool = False) -> None:
+        super().__init__(value)
+        self._ratio = ratio
+        # The float then compares with integers, and rounds to them, as the ratio does, which can stay symbolic.
+        self._is_rounded_once = is_rounded_once and ratio is not None
+
+    def _round(self, op: str, function: Callable[[float], int]) -> int | SymbolicScalar:
+        if not self._is_rounded_once:
+            return super()._round(op, function)
+        return SymbolicScalar._wrap(to_sym(getattr(self._ratio, op)()), is_python_int=True)
+
+    def __abs__(self) -> RuntimeQuotient:
+        ratio = self._ratio and abs(self._ratio)
+        return _following(RuntimeQuotient(super().__abs__()._value, ratio, is_rounded_once=self._is_rounded_once), self)
+
+
+def is_rational(value: object) -> bool:
+    """Whether it is an integer or a quotient of integers."""
+    return isinstance(value, _Quotient) or is_integer(value)
+
+
+def _ratio_of(value: Any) -> Ratio | None:
+    if isinstance(value, _Quotient):
+        return value._ratio
+    return Ratio(int(value) if is_known(value) else value) if is_integer(value) else None
+
+
+def _is_rounded_once(value: Any) -> bool:
+    if isinstance(value, KnownQuotient):
+        return value._ratio is not None and value._ratio.numerator / value._ratio.denominator == value
+    return is_integer(value) or (isinstance(value, RuntimeQuotient) and value._is_rounded_once)
+
+
+def _is_exact(value: Any) -> bool:
+    ratio = _ratio_of(value)
+    return ratio is not None and ratio.is_dyadic and _is_rounded_once(value)
+
+
+def divide(a: Any, b: Any) -> Any:
+    """`a / b`. A quotient of two ints, too, floors as a bound, so that a static dim does what a dynamic one does."""
+    return KnownQuotient.of(a / b, Ratio(a, b)) if type(a) is type(b) is int else a / b
+
+
+def floored(value: Any) -> Any:
+    """A quotient as a bound, a size or an index. Anything else stays as it is."""
+    if not isinstance(value, _Quotient):
+        return value
+    if value._ratio is not None:
+        return value._ratio.floor()
+    number: Any = value
+    if is_known(number):
+        return math.floor(number)
+    text = "this quotient is too large to give an exact integer; use //"
+    context.builder().require(to_sym(abs(number) < _EXACT_IN_A_FLOAT), ErrorKind.Value, text, [])
+    return math.floor(number)
+
+
 def _refuse_number(what: str) -> NoReturn:
     context.fail(
         ErrorKind.Type,
@@ -268,7 +418,8 @@ def _refuse_number(what: str) -> NoReturn:
 
 
 def to_sym(value: SupportsIndex) -> _core.Sym:
-    """The expression for an int or a SymbolicScalar."""
+    """The expression for an int, a SymbolicScalar or a quotient."""
+    value = floored(value)
     if isinstance(value, SymbolicScalar):
         return value._sym
     try:
@@ -283,10 +434,10 @@ def to_sym(value: SupportsIndex) -> _core.Sym:
     return _core.Sym(number)
 
 
-def from_sym(expression: _core.Sym) -> int | SymbolicScalar:
+def from_sym(expression: _core.Sym, type: IntegerType = IntegerType.INT) -> int | SymbolicScalar:
     """An int if the expression is constant."""
     value = expression.constant
-    return SymbolicScalar._wrap(expression) if value is None else value
+    return SymbolicScalar._wrap(expression, type=type) if value is None else value
 
 
 def to_runtime_float(value: Any) -> RuntimeFloat:
@@ -306,6 +457,29 @@ def is_python_int(value: object) -> bool:
     return not isinstance(value, SymbolicScalar) or value._is_python_int
 
 
+def type_of(value: object) -> IntegerType:
+    if isinstance(value, SymbolicScalar):
+        return value._type
+    if isinstance(value, RuntimeFloat) and value._is_element:
+        return IntegerType.ELEMENT
+    return IntegerType.BOOL if isinstance(value, bool) else IntegerType.INT
+
+
+def merged_type(a: object, b: object) -> IntegerType:
+    """The type of a name that is `a` on one path and `b` on another. Either may be missing."""
+    if not is_integer(a) or not is_integer(b):
+        return type_of(a if is_integer(a) else b)
+    types = type_of(a), type_of(b)
+    if IntegerType.BOOL_ELEMENT in types and (is_bit(a) or is_bit(b)):
+        return IntegerType.BOOL_ELEMENT
+    return _integer_types.either(*types)
+
+
+def is_bit(value: object) -> bool:
+    """Whether it is a plain 0 or 1, which a flag may start as."""
+    return type(value) is int and value in (0, 1)
+
+
 def is_known(value: object) -> bool:
     """Whether Python can have the number while recording."""
     if isinstance(value, SymbolicScalar):
@@ -317,23 +491,38 @@ def apply(name: str, a: Any, b: Any) -> Any:
     """The function of that name in `operator`, on numbers of which at least one is a run-time value."""
     if name in _MIRRORED:
         name, a, b = _MIRRORED[name], b, a
-    if not is_integer(a) or not is_integer(b):
-        return _float_operation(name, a, b)
-    if name == "pow" and is_known(b) and int(b) < 0:
-        return _float_operation(name, a, b)
-    if name == "truediv":
-        if is_python_int(a) and is_python_int(b):
-            return _float_operation(name, a, b)
-        if isinstance(a, int) and a == 1:
-            context.warn("`/` on a SymbolicScalar is integer division, so this is 0 or 1. Write 1.0 / ... for a float")
-        name = "floordiv"
-    return _integer_operation(name, a, b)
+    if is_integer(a) and is_integer(b) and name != "truediv" and not (name == "pow" and is_known(b) and int(b) < 0):
+        return _integer_operation(name, a, b)
+    if name in _COMPARISONS and _is_rounded_once(a) and _is_rounded_once(b):
+        first, second = _ratio_of(a), _ratio_of(b)
+        if first and second and (holds := _ratios.compare(name, first, second)) is not None:
+            return holds
+    return _following(_as_quotient(name, a, b, _float_operation(name, a, b)), a, b)
+
+
+def _following(result: _Result, *operands: object) -> _Result:
+    if isinstance(result, RuntimeFloat):
+        result._is_element = any(type_of(each).is_element for each in operands)
+    return result
+
+
+def _as_quotient(name: str, a: Any, b: Any, result: Any) -> Any:
+    """The result of an operation on floats, which is a quotient if both operands are integers or quotients."""
+    if name == "pow" or not (is_rational(a) and is_rational(b) and isinstance(result, float | RuntimeFloat)):
+        return result
+    ratio = _ratios.combine(name, _ratio_of(a), _ratio_of(b))
+    if is_known(result):
+        return KnownQuotient.of(float(result), ratio)
+    if name in ("min", "max") or (name == "mul" and type(b) is int and abs(b) == 1):
+        return RuntimeQuotient(result._value, ratio, is_rounded_once=_is_rounded_once(a) and _is_rounded_once(b))
+    return RuntimeQuotient(result._value, ratio, is_rounded_once=_is_exact(a) and _is_exact(b))
 
 
 def _integer_operation(name: str, a: SupportsIndex, b: SupportsIndex) -> SymbolicScalar:
     builder = context.builder() if context.active() else None
     result = _core.integer_operation(builder, name, to_sym(a), to_sym(b))
-    return SymbolicScalar._wrap(result, is_python_int=is_python_int(a) and is_python_int(b))
+    type = _integer_types.of_result(name, type_of(a), type_of(b))
+    return SymbolicScalar._wrap(result, is_python_int=is_python_int(a) and is_python_int(b), type=type)
 
 
 def _float_operation(name: str, a: Any, b: Any) -> Any:
@@ -347,7 +536,10 @@ def _float_operation(name: str, a: Any, b: Any) -> Any:
     builder = context.builder()
     left, right = to_runtime_float(a), to_runtime_float(b)
     if name in _COMPARISONS:
-        return SymbolicScalar._wrap(builder.compare_floats(name, left._value, right._value), is_python_int=True)
+        holds = builder.compare_floats(name, left._value, right._value)
+        return SymbolicScalar._wrap(
+            holds, is_python_int=True, type=_integer_types.of_result(name, type_of(a), type_of(b))
+        )
     if name in ("truediv", "floordiv", "mod"):
         builder.check(_is_nonzero(b), ErrorKind.ZeroDivision, "float division by zero")
     value = builder.float_operation(_FLOAT_OPS.get(name, name), [left._value, right._value])
@@ -374,6 +566,10 @@ def _extreme(name: str, a: Any, b: Any) -> Any:
         return _integer_operation(name, a, b)
     if not isinstance(a, _Number) and not isinstance(b, _Number):
         return getattr(builtins, name)(a, b)
+    return _following(_as_quotient(name, a, b, _float_extreme(name, a, b)), a, b)
+
+
+def _float_extreme(name: str, a: Any, b: Any) -> RuntimeFloat:
     left, right = to_runtime_float(a), to_runtime_float(b)
     value = context.builder().float_extreme(name == "max", left._value, right._value)
     if left._number is None or right._number is None:

@@ -12,6 +12,7 @@ from tilewright import KernelTypeError
 from tilewright._core import ErrorKind
 
 from . import _symbolic
+from ._integer_types import IntegerType
 from ._ops import (
     activations,
     binary,
@@ -28,7 +29,7 @@ from ._ops import (
 )
 from ._ops.core import Int, Ints, Operand
 from ._recording import context
-from ._types import DT_FP32, DYNAMIC, CachePolicy, DataType, Declaration, Dim, TileOpFormat, data_type_of
+from ._types import DT_BOOL, DT_FP32, DYNAMIC, CachePolicy, DataType, Declaration, Dim, TileOpFormat, data_type_of
 
 _ids = itertools.count()
 
@@ -47,6 +48,7 @@ def _listed(sizes: tuple[Any, ...]) -> Any:
 
 
 def _declared_dim(size: object) -> int | Dim | EllipsisType:
+    size = _symbolic.floored(size)
     if isinstance(size, (Dim, EllipsisType)):
         return size
     if isinstance(size, _symbolic.SymbolicScalar):
@@ -210,7 +212,8 @@ class Tensor:
     def item(self) -> Int:
         """The one element of an integer or BOOL tensor, as a run-time integer."""
         single = self if self.dim == 0 else layout.reshape(self, [])
-        return _symbolic.from_sym(core.builder().read_element(single._value, []))
+        type = IntegerType.BOOL if self.dtype is DT_BOOL else IntegerType.INT
+        return _symbolic.from_sym(core.builder().read_element(single._value, []), type)
 
     def move(self, other: Operand) -> None:
         """`self[:] = other`: the whole tensor takes that value."""

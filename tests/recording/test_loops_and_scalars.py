@@ -137,7 +137,7 @@ def test_a_tile_that_is_carried_but_never_read_does_not_warn(interpreted):
 def test_scalars_outside_a_kernel():
     five, named = pypto.symbolic_scalar(5), pypto.SymbolicScalar("n")
     assert ((five * 3 - 22) // 2).concrete() == -4
-    assert (five / 2).concrete() == 2
+    assert (five / 2, (five / 2).concrete()) == (2.5, 2)
     assert [five.min(3).concrete(), five.max(3).concrete(), pypto.min(9, five).concrete()] == [3, 5, 5]
     assert pypto.SymbolicScalar("n", 7).concrete() == 7
     assert (str(five), f"{five:03d}", list(range(five))[-1], five * 0.5, bool(five > 4)) == ("5", "005", 4, 2.5, True)
@@ -148,15 +148,6 @@ def test_scalars_outside_a_kernel():
         named.concrete()
     with pytest.raises(ZeroDivisionError):
         five // 0
-
-
-def test_division_of_symbolic_integers_floors_and_a_reciprocal_warns(interpreted):
-    @jit
-    def kernel(k: Int):
-        return k / 2, 1 / k
-
-    with pytest.warns(tilewright.KernelWarning, match="integer division"):
-        assert [each.item() for each in kernel(-7)] == [-4, -1]
 
 
 def test_a_static_dim_has_the_scalar_methods(interpreted):

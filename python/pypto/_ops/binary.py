@@ -16,6 +16,7 @@ from .core import (
     is_constant,
     is_tensor,
     operand,
+    operands,
     relabel,
     update,
     value_of,
@@ -199,7 +200,7 @@ def clip(input: Tensor, min: Operand | None = None, max: Operand | None = None) 
 
 def where(condition: Operand, input: Operand, other: Operand) -> Tensor:
     """`input` where the condition holds, and `other` elsewhere. Two Python numbers give FP32."""
-    return wrap(builder().select(operand(condition), operand(input), operand(other)))
+    return wrap(builder().select(operand(condition), *operands(input, other)))
 
 
 def check(condition: Operand, message: str = "a check failed") -> None:

@@ -88,13 +88,28 @@ def operand(given: object) -> tuple[int] | Sym | float:
     _refuse("a tensor or a number", given)
 
 
-def apply(name: str, *operands: Operand) -> Tensor:
+def _is_bool(given: object) -> bool:
+    if isinstance(given, (_tensor.Tensor, Element)):
+        return given.dtype is _types.DT_BOOL
+    return isinstance(given, numpy.bool_) or _symbolic.type_of(given).is_bool
+
+
+def operands(*given: object) -> list[tuple[int] | Sym | float]:
+    """Operands that promote together. A run-time truth value is BOOL, as `True` is, where that decides the dtype."""
+    if not any(isinstance(each, _symbolic.SymbolicScalar) for each in given) or not all(map(_is_bool, given)):
+        return [operand(each) for each in given]
+    as_bool = element_type(_types.DT_BOOL)
+    return [operand(each) if is_tensor(each) else (builder().full([], operand(each), as_bool, None),) for each in given]
+
+
+def apply(name: str, *given: Operand) -> Tensor:
     """The elementwise primitive of that name."""
-    return wrap(builder().elementwise(name, [operand(each) for each in operands]))
+    return wrap(builder().elementwise(name, operands(*given)))
 
 
 def integer(given: object) -> Int:
-    """An int or a run-time integer, which may come as an integer tensor of rank 0."""
+    """An int or a run-time integer, which may come as a quotient or as an integer tensor of rank 0."""
+    given = _symbolic.floored(given)
     if isinstance(given, _tensor.Tensor) and given.dim == 0 and given.dtype not in _types.FLOATS:
         return given.item()
     if isinstance(given, _symbolic.SymbolicScalar):
@@ -167,8 +182,8 @@ def is_float(input: Tensor) -> bool:
     return as_tensor(input).dtype in _types.FLOATS
 
 
-def promoted(*operands: Operand) -> DataType:
-    return _types.data_type_of(builder().promoted_dtype([operand(each) for each in operands]))
+def promoted(*given: Operand) -> DataType:
+    return _types.data_type_of(builder().promoted_dtype(operands(*given)))
 
 
 def relabel(input: Tensor, dtype: DataType) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from pypto import _symbolic
+from pypto import _integer_types, _symbolic
 from pypto._types import (
     DT_BOOL,
     DT_INT64,
@@ -64,13 +64,16 @@ def _is_position(item: Any) -> bool:
 
 def _items(key: Any) -> list[Any]:
     items = list(key) if isinstance(key, tuple) else [key]
-    if any(isinstance(item, bool) for item in items):
-        fail(ErrorKind.Index, "True and False cannot index a tensor; use an integer, or None for a new dim")
+    if any(_symbolic.type_of(item).is_bool for item in items):
+        fail(
+            ErrorKind.Index,
+            "True and False cannot index a tensor; use an integer, such as int(flag), or None for a new dim",
+        )
     return [_listed(item) if isinstance(item, list) else item for item in items]
 
 
 def _listed(positions: list[Any]) -> Tensor:
-    if any(isinstance(each, bool) for each in positions):
+    if any(_symbolic.type_of(each).is_bool for each in positions):
         fail(ErrorKind.Index, "a list of True and False cannot index a tensor; use a DT_BOOL tensor")
     if not positions:
         return zeros(0, dtype=DT_INT64)
@@ -85,7 +88,8 @@ def read(tensor: Tensor, key: Any) -> Tensor | Int:
         basic, dims, indices = _split(tensor, items)
         return _select(tensor if all(map(_is_whole, basic)) else _window(tensor, basic), dims, indices)
     if len(items) == tensor.dim and all(map(_is_position, items)) and tensor.dtype not in {*FLOATS, DT_UINT64}:
-        return _symbolic.from_sym(builder().read_element(tensor._value, syms(items)))
+        element = builder().read_element(tensor._value, syms(items))
+        return _symbolic.from_sym(element, _integer_types.of_element(tensor.dtype.name))
     return _window(tensor, items)
 
 

@@ -12,7 +12,7 @@ from tilewright import KernelTypeError, KernelValueError
 
 from .._caller import fail
 from .._recording import context
-from .._symbolic import SymbolicScalar
+from .._symbolic import SymbolicScalar, floored
 from ..pypto_impl import TileL0Info, TileL1Info
 from . import store
 
@@ -23,6 +23,7 @@ def _sizes(what: str, sizes: object, lengths: range) -> tuple[Any, ...]:
     if not isinstance(sizes, list | tuple) or len(sizes) not in lengths:
         count = f"{lengths[0]}" if len(lengths) == 1 else f"{lengths[0]} to {lengths[-1]}"
         fail(KernelValueError, f"{what} takes {count} sizes, but got {sizes!r}")
+    sizes = [floored(size) for size in sizes]
     for size in sizes:
         if isinstance(size, bool) or not isinstance(size, numbers.Integral | SymbolicScalar):
             fail(KernelTypeError, f"{what} takes integers, but got {size!r} in {list(sizes)}")

@@ -113,7 +113,12 @@ Variable arithmetic(Builder& builder, OpCode code, const std::vector<Input>& inp
                                       name_of({dtype}), "; convert with pypto.cast"));
   }
   if (is_integer(dtype) && is_one_of(code, {FloorDiv, Mod, Fmod})) check_divisor(builder, inputs[1], dtype);
-  const Overflow overflow = is_one_of(code, {Add, Sub, Mul, And, Or, Xor}) ? Overflow::Wrap : Overflow::Refuse;
+  // With no integer tensor, the dtype is only a default, which a run-time number must not wrap to.
+  const auto is_integer_tensor = [](const Input& input) {
+    return input.is_tensor() && is_integer(input.variable.dtype);
+  };
+  const bool wraps = is_one_of(code, {Add, Sub, Mul, And, Or, Xor}) && std::ranges::any_of(inputs, is_integer_tensor);
+  const Overflow overflow = wraps ? Overflow::Wrap : Overflow::Refuse;
   std::vector<Variable> ready{coerce(builder, inputs[0], dtype, shape, overflow)};
   if (const auto exponent = code == Pow ? known_number(inputs[1].operand) : std::nullopt) {
     if (*exponent < 0 && !is_float(dtype)) {
