@@ -105,7 +105,11 @@ class Recorder {
       case Code::Select: return ops::where(builder_, operand(node, 0), typed(node, 1), typed(node, 2));
       case Code::Power: return power(node);
       case Code::Cast: return cast(node);
-      case Code::ReduceSum: return reduce(node, Combiner::Sum);
+      case Code::ReduceSum: {
+        // As in C++, the sum has its operand's type.
+        const Value total = reduce(node, Combiner::Sum);
+        return is_integer(dtype_of(node)) ? ops::cast(builder_, total, {dtype_of(node)}, {}) : total;
+      }
       case Code::ReduceMax: return reduce(node, Combiner::Max);
       case Code::ReduceMin: return reduce(node, Combiner::Min);
       case Code::ReduceMean:

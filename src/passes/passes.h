@@ -23,6 +23,10 @@ void simplify(Program& program);
 /// Removes whatever reaches neither a parameter nor a check. Runs at any stage after the recorded one.
 void remove_dead_code(Program& program);
 
+/// Runs INT64 sums and products in 32 bits, with the arithmetic around them, where only their low bits are used, or
+/// where they cannot be larger: `cast<i32>(sum(cast<i64>(x)))` becomes `sum(x)`. Needs: the tensor graph.
+void narrow_integers(Program& program);
+
 /// Gives each iteration its own copy of a local tensor that it overwrites before reading, and drops stores that
 /// nothing can see. Needs: the tensor graph.
 void localise_memory(Program& program);

@@ -14,6 +14,7 @@ std::vector<Pass> opening_passes(const std::vector<Layout>& layouts) {
       {"localise_memory", localise_memory},
       // Dead uses would make values look shared.
       {"remove_dead_values", remove_dead_code},
+      {"narrow_integers", narrow_integers},
       {"bound_exponents", bound_exponents},
       {"form_blocks", form_blocks},
       {"coalesce_copies", coalesce_copies},

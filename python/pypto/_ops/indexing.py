@@ -7,15 +7,20 @@ from typing import TYPE_CHECKING
 
 from pypto import _symbolic
 from pypto._types import (
+    DT_FP32,
     DT_INT8,
     DT_INT16,
     DT_INT32,
     DT_INT64,
+    FLOATS,
     ScatterMode,
+    bytes_of,
+    is_packed,
 )
 from tilewright._core import Combiner, ErrorKind
 
 from .binary import scaled
+from .casting import cast
 from .core import (
     Int,
     Operand,
@@ -32,6 +37,7 @@ from .core import (
     repeated,
     sym,
     syms,
+    update,
     value_of,
     wrap,
 )
@@ -148,6 +154,12 @@ def put(target: Tensor, dims: list[int], indices: Sequence[Tensor], values: Oper
     combiner = Combiner.Sum if accumulate else Combiner.Replace
     if len(dims) == 1 and (target.dim == 1 or not builder().is_alias(target._value)):
         builder().index_put(target._value, dims[0], value_of(indices[0]), operand(values), combiner)
+        return
+    if accumulate and target.dtype in FLOATS and bytes_of(target.dtype) < 4 and not is_packed(target.dtype):
+        # A store rounds, so the sums are formed apart.
+        totals = cast(target, DT_FP32)
+        put(totals, dims, indices, values, accumulate)
+        update(target, totals)
         return
     # A store has one indirect dim. Several, or one that an alias splits, take a loop over the positions.
     for dim, index in zip(dims, indices):

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from pypto._types import (
     DT_BOOL,
+    DT_INT64,
     TopKAlgo,
 )
 from tilewright._core import Combiner
 
+from .binary import where
 from .core import (
     Dims,
     Int,
     Operand,
     apply,
     as_tensor,
+    axis_of,
     builder,
     constant,
     integer,
@@ -26,7 +30,9 @@ from .core import (
     value_of,
     wrap,
 )
-from .layout import reshape
+from .creation import full
+from .layout import fillpad, reshape
+from .windows import view
 
 if TYPE_CHECKING:
     from pypto._tensor import Tensor
@@ -55,12 +61,12 @@ def _count(input: Tensor, dim: Dims) -> Int:
 
 
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    """The sum over one dim, several or all. Integers keep their dtype and wrap; BOOL gives INT64."""
+    """The sum over one dim, several or all. Integers and BOOL give INT64."""
     return _reduce(Combiner.Sum, input, dim, keepdim)
 
 
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    """The product over one dim, several or all. Integers keep their dtype and wrap; BOOL gives INT64."""
+    """The product over one dim, several or all. Integers and BOOL give INT64."""
     return _reduce(Combiner.Prod, input, dim, keepdim)
 
 
@@ -91,9 +97,19 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 def var(input: Tensor, dim: Dims = None, *, correction: Operand = 1, keepdim: bool = False) -> Tensor:
     """The squared distances from the mean, summed and divided by `max(0, N - correction)`."""
-    deviation = real(input) - mean(input, dim, keepdim=True)
-    freedom = apply("maximum", apply("sub", _count(input, dim), correction), 0.0)
-    return sum(deviation * deviation, dim, keepdim) / freedom
+    x = real(input)
+    axes = [axis_of(x, each) for each in _dims(x, dim)] if x.dim else []
+    # Distances from one of the elements are small enough to add up whenever the variance fits.
+    first = view(x, [1 if axis in axes else size for axis, size in enumerate(x.shape)], [0] * x.dim)
+    shifted = x - fillpad(first)
+    centre = mean(shifted, dim, keepdim=True)
+    # Where they are not, finite elements give an infinite variance, and others NaN.
+    deviation = shifted - where(abs(centre) < math.inf, centre, sum(x * 0.0, dim, keepdim=True))
+    surplus = apply("sub", full([], _count(x, dim), DT_INT64), correction)
+    freedom = relabel(apply("maximum", surplus, 0), x.dtype)
+    # The squares may overflow before they are divided, so they are also added at a smaller scale.
+    total, shrunk = (sum(each * each, dim, keepdim) for each in (deviation, deviation * 2.0**-32))
+    return where(total == math.inf, shrunk / freedom * 2.0**64, total / freedom)
 
 
 def _arg_reduce(combiner: Combiner, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:

@@ -77,28 +77,15 @@ Variable gathered(Builder& builder, const Variable& input, const Variable& index
               stored_dtype(builder, input), type_of(input), index.shape);
 }
 
-}  // namespace
-
-void check_indices(Builder& builder, Value index, const Sym& size, const std::string& what) {
-  checked_index(builder, read(builder, index), builder.resolve(size), what);
-}
-
-Value gather(Builder& builder, Value input, std::int64_t dim, Value index) {
-  const Variable source = read(builder, input);
-  const Variable given = read(builder, index);
-  const int axis = normalize_dim(builder, dim, rank_of(source));
-  check_covers(builder, given.shape, source.shape, axis, "an input");
-  const Variable positions = checked_index(builder, given, extents(builder, source)[axis], dim_range(axis));
-  Shape shape = given.shape;
+/// `gather` and `index_select`, on positions that are known to be in range.
+Variable elements_at(Builder& builder, const Variable& source, const Variable& positions, int axis) {
+  Shape shape = positions.shape;
   shape[axis] = source.shape[axis];
-  return builder.add(gathered(builder, leading_part(builder, source, shape), positions, axis));
+  return gathered(builder, leading_part(builder, source, shape), positions, axis);
 }
 
-Value index_select(Builder& builder, Value input, std::int64_t dim, Value index) {
-  Variable source = read(builder, input);
-  const int axis = normalize_dim(builder, dim, rank_of(source));
+Variable slices_at(Builder& builder, Variable source, Variable positions, int axis) {
   const Shape valid = extents(builder, source);
-  Variable positions = checked_index(builder, read(builder, index), valid[axis], dim_range(axis));
   const bool single = positions.shape.empty();
   if (single) positions = broadcast(builder, positions, {1});
   const Variable everywhere = spread(builder, positions, source.shape, axis);
@@ -113,9 +100,109 @@ Value index_select(Builder& builder, Value input, std::int64_t dim, Value index)
                    around(rank_of(source), axis, count, Sym::axis(last)), spliced(valid, axis, reached));
   }
   const Variable result = gathered(builder, source, everywhere, last);
-  if (!single) return builder.add(result);
-  return builder.add(remap(builder, result, spliced(result.shape, axis, {}), around(rank_of(result), axis, 0, 0),
-                           spliced(valid, axis, {})));
+  if (!single) return result;
+  return remap(builder, result, spliced(result.shape, axis, {}), around(rank_of(result), axis, 0, 0),
+               spliced(valid, axis, {}));
+}
+
+/// The elements or slices of a tensor that an index names.
+struct Selection {
+  Variable positions;  ///< In range.
+  int axis = 0;
+  bool is_of_slices = false;
+
+  [[nodiscard]] Variable take(Builder& builder, const Variable& source) const {
+    return is_of_slices ? slices_at(builder, source, positions, axis) : elements_at(builder, source, positions, axis);
+  }
+
+  void put(Builder& builder, const Variable& target, const Variable& values, Combiner combiner = Combiner::None) const {
+    const Variable index = is_of_slices ? spread(builder, positions, target.shape, axis) : positions;
+    const int count = is_of_slices ? rank_of(positions) : 1;
+    write(builder, target, values, {around(rank_of(target), axis, count, 0), axis, combiner}, &index);
+  }
+
+  /// The sizes of the index along which two positions may be equal.
+  [[nodiscard]] Shape rivals() const { return is_of_slices ? positions.shape : Shape{positions.shape[axis]}; }
+};
+
+/// The same selection among one slot for each position, where equal positions share the slot of the last of them.
+Selection shared_slots(Builder& builder, const Selection& selection, const Sym& size) {
+  const Shape& shape = selection.positions.shape;
+  Sym own = selection.is_of_slices ? 0 : Sym::axis(selection.axis);
+  for (int dim = 0; selection.is_of_slices && dim < std::ssize(shape); ++dim) own = own * shape[dim] + Sym::axis(dim);
+  Selection lookup = selection;
+  if (selection.is_of_slices) lookup.axis = 0;
+  const DType dtype = selection.positions.dtype;
+  if (dtype == DType::I32) {
+    require(builder, le(product(selection.rivals()), std::numeric_limits<std::int32_t>::max()), ErrorKind::Unsupported,
+            "a DT_INT32 index cannot count its own {} elements; cast it to DT_INT64", {product(selection.rivals())});
+  }
+  const Shape table_shape = selection.is_of_slices ? Shape{size} : spliced(shape, selection.axis, {size});
+  const Variable table = declare(builder, {dtype}, dtype, table_shape, false);
+  lookup.put(builder, table, index_value(builder, dtype, shape, own));
+  return {lookup.take(builder, table), selection.axis, selection.is_of_slices};
+}
+
+/// The selection, with the positions past the `valid` ones moved inside. What is stored for those is never seen.
+Selection within(Builder& builder, Selection selection, const Sym& valid) {
+  const Variable& given = selection.positions;
+  const Sym last = min(max(valid - 1, 0), given.dtype == DType::I32 ? std::numeric_limits<std::int32_t>::max() : valid);
+  const Variable inside =
+      compute(builder, Min, given.dtype, {given, index_value(builder, given.dtype, given.shape, last)});
+  Shape reached = extents(builder, inside);
+  reached.front() = reached.front() * lt(0, valid);
+  selection.positions = crop(builder, inside, inside.shape, reached);
+  return selection;
+}
+
+/// A store rounds, so the sums and products of a narrow float are formed apart, in FP32, and stored once.
+void put_or_combine(Builder& builder, Value target, const Selection& selection, const Variable& values,
+                    Combiner combiner) {
+  const Variable destination = builder.resolve(target);
+  const Variable root = destination.alias_of ? builder.resolve(*destination.alias_of) : destination;
+  const Sym count = product(selection.rivals());
+  if (combiner == Combiner::None || !is_narrow_float(stored_dtype(builder, root)) || provably_le(count, 1)) {
+    selection.put(builder, destination, values, combiner);
+    return;
+  }
+  const int axis = selection.axis;
+  const Variable before = read(builder, target);
+  if (provably_le(destination.shape[axis], count)) {
+    const Variable totals = compute(builder, Copy, DType::F32, {before});
+    selection.put(builder, totals, values, combiner);
+    write(builder, destination, totals, {.index = identity_index(destination.shape.size())});
+    return;
+  }
+  // Only what is selected is touched, so a few rows of a large table cost little.
+  const Selection slots = shared_slots(builder, selection, destination.shape[axis]);
+  const Shape shape = selection.is_of_slices ? spliced(destination.shape, axis, {count}) : selection.positions.shape;
+  const Variable totals = declare(builder, {DType::F32}, DType::F32, shape, true);
+  slots.put(builder, totals, within(builder, selection, extents(builder, before)[axis]).take(builder, before));
+  slots.put(builder, totals, values, combiner);
+  selection.put(builder, destination, slots.take(builder, totals));
+}
+
+}  // namespace
+
+void check_indices(Builder& builder, Value index, const Sym& size, const std::string& what) {
+  checked_index(builder, read(builder, index), builder.resolve(size), what);
+}
+
+Value gather(Builder& builder, Value input, std::int64_t dim, Value index) {
+  const Variable source = read(builder, input);
+  const Variable given = read(builder, index);
+  const int axis = normalize_dim(builder, dim, rank_of(source));
+  check_covers(builder, given.shape, source.shape, axis, "an input");
+  const Variable positions = checked_index(builder, given, extents(builder, source)[axis], dim_range(axis));
+  return builder.add(elements_at(builder, source, positions, axis));
+}
+
+Value index_select(Builder& builder, Value input, std::int64_t dim, Value index) {
+  const Variable source = read(builder, input);
+  const int axis = normalize_dim(builder, dim, rank_of(source));
+  const Variable positions =
+      checked_index(builder, read(builder, index), extents(builder, source)[axis], dim_range(axis));
+  return builder.add(slices_at(builder, source, positions, axis));
 }
 
 void scatter(Builder& builder, Value target, std::int64_t dim, Value index, const Operand& source, Combiner combiner) {
@@ -133,7 +220,7 @@ void scatter(Builder& builder, Value target, std::int64_t dim, Value index, cons
     values = leading_part(builder, input.variable, given.shape);
   }
   const Variable positions = checked_index(builder, given, destination.shape[axis], dim_range(axis));
-  write(builder, destination, values, {around(rank_of(destination), axis, 1, 0), axis, combiner}, &positions);
+  put_or_combine(builder, target, {positions, axis, false}, values, combiner);
 }
 
 void index_put(Builder& builder, Value target, std::int64_t dim, Value index, const Operand& source,
@@ -143,13 +230,13 @@ void index_put(Builder& builder, Value target, std::int64_t dim, Value index, co
   const Variable destination = builder.resolve(target);
   const int axis = normalize_dim(builder, dim, rank_of(destination));
   if (combiner != Combiner::None) check_can_combine(builder, destination, input.variable.dtype);
-  const Variable positions =
-      spread(builder, checked_index(builder, given, destination.shape[axis], dim_range(axis)), destination.shape, axis);
-  check_broadcasts_to(builder, input.variable.shape, positions.shape);
-  const Variable values = input.is_tensor() ? broadcast(builder, input.variable, positions.shape)
-                                            : converted(builder, input, type_of(destination), positions.shape);
-  write(builder, destination, values, {around(rank_of(destination), axis, rank_of(given), 0), axis, combiner},
-        &positions);
+  const Variable positions = checked_index(builder, given, destination.shape[axis], dim_range(axis));
+  const Shape shape = spliced(destination.shape, axis, positions.shape);
+  check_rank(builder, shape.size());
+  check_broadcasts_to(builder, input.variable.shape, shape);
+  const Variable values = input.is_tensor() ? broadcast(builder, input.variable, shape)
+                                            : converted(builder, input, type_of(destination), shape);
+  put_or_combine(builder, target, {positions, axis, true}, values, combiner);
 }
 
 }  // namespace tw::ops

@@ -23,6 +23,12 @@ Variable as_numbers(Builder& builder, const Variable& input) {
   return input.dtype == DType::Bool ? coerce(builder, input, DType::U8) : input;
 }
 
+/// What a sweep works on. As in PyTorch, integers and Bool are added and multiplied in 64 bits.
+Variable terms(Builder& builder, Combiner combiner, const Variable& input) {
+  const bool widens = accumulates(combiner) && !is_float(input.dtype) && input.dtype != DType::U64;
+  return widens ? coerce(builder, input, DType::I64) : as_numbers(builder, input);
+}
+
 Variable sweep(Builder& builder, OpCode code, Combiner combiner, const Variable& input, const std::vector<int>& axes) {
   Shape shape = input.shape;
   if (code == Reduce) {
@@ -57,7 +63,7 @@ void check_positions_fit(Builder& builder, const Sym& dim) {
 
 Value reduce(Builder& builder, Combiner combiner, Value input, const std::vector<std::int64_t>& dims, bool keepdim) {
   const Variable source = read(builder, input);
-  Variable values = with_a_dim(builder, source);
+  const Variable values = with_a_dim(builder, source);
   std::vector<int> axes;
   for (const std::int64_t dim : dims) axes.push_back(normalize_dim(builder, dim, rank_of(values)));
   std::ranges::sort(axes);
@@ -65,10 +71,8 @@ Value reduce(Builder& builder, Combiner combiner, Value input, const std::vector
     builder.fail(ErrorKind::Value, cat("dim ", *twice, " appears twice in [", join(dims), "]"));
   }
   if (axes.empty()) builder.fail(ErrorKind::Value, "the list of dims is empty; leave it out to reduce every dim");
-  const bool logical = source.dtype == DType::Bool;
-  if (logical) values = coerce(builder, values, accumulates(combiner) ? DType::I64 : DType::U8);
-  Variable result = sweep(builder, Reduce, combiner, values, axes);
-  if (logical && !accumulates(combiner)) result = emit_cast(builder, result, DType::Bool);
+  Variable result = sweep(builder, Reduce, combiner, terms(builder, combiner, values), axes);
+  if (source.dtype == DType::Bool && !accumulates(combiner)) result = emit_cast(builder, result, DType::Bool);
   return builder.add(keepdim && !source.shape.empty() ? result : drop_axes(builder, result, axes));
 }
 
@@ -93,12 +97,10 @@ Value arg_reduce(Builder& builder, Combiner combiner, Value input, std::int64_t 
 
 Value scan(Builder& builder, Combiner combiner, Value input, std::int64_t dim) {
   const Variable source = read(builder, input);
-  Variable values = with_a_dim(builder, source);
+  const Variable values = with_a_dim(builder, source);
   const int axis = normalize_dim(builder, dim, rank_of(values));
-  const bool widens = accumulates(combiner) && !is_float(values.dtype) && values.dtype != DType::U64;
-  values = widens ? coerce(builder, values, DType::I64) : as_numbers(builder, values);
-  Variable result = sweep(builder, Scan, combiner, values, {axis});
-  if (source.dtype == DType::Bool && !widens) result = emit_cast(builder, result, DType::Bool);
+  Variable result = sweep(builder, Scan, combiner, terms(builder, combiner, values), {axis});
+  if (source.dtype == DType::Bool && !accumulates(combiner)) result = emit_cast(builder, result, DType::Bool);
   return builder.add(source.shape.empty() ? drop_axes(builder, result, {axis}) : result);
 }
 
