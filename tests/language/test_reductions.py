@@ -51,14 +51,13 @@ def test_floats(dtype, mode):
 
 @both_ways([*INTEGERS, torch.bool], always_compiled=[torch.int16, torch.bool])
 def test_integers(dtype, mode):
-    total = torch.int64 if dtype == torch.bool else dtype
-    running = torch.uint64 if dtype == torch.uint64 else torch.int64
+    total = torch.uint64 if dtype == torch.uint64 else torch.int64
     cases = {
         "sum": (lambda x: x.sum(-1), lambda x: x.long().sum(-1).to(total)),
         "prod": (lambda x: x.prod(0), lambda x: x.long().prod(0).to(total)),
         "mean": (lambda x: x.mean(1), lambda x: x.double().mean(1).float()),
-        "cumsum": (lambda x: x.cumsum(2), lambda x: x.long().cumsum(2).to(running)),
-        "cumprod": (lambda x: x.cumprod(0), lambda x: x.long().cumprod(0).to(running)),
+        "cumsum": (lambda x: x.cumsum(2), lambda x: x.long().cumsum(2).to(total)),
+        "cumprod": (lambda x: x.cumprod(0), lambda x: x.long().cumprod(0).to(total)),
     }
     check(cases | order_cases(dtype), sample(dtype, 3, 5, 37))
 

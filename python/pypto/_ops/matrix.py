@@ -25,7 +25,7 @@ from pypto._types import (
 from tilewright._core import ErrorKind
 
 from .activations import relu
-from .binary import where
+from .binary import check, where
 from .casting import bitcast, cast, reinterpret
 from .core import (
     Operand,
@@ -51,14 +51,15 @@ from .core import (
     wrap,
 )
 from .layout import expand_clone, repeat_each, reshape, transpose
-from .unary import isnan
+from .unary import isfinite, isnan
 
 if TYPE_CHECKING:
     from pypto._tensor import Tensor
 
 MX_BLOCK = 32
 _TF32_MASK = ~0x1FFF
-_EPILOGUE_KEYS = ("bias_tensor", "scale", "scale_tensor", "relu_type")
+_SCALE_KEYS = ("scale", "scale_tensor")
+_EPILOGUE_KEYS = ("bias_tensor", *_SCALE_KEYS, "relu_type")
 
 
 def checked_params(extend_params: Mapping[str, Any] | None, *more_keys: str) -> dict[str, Any]:
@@ -98,6 +99,11 @@ def finish(total: Tensor, out_dtype: DataType | None, params: Mapping[str, Any])
         return relabel(result, total.dtype) if is_float(total) else result
     if checked_dtype(out_dtype) in FLOATS or out_dtype is result.dtype:
         return result if out_dtype is result.dtype and bytes_of(out_dtype) >= 4 else cast(result, out_dtype)
+    # A product of integers is finite, so only the small tensors of the epilogue can bring a NaN.
+    suspects = [result] if is_float(total) else [_as_factor(params[key]) for key in _SCALE_KEYS if key in params]
+    for suspect in [*suspects, *([params["bias_tensor"]] if "bias_tensor" in params else [])]:
+        if is_float(suspect):
+            check(isfinite(suspect), f"a NaN or an infinity in this product cannot be quantised to {out_dtype.name}")
     return cast(result, out_dtype, CastMode.CAST_RINT, SaturationMode.ON)
 
 

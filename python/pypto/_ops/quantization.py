@@ -23,21 +23,24 @@ from pypto._types import (
 )
 from tilewright._core import ErrorKind
 
-from .binary import maximum, where
+from .binary import check, maximum, where
 from .casting import bitcast, cast, reinterpret
 from .core import (
     Operand,
+    apply,
     as_tensor,
     axis_of,
     checked_dtype,
     choice,
     fail,
+    is_float,
     is_tensor,
     widened,
 )
 from .layout import fillpad, repeat_each, reshape, transpose, unsqueeze
 from .matrix import MX_BLOCK
 from .reduction import amax
+from .unary import isfinite, isinf, logical_not
 from .windows import view
 
 if TYPE_CHECKING:
@@ -58,10 +61,20 @@ def quantize(input: Tensor, scale: Operand, otype: DataType, axis: int, zero_poi
     """`input * scale + zero_points`, rounded to nearest even and clamped to `otype`.
 
     All elements along `axis` share a factor: `scale` and `zero_points` lack that dim, or have it with size 1.
+
+    A NaN or an infinity in `input` gives NaN. Where `otype` has none, it raises `tilewright.CheckError`, unless its
+    scale shows it by being 0, infinite or NaN, as one that is computed from the input does.
     """
-    values = widened(input) * _shared_along(scale, input, axis)
+    factor = _shared_along(scale, input, axis)
+    values = widened(input) * factor
     if zero_points is not None:
         values = values + _shared_along(zero_points, input, axis)
+    if checked_dtype(otype) in FLOATS and otype is not DT_FP4E2M1:
+        values = where(isinf(input), math.nan, values)
+    elif is_float(input):
+        size = apply("abs", factor)
+        shows = logical_not((size > 0) & (size < math.inf))
+        check(isfinite(input) | shows, f"a NaN or an infinity cannot be quantised to {otype.name}")
     mode = CastMode.CAST_NONE if checked_dtype(otype) in FLOATS else CastMode.CAST_RINT
     return cast(values, otype, mode, SaturationMode.ON)
 

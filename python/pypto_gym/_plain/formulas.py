@@ -18,6 +18,11 @@ def quantise_int8(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return (x.float() / scale).nan_to_num(0).round().clamp(-127, 127).to(torch.int8), scale
 
 
+def nan_unless_finite(x: torch.Tensor) -> torch.Tensor:
+    """For each row, 0 or NaN."""
+    return torch.where(x.isfinite().all(-1, keepdim=True), 0, torch.nan)
+
+
 def int8_product(
     codes: torch.Tensor, scale: torch.Tensor, weights: torch.Tensor, weight_scale: torch.Tensor
 ) -> torch.Tensor:

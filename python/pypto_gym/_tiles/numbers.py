@@ -39,6 +39,11 @@ def to_int8(x: Tensor) -> Tensor:
     return pypto.cast(x, DT_INT8, pypto.CastMode.CAST_RINT, pypto.SaturationMode.ON)
 
 
+def nan_unless_finite(x: Tensor) -> Tensor:
+    """For each row, 0 or NaN. Added to a result, it shows what int8 codes with a fixed scale cannot hold."""
+    return pypto.sum(wide(x) * 0.0, -1, keepdim=True)
+
+
 def row_scale(x: Tensor, largest: float) -> Tensor:
     return pypto.amax(pypto.abs(wide(x)), -1, keepdim=True) / largest
 
@@ -49,7 +54,7 @@ def in_units(x: Tensor, scale: Tensor) -> Tensor:
 
 
 def quantise_int8(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Codes, and for each row the scale that restores them."""
+    """Codes, and for each row the scale that restores them. A row with a NaN or an infinity is restored as NaN."""
     scale = row_scale(x, 127.0)
     return to_int8(in_units(x, scale)), scale
 

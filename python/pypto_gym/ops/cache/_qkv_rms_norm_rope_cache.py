@@ -10,7 +10,7 @@ from ..._operator import Arguments, Operator, Workload
 from ..._plain import formulas, inputs
 from ..._tiles.annotations import Fixed, Rows
 from ..._tiles.checks import check_slots
-from ..._tiles.numbers import rms, to_int8, wide
+from ..._tiles.numbers import nan_unless_finite, rms, to_int8, wide
 from ..._tiles.rotary import rotate_half
 
 STRIP = 32
@@ -42,9 +42,12 @@ def split_and_store(
     keys, values = q.shape[1], q.shape[1] + k_scale.shape[0]
     half = q.shape[2] // 2
     tables = cos[:, None, :half], sin[:, None, :half]
-    q[:] = rotate_half(rms(qkv[:, :keys], gamma_q, eps), *tables)
-    store(k_cache, slot, to_int8(rotate_half(rms(qkv[:, keys:values], gamma_k, eps), *tables) / wide(k_scale)))
-    store(v_cache, slot, to_int8(wide(qkv[:, values:]) / wide(v_scale)))
+    k = rotate_half(rms(qkv[:, keys:values], gamma_k, eps), *tables) / wide(k_scale)
+    v = wide(qkv[:, values:]) / wide(v_scale)
+    k_lost, v_lost = (pypto.sum(nan_unless_finite(each), 1, keepdim=True) for each in (k, v))
+    q[:] = rotate_half(rms(qkv[:, :keys], gamma_q, eps), *tables) + (k_lost + v_lost)
+    store(k_cache, slot, to_int8(k))
+    store(v_cache, slot, to_int8(v))
 
 
 @pypto.custom_op("pypto_gym::qkv_rms_norm_rope_cache", mutates_args=["k_cache", "v_cache"])
@@ -64,6 +67,7 @@ def qkv_rms_norm_rope_cache(
     """Normalises each head of q and k, and rotates it in the half layout. Writes `round(k / k_scale)` and v's like.
 
     The codes saturate. With `f = head * D + channel`, one goes to `cache[slot // P, f // 32, slot % P, f % 32]`.
+    No code stands for a NaN or an infinity, so a token that has one in its k or v gets NaN in all of its `q`.
 
     Args:
         qkv: float [T, (Nq + Nk + Nv) * D], in that order.
@@ -122,7 +126,9 @@ def reference(
     cos, sin = cos[:, None].chunk(2, -1)[0], sin[:, None].chunk(2, -1)[0]
     q, k = (formulas.rotate(formulas.rms(x, gain, eps), cos, sin, "half") for x, gain in [(q, gamma_q), (k, gamma_k)])
     for cache, x, scale in [(k_cache, k, k_scale), (v_cache, v, v_scale)]:
-        codes = (x.float() / scale.float()).round().clamp(-128, 127).to(cache.dtype)
+        units = x.float() / scale.float()
+        q = q + formulas.nan_unless_finite(units.flatten(1))[..., None]
+        codes = units.nan_to_num(0).round().clamp(-128, 127).to(cache.dtype)
         cache[slot // cache.shape[2], :, slot % cache.shape[2]] = codes.reshape(len(slot), cache.shape[1], 32)
     return q.flatten(1).to(qkv.dtype)
 

@@ -11,7 +11,7 @@ from ..._arguments import FLOATS, FP32, INT8, match, require_groups, require_sha
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import formulas, inputs
 from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.numbers import rms, to_int8, wide
+from ..._tiles.numbers import nan_unless_finite, rms, to_int8, wide
 from ..._tiles.rotary import rotate_half
 
 
@@ -47,8 +47,9 @@ def project(
 ) -> None:
     total = wide(x) if residual is None else wide(x) + wide(residual)
     r[:] = total
-    codes = to_int8((rms(total, w, eps) + wide(b)) * wide(inv_scale) + wide(offset))
-    projected = wide(pypto.matmul(codes, weight, DT_INT32) + qbias) * deq
+    units = (rms(total, w, eps) + wide(b)) * wide(inv_scale) + wide(offset)
+    codes = to_int8(units)
+    projected = wide(pypto.matmul(codes, weight, DT_INT32) + qbias) * deq + nan_unless_finite(units)
     heads, shared_heads, width = q.shape[1], k.shape[1], k.shape[2]
     qkv = pypto.reshape(projected, [codes.shape[0], heads + 2 * shared_heads, width])
     finish_heads(qkv[:, :heads], wq, bq, cos, sin, eps, q)
@@ -110,7 +111,7 @@ def attention_pre_quant(
 
     `(rms(r, w) + b) * inv_scale + offset` is rounded to int8 `codes`, and `[q|k|v] = (codes @ weight + qbias) * deq`.
     Each head of `q` becomes `rms(q, wq) + bq`, and likewise of `k`. Their first `2 * R` channels are then rotated, with
-    channel `i` and channel `i + R` as a pair.
+    channel `i` and channel `i + R` as a pair. A token with a NaN or an infinity to round gets NaN in `q`, `k` and `v`.
 
     Args:
         x: float [T, H].
@@ -157,7 +158,8 @@ def reference(
         return torch.cat([formulas.rotate(normed[..., :rotary], cos, sin, "half"), normed[..., rotary:]], -1)
 
     r = x.float() if residual is None else x.float() + residual
-    codes = ((formulas.rms(r, w, eps) + b) * inv_scale + offset).round().clamp(-128, 127)
+    units = (formulas.rms(r, w, eps) + b) * inv_scale + offset
+    codes = units.round().clamp(-128, 127) + formulas.nan_unless_finite(units)
     qkv = ((codes @ weight.float() + qbias) * deq).unflatten(1, (-1, len(wq)))
     q, k, v = qkv.tensor_split([-2 * kv_heads, -kv_heads], 1)
     return tuple(each.flatten(1).to(x.dtype) for each in (finished(q, wq, bq), finished(k, wk, bk), v, r))

@@ -23,7 +23,7 @@ def level(position: Tensor, levels: int, clip: float) -> Tensor:
 def forward(weight: Rows, scale: Rows, offset: Rows, levels: int, eps: float, clip: float, y: Rows) -> None:
     step = pypto.maximum(wide(scale), eps)
     position = (wide(weight) - wide(offset)) / (step * levels)
-    y[:] = level(position, levels, clip) * step + wide(offset)
+    y[:] = level(position, levels, clip) * step + wide(offset) + wide(weight) * 0.0  # An infinity gives NaN.
 
 
 @pypto.frontend.jit
@@ -136,7 +136,7 @@ def reference(
     n, step = 2 ** (bits - 1), scale.float().clamp(min=eps)
     u = (weight.float().reshape(-1, group_size) - offset.float()) / (step * n)
     z = (u.clamp(-clip, clip) * n - 0.5).round() + 0.5
-    return (z * step + offset.float()).reshape(weight.shape).to(weight.dtype)
+    return (z * step + offset.float()).reshape(weight.shape).masked_fill_(weight.isinf(), torch.nan).to(weight.dtype)
 
 
 def arguments(rows: int, columns: int) -> Arguments:

@@ -17,7 +17,7 @@ from ..._tiles.numbers import wide
 @pypto.frontend.jit
 def forward(weight: Rows, scale: Rows, eps: float, lo: float, hi: float, y: Rows) -> None:
     step = pypto.maximum(wide(scale), eps)
-    y[:] = pypto.clip(pypto.round(wide(weight) / step), lo, hi) * step
+    y[:] = pypto.clip(pypto.round(wide(weight) / step), lo, hi) * step + wide(weight) * 0.0  # An infinity gives NaN.
 
 
 @pypto.frontend.jit
@@ -116,7 +116,9 @@ def reference(
     weight: torch.Tensor, scale: torch.Tensor, eps: float = 1e-4, lo: int = -128, hi: int = 127
 ) -> torch.Tensor:
     step = scale.float().clamp(min=eps)
-    return ((weight.float() / step).round().clamp(lo, hi) * step).to(weight.dtype)
+    return (
+        ((weight.float() / step).round().clamp(lo, hi) * step).masked_fill_(weight.isinf(), torch.nan).to(weight.dtype)
+    )
 
 
 def arguments(rows: int, columns: int, per_row: bool) -> Arguments:

@@ -29,6 +29,8 @@ def multiply(x1: Batches, x2: Rows, s2: Fixed, out: Batches, s1: Fixed = None) -
 def quant_batch_matmul(x1: torch.Tensor, x2: torch.Tensor, s1: torch.Tensor | None, s2: torch.Tensor) -> torch.Tensor:
     """`s * (x1 @ x2.mT)`, rounded to the nearest int8. `s` is `s1 * s2` with its mantissa cut to 10 bits.
 
+    No code stands for a NaN or an infinity, so one in the product raises `tilewright.CheckError`.
+
     Args:
         x1: fp8 [B, M, K].
         x2: fp8 [B, N, K].
@@ -50,7 +52,9 @@ def quant_batch_matmul(x1: torch.Tensor, x2: torch.Tensor, s1: torch.Tensor | No
 def reference(x1: torch.Tensor, x2: torch.Tensor, s1: torch.Tensor | None, s2: torch.Tensor) -> torch.Tensor:
     scale = (s2 if s1 is None else s1 * s2).view(1)
     scale = (scale.view(torch.int32) & ~0x1FFF).view(torch.float32)
-    return (x1.float() @ x2.float().mT).mul_(scale).clamp_(-128, 127).round_().to(torch.int8)
+    units = (x1.float() @ x2.float().mT).mul_(scale)
+    torch._assert_async(units.isfinite().all(), "a NaN or an infinity cannot be quantised")
+    return units.clamp_(-128, 127).round_().to(torch.int8)
 
 
 def example(batch: int = 3, m: int = 19, k: int = 203, n: int = 150) -> Arguments:
