@@ -86,6 +86,10 @@ def require_vectorised_inductor() -> None:
 
 def check(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None:
     """Allows for one rounding to the result's type, and beyond that `tolerance` of the value or of the typical one."""
+    if actual.shape != expected.shape:
+        raise BenchmarkError(f"wrong result: the shape is {list(actual.shape)}, not {list(expected.shape)}")
+    if not expected.is_floating_point():
+        tolerance = 0  # A share of a large index would excuse its neighbours.
     expected = expected.double()
     if actual.is_floating_point():
         rounding = torch.finfo(actual.dtype).eps / 2

@@ -10,8 +10,8 @@ import torch
 
 import pypto
 
-# Results are compared with fp64, relative to 1 + |expected|. A narrow float is allowed one unit in its last place;
-# fp32 and fp64 are allowed what a chain of operations loses.
+# Results are compared with fp64, relative to |expected| plus the lesser of 1 and the largest |expected|. A narrow float
+# is allowed one unit in its last place; fp32 and fp64 are allowed what a chain of operations loses.
 TOLERANCES = {
     torch.float64: 1e-12,
     torch.float32: 1e-5,
@@ -30,7 +30,11 @@ def assert_close(actual, expected, tolerance=None):
         assert actual.tolist() == expected.tolist()
         return
     tolerance = TOLERANCES[actual.dtype] if tolerance is None else tolerance
-    torch.testing.assert_close(actual.double(), expected.double(), rtol=tolerance, atol=tolerance, equal_nan=True)
+    sizes = expected.double().nan_to_num(0, 0, 0).abs()
+    size = min(sizes.max().item(), 1) if sizes.any() else 1
+    torch.testing.assert_close(
+        actual.double(), expected.double(), rtol=tolerance, atol=tolerance * size, equal_nan=True
+    )
 
 
 def assert_same(actual, expected):

@@ -390,11 +390,6 @@ def _is_exact(value: Any) -> bool:
     return ratio is not None and ratio.is_dyadic and _is_rounded_once(value)
 
 
-def divide(a: Any, b: Any) -> Any:
-    """`a / b`. A quotient of two ints, too, floors as a bound, so that a static dim does what a dynamic one does."""
-    return KnownQuotient.of(a / b, Ratio(a, b)) if type(a) is type(b) is int else a / b
-
-
 def floored(value: Any) -> Any:
     """A quotient as a bound, a size or an index. Anything else stays as it is."""
     if not isinstance(value, _Quotient):

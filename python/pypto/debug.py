@@ -14,6 +14,7 @@ from ._caller import announce, fail
 from ._kernel import arrays, probes, values
 from ._kernel.host_tensor import HostTensor
 from ._kernel.kernel import Kernel
+from ._kernel.verify import departure
 from ._recording import context
 from ._symbolic import SymbolicScalar
 from ._tensor import Tensor
@@ -122,14 +123,14 @@ class _Judge:
         if offsets is None:
             if count == len(wanted):
                 return f"the reference has only {count} of these. If the kernel's are tiles, give their offsets"
-            return values.difference(actual, wanted[count], *self._tolerances)
+            return departure(actual, wanted[count], *self._tolerances)
         self._tiled.add(label)
         whole = wanted[0]
         if len(wanted) > 1 or not actual.ndim <= len(offsets) == whole.ndim:
             return f"the offsets {offsets} need the reference to have one tensor of that rank"
         tile = actual.reshape([1] * (whole.ndim - actual.ndim) + list(actual.shape))
         window = whole[tuple(slice(start, start + size) for start, size in zip(offsets, tile.shape))]
-        return values.difference(tile, window, *self._tolerances, origin=offsets) if tile.size else None
+        return departure(tile, window, *self._tolerances, origin=offsets) if tile.size else None
 
     def verdict(self) -> Comparison:
         if not self._seen and not self._expected:

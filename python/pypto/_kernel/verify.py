@@ -14,6 +14,7 @@ from . import output, probes, values
 from .notes import Notes
 from .settings import Settings, warn_of_unknown_passes
 
+_DEFAULT_ATOL = 1e-3
 _pending_goldens: list[Any] = []
 
 
@@ -27,6 +28,15 @@ def set_verify_golden_data(in_out_tensors: Sequence[Any] | None = None, goldens:
     if not isinstance(goldens, list | tuple | None):
         fail(KernelTypeError, f"goldens must be a list with one entry for each tensor, not a {type(goldens).__name__}")
     _pending_goldens[:] = goldens or []
+
+
+def departure(actual: Any, expected: Any, rtol: float, atol: float, origin: list[int] | None = None) -> str | None:
+    """None if they agree. The default `atol` shrinks with values that are all below 1, or zeros would pass for them."""
+    import numpy
+
+    if atol == _DEFAULT_ATOL:
+        atol *= min(numpy.abs(expected[numpy.isfinite(expected)].astype(float)).max(initial=0), 1) or 1
+    return values.difference(actual, expected, rtol, atol, origin)
 
 
 class Verifier:
@@ -113,7 +123,7 @@ class Verifier:
         faults = []
         for slot, wanted in expected.items():
             name = self._notes.name(slot)
-            fault = values.difference(values.to_numpy(call.read(slot)), wanted, *self._settings.pass_verify_error_tol)
+            fault = departure(values.to_numpy(call.read(slot)), wanted, *self._settings.pass_verify_error_tol)
             self._log.append(f"{step}: {name}: {f'FAILED: {fault}' if fault else 'PASS'}\n")
             faults += [f"in '{name}', {fault}"] if fault else []
         return faults[0] if faults else None

@@ -52,10 +52,13 @@ class Router:
         """Without `stable` it is quicker, and ties go either way."""
         top = _stable_top if stable else _any_top
         ids = top(self._candidates(top), self.k)
+        return self._weights(ids), ids.int()
+
+    def _weights(self, ids: torch.Tensor) -> torch.Tensor:
         weights = self.scores.gather(1, ids)
         if self.renormalise:
             weights = weights / (weights.sum(-1, keepdim=True) + 1e-20)
-        return weights * self.scale, ids.int()
+        return weights * self.scale
 
     def compare(self, actual: Routes, expected: Routes) -> None:
         """A token may get other experts, or another order, only if some step of its choice was nearly a tie."""
@@ -66,3 +69,8 @@ class Router:
         held = ~(close & (actual[1] != expected[1]).any(1))
         assert_matches(actual[1][held], expected[1][held], what="ids")
         assert_matches(actual[0][held], expected[0][held], NEAR_TIE, "weights")
+        # Whichever way a tie goes, the experts exist and differ, and have their own weights.
+        ids = actual[1].long()
+        if ((ids < 0) | (ids >= self.scores.shape[1])).any() or (ids.sort().values.diff() == 0).any():
+            raise AssertionError("a token has an expert twice, or one that does not exist")
+        assert_matches(actual[0], self._weights(ids).to(expected[0].dtype), NEAR_TIE, "the weights of the chosen ids")

@@ -141,6 +141,8 @@ def assert_as_good(actual: torch.Tensor, expected: torch.Tensor, scores: torch.T
     ordered = actual.sort(-1).values
     if ((ordered[..., 1:] == ordered[..., :-1]) & (ordered[..., 1:] >= 0)).any() or (actual < -1).any():
         raise AssertionError("a list repeats a key, or is padded with something other than -1")
+    if (actual >= scores.shape[-1]).any():
+        raise AssertionError("a list holds a key that does not exist")
     padded = F.pad(scores, (1, 0))
     ours, theirs = (padded.gather(-1, each.long() + 1) for each in (actual, expected))
     allowed = 1e-5 * padded.nan_to_num(0, 0, 0).abs().amax(-1, keepdim=True)
