@@ -142,15 +142,10 @@ class SymbolicScalar(_Number):
     def __abs__(self) -> SymbolicScalar:
         return self if self._type is IntegerType.BOOL_ELEMENT else _integer_operation("max", self, -self)
 
-    def __round__(self, digits: int | None = None) -> Any:
-        if digits is None or digits >= 0:
-            return self
-        return Ratio(self, 10**-digits).rint() * 10**-digits
-
-    def __floor__(self) -> SymbolicScalar:
+    def __round__(self) -> SymbolicScalar:
         return self
 
-    __ceil__ = __trunc__ = __floor__
+    __floor__ = __ceil__ = __trunc__ = __round__
 
     def min(self, other: float | SymbolicScalar) -> SymbolicScalar:
         """The smaller of this and `other`."""
@@ -506,7 +501,7 @@ def _as_quotient(name: str, a: Any, b: Any, result: Any) -> Any:
     if name == "pow" or not (is_rational(a) and is_rational(b) and isinstance(result, float | RuntimeFloat)):
         return result
     ratio = _ratios.combine(name, _ratio_of(a), _ratio_of(b))
-    if is_known(result):
+    if isinstance(result, float) or is_known(result):
         return KnownQuotient.of(float(result), ratio)
     if name in ("min", "max") or (name == "mul" and type(b) is int and abs(b) == 1):
         return RuntimeQuotient(result._value, ratio, is_rounded_once=_is_rounded_once(a) and _is_rounded_once(b))

@@ -79,3 +79,8 @@ def test_registering_checks_the_name_and_the_class():
         Operator.register(Rectifier)
     with raises_at(TypeError, "Operator.register", match="has a method `forward`"):
         Operator.register("Empty")(type("Empty", (), {}))
+
+
+def test_an_element_of_a_mask_inverts_logically():
+    mask = Tensor(data=torch.tensor([True, False]))
+    assert [bool(~mask[0]), bool(~mask[1])] == [False, True]

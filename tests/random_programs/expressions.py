@@ -135,7 +135,10 @@ def reduction(w):
         axes = sorted(w.random.sample(range(x.rank), w.random.randint(2, x.rank)))
     shape = [1 if axis in axes else dim for axis, dim in enumerate(x.shape) if keepdim or axis not in axes]
     text = f"pypto.{name}({x}, {axes if len(axes) > 1 else axes[0]}, keepdim={keepdim})"
-    result = x.like(text, shape, dtype="INT32" if name.startswith("arg") else x.dtype)
+    widens = name in ("sum", "prod") and x.dtype not in FLOATS
+    result = x.like(text, shape, dtype="INT32" if name.startswith("arg") else "INT64" if widens else x.dtype)
+    if widens and w.chance(0.6):
+        result = result.like(f"pypto.cast({result}, pypto.DT_{x.dtype})", dtype=x.dtype)
     if keepdim and result.dtype == x.dtype and w.chance(0.4):
         return x.like(f"({x} {w.pick('-+*')} {result})")
     return result

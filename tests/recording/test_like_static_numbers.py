@@ -21,8 +21,8 @@ def numbers_of(results):
 
 def uses_of_quotients(n, d):
     q = n / d
-    rounded = math.floor(q), math.ceil(q), int(q), round(q), math.ceil(-n / 4), round(n / 2), int(abs(q)), round(n, -1)
-    chained = int(n / 49 * 49), math.ceil(q / 3), int(n / 4 * 6 + 1 / 2), q // 2, q % 2, q**2, 1 / d, -q, q * 0.3
+    rounded = math.floor(q), math.ceil(q), int(q), round(q), math.ceil(-n / 4), round(n / 2), int(abs(q))
+    chained = int(n / 49 * 49), math.ceil(q / 3), int(n / 4 * 6 + 1 / 2), q // 2, q % 2, q * q, 1 / d, -q, q * 0.3
     compared = q < 2, q <= 2, q == 2, q != 2, q > -1, 2 >= q, q < n / 3, q < 1.5, n / 49 * 49 == n, not q
     return q, *rounded, *chained, *compared, min(q, 2), max(q, n / 5, -1), q if n > 0 else 7, *divmod(q, 3)
 
@@ -90,6 +90,11 @@ def test_a_quotient_still_floors_after_a_loop_or_a_branch(mode):
         kernel(torch.arange(20), 2**60, 1)
 
 
+def test_a_known_quotient_is_returned_as_a_plain_float(interpreted):
+    result = jit(lambda x: x.shape[0] / 2)(torch.ones(5))
+    assert (type(result), result) == (float, 2.5)
+
+
 def test_no_other_float_is_an_index(interpreted):
     def scaled(x: Vector):
         return x[x.shape[0] / 2 * 0.5]
@@ -152,6 +157,7 @@ def test_a_flag_stays_logical_through_loops_and_branches(mode):
 def test_a_comparison_of_dims_is_a_bool_whether_they_are_static_or_dynamic(interpreted):
     def body(mask):
         is_long = mask.shape[0] > 2
+        assert isinstance(is_long, bool) and type(1 / 2) is float
         return ~(mask & is_long), pypto.where(mask, is_long, False), pypto.full([2], is_long), mask * (1 + is_long)
 
     @jit
