@@ -95,7 +95,7 @@ def test_a_cache_with_no_config_still_has_its_window():
 def test_a_finished_cache_frees_its_buffers():
     model, _, _ = pair("qwen3")
     result = generated(model, tokens(1, 5), return_dict_in_generate=True)
-    buffer = weakref.ref(result.cache.layers[0].keys._base)
+    buffer = weakref.ref(vars(result.cache.layers[0])["keys"]._base)
     del result
     gc.collect()
     assert buffer() is None

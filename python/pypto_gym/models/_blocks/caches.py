@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 
 from .._errors import Decline
 from .._guard import refuse_gradients
+from .cache_views import OWNER, hold_views
 
 _LEAST_SPARE = 64
 
@@ -45,23 +45,29 @@ def _is_frozen(tensor: torch.Tensor) -> bool:
 
 
 class _Room:
-    """Buffers with positions to spare. A cache's layer holds views of them, `shown`, which end at `end`.
+    """Buffers that are filled up to `end`, with room for `count` more positions and some to spare.
 
-    Only positions past `end` are written, so no tensor that has been handed out ever changes.
+    The caller writes those `count`. The spare ones are zeros, so the buffers hold nothing that the allocator left.
     """
 
-    def __init__(self, shapes: Sequence[Sequence[int]], like: torch.Tensor, needed: int) -> None:
+    def __init__(
+        self, shapes: Sequence[Sequence[int]], like: torch.Tensor, past: Sequence[torch.Tensor], count: int
+    ) -> None:
+        self.end = past[0].shape[2] if past else 0
+        needed = self.end + count
         self.capacity = needed + max(_LEAST_SPARE, needed // 8)
         self.buffers = [like.new_empty(batch, heads, self.capacity, width) for batch, heads, width in shapes]
         self.form = shapes, like.dtype, like.device
-        self.end = 0
+        for held, place in zip(past, self.last(self.end, self.end)):
+            _require_fit(held, place.shape, like.dtype, like.device)
+            place.copy_(held)
+        for spare in self.last(self.capacity - needed, self.capacity):
+            spare.zero_()
         self.shown: Sequence[Any] = None, None
+        """The views that the cache's layer was given last."""
 
     def last(self, length: int, end: int) -> list[torch.Tensor]:
         return [buffer.narrow(2, end - length, length) for buffer in self.buffers]
-
-
-_rooms: weakref.WeakKeyDictionary[Any, _Room] = weakref.WeakKeyDictionary()
 
 
 class KeysAndValues(Slot):
@@ -81,33 +87,13 @@ class KeysAndValues(Slot):
     ) -> None:
         self._layer = None if cache is None else _layer_of(cache, index, "DynamicLayer", "DynamicSlidingWindowLayer")
         layer = self._layer
-        kept = layer.keys.shape[2] if layer and layer.is_initialized and layer.keys.dim() == 4 else 0
-        self._room = self._find_room(shapes, like, kept, count)
+        held = vars(layer) if layer and layer.is_initialized else None
+        kept = held["keys"].shape[2] if held and held["keys"].dim() == 4 else 0
+        self._room = _room_for(held, shapes, like, count) if held and kept else _Room(shapes, like, (), count)
         self._count, self._length = count, kept + count
         seen = min(kept, layer.sliding_window - 1) if layer and layer.is_sliding else kept
         self._seen = min(seen + count, window) if window else seen + count
         self.tensors = self._room.last(self._seen, self._room.end + count)
-
-    def _find_room(self, shapes: Sequence[Sequence[int]], like: torch.Tensor, kept: int, count: int) -> _Room:
-        layer: Any = self._layer
-        room = _rooms.get(layer) if kept else None
-        if (
-            room is not None
-            and layer.keys is room.shown[0]
-            and layer.values is room.shown[1]
-            # The spare position keeps the views' layout, and so their compiled variant, the same.
-            and room.end + count < room.capacity
-            and room.form == (shapes, like.dtype, like.device)
-            and not _is_frozen(layer.keys)
-        ):
-            return room
-        room = _Room(shapes, like, kept + count)
-        if kept:
-            room.end = kept
-            for held, place in zip((layer.keys, layer.values), room.last(kept, kept)):
-                _require_fit(held, place.shape, like.dtype, like.device)
-                place.copy_(held)
-        return room
 
     def commit(self) -> None:
         layer, room, length = self._layer, self._room, self._length
@@ -118,10 +104,30 @@ class KeysAndValues(Slot):
         if layer.is_sliding:
             layer.cumulative_length += self._count
             length = length if layer.record_past else min(length, layer.sliding_window - 1)
-        if room.shown[0] is None:
-            _rooms[layer] = room
         room.end += self._count
-        room.shown = layer.keys, layer.values = self.tensors if length == self._seen else room.last(length, room.end)
+        views = self.tensors if length == self._seen else room.last(length, room.end)
+        if self._length - length > _LEAST_SPARE:  # Most of a long prompt has left the window.
+            room = _Room(room.form[0], views[0], views, 0)
+            views = room.last(length, length)
+        room.shown = views
+        hold_views(layer, views[0], views[1], room)
+
+
+def _room_for(held: dict[str, Any], shapes: Sequence[Sequence[int]], like: torch.Tensor, count: int) -> _Room:
+    """`held` has the attributes of a layer that is not empty."""
+    room: _Room | None = held.get(OWNER)
+    keys, values = held["keys"], held["values"]
+    if (
+        room is not None
+        and keys is room.shown[0]
+        and values is room.shown[1]
+        # The spare position keeps the views' layout, and so their compiled variant, the same.
+        and room.end + count < room.capacity
+        and room.form == (shapes, like.dtype, like.device)
+        and not _is_frozen(keys)
+    ):
+        return room
+    return _Room(shapes, like, (keys, values), count)
 
 
 class Recurrence(Slot):

@@ -1,0 +1,85 @@
+"""Hides from users that a cache's layer holds views of larger buffers.
+
+Kernels add tokens in place, so between steps a layer's keys and values are views with room to spare. Users expect what
+the stock code leaves: contiguous tensors of their own, which safetensors accepts and which never change. Copying at
+each step would cost more than attention does. So a layer that holds views has a subclass of its class, under which
+the first look at its keys or values copies them, and gives the layer its own class back.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+OWNER = "_owner_of_views"
+_TENSORS = "keys", "values"
+# `generate` calls these at each step, and none of them hands a tensor out.
+_METHODS_FOR_VIEWS = "get_seq_length", "crop", "reorder_cache", "batch_repeat_interleave", "batch_select_indices"
+
+
+def stock_class(layer: Any) -> type:
+    kind: type = vars(type(layer)).get("_stock_class", type(layer))
+    return kind
+
+
+def hold_views(layer: Any, keys: torch.Tensor, values: torch.Tensor, owner: object) -> None:
+    """`vars(layer)` has the views under their usual names and, until they are copied, their `owner` under `OWNER`."""
+    held = vars(layer)
+    held["keys"], held["values"], held[OWNER] = keys, values, owner
+    if "_stock_class" not in vars(type(layer)):
+        layer.__class__ = _subclass_of(stock_class(layer))
+
+
+def _compact(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_contiguous() and tensor.untyped_storage().nbytes() == tensor.nbytes:
+        return tensor
+    with torch.inference_mode(tensor.is_inference()):
+        return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _copy_views(layer: Any) -> None:
+    if torch.compiler.is_compiling():  # It cannot trace a change of class, and the stock code only reads the views.
+        return
+    held = vars(layer)
+    held.update({name: _compact(held[name]) for name in _TENSORS})
+    held.pop(OWNER, None)
+    layer.__class__ = stock_class(layer)
+
+
+def _copying_property(name: str) -> property:
+    def read(layer: Any) -> Any:
+        _copy_views(layer)
+        return layer.__dict__[name]
+
+    def write(layer: Any, value: Any) -> None:
+        _copy_views(layer)
+        layer.__dict__[name] = value
+
+    return property(read, write)
+
+
+def _run_on_views(stock: type, name: str) -> Callable[..., Any]:
+    def method(layer: Any, *args: Any, **options: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return getattr(stock, name)(layer, *args, **options)
+        alias: Any = object.__new__(stock)
+        alias.__dict__ = vars(layer)
+        return getattr(stock, name)(alias, *args, **options)
+
+    return method
+
+
+def _reduce(layer: Any, protocol: int) -> Any:
+    _copy_views(layer)
+    return layer.__reduce_ex__(protocol)
+
+
+@functools.cache
+def _subclass_of(stock: type) -> type:
+    members: dict[str, Any] = {"_stock_class": stock, "__reduce_ex__": _reduce, "__module__": __name__}
+    members |= {name: _copying_property(name) for name in _TENSORS}
+    members |= {name: _run_on_views(stock, name) for name in _METHODS_FOR_VIEWS}
+    return type(stock.__name__, (stock,), members)
