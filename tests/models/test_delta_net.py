@@ -1,10 +1,10 @@
-"""Linear attention against a plain recurrence, since some releases of transformers let padding into the state."""
+"""Linear attention against a plain recurrence."""
 
 import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from tiny_models import assert_close, logits_in_pieces, pair, tokens
+from tiny_models import assert_close, pair
 
 
 def token_by_token(net, x):
@@ -41,25 +41,3 @@ def test_pieces_equal_the_recurrence(model, pieces):
     x = torch.randn(2, sum(pieces), 52)
     actual = torch.cat([net(piece, cache=cache) for piece in x.split(pieces, 1)], 1)
     assert_close(actual, torch.stack([token_by_token(net, each) for each in x]))
-
-
-@pytest.mark.parametrize("padding", [[(2, 3)], [(0, 4), (4, 0), (5, 1)]])
-def test_padding_enters_neither_state(model, padding):
-    net, cache = model.model.layers[0].linear_attn, transformers.DynamicCache(config=model.config)
-    x = torch.randn(len(padding), 11, 52)
-    masks = [torch.arange(5) >= torch.tensor(column)[:, None] for column in zip(*padding)]
-    real = torch.cat([*masks, torch.ones(len(x), 1).bool()], 1)
-    pieces = x.masked_fill(~real[..., None], 50.0).split(5, 1)
-    actual = torch.cat([net(piece, cache=cache, attention_mask=mask) for piece, mask in zip(pieces, [*masks, None])], 1)
-    for row, kept in enumerate(real):
-        assert_close(actual[row, kept], token_by_token(net, x[row, kept]))
-
-
-def test_packed_sequences_start_afresh(model):
-    net, x, lengths = model.model.layers[0].linear_attn, torch.randn(1, 12, 52), [5, 1, 6]
-    expected = torch.cat([token_by_token(net, each) for each in x[0].split(lengths)])
-    assert_close(net(x, cu_seq_lens_q=torch.tensor([0, 5, 6, 12]))[0], expected)
-
-    ids, positions = tokens(1, 12), torch.cat([torch.arange(length) for length in lengths])[None]
-    apart = torch.cat([logits_in_pieces(model, each, [each.shape[1]]) for each in ids.split(lengths, 1)], 1)
-    assert_close(model(input_ids=ids, position_ids=positions, use_cache=False).logits, apart)

@@ -13,34 +13,14 @@ from .._errors import Decline
 from .._kernels import delta, dense
 from .caches import Recurrence, Slot
 from .linear import Linear
-from .mixer import Mixer, Setting, by_name, cache_in
+from .mixer import Mixer, Setting, by_name
 
 if TYPE_CHECKING:
     from .._rules import Builder
 
-
-def _borders(batch: int, tokens: int, options: dict[str, Any]) -> torch.Tensor | None:
-    """[batch, token]: where a packed sequence starts. Positions say so under the same conditions as for attention."""
-    starts, positions = options.get("cu_seq_lens_q"), options.get("position_ids")
-    if starts is not None:
-        return torch.isin(torch.arange(batch * tokens, device=starts.device), starts).view(batch, tokens)
-    if positions is None or positions.dim() != 2 or cache_in(options) is not None:
-        return None
-    return (positions.diff(prepend=positions[:, :1] - 1) != 1).expand(batch, tokens)
-
-
-def _find_runs(batch: int, tokens: int, options: dict[str, Any]) -> list[Sequence[torch.Tensor]] | None:
-    mask = options.get("attention_mask")
-    if mask is not None:
-        if not isinstance(mask, torch.Tensor) or mask.shape != (batch, tokens):
-            raise Decline("its mask is not [batch, tokens]")
-        return [[row.nonzero()[:, 0]] for row in mask]
-    borders = _borders(batch, tokens, options) if tokens > 1 else None
-    if borders is None or not borders[:, 1:].any():
-        return None
-    return [
-        torch.arange(tokens, device=row.device).tensor_split((row[1:].nonzero()[:, 0] + 1).tolist()) for row in borders
-    ]
+# With these, transformers keeps packed sequences apart if it has the libraries for that, and otherwise raises an error.
+# Positions that start again do not separate them.
+_PACKING = "cu_seq_lens_q", "cu_seqlens", "seq_idx"
 
 
 class GatedDeltaNet(Mixer):
@@ -69,13 +49,24 @@ class GatedDeltaNet(Mixer):
         return Recurrence(cache, module.layer_idx, shapes, like, tokens)
 
     def _describe(self, slot: Slot, batch: int, tokens: int, options: dict[str, Any]) -> Setting:
-        return Setting(batch, tokens, slot.tensors, runs=_find_runs(batch, tokens, options))
+        for name in _PACKING:
+            if options.get(name) is not None:
+                raise Decline(f"it is given '{name}'")
+        mask = options.get("attention_mask")
+        if mask is not None and (
+            not isinstance(mask, torch.Tensor) or mask.shape not in ((batch, tokens), (1, tokens))
+        ):
+            raise Decline("its mask is not [batch, tokens]")
+        return Setting(batch, tokens, slot.tensors, mask=mask)
 
     def _run(self, x: torch.Tensor, setting: Setting, residual: torch.Tensor | None = None) -> torch.Tensor:
+        if setting.mask is not None:
+            # As in transformers, padding is a token of zeros: it has a place in the convolution, and the state decays.
+            x = (x.view(setting.batch, setting.tokens, -1) * setting.mask[..., None]).to(x.dtype).view(x.shape)
         parts = [layer._run(x) for layer in self._inputs]
         qkv, z, b, a = parts if len(parts) == 4 else delta.regroup(*parts, self._sizes)
         inputs = [part.view(setting.batch, setting.tokens, -1) for part in (qkv, b, a)]
-        mixed = self._scan(inputs, *setting.state) if setting.runs is None else self._scan_runs(inputs, setting)
+        mixed = self._scan(inputs, *setting.state)
         norm, width = self.module.norm, self._sizes.width
         normed = dense.gated_norm(mixed.view(-1, width), z.view(-1, width), norm.weight, float(norm.variance_epsilon))
         return self._output._run(normed.view(len(x), -1), residual)
@@ -88,16 +79,4 @@ class GatedDeltaNet(Mixer):
         q, k, v, g, beta = given
         mixed, final = gated_delta_rule(q, k, v, g, beta, state)
         state.copy_(final)
-        return mixed
-
-    def _scan_runs(self, inputs: Sequence[torch.Tensor], setting: Setting) -> torch.Tensor:
-        """Padding is left out, so it enters neither state. Each run after a row's first starts afresh."""
-        mixed = inputs[0].new_zeros(setting.batch, setting.tokens, *self._sizes[2:])
-        for row, runs in enumerate(setting.runs or ()):
-            states = [each[row, None] for each in setting.state]
-            for number, positions in enumerate(runs):
-                for state in states if number > 0 else ():
-                    state.zero_()
-                if len(positions):
-                    mixed[row, positions] = self._scan([each[row, positions][None] for each in inputs], *states)[0]
         return mixed

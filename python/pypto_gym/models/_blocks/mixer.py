@@ -21,9 +21,8 @@ class Setting(NamedTuple):
     cos: torch.Tensor | None = None
     sin: torch.Tensor | None = None
     mask: torch.Tensor | None = None
+    """For attention, [batch, query, key]. For a recurrent mixer, [batch, token]: a factor for each input."""
     is_causal: bool = True
-    runs: Sequence[Sequence[torch.Tensor]] | None = None
-    """For each row of the batch, the positions of each sequence in it. By default a row is one whole sequence."""
 
 
 class Mixer(FusedBlock):
