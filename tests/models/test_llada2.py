@@ -1,6 +1,7 @@
 """LLaDA2, from a checkpoint with its own names. The oracle is GLM-4.5's code, with a block-causal mask and no cache."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -126,3 +127,86 @@ def test_it_saves_what_it_loads(folder, tmp_path):
 def test_a_batch_is_refused(folder):
     with pytest.raises(ModelError, match="one sequence at a time"):
         load(folder).generate(tokens(2, 5))
+
+
+def with_fields(folder, destination, **fields):
+    shutil.copytree(folder, destination, dirs_exist_ok=True)
+    (destination / "config.json").write_text(json.dumps(fields | CONFIG, indent=2))
+    return destination
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("expert_capacity", 4),
+        ("expert_capacity", 0),
+        ("block_size", 32),
+        ("moe_capacity_factor", 1.25),
+        ("router_temperature", 0.5),
+        ("topk_method", "greedy"),
+        ("scoring_func", "softmax"),
+        ("moe_router_enable_expert_bias", False),
+        ("router_dtype", "bf16"),
+        ("norm_softmax", True),
+        ("delete_token_id", 208),
+    ],
+)
+def test_a_field_that_would_be_ignored_is_refused(folder, tmp_path, name, value):
+    with pytest.raises(ModelError, match=f'config.json., line 2 ."{name}": .* is not supported'):
+        load(with_fields(folder, tmp_path, **{name: value}))
+
+
+def test_fields_that_change_nothing_are_taken(oracle, folder, tmp_path):
+    fields = {"expert_capacity": None, "router_dtype": "fp32", "moe_router_enable_expert_bias": True, "top_k": 50}
+    fields |= {"router_aux_loss_coef": 0.01, "norm_topk_prob": True, "output_dropout": 0.0, "trained_by": "us"}
+    ids = tokens(1, 9)
+    assert_close(load(with_fields(folder, tmp_path, **fields))(ids).logits, block_logits(oracle, ids))
+
+
+def test_a_label_is_for_its_own_position(oracle, folder):
+    ids, labels = tokens(2, 16), tokens(16, 2).T
+    labels[:, :5] = -100
+    expected = torch.nn.functional.cross_entropy(block_logits(oracle, ids).mT, labels)
+    assert_close(load(folder)(ids, labels=labels).loss, expected)
+
+
+def test_generate_takes_the_names_of_the_model_card(oracle, folder):
+    model, ids = load(folder), tokens(1, 5)
+    model.config.eos_token_id = None
+    expected = plain_diffusion(oracle, ids[0].tolist(), 9, 8, 0.95)
+    for options in (
+        {"inputs": ids, "gen_length": 9, "eos_early_stop": True, "temperature": 0.0},
+        {"input_ids": ids, "max_new_tokens": 9, "do_sample": False, "temperature": 0.7},
+    ):
+        assert model.generate(**options)[0].tolist() == expected
+
+
+def test_sampling(oracle, folder):
+    """With one round, each token is drawn from the logits of a block of masks."""
+    model, ids = load(folder), tokens(1, BLOCK)
+    model.config.eos_token_id = None
+    logits = block_logits(oracle, torch.cat([ids, torch.full_like(ids, MASK)], 1))[0, BLOCK:]
+
+    def drawn(**options):
+        torch.manual_seed(3)
+        return model.generate(ids, gen_length=BLOCK, steps=1, **options)[0, BLOCK:].tolist()
+
+    for options in ({"do_sample": True}, {"temperature": 0.6}, {"do_sample": True, "temperature": 2.0}):
+        torch.manual_seed(3)
+        expected = torch.multinomial((logits / options.get("temperature", 1)).softmax(-1), 1)
+        assert drawn(**options) == expected[:, 0].tolist()
+    assert drawn(do_sample=True, top_k=1) == drawn(do_sample=True, top_p=1e-6) == logits.argmax(-1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"gen_length": 4, "max_new_tokens": 5}, "max_new_tokens and gen_length mean the same"),
+        ({"input_ids": torch.ones(1, 2).long()}, "inputs and input_ids mean the same"),
+        ({"do_sample": True, "temperature": 0.0}, "sampling needs one above 0"),
+        ({"gen_length": 0}, "must be positive"),
+    ],
+)
+def test_bad_arguments_of_generate(folder, options, message):
+    with pytest.raises(ModelError, match=message):
+        load(folder).generate(tokens(1, 5), **options)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import importlib
 import os
 from collections.abc import Iterator
@@ -12,16 +13,15 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from ._checkpoint_files import GENERATION, PROCESSOR, TOKENIZER, WEIGHTS, check_files
+from ._diagnosis import cause_of, origin_of_sizes, require_usable
 from ._errors import ModelError
+from ._json_files import JsonFile
 from ._requirements import import_transformers
 
 Source = str | os.PathLike[str]
 
-
-def _first_line(error: BaseException) -> str:
-    """Without the start of a sentence that runs on to the next."""
-    first, *others = str(error).strip().splitlines() or [type(error).__name__]
-    return first.rpartition(". ")[0] or first if others and not first.endswith(".") else first
+_FILES = {"weights": WEIGHTS, "tokenizer": TOKENIZER, "chat template": PROCESSOR, "processor": PROCESSOR}
 
 
 def _folder_or_id(source: Source) -> str:
@@ -47,35 +47,108 @@ def _damaged_file(folder: Path) -> Path | None:
     return None
 
 
+def _folder_of(source: str) -> Path:
+    """For an id, the folder in the hub's cache. It has only the files that were fetched."""
+    source = os.path.expanduser(source)
+    if Path(source).is_dir():
+        return Path(source)
+    try:
+        return Path(import_transformers().utils.cached_file(source, "config.json")).parent
+    except (OSError, ValueError, TypeError) as error:
+        raise ModelError(f"'{source}' is not a folder, and the hub did not give it: {cause_of(error)}") from error
+
+
 @contextlib.contextmanager
 def explained(what: str, source: str) -> Iterator[None]:
-    """transformers and its libraries raise many kinds of exception, with messages of many lines."""
+    """transformers and its libraries raise many kinds of exception, with messages of many lines and no file's name."""
     try:
         yield
     except (ModelError, MemoryError):
         raise
     except Exception as error:
-        if what == "weights" and (damaged := _damaged_file(Path(source))):
+        folder = _folder_of(source)
+        check_files(folder, _FILES.get(what, ()))
+        if what == "weights" and (damaged := _damaged_file(folder)):
             raise ModelError(f"'{damaged}' is truncated or damaged. Fetch it again") from error
-        raise ModelError(f"the {what} of '{source}' could not be loaded: {_first_line(error)}") from error
+        raise ModelError(f"the {what} of '{source}' could not be loaded: {cause_of(error)}") from error
+
+
+def _llada2() -> Any:
+    return importlib.import_module("._llada2", __package__)
+
+
+def _auto_class(config: Any) -> Any:
+    transformers, sees = import_transformers(), getattr(config, "vision_config", None) is not None
+    return transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+
+
+def _check_config(file: JsonFile) -> None:
+    """For when something has failed. Many a bad value passes the config's own checks, and fails in a layer."""
+    transformers, kind = import_transformers(), file.settings["model_type"]
+
+    def build(settings: dict[str, Any]) -> None:
+        with torch.device("meta"):
+            if kind == "llada2_moe":
+                _llada2().LLaDA2MoeForCausalLM(_llada2().config_of(settings))
+                return
+            config = transformers.CONFIG_MAPPING[kind].from_dict(settings)
+            if type(config) in _auto_class(config)._model_mapping:
+                _auto_class(config).from_config(config, trust_remote_code=False)
+
+    if kind == "llada2_moe" or kind in transformers.CONFIG_MAPPING:
+        require_usable(file, build)
+
+
+@contextlib.contextmanager
+def _blaming(file: JsonFile) -> Iterator[None]:
+    try:
+        yield
+    except (ModelError, MemoryError):
+        raise
+    except Exception:
+        _check_config(file)
+        raise
+
+
+def _read_config(file: JsonFile, source: str, trust_remote_code: bool) -> Any:
+    transformers, settings = import_transformers(), file.settings
+    if "model_type" not in settings:
+        raise file.error('it has no "model_type", which names the architecture')
+    kind = settings["model_type"]
+    if not isinstance(kind, str):
+        raise file.error("the architecture's name must be a string", ("model_type",))
+    with explained("config", source), _blaming(file):
+        if kind == "llada2_moe":
+            _llada2().refuse_ignored_fields(file)
+            return _llada2().config_of(copy.deepcopy(settings))
+        if kind not in transformers.CONFIG_MAPPING and not (trust_remote_code and "auto_map" in settings):
+            advice = ". Its own code runs only with --trust-remote-code, or trust_remote_code=True"
+            cause = f"the architecture {kind!r} of '{source}' is unknown{advice * ('auto_map' in settings)}"
+            raise file.error(cause, ("model_type",))
+        return transformers.AutoConfig.from_pretrained(source, trust_remote_code=trust_remote_code)
 
 
 def read_config(source: Source, trust_remote_code: bool = False) -> Any:
-    transformers, source = import_transformers(), _folder_or_id(source)
-    try:
-        settings = transformers.PreTrainedConfig.get_config_dict(source)[0]
-        kind = settings.get("model_type")
-    except (OSError, ValueError, TypeError, AttributeError) as error:
-        if Path(source).is_dir():
-            raise ModelError(f"'{Path(source, 'config.json')}' is not a JSON object in UTF-8 with no BOM") from error
-        raise ModelError(f"'{source}' is not a folder, and the hub did not give it: {_first_line(error)}") from error
-    with explained("config", source):
-        if kind == "llada2_moe":
-            return importlib.import_module("._llada2", __package__).read_config(settings)
-        if kind not in transformers.CONFIG_MAPPING and not (trust_remote_code and "auto_map" in settings):
-            advice = ". Its own code runs only with --trust-remote-code, or trust_remote_code=True"
-            raise ModelError(f"the architecture {kind!r} of '{source}' is unknown{advice * ('auto_map' in settings)}")
-        return transformers.AutoConfig.from_pretrained(source, trust_remote_code=trust_remote_code)
+    source = _folder_or_id(source)
+    return _read_config(JsonFile(_folder_of(source) / "config.json"), source, trust_remote_code)
+
+
+def _require_all_weights(outcome: dict[str, Any], source: str, file: JsonFile, config: Any) -> None:
+    if unfit := sorted(outcome["mismatched_keys"]):
+        name, found, wanted = unfit[0]
+        dims = [dim for dim, other in zip(wanted, found) if dim != other]
+        origin = origin_of_sizes(file, config, lambda key, size: size in dims and not key.endswith("_id"))
+        origin = origin or origin_of_sizes(file, config, lambda key, _: "head" in key)
+        raise ModelError(
+            f"the weights of '{source}' do not have the shapes that its config gives, such as {name}, "
+            f"which is {list(found)} and not {list(wanted)}{origin}"
+        )
+    if missing := sorted(outcome["missing_keys"]):
+        lacks_layer = any(name.endswith("input_layernorm.weight") for name in missing)
+        origin = origin_of_sizes(file, config, lambda key, _: key == "num_hidden_layers") if lacks_layer else ""
+        raise ModelError(
+            f"the checkpoint '{source}' lacks {len(missing)} of the model's weights, such as {missing[0]}{origin}"
+        )
 
 
 def _distribution(config: Any) -> dict[str, Any]:
@@ -103,20 +176,17 @@ def load(
         tensor_parallel: each rank of `torch.distributed` loads only its part.
         trust_remote_code: lets the checkpoint's own Python run.
     """
-    config = read_config(source, trust_remote_code)
-    transformers, source = import_transformers(), _folder_or_id(source)
+    source = _folder_or_id(source)
+    file = JsonFile(_folder_of(source) / "config.json")
+    config = _read_config(file, source, trust_remote_code)
     options = {"config": config, "dtype": dtype or "auto", "output_loading_info": True}
     if config.model_type == "llada2_moe":
-        kind = importlib.import_module("._llada2", __package__).LLaDA2MoeForCausalLM
+        kind = _llada2().LLaDA2MoeForCausalLM
     else:
-        sees = getattr(config, "vision_config", None) is not None
-        kind = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
-        options["trust_remote_code"] = trust_remote_code
-    with explained("weights", source):
+        kind, options["trust_remote_code"] = _auto_class(config), trust_remote_code
+    with explained("weights", source), _blaming(file):
         options |= _distribution(config) if tensor_parallel else {}
         model, outcome = kind.from_pretrained(source, ignore_mismatched_sizes=True, **options)
-    if missing := sorted(outcome["missing_keys"]):
-        raise ModelError(f"the checkpoint '{source}' lacks {len(missing)} of the model's weights, such as {missing[0]}")
-    if unfit := sorted(name for name, *_ in outcome["mismatched_keys"]):
-        raise ModelError(f"the weights of '{source}' do not have the shapes that its config gives, such as {unfit[0]}")
+    check_files(file.path.parent, GENERATION)  # transformers passes over one that it cannot read.
+    _require_all_weights(outcome, source, file, config)
     return model
