@@ -20,7 +20,7 @@ def cause_of(error: BaseException) -> str:
         del lines[0]
     first, *others = lines
     if isinstance(error, KeyError):
-        return first.strip('"') if " " in first else f"{first} is missing, or is not a known name"
+        return first.strip('"') if len(first.split()) > 3 else f"{first} is missing, or is not a known name"
     first = re.sub(r"^\w+Error: |\. Errors: .*", "", first)
     # Without the start of a sentence that runs on to the next line.
     return first.rpartition(". ")[0] or first if others and not first.endswith(".") else first

@@ -105,8 +105,8 @@ class JsonFile:
 
     def quote(self, *fields: Field) -> str:
         """The file's name, then the line and the value of each field."""
-        shown = [(self.lines[field], ".".join(field), json.dumps(self.value_of(field))) for field in fields]
-        places = [f'line {line} ("{name}": {_shortened(value)})' for line, name, value in shown]
+        values = (_shortened(json.dumps(self.value_of(field), ensure_ascii=False)) for field in fields)
+        places = [f'line {self.lines[field]} ("{".".join(field)}": {value})' for field, value in zip(fields, values)]
         return f"'{self.path}'" + (", " + " and ".join(places) if places else "")
 
     def error(self, cause: str, *fields: Field) -> ModelError:

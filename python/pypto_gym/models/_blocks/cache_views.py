@@ -28,9 +28,9 @@ def stock_class(layer: Any) -> type:
 def hold_views(layer: Any, keys: torch.Tensor, values: torch.Tensor, owner: object) -> None:
     """`vars(layer)` has the views under their usual names and, until they are copied, their `owner` under `OWNER`."""
     held = vars(layer)
-    held["keys"], held["values"], held[OWNER] = keys, values, owner
-    if "_stock_class" not in vars(type(layer)):
+    if OWNER not in held:
         layer.__class__ = _subclass_of(stock_class(layer))
+    held["keys"], held["values"], held[OWNER] = keys, values, owner
 
 
 def _compact(tensor: torch.Tensor) -> torch.Tensor:
