@@ -1,0 +1,112 @@
+"""No byte that can be reached from an operator's results depends on what the allocator left there."""
+
+import contextlib
+
+import pytest
+import torch
+
+import pypto_gym
+import tilewright
+from poison import poisoned_memory, storage_of
+from pypto_gym._checking import as_tuple, copied
+
+ENTRIES = {entry.op: entry for entry in pypto_gym.catalog()}.values()
+each_op = pytest.mark.parametrize(
+    "entry", [pytest.param(entry, id=entry.path, marks=pytest.mark.model(entry.group)) for entry in ENTRIES]
+)
+
+# Whether they are lengths, offsets, ids, tables or masks, these leave rows with no work.
+CHANGES = {
+    "zeros": torch.zeros_like,
+    "all -1": lambda x: torch.full_like(x, -1),
+    "halved": lambda x: x // 2,
+    "first zero": lambda x: x.index_fill(0, torch.tensor(0), 0),
+    "first -1": lambda x: x.index_fill(0, torch.tensor(0), -1),
+    "first raised": lambda x: x.index_fill(0, torch.tensor(0), 1),
+    "last lowered": lambda x: torch.cat([x[:-1], x[-1:] - 1]),
+    "last twice": lambda x: torch.cat([x[:1], x[2:], x[-1:]])[: len(x)],
+    "first twice": lambda x: torch.cat([x[:1], x[:-2], x[-1:]])[: len(x)],
+}
+
+
+def is_steering(x):
+    return torch.is_tensor(x) and x.dim() > 0 and x.dtype in (torch.int32, torch.int64, torch.bool, torch.uint8)
+
+
+def with_idle_rows(arguments):
+    yield "the example", arguments
+    steering = [index for index, each in enumerate(arguments) if is_steering(each)]
+    for name, change in CHANGES.items():
+        for chosen in [*([index] for index in steering), *[steering] * (len(steering) > 1)]:
+            changed = {index: change(arguments[index].long()).to(arguments[index].dtype) for index in chosen}
+            yield f"{chosen} {name}", tuple(changed.get(index, each) for index, each in enumerate(arguments))
+
+
+def with_empty_dims(arguments):
+    yield "the example", arguments
+    for size in sorted({size for each in arguments if torch.is_tensor(each) for size in each.shape}):
+        emptied = tuple(
+            each[tuple(slice(0 if dim == size else None) for dim in each.shape)] if torch.is_tensor(each) else each
+            for each in arguments
+        )
+        yield f"no dims of {size}", emptied
+        yield f"no dims of {size}, zeros", tuple(torch.zeros_like(x) if is_steering(x) else x for x in emptied)
+
+
+def results_of(op, arguments):
+    return as_tuple(op(*arguments))
+
+
+def gradients_of(op, arguments):
+    leaves = [each.requires_grad_() for each in arguments if torch.is_tensor(each) and each.is_floating_point()]
+    results = [each for each in results_of(op, arguments) if each.requires_grad][:1]
+    if not results:
+        raise ValueError("no result has a gradient")
+    return torch.autograd.grad(results, leaves, list(map(torch.ones_like, results)), allow_unused=True)
+
+
+def reachable(run, op, arguments, byte):
+    with poisoned_memory(byte):
+        given = copied(arguments)
+        return [storage_of(each) for each in (*run(op, given), *given) if torch.is_tensor(each)]
+
+
+def count_clean_calls(run, op, cases):
+    count = 0
+    for name, arguments in cases:
+        with contextlib.suppress(tilewright.Error):
+            first, second = (reachable(run, op, arguments, byte) for byte in (0x3C, 0xA5))
+            assert [index for index, pair in enumerate(zip(first, second)) if pair[0] != pair[1]] == [], name
+            count += 1
+    return count
+
+
+@each_op
+def test_rows_that_get_no_work(entry):
+    assert count_clean_calls(results_of, entry.op, with_idle_rows(entry.example())) > 0
+
+
+def test_a_skipped_row_is_noticed():
+    def skipping(x):
+        y = torch.empty_like(x)
+        y[1:] = x[1:]
+        return y
+
+    with pytest.raises(AssertionError, match="the example"):
+        count_clean_calls(results_of, skipping, with_idle_rows((torch.ones(9, 100),)))
+
+
+@pytest.mark.slow
+@each_op
+def test_empty_dims(entry, interpreted):
+    assert count_clean_calls(results_of, entry.op, with_empty_dims(entry.example())) > 0
+
+
+@pytest.mark.slow
+@each_op
+def test_gradients(entry):
+    try:
+        gradients_of(entry.op, copied(entry.example()))
+    except (RuntimeError, ValueError, tilewright.Error):
+        pytest.skip("it has no derivative")
+    assert count_clean_calls(gradients_of, entry.op, with_idle_rows(entry.example())) > 0
