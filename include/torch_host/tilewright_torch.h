@@ -4,6 +4,7 @@
 #include <torch/library.h>
 #include <torch/types.h>
 
+#include "tilewright_torch_autograd.h"
 #include "torch_npu/csrc/core/npu/NPUStream.h"
 
 namespace tilewright {
@@ -17,7 +18,9 @@ constexpr c10::DispatchKey host_key(c10::DispatchKey key) {
 struct Implementations {
   Implementations(const char* space, c10::DispatchKey key, void (*add)(torch::Library&), const char* file, int line)
       : library(torch::Library::IMPL, space, host_key(key), file, line) {
+    autograd_guards().erase(space);  // `add` may bring derivatives.
     add(library);
+    guard_autograd(space);
   }
 
   torch::Library library;

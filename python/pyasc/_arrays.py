@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pypto._kernel import arrays
+from pypto._kernel.gradients import guard_gradients
 from pypto._recording import structure
 from pypto._types import storage_dtype
 
@@ -33,19 +34,28 @@ def _converted(returned: Any, inputs: Sequence[tuple[Any, Any]], is_result: Call
     return structure.map_leaves(returned, converted, objects=False)
 
 
-def call_on_tensors(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+def call_on_tensors(name: str, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     """Calls a function of our tensors with arrays, as if it took them."""
     given = [Tensor(data=each) if arrays.is_array(each) else each for each in arguments]
     inputs = [(original, tensor) for original, tensor in zip(arguments, given) if tensor is not original]
     before = [tensor._value for _, tensor in inputs]
     returned = function(*given)
-    for (original, tensor), values in zip(inputs, before):
-        if tensor._value is not values:
-            original[...] = _as_array(tensor, original)
     if not inputs:
         return returned
+    are_written = [tensor._value is not values for (_, tensor), values in zip(inputs, before)]
+    from_torch = [
+        (f"input {at}", original, is_written)
+        for at, ((original, _), is_written) in enumerate(zip(inputs, are_written))
+        if arrays.is_instance(original, "torch", "Tensor")
+    ]
+    finish = guard_gradients(name, from_torch) if from_torch else lambda result: result
+    for (original, tensor), is_written in zip(inputs, are_written):
+        if is_written:
+            target = original.detach() if arrays.is_instance(original, "torch", "Tensor") else original
+            target[...] = _as_array(tensor, original)
+    like = from_torch[0][1] if from_torch else inputs[0][0]
     return _converted(
-        returned, inputs, lambda leaf: isinstance(leaf, Tensor), lambda leaf: _as_array(leaf, inputs[0][0])
+        returned, inputs, lambda leaf: isinstance(leaf, Tensor), lambda leaf: finish(_as_array(leaf, like))
     )
 
 

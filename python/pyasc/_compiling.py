@@ -141,11 +141,11 @@ class CompiledOperator:
         if not (self._config.python_only or self._config.validate_results or Tensor in map(type, arguments)):
             return self._run_native(method, *arguments)
         if self._config.python_only:
-            run = functools.partial(call_on_tensors, method.run)
+            run = functools.partial(call_on_tensors, method.operator_name, method.run)
             check = functools.partial(call_on_arrays, lambda *plain: interpret(method.kernel(plain), *plain))
         else:
             run = functools.partial(call_on_arrays, functools.partial(self._run_native, method))
-            check = functools.partial(call_on_tensors, method.run)
+            check = functools.partial(call_on_tensors, method.operator_name, method.run)
         return validated(method, run, check, arguments) if self._config.validate_results else run(arguments)
 
     def _run_native(self, method: Method, *arguments: Any) -> Any:

@@ -14,6 +14,7 @@ from pypto._recording import structure
 from tilewright import KernelValueError, ShapeError, UnsupportedError
 
 from ._dtypes import IN_LANGUAGE, DataType, data_type, is_float
+from ._foreign import refuse_unseen
 from ._kernels import interpret, with_parameters
 
 _MOST_CONSTANT_ELEMENTS = 64
@@ -46,6 +47,7 @@ def values_of(data: Any, shape: Sequence[int] | None, dtype: DataType | None) ->
     if dtype is None and hasattr(data, "dtype"):
         dtype = data_type(data.dtype)
     if hasattr(data, "detach"):
+        refuse_unseen("eager code", [data])
         data = data.detach().cpu()
         data = (data.double() if data.is_floating_point() else data).numpy()
     elif hasattr(data, "__dlpack__") and not isinstance(data, numpy.ndarray):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -12,6 +12,7 @@ from pypto._kernel.export.description import encode_value
 from pypto._kernel.export.loading import ExportedOperator
 from tilewright import KernelTypeError, KernelValueError, ShapeError, UnsupportedError
 
+from ._foreign import refuse_unseen
 from ._methods import outputs_of
 
 
@@ -40,8 +41,12 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         return returned
 
     @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    def jvp(context: Any, *_tangents: Any) -> NoReturn:
+        fail(UnsupportedError, f"'{context.operator.name}' has no forward-mode derivative")
+
+    @staticmethod
     def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
+        """The library's function refuses a second derivative itself."""
         backward, tensors = context.operator.functions["backward"], iter(context.saved_tensors)
         arguments = [*gradients, *(next(tensors) if number is None else number for number in context.numbers)]
         results = iter(
@@ -65,6 +70,7 @@ def _call(operator: ExportedOperator, arguments: list[Any], inplace: bool) -> An
     tensors = [at for at, each in enumerate(arguments) if _is_tensor(each)]
     if not tensors:
         fail(KernelTypeError, f"the module '{operator.name}' takes PyTorch tensors")
+    refuse_unseen(f"the module '{operator.name}'", [arguments[at] for at in tensors])
     first, target = tensors[0], arguments[tensors[0]]
     if operator._described.get("broadcasts") and any(arguments[at].shape != target.shape for at in tensors):
         for at, tensor in zip(tensors, torch.broadcast_tensors(*(arguments[at] for at in tensors))):

@@ -30,7 +30,7 @@ def _taking_arrays(method: Callable[..., Any]) -> Callable[..., Any]:
         def by_position(*given: Any) -> Any:
             return method(*given[: len(args)], **dict(zip(kwargs, given[len(args) :])))
 
-        return call_on_tensors(by_position, [*args, *kwargs.values()])
+        return call_on_tensors(method.__qualname__, by_position, [*args, *kwargs.values()])
 
     return call
 

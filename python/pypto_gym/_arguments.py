@@ -4,11 +4,12 @@ import functools
 import linecache
 import sys
 import types
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 import torch
 
+from pypto._kernel.gradients import zero_or_refusal
 from tilewright import Error, KernelTypeError, KernelValueError, ShapeError, UnsupportedError
 
 Dtypes = Collection[torch.dtype]
@@ -23,11 +24,15 @@ FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 _NOT_THE_CALLER = ("pypto_gym", "pypto", "torch")
 
 
-def _fail(kind: type[Error], message: str) -> NoReturn:
+def _caller() -> tuple[str, int]:
     frame: types.FrameType = sys._getframe(1)
     while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _NOT_THE_CALLER:
         frame = frame.f_back
-    file, line = frame.f_code.co_filename, frame.f_lineno
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def _fail(kind: type[Error], message: str) -> NoReturn:
+    file, line = _caller()
     raise kind(message, file, line, linecache.getline(file, line).strip())
 
 
@@ -89,3 +94,17 @@ def require_constants(ctx: Any, op: str, **positions: int) -> None:
     for name, position in positions.items():
         if ctx.needs_input_grad[position]:
             _fail(UnsupportedError, f"{op} has no gradient for '{name}', which requires one. Detach it")
+
+
+def first_gradient(op: str, first: torch.Tensor, gradients: Sequence[torch.Tensor | None]) -> torch.Tensor:
+    """For a backward pass that serves only the first result, and must not pass over the gradients of the others.
+
+    It needs `ctx.set_materialize_grads(False)`.
+    """
+    gradient, *others = gradients
+    gradient = torch.zeros_like(first) if gradient is None else gradient
+    message = f"{op} has a gradient only through its first result, but one reached another. Detach that"
+    for other in others:
+        if other is not None:
+            gradient = gradient + zero_or_refusal()(other.detach(), message, *_caller()).to(gradient.dtype)
+    return gradient

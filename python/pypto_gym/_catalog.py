@@ -9,7 +9,11 @@ from typing import TypeVar
 
 import torch
 
+from tilewright import _core
+
 from ._operator import Operator
+
+_core.require_torch()
 
 FAMILIES = {
     "norm": "Normalisation",

@@ -5,6 +5,7 @@
 #include "bindings/launch/launcher.h"
 #include "bindings/launch/specialisation.h"
 #include "bindings/launch/toolkit.h"
+#include "bindings/launch/torch.h"
 
 namespace tw::bindings {
 
@@ -16,6 +17,7 @@ void bind_launch(nanobind::module_& module) {
   bind_specialisation(module);
   bind_launcher(module);
   bind_graph(module);
+  bind_torch(module);
 }
 
 }  // namespace tw::bindings

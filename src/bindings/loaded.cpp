@@ -68,10 +68,11 @@ struct LoadedFunction {
   std::vector<std::size_t> written;
   std::size_t result_count;
 
-  /// Whether the arguments need nothing of Python: no conversion, and no note for autograd.
+  /// Whether the arguments need nothing of Python: no conversion, and no note for autograd or a tracer.
   [[nodiscard]] bool is_plain(const nb::tuple& given) const {
     const Torch* torch = Torch::find();
-    if (given.size() != kinds.size() || (torch != nullptr && torch->forward_grad_enabled())) return false;
+    if (given.size() != kinds.size()) return false;
+    if (torch != nullptr && (torch->may_intercept() || torch->forward_grad_enabled())) return false;
     for (std::size_t at = 0; at < kinds.size(); ++at) {
       PyObject* value = given[at].ptr();
       const Kind kind = PyLong_CheckExact(value)    ? Kind::Integer

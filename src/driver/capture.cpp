@@ -33,14 +33,14 @@ Capture::Id Capture::add_number(Role role, std::string name, std::int64_t bits) 
   return operands_.size() - 1;
 }
 
-void Capture::add_launch(std::shared_ptr<Kernel> kernel, std::vector<Id> operands, cuda::Site site) {
+void Capture::add_launch(std::shared_ptr<Kernel> kernel, std::vector<Id> operands, cuda::Site site, bool trusts_sizes) {
   for (std::size_t parameter = 0; parameter < operands.size(); ++parameter) {
     Operand& operand = operands_[operands[parameter]];
     operand.users.push_back(launches_.size());
     operand.info.written = operand.info.written || kernel->infos()[parameter].written;
   }
   std::vector<tl::Argument> arguments(operands.size());
-  launches_.push_back({std::move(kernel), std::move(operands), std::move(arguments), std::move(site)});
+  launches_.push_back({std::move(kernel), std::move(operands), std::move(arguments), std::move(site), trusts_sizes});
 }
 
 void Capture::finish() {
@@ -65,6 +65,13 @@ void Capture::finish() {
 bool Capture::touches(const tl::Argument& place, const ArgumentInfo& info) const {
   return std::ranges::any_of(operands_, [&](const Operand& operand) {
     return !operand.is_number && !operand.users.empty() && may_overlap(place, info, operand.value.place, operand.info);
+  });
+}
+
+bool Capture::changes(const tl::Argument& place, const ArgumentInfo& info) const {
+  return std::ranges::any_of(operands_, [&](const Operand& operand) {
+    return !operand.is_number && (operand.role == Role::Input || operand.info.written) &&
+           may_overlap(place, info, operand.value.place, operand.info);
   });
 }
 
@@ -140,6 +147,39 @@ void Capture::check_dims(const Launch& launch) const {
   }
 }
 
+bool Capture::may_be_made_for(const Launch& launch, std::size_t parameter, int dim, std::int64_t length) const {
+  const Operand& operand = operands_[launch.operands[parameter]];
+  if (operand.role != Role::Fixed) return false;
+  if (operand.is_number) return operand.value.bits == length && length > 1;
+  const Program& program = launch.kernel->program();
+  const auto is_alike = [&](int own) {
+    const bool is_dynamic = !program[program.parameters[parameter].tensor].shape[own].constant();
+    return operand.captured.shape[own] == length && (own == dim || is_dynamic);
+  };
+  return launch.kernel->infos()[parameter].written &&
+         std::ranges::any_of(std::views::iota(0, operand.info.rank), is_alike);
+}
+
+void Capture::check_fixed_operands(const Launch& launch) const {
+  const Kernel& kernel = *launch.kernel;
+  for (std::size_t parameter = 0; parameter < kernel.first_result(); ++parameter) {
+    const Operand& given = operands_[launch.operands[parameter]];
+    for (int dim = 0; dim < given.info.rank; ++dim) {
+      const std::int64_t length = given.captured.shape[dim];
+      if (given.value.place.shape[dim] == length) continue;
+      for (std::size_t other = 0; other < kernel.first_result(); ++other) {
+        if (!may_be_made_for(launch, other, dim, length)) continue;
+        const bool is_number = operands_[launch.operands[other]].is_number;
+        throw Error(ErrorKind::Shape,
+                    cat("dim ", dim, " of ", kernel.argument_name(parameter), " would change from ", length, " to ",
+                        given.value.place.shape[dim], ", but ",
+                        is_number ? "an integer argument" : kernel.argument_name(other), " would still be for ", length,
+                        ". Make that inside the kernel, or make it an input too, or capture again"));
+      }
+    }
+  }
+}
+
 void Capture::bind(Launch& launch, const Allocate& allocate, Undo& undo) {
   const Kernel& kernel = *launch.kernel;
   for (std::size_t parameter = 0; parameter < kernel.first_result(); ++parameter) {
@@ -148,6 +188,7 @@ void Capture::bind(Launch& launch, const Allocate& allocate, Undo& undo) {
     if (operand.is_number) launch.arguments[parameter].data = &operand.value.bits;
   }
   check_dims(launch);
+  if (!launch.trusts_sizes) check_fixed_operands(launch);
   kernel.prepare(launch.arguments);
   for (std::size_t parameter = kernel.first_result(); parameter < launch.operands.size(); ++parameter) {
     const Id id = launch.operands[parameter];
@@ -166,7 +207,8 @@ void Capture::bind(Launch& launch, const Allocate& allocate, Undo& undo) {
   launch.is_compiled = false;
 }
 
-void Capture::rebind(std::span<const std::pair<Id, Value>> inputs, const Allocate& allocate) {
+void Capture::rebind(std::span<const std::pair<Id, Value>> inputs, const Allocate& allocate,
+                     const std::function<void()>& check) {
   Undo undo;
   try {
     for (const auto& [id, value] : inputs) change(id, value, undo);
@@ -177,6 +219,7 @@ void Capture::rebind(std::span<const std::pair<Id, Value>> inputs, const Allocat
     for (Launch& launch : launches_) {
       if (!launch.is_bound) bind(launch, allocate, undo);
     }
+    check();
   } catch (...) {
     for (const auto& [id, value] : std::views::reverse(undo)) assign(id, value);
     for (Extent& extent : extents_) extent.is_taken = false;

@@ -40,24 +40,35 @@ class Capture {
   /// `name` is a phrase for errors, such as "the input 'x'".
   Id add_tensor(Role role, std::string name, const ArgumentInfo& info, const tl::Argument& place);
   Id add_number(Role role, std::string name, std::int64_t bits);
-  /// There is an operand for each of the kernel's parameters.
-  void add_launch(std::shared_ptr<Kernel> kernel, std::vector<Id> operands, cuda::Site site = {});
+  /// There is an operand for each of the kernel's parameters. Unless `trusts_sizes`, a fixed integer, or a fixed
+  /// tensor that it writes, is taken to have been made for any argument of that length, which then may not change.
+  void add_launch(std::shared_ptr<Kernel> kernel, std::vector<Id> operands, cuda::Site site, bool trusts_sizes);
   /// Call it once, after the last launch.
   void finish();
 
   [[nodiscard]] std::size_t launch_count() const { return launches_.size(); }
   [[nodiscard]] Role role(Id id) const { return operands_[id].role; }
   [[nodiscard]] const std::string& name(Id id) const { return operands_[id].name; }
+  [[nodiscard]] const tl::Argument& place(Id id) const { return operands_[id].value.place; }
   /// Whether a launch takes it, or a view of it.
   [[nodiscard]] bool is_used(Id id) const { return !operands_[id].users.empty() || !operands_[id].views.empty(); }
   /// Whether a launch writes it, or a view of it.
   [[nodiscard]] bool is_written(Id id) const { return operands_[id].info.written; }
+  /// Whether a later launch takes this result, or a view of it.
+  [[nodiscard]] bool is_intermediate(Id id) const {
+    return operands_[id].users.size() > 1 || !operands_[id].views.empty();
+  }
+  /// While a result is being allocated: whether its old memory has become an input.
+  [[nodiscard]] bool is_taken(Id result) { return extent_of(result).is_taken; }
   /// Whether a launch may take some of this memory.
   [[nodiscard]] bool touches(const tl::Argument& place, const ArgumentInfo& info) const;
+  /// Whether a replay may replace or write some of this memory.
+  [[nodiscard]] bool changes(const tl::Argument& place, const ArgumentInfo& info) const;
 
-  /// Replaces inputs, keeping their dtypes and ranks, and brings all that follows them up to date. If it throws,
-  /// every operand is as it was.
-  void rebind(std::span<const std::pair<Id, Value>> inputs, const Allocate& allocate);
+  /// Replaces inputs, keeping their dtypes and ranks, and brings all that follows them up to date. Then it calls
+  /// `check`. If it throws, every operand is as it was.
+  void rebind(std::span<const std::pair<Id, Value>> inputs, const Allocate& allocate,
+              const std::function<void()>& check);
 
   /// Compiles any variant that is missing, then runs the launches in order. A failed check throws, and stops it there.
   /// Needs a successful `rebind` since the last one that threw.
@@ -82,6 +93,7 @@ class Capture {
     std::vector<Id> operands;
     std::vector<tl::Argument> arguments;
     cuda::Site site;
+    bool trusts_sizes = false;
     tl::Entry entry = nullptr;
     bool is_bound = false;
     bool is_compiled = false;
@@ -102,6 +114,8 @@ class Capture {
   void evict_results(Id input);
   void bind(Launch& launch, const Allocate& allocate, Undo& undo);
   void check_dims(const Launch& launch) const;
+  [[nodiscard]] bool may_be_made_for(const Launch& launch, std::size_t parameter, int dim, std::int64_t length) const;
+  void check_fixed_operands(const Launch& launch) const;
   Extent& extent_of(Id result);
 
   std::deque<Operand> operands_;  ///< Launches point into it, for their numbers.

@@ -329,7 +329,7 @@ def test_pytorch_operations_that_a_replay_would_miss_are_refused(interpreted):
     with pypto.capture() as graph:
         out = torch.empty_like(x)
         double(graph.input("x", x.clone()), out)
-        assert (out - x).sum().item() == pytest.approx(x.sum().item())
+    assert_same(out, x * 2)
     assert len(graph) == 1
 
 

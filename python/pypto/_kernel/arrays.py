@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 from tilewright import KernelTypeError, KernelValueError, UnsupportedError, _core
 
 from .._caller import fail
+from .tracers import refuse_proxy
 
 MAX_RANK = 8
 
@@ -68,6 +69,10 @@ def adapt(value: Any, subject: str, is_tensor: bool) -> Adapted:
         return Adapted(value.item(), is_array=False)
     if is_array(value) and not is_instance(value, "numpy", "ndarray"):
         return Adapted(_export(value, subject))
+    if is_instance(value, "torch.fx", "Proxy"):
+        refuse_proxy(subject)
+    if hasattr(type(value), "__torch_function__") and not hasattr(type(value), "__array__"):
+        return Adapted(value, is_array=False)
     return _adapt_numpy(value, subject)
 
 
@@ -95,6 +100,7 @@ def _adapt_torch(tensor: Any, subject: str) -> Adapted:
     if tensor.layout != torch.strided:
         fail(UnsupportedError, f"{subject} has the layout {tensor.layout}. Pass tensor.to_dense()")
     check_elements(tensor, subject)
+    tensor = torch._C._functorch.unwrap_if_dead(tensor)  # As the backward of a `torch.func.vjp` is given.
     plain = tensor if type(tensor) in (torch.Tensor, torch.nn.Parameter) else tensor.as_subclass(torch.Tensor)
     if plain.is_neg():
         obstacle = "it is a lazily negated view. Pass tensor.resolve_neg()"

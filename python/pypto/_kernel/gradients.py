@@ -1,7 +1,7 @@
-"""Keeps autograd right around a kernel, which has no backward.
+"""Keeps autograd right around a kernel, or an operator, that has no backward.
 
-When a tensor argument requires grad, the kernel's float outputs join the graph through a node whose backward raises.
-So inference code works without `no_grad`, and training code fails instead of getting wrong gradients.
+When a tensor argument requires grad, the float outputs join the graph through a node whose backward raises. So
+inference code works without `no_grad`, and training code fails instead of getting wrong gradients.
 """
 
 from __future__ import annotations
@@ -9,52 +9,114 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from tilewright import KernelValueError, UnsupportedError
 
 from .._caller import Line, calling_line, fail
+from .tracers import hidden_from_dynamo, refuse_tracers
 
 _ADVICE = "Call it under torch.no_grad(), or from a torch.autograd.Function that supplies its derivative"
 
 
+def node_maker(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
+    """The `apply` of an autograd function that, like PyTorch's own nodes, acts on one level of torch.func at a time."""
+    torch = sys.modules["torch"]
+    base = torch.autograd.function._SingleLevelFunction
+    function = type(base)(name, (base,), {"forward": staticmethod(forward), "backward": staticmethod(backward)})
+    functorch = torch._C._functorch
+
+    def apply(*arguments: Any) -> Any:
+        if not torch._C._are_functorch_transforms_active():
+            return function.apply(*arguments)
+        was_allowed = functorch.get_single_level_autograd_function_allowed()
+        functorch.set_single_level_autograd_function_allowed(True)
+        try:
+            return function.apply(*map(_without_ended_levels, arguments))
+        finally:
+            functorch.set_single_level_autograd_function_allowed(was_allowed)
+
+    return apply
+
+
+def _without_ended_levels(value: Any) -> Any:
+    torch = sys.modules["torch"]
+    return torch._C._functorch.unwrap_if_dead(value) if isinstance(value, torch.Tensor) else value
+
+
 @functools.cache
-def _no_backward() -> Any:
-    def forward(context: Any, output: Any, kernel: str, line: Line, *_inputs: Any) -> Any:
+def zero_or_refusal() -> Any:
+    """An operator that raises an error unless a gradient is zero, and gives a zero of rank 0.
+
+    torch.compile traces each backward, whether or not it will run, so there the error has to wait in the graph.
+    """
+    torch = sys.modules["torch"]
+
+    def check(gradient: Any, message: str, file: str, line: int) -> Any:
+        if gradient.float().any():
+            fail(UnsupportedError, message, Line.at(file, line))
+        return gradient.new_zeros(())
+
+    schema = "(Tensor gradient, str message, str file, int line) -> Tensor"
+    definition = torch.library.custom_op("tilewright::zero_or_refusal", check, mutates_args=(), schema=schema)
+    definition.register_fake(lambda gradient, *_: gradient.new_empty(()))
+    return torch.ops.tilewright.zero_or_refusal.default
+
+
+class MissingBackward:
+    """The backward of a call that has none."""
+
+    def __init__(self, message: str, inputs: Sequence[Any]) -> None:
+        self._message, self._line = message, calling_line()
+        self._forms = [
+            (each.shape, each.dtype, each.device) if getattr(each, "requires_grad", False) else None for each in inputs
+        ]
+
+    def __call__(self, gradients: Sequence[Any]) -> tuple[Any, ...]:
+        torch = sys.modules["torch"]
+        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is None:
+            fail(UnsupportedError, self._message, self._line)
+        zero = sum(zero_or_refusal()(each, self._message, *self._line[:2]) for each in gradients if each is not None)
+        return tuple(form and torch.as_tensor(zero).to(form[2], form[1]).expand(form[0]) for form in self._forms)
+
+
+@functools.cache
+def _overwritten() -> Callable[..., Any]:
+    def forward(context: Any, output: Any, *others: Any) -> Any:
         context.mark_dirty(output)
-        context.call = kernel, line
+        context.missing = others[-1]
         return output
 
-    def backward(context: Any, _gradient: Any) -> NoReturn:
-        kernel, line = context.call
-        fail(UnsupportedError, f"the kernel '{kernel}' has no backward, but a gradient reached it. {_ADVICE}", line)
-
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    base = sys.modules["torch"].autograd.Function
-    return type(base)("Kernel", (base,), methods)
+    return node_maker("Kernel", forward, lambda context, gradient: (*context.missing([gradient]), None))
 
 
-def guard_gradients(kernel: str, arguments: Sequence[tuple[str, Any, bool]]) -> Callable[[Any], Any]:
+def _attach(subject: str, inputs: Sequence[Any], output: Any) -> Any:
+    if not output.is_floating_point():
+        return output
+    tensors = [output, *(tensor for tensor in inputs if tensor is not output)]
+    missing = MissingBackward(f"{subject} has no backward, but a gradient reached it. {_ADVICE}", tensors)
+    return _overwritten()(*tensors, missing)
+
+
+def refuse_tangents(subject: str, arguments: Sequence[tuple[str, Any, bool]]) -> None:
+    forward_ad = sys.modules["torch"].autograd.forward_ad
+    for name, tensor, _ in arguments if forward_ad._current_level >= 0 else ():
+        if forward_ad.unpack_dual(tensor).tangent is not None:
+            fail(UnsupportedError, f"the argument '{name}' has a tangent, but {subject} has no forward-mode derivative")
+
+
+def mark_writes(subject: str, arguments: Sequence[tuple[str, Any, bool]]) -> Callable[[Any], Any]:
     """Takes each tensor argument's name, value and whether it is written. Gives a function to apply to each result."""
-    torch = sys.modules["torch"]
-    for name, tensor, _ in arguments:
-        if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
-            fail(UnsupportedError, f"the argument '{name}' has a tangent, but the kernel '{kernel}' has no derivative")
-    inputs = [tensor for _, tensor, _ in arguments if tensor.requires_grad and torch.is_grad_enabled()]
+    is_recorded = sys.modules["torch"].is_grad_enabled()
+    inputs = [tensor for _, tensor, _ in arguments if is_recorded and tensor.requires_grad]
     written = [(name, tensor) for name, tensor, is_written in arguments if is_written and inputs]
-    line = calling_line()
-
-    def attach(output: Any) -> Any:
-        if not inputs or not output.is_floating_point():
-            return output
-        return _no_backward().apply(output, kernel, line, *(tensor for tensor in inputs if tensor is not output))
-
+    attach = functools.partial(hidden_from_dynamo(_attach), subject, inputs) if inputs else lambda result: result
     for name, tensor in written:
         root = tensor if tensor._base is None else tensor._base
         if any(candidate.is_leaf and candidate.requires_grad for candidate in (tensor, root)):
             fail(
                 KernelValueError,
-                f"the kernel '{kernel}' writes the argument '{name}', which is a leaf that requires grad, or a view "
+                f"{subject} writes the argument '{name}', which is a leaf that requires grad, or a view "
                 "of one. Call it under torch.no_grad(), or pass a clone",
             )
     for name, tensor in written:
@@ -63,3 +125,15 @@ def guard_gradients(kernel: str, arguments: Sequence[tuple[str, Any, bool]]) -> 
         except RuntimeError as error:
             fail(KernelValueError, f"autograd forbids writing the argument '{name}': {error} {_ADVICE}")
     return attach
+
+
+def guard_gradients(kernel: str, arguments: Sequence[tuple[str, Any, bool]]) -> Callable[[Any], Any]:
+    """`mark_writes` for a launch, after refusing the tracers and tangents that it would be hidden from."""
+    finish: Callable[[Any], Any] = hidden_from_dynamo(_guard)(f"the kernel '{kernel}'", arguments)
+    return finish
+
+
+def _guard(subject: str, arguments: Sequence[tuple[str, Any, bool]]) -> Callable[[Any], Any]:
+    refuse_tracers(subject)
+    refuse_tangents(subject, arguments)
+    return mark_writes(subject, arguments)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from tilewright import UnsupportedError, _core
@@ -26,13 +28,36 @@ class Skipped:
     __getattr__ = __getitem__ = __iter__ = refuse
 
 
+class _Log(threading.local):
+    launches: list[Any]
+
+
+_log = _Log()
+
+
+def skip(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Skipped:
+    _log.launches.append((kernel, args, kwargs))
+    return Skipped(kernel.__name__)
+
+
+@contextlib.contextmanager
+def skipping_launches() -> Iterator[list[Any]]:
+    """Lists each kernel that this thread would have launched, with its arguments."""
+    was_skipping = _core.skip_launches(True)
+    if not was_skipping:
+        _log.launches = []
+    try:
+        yield _log.launches
+    finally:
+        _core.skip_launches(was_skipping)
+        if not was_skipping:
+            del _log.launches
+
+
 def without_launches(function: Callable[..., Any]) -> Callable[..., Any]:
     def rehearse(*args: Any, **kwargs: Any) -> Any:
-        previous = _core.skip_launches(True)
-        try:
+        with skipping_launches():
             results = function(*args, **kwargs)
-        finally:
-            _core.skip_launches(previous)
         for result in results if isinstance(results, (tuple, list)) else (results,):
             if isinstance(result, Skipped):
                 result.refuse()

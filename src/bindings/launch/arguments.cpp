@@ -17,12 +17,14 @@ std::size_t find_keyword(const Signature& signature, PyObject* name) {
   return count;
 }
 
-/// Arrays, and NumPy's scalars, which offer their memory too.
+/// Arrays, what stands for one in a trace, and NumPy's scalars, which offer their memory too.
 bool needs_adapter(PyObject* value) {
   static PyObject* const dlpack = interned("__dlpack__");
   static PyObject* const array = interned("__array__");
-  if (PyLong_CheckExact(value) || PyBytes_CheckExact(value)) return false;
-  return PyObject_CheckBuffer(value) != 0 || class_defines(value, dlpack) || class_defines(value, array);
+  static PyObject* const torch_function = interned("__torch_function__");
+  if (value == Py_None || PyBool_Check(value) || PyLong_CheckExact(value) || PyBytes_CheckExact(value)) return false;
+  return PyObject_CheckBuffer(value) != 0 || class_defines(value, dlpack) || class_defines(value, array) ||
+         class_defines(value, torch_function);
 }
 
 bool read_scalar(PyObject* value, bool is_integer, Actual& actual, tl::Argument& slot) {

@@ -93,11 +93,10 @@ bool is_offset_from_null(const Torch& torch, PyObject* tensor, const Array& arra
 
 bool read_torch_memory(const Torch& torch, PyObject* tensor, Array& array, tl::Argument& argument) {
   dlpack::Tensor view{};
-  if (torch.exchange() == nullptr) array.capsule = nb::steal(torch.to_capsule(tensor));
-  const bool readable = torch.exchange() != nullptr
-                            ? torch.exchange()->view(tensor, &view) == 0 && read_dlpack(view, array, argument)
-                            : array.capsule.is_valid() && read_any_capsule(array.capsule.ptr(), array, argument);
-  if (!readable) {
+  if (torch.exchange() == nullptr) array.capsule = torch.export_tensor(tensor, view);
+  const bool is_exported =
+      torch.exchange() != nullptr ? torch.exchange()->view(tensor, &view) == 0 : array.capsule.is_valid();
+  if (!is_exported || !read_dlpack(view, array, argument)) {
     PyErr_Clear();
     return false;
   }

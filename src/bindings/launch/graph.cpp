@@ -1,9 +1,11 @@
 #include "bindings/launch/graph.h"
 
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 #include "bindings/launch/call.h"
 #include "bindings/launch/cuda.h"
@@ -46,7 +48,9 @@ const Torch* recording_gradients() {
 
 std::optional<CapturedGraph::Held> CapturedGraph::Held::read(nb::handle object) {
   Held held{.object = nb::borrow(object)};
-  return read_array(object.ptr(), held.array, held.place) ? std::optional(std::move(held)) : std::nullopt;
+  if (!read_array(object.ptr(), held.array, held.place)) return std::nullopt;
+  held.array.capsule.reset();  // The object keeps the memory, and a capsule would count as a view of it.
+  return held;
 }
 
 ArgumentInfo CapturedGraph::Held::info() const {
@@ -138,6 +142,19 @@ bool CapturedGraph::touches(nb::handle array) const {
   return held && capture_.touches(held->place, held->info());
 }
 
+bool CapturedGraph::changes(nb::handle array) const {
+  const std::optional<Held> held = Held::read(array);
+  return held && capture_.changes(held->place, held->info());
+}
+
+void CapturedGraph::watch_sizes(nb::handle array, const std::string& name, unsigned dims) {
+  const std::optional<Held> held = Held::read(array);
+  if (!held) throw Error(ErrorKind::Unsupported, cat(name, " is not one that kernels can take"));
+  const std::optional<Id> known = find(*held);
+  const Id id = known ? *known : capture_.add_tensor(Role::Fixed, name, held->info(), held->place);
+  watched_.push_back({id, held->array.type.rank, dims, held->place});
+}
+
 void CapturedGraph::resolve_numbers(Arguments& arguments) const {
   for (Actual& actual : arguments.actuals()) {
     const auto number =
@@ -201,7 +218,7 @@ void CapturedGraph::add_launch(const std::shared_ptr<Kernel>& kernel, const Argu
     operands.push_back(
         hold(Role::Result, cat("a result of '", kernel->program().name, '\''), Held::read(result).value()));
   }
-  capture_.add_launch(kernel, std::move(operands), site_of(*kernel, arguments.actuals()));
+  capture_.add_launch(kernel, std::move(operands), site_of(*kernel, arguments.actuals()), trusts_sizes_);
 }
 
 void CapturedGraph::end(bool succeeded) {
@@ -307,6 +324,38 @@ void CapturedGraph::check_arrays(const Replacements& replaced) const {
   }
 }
 
+void CapturedGraph::check_sizes(nb::handle host) {
+  const auto is_resized = [&](const Watched& each) {
+    return std::ranges::any_of(std::views::iota(0, each.rank), [&](int dim) {
+      return (each.dims >> dim & 1U) != 0 && capture_.place(each.id).shape[dim] != each.allowed.shape[dim];
+    });
+  };
+  if (std::ranges::none_of(watched_, is_resized)) return;
+  nb::list shapes;
+  for (const Watched& each : watched_) {
+    nb::list shape;
+    for (const std::int64_t size : std::span(capture_.place(each.id).shape).first(each.rank)) shape.append(size);
+    shapes.append(nb::tuple(shape));
+  }
+  host.attr("_check_sizes")(shapes);
+  for (Watched& each : watched_) each.allowed = capture_.place(each.id);
+}
+
+/// A result that a replay does not return can be read only from the array that its launch returned. If the program
+/// still has that, it must go with the result to new memory.
+bool CapturedGraph::must_follow(Id result) {
+  if (capture_.is_taken(result) || std::ranges::find(outputs_, result) != outputs_.end()) return false;
+  const Held& held = held_[result];
+  const bool is_torch = held.array.library == Library::Torch;
+  const bool is_kept = Py_REFCNT(held.object.ptr()) > (is_torch ? 2 : 1);  // We have it in `held_` and `written_`.
+  if (!capture_.is_intermediate(result) && (is_torch ? nb::cast<int>(held.object.attr("_use_count")()) > 1 : is_kept)) {
+    throw Error(ErrorKind::Shape,
+                cat(capture_.name(result), " would change its shape, and ", is_torch ? "a view of it" : "its array",
+                    " would keep the old elements. Name it with graph.output, and read what replay returns"));
+  }
+  return is_torch && is_kept;
+}
+
 void CapturedGraph::rebind(nb::handle host, const nb::dict& inputs) {
   std::vector<std::pair<Id, Capture::Value>> values;
   Replacements replaced;
@@ -321,13 +370,19 @@ void CapturedGraph::rebind(nb::handle host, const nb::dict& inputs) {
   }
   std::ranges::sort(replaced, {}, &Replacements::value_type::first);
   check_arrays(replaced);
-  capture_.rebind(values, [&](Id id, const ArgumentInfo& info, tl::Argument& result) {
+  std::vector<Id> following;
+  const auto allocate = [&](Id id, const ArgumentInfo& info, tl::Argument& result) {
+    if (must_follow(id)) following.push_back(id);
     replaced.emplace_back(
         id,
         Held::read(allocate_result(host, held_[id].array.library, held_[id].array.type.device, info, result)).value());
-  });
+  };
+  capture_.rebind(values, allocate, [&] { check_sizes(host); });
   bool changes_written = false;
   for (auto& [id, held] : replaced) {
+    if (std::ranges::find(following, id) != following.end()) {
+      held.object = host.attr("_moved")(held_[id].object, held.object);
+    }
     changes_written = changes_written || (capture_.is_written(id) && !held.object.is(held_[id].object));
     std::swap(held_[id], held);
   }
@@ -336,6 +391,7 @@ void CapturedGraph::rebind(nb::handle host, const nb::dict& inputs) {
 
 nb::list CapturedGraph::replay(nb::handle host, const nb::dict& inputs) {
   require_ready();
+  if (const Torch* torch = Torch::known(); torch != nullptr && torch->may_intercept()) host.attr("_refuse_tracers")();
   state_ = State::Replaying;
   const std::unique_ptr<State, void (*)(State*)> ready_again(&state_, [](State* state) { *state = State::Ready; });
   rebind(host, inputs);
@@ -361,6 +417,9 @@ void bind_graph(nb::module_& module) {
       .def("add_number_input", &CapturedGraph::add_number_input, "name"_a, "stand_in"_a, "number"_a)
       .def("add_output", &CapturedGraph::add_output, "host"_a, "array"_a.none())
       .def("touches", &CapturedGraph::touches, "array"_a)
+      .def("changes", &CapturedGraph::changes, "array"_a)
+      .def("watch_sizes", &CapturedGraph::watch_sizes, "array"_a, "name"_a, "dims"_a)
+      .def("trust_sizes", &CapturedGraph::trust_sizes, "trusts"_a)
       .def("end", &CapturedGraph::end, "succeeded"_a)
       .def("replay", &CapturedGraph::replay, "host"_a, "inputs"_a,
            nb::sig("def replay(self, host: object, inputs: dict[str, object]) -> list[object]"))

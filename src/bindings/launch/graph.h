@@ -4,7 +4,9 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "bindings/launch/arguments.h"
@@ -27,6 +29,13 @@ class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
   void add_output(nb::handle host, nb::handle array);
   /// Whether a launch may take some of this array's memory.
   [[nodiscard]] bool touches(nb::handle array) const;
+  /// Whether a replay may replace or write some of this array's memory.
+  [[nodiscard]] bool changes(nb::handle array) const;
+  /// Python has used these dims of the array, a bit for each. A replay that changes any such dim first gives the shapes
+  /// of all these arrays to the host's `_check_sizes`. Call it once the last launch has been added.
+  void watch_sizes(nb::handle array, const std::string& name, unsigned dims);
+  /// Sets whether the next launches suit any sizes that the host allows. Returns the previous setting.
+  bool trust_sizes(bool trusts) { return std::exchange(trusts_sizes_, trusts); }
   void end(bool succeeded);
 
   /// Gives a list of the outputs.
@@ -65,6 +74,13 @@ class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
     nb::object value;
   };
 
+  struct Watched {
+    Id id;
+    int rank;
+    unsigned dims;
+    tl::Argument allowed;  ///< The last place that the host was content with.
+  };
+
   static Held read_given(nb::handle host, nb::handle array, const std::string& name);
   void require_capturing(const char* method) const;
   void require_ready() const;
@@ -77,6 +93,8 @@ class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
   std::int64_t read_number(nb::handle host, const Number& number, nb::handle value) const;
   Held read_replacement(nb::handle host, Id id, nb::handle value) const;
   void check_arrays(const Replacements& replaced) const;
+  void check_sizes(nb::handle host);
+  [[nodiscard]] bool must_follow(Id result);
   void rebind(nb::handle host, const nb::dict& inputs);
   void list_written();
 
@@ -88,6 +106,8 @@ class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
   nb::dict inputs_;                              ///< From a name to its operand.
   std::vector<Number> numbers_;
   std::vector<Id> outputs_;
+  std::vector<Watched> watched_;
+  bool trusts_sizes_ = false;
   nb::object written_;  ///< A tuple of the PyTorch tensors that a replay changes, or null.
 };
 

@@ -31,7 +31,7 @@ bool involves_gradients(const Torch& torch, std::span<const Actual> actuals) {
   return torch.forward_grad_enabled() || (torch.grad_enabled() && std::ranges::any_of(actuals, requires_grad));
 }
 
-/// Gives the function that each result must then go through.
+/// Refuses a tracer too. Gives the function that each result must then go through.
 nb::object guard_gradients(nb::handle launcher, std::span<const Actual> actuals, const Kernel& kernel) {
   nb::list tensors;
   for (std::size_t index = 0; index < actuals.size(); ++index) {
@@ -90,7 +90,8 @@ nb::object invoke(nb::handle launcher, const Specialisation& specialisation, Arg
   if (library == Library::Other) finish = launcher.attr("_exporter")(nb::handle(model->given));
   if (library == Library::Torch && mode.writes) {
     const Torch& torch = *Torch::known();
-    if (involves_gradients(torch, actuals)) finish = guard_gradients(launcher, actuals, kernel);
+    if (torch.may_intercept() || involves_gradients(torch, actuals))
+      finish = guard_gradients(launcher, actuals, kernel);
     note_writes(torch, actuals, kernel);  // Beforehand, since a kernel that fails may already have written.
   }
 

@@ -1,5 +1,10 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
 #include "bindings/launch/dlpack.h"
 #include "bindings/launch/python.h"
 
@@ -8,7 +13,7 @@ namespace tw::bindings {
 /// PyTorch, reached through its Python objects and DLPack, so that one build works with every release.
 class Torch {
  public:
-  /// Null until the program has imported PyTorch.
+  /// Null until the program has imported PyTorch. It throws if that is a release that is too old.
   static const Torch* find();
   /// What `find` last gave. It costs nothing.
   static const Torch* known() { return instance_; }
@@ -19,14 +24,17 @@ class Torch {
   }
   /// Null in releases that lack it.
   [[nodiscard]] const dlpack::ExchangeApi* exchange() const { return exchange_; }
-  /// An unversioned capsule, or null with an exception set.
-  [[nodiscard]] PyObject* to_capsule(PyObject* tensor) const { return PyObject_CallOneArg(to_capsule_, tensor); }
+  /// For those releases: describes the tensor as `exchange` would, and gives what keeps that valid. On failure it gives
+  /// null, with an exception set.
+  [[nodiscard]] nb::object export_tensor(PyObject* tensor, dlpack::Tensor& view) const;
 
   [[nodiscard]] bool is_negative_view(PyObject* tensor) const;
   [[nodiscard]] std::int64_t storage_offset(PyObject* tensor) const;
   [[nodiscard]] bool requires_grad(PyObject* tensor) const;
   [[nodiscard]] bool grad_enabled() const;
   [[nodiscard]] bool forward_grad_enabled() const;
+  /// False if this thread is certainly under no tracer, transform or dispatch mode.
+  [[nodiscard]] bool may_intercept() const;
   /// Tells autograd that these tensors have changed.
   void increment_versions(nb::handle tensors) const;
 
@@ -44,7 +52,11 @@ class Torch {
   PyObject* grad_enabled_;
   PyObject* forward_globals_;
   PyObject* increment_version_;
-  bool increments_tuples_ = true;
+  PyObject* uint8_;
+  std::vector<std::pair<PyObject*, dlpack::DataType>> byte_floats_;  ///< PyTorch's dtypes, and DLPack's.
+  std::optional<std::uint64_t> intercepting_keys_;                   ///< None if the dispatch keys cannot be read.
 };
+
+void bind_torch(nb::module_& module);
 
 }  // namespace tw::bindings

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -14,6 +16,9 @@ from ..._recording import context
 from .. import arrays, cuda
 from ..arguments import as_integer
 from ..host_tensor import HostTensor
+from ..tracers import refuse_tracers
+from .operator_calls import OperatorCall
+from .sizes import SizeRead
 from .stand_in import NumberStandIn
 from .torch_watch import TorchWatch
 
@@ -36,12 +41,18 @@ class Graph:
     def __init__(self) -> None:
         self._native = _core.CapturedGraph()
         self._watch: TorchWatch | None = None
+        self._size_checks: list[tuple[Callable[[Sequence[tuple[int, ...]]], None], int]] = []
+
+    # For a block whose Python is known to suit any sizes that its replays are given. Watching it is then cheaper.
+    _trusts_sizes = False
 
     def __enter__(self) -> Graph:
         if context.active():
             fail(UnsupportedError, "a capture belongs in the code that calls kernels, not inside one")
         _at_caller(self._native.begin)
-        self._watch = TorchWatch()
+        self._native.trust_sizes(self._trusts_sizes)
+        if sys.modules.get("torch"):
+            self._watch = TorchWatch(self._native, self._trusts_sizes)
         return self
 
     def __exit__(
@@ -50,18 +61,23 @@ class Graph:
         watch, self._watch = self._watch, None
         succeeded = False
         try:
-            writes = watch.stop() if watch else []
-            missed = next((write for write in writes if kind is None and self._native.touches(write.tensor)), None)
-            succeeded = kind is None and missed is None
+            uses = watch.stop() if watch else []
+            if watch and kind is None:
+                watch.elements.check(self._native.touches)
+                self._watch_sizes(uses)
+            succeeded = kind is None
         finally:
             self._native.end(succeeded)
-        if missed:
-            fail(
-                UnsupportedError,
-                f"PyTorch's {missed.operation} writes a tensor that a captured launch uses, but a replay repeats only "
-                "launches. Do this in a kernel or, if once is enough, outside the `with` block",
-                missed.line,
-            )
+
+    def _watch_sizes(self, uses: Sequence[SizeRead | OperatorCall]) -> None:
+        for use in uses:
+            # Not kept, so that an input's memory is freed once it has been replaced.
+            tensors, use.tensors = use.tensors, []
+            if any(map(self._native.changes, tensors)):
+                for tensor in tensors:
+                    name = f"a tensor whose size is used at {use.line.file}:{use.line.number}"
+                    _at_caller(self._native.watch_sizes, tensor, name, use.mask)
+                self._size_checks.append((use.check, len(tensors)))
 
     def input(self, name: str, value: Any) -> Any:
         """Names an array, an integer or a float that `replay` may replace. Pass what this returns to kernels.
@@ -75,11 +91,13 @@ class Graph:
             array = self._plain_array(value, what)
             _at_caller(self._native.add_array_input, self, name, array)
             if self._watch:
-                self._watch.excuse_creation(array)
+                self._watch.note_input(array)
             return value
         number = self._as_integer(value, what) if isinstance(value, numbers.Integral) else float(value)
         stand_in = NumberStandIn(name, number)
         _at_caller(self._native.add_number_input, name, stand_in, number)
+        if self._watch:
+            self._watch.note_input(number)
         return stand_in
 
     def output(self, *tensors: Any) -> None:
@@ -102,6 +120,21 @@ class Graph:
         return f"<graph of {len(self)} launch{'' if len(self) == 1 else 'es'}>"
 
     # The native graph calls the rest.
+
+    def _check_sizes(self, shapes: Sequence[tuple[int, ...]]) -> None:
+        rest = iter(shapes)
+        for check, count in self._size_checks:
+            check(list(itertools.islice(rest, count)))
+
+    @staticmethod
+    def _moved(result: Any, replacement: Any) -> Any:
+        torch = sys.modules["torch"]
+        with torch.inference_mode(result.is_inference()), torch.no_grad():
+            return result.set_(replacement)
+
+    @staticmethod
+    def _refuse_tracers() -> None:
+        refuse_tracers("a replay")
 
     @staticmethod
     def _plain_array(value: Any, what: str) -> Any:

@@ -1,57 +1,39 @@
-"""Notices PyTorch operations inside a capture, which a replay would leave out."""
+"""Watches a capture's block, through PyTorch's modes, for whatever a replay would leave out."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Callable
+from typing import Any
 
-from ..._caller import Line, calling_line
+from tilewright import _core
 
+from .elements import ElementWatch
+from .operator_calls import OperatorCall
+from .sizes import SizeRead, SizeWatch
 
-class Write(NamedTuple):
-    operation: str
-    line: Line
-    tensor: Any  # Kept, so that no result takes over its address.
-    is_new: bool
-
-
-def _tensors(value: Any) -> Iterator[Any]:
-    torch = sys.modules["torch"]
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from _tensors(item)
-    elif type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided:
-        yield value
+# These reach the elements without PyTorch's dispatcher.
+_EXPORTS = frozenset({"tolist", "numpy", "__array__", "__dlpack__"})
+_TAKE_LISTS = frozenset({"tensor", "as_tensor", "new_tensor", "asarray"})
 
 
-def _storage(tensor: Any) -> int:
-    return int(tensor.untyped_storage().data_ptr())
+class _Current(threading.local):
+    watch: TorchWatch | None = None
 
 
-def _written_by(
-    operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any], returned: Any
-) -> Iterator[tuple[Any, bool]]:
-    """Each tensor, and whether it is new. Views and unfilled tensors do not count."""
-    if "empty" in operation.__name__ or sys.modules["torch"].Tag.inplace_view in operation.tags:
-        return
-    parameters = operation._schema.arguments
-    given = dict(zip((parameter.name for parameter in parameters), args)) | kwargs
-    for parameter in parameters:
-        if parameter.alias_info and parameter.alias_info.is_write:
-            yield from ((tensor, False) for tensor in _tensors(given.get(parameter.name)))
-    read = {_storage(tensor) for tensor in _tensors(list(given.values()))}
-    yield from ((tensor, True) for tensor in _tensors(returned) if _storage(tensor) not in read)
+current = _Current()
 
 
 @functools.cache
-def _mode_class() -> Any:
+def _dispatch_mode() -> Any:
     def dispatch(self: Any, operation: Any, _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         returned = operation(*args, **(kwargs or {}))
-        for tensor, is_new in _written_by(operation, args, kwargs or {}, returned):
-            self.writes.append(Write(operation.__name__.partition(".")[0], calling_line(), tensor, is_new))
+        with sys.modules["torch"]._C.DisableTorchFunction():
+            self.elements.note_operation(operation, args, kwargs or {}, returned)
         return returned
 
     base = importlib.import_module("torch.utils._python_dispatch").TorchDispatchMode
@@ -60,29 +42,64 @@ def _mode_class() -> Any:
     return type(base)("CaptureWatch", (base,), members)
 
 
-def is_watch(mode: object) -> bool:
-    return isinstance(mode, _mode_class())
+@functools.cache
+def _function_mode() -> Any:
+    def call(self: Any, function: Any, _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        watch, kwargs = self.watch, kwargs or {}
+        name = getattr(function, "__name__", "")
+        name = getattr(function.__self__, "__name__", "") if name == "__get__" else name
+        if name in _EXPORTS:
+            watch.elements.note_read(name, args[0])
+        elif name in _TAKE_LISTS:
+            watch.elements.note_read(name, [each for each in args if isinstance(each, list | tuple)])
+        watch.elements.is_printing = name in ("__repr__", "__format__")
+        try:
+            returned = function(*args, **kwargs)
+        finally:
+            watch.elements.is_printing = False
+        return returned if watch.is_in_operator else watch.sizes.note_call(name, args, kwargs, returned)
+
+    base = sys.modules["torch"].overrides.TorchFunctionMode
+    return type(base)("CaptureWatch", (base,), {"__torch_function__": call})
 
 
 class TorchWatch:
-    """Watches this thread from its creation until `stop`, if the program has imported PyTorch."""
+    """Watches this thread from its creation until `stop`. With `trusts_sizes`, it leaves out Python's reads."""
 
-    def __init__(self) -> None:
-        self._writes: list[Write] = []
-        self._mode = _mode_class()() if sys.modules.get("torch") else None
-        if self._mode is not None:
-            self._mode.writes = self._writes
-            self._mode.__enter__()
+    def __init__(self, graph: _core.CapturedGraph, trusts_sizes: bool) -> None:
+        self.elements, self.sizes = ElementWatch(graph.changes), SizeWatch()
+        self.is_in_operator = False
+        self._graph, self._trusts_sizes = graph, trusts_sizes
+        self._operators: list[OperatorCall] = []
+        self._modes = contextlib.ExitStack()
+        self._modes.enter_context(_dispatch_mode()()).elements = self.elements
+        if not trusts_sizes:
+            self._modes.enter_context(_function_mode()()).watch = self
+        current.watch = self
 
-    def excuse_creation(self, array: Any) -> None:
-        """Making an input is no step of the graph: a replay is given another."""
-        if self._writes:
-            storages = {_storage(tensor) for tensor in _tensors(array)}
-            self._writes[:] = [
-                each for each in self._writes if not each.is_new or _storage(each.tensor) not in storages
-            ]
+    def note_input(self, value: Any) -> None:
+        self.elements.note_input(value)
+        self.sizes.note_input(value)
 
-    def stop(self) -> list[Write]:
-        if self._mode is not None:
-            self._mode.__exit__(None, None, None)
-        return self._writes
+    def call_operator(self, name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        """Only its launches are captured."""
+        if self.is_in_operator or self._trusts_sizes:
+            return function(*args, **kwargs)
+        self.is_in_operator = True
+        self._graph.trust_sizes(True)
+        try:
+            call = OperatorCall(name, function, args, kwargs)
+            results = function(*args, **kwargs)
+        finally:
+            self.is_in_operator = False
+            self._graph.trust_sizes(False)
+        self._operators.append(call)
+        return results
+
+    def stop(self) -> list[SizeRead | OperatorCall]:
+        """Gives what depends on the tensors' sizes."""
+        current.watch = None
+        self._modes.close()
+        for read in self.sizes.reads:
+            read.made = None
+        return [*self.sizes.reads, *self._operators]

@@ -9,7 +9,7 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, FP32, INDICES, match, require_shape
+from ..._arguments import FLOATS, FP32, INDICES, first_gradient, match, require_shape
 from ..._attention_arguments import new_results, scale_for
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import dense_attention as plain
@@ -152,11 +152,12 @@ def flash_attention_mha_grad(
 def _save(ctx: Any, inputs: Arguments, output: plain.Tensors) -> None:
     *tensors, ctx.heads, ctx.scale = inputs
     ctx.save_for_backward(*tensors, *output)
-    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, do: torch.Tensor, *_statistics: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+def _differentiate(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
     q, k, v, cu_q, cu_k, o, l, m = ctx.saved_tensors
+    do = first_gradient("flash_attention_mha", o, gradients)
     q, k, v, o, do, l, m = (_by_head(each, ctx.heads) for each in (q, k, v, o, do, l, m))
     return *flash_attention_mha_grad(q, k, v, o, do, l, m, cu_q.diff(), cu_k.diff(), ctx.scale), *[None] * 4
 

@@ -11,7 +11,7 @@ import torch
 import pypto
 from pypto import DYNAMIC, STATIC, Tensor
 
-from ..._arguments import FLOATS, FP32, Dtypes, require, require_constants
+from ..._arguments import FLOATS, FP32, Dtypes, first_gradient, require, require_constants
 from ..._attention_arguments import MASKS, match_heads, new_gradients, new_results, scale_for
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import dense_attention as plain
@@ -175,12 +175,13 @@ def flash_attention_score_grad(
 def _save(ctx: Any, inputs: Arguments, output: plain.Tensors) -> None:
     ctx.options = inputs[6:]
     ctx.save_for_backward(*inputs[:6], *output)
-    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, do: torch.Tensor, *_statistics: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+def _differentiate(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
     require_constants(ctx, "flash_attention_score", pse=4)
     q, k, v, mask, pse, drop, o, m, l = ctx.saved_tensors
+    do = first_gradient("flash_attention_score", o, gradients)
     keep_prob, scale, pse_type = ctx.options
     return *flash_attention_score_grad(q, k, v, mask, pse, drop, keep_prob, scale, pse_type, do, o, m, l), *[None] * 6
 

@@ -24,7 +24,7 @@ from ._shapes import cache_patterns, match_prolog, new_queries
 from ._steps import finish_keys, finish_queries, first_half
 
 E4M3 = (torch.float8_e4m3fn,)
-E8M0 = (torch.float8_e8m0fnu, torch.uint8)
+E8M0 = (mx.SCALE_DTYPE, torch.uint8)
 
 
 def hif8_product(x: Tensor, weights: Tensor, weight_scale: Tensor) -> Tensor:

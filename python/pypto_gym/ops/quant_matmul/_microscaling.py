@@ -9,10 +9,11 @@ import pypto
 from pypto import DT_FP8E8M0, DT_FP32, Tensor
 
 from ..._arguments import require_shape
+from ..._plain import mx
 from ..._tiles.memory import stored
 from ..._tiles.numbers import wide
 
-SCALES = (torch.float8_e8m0fnu, torch.uint8)
+SCALES = (mx.SCALE_DTYPE, torch.uint8)
 BLOCK = 32
 PAIR = 2 * BLOCK
 # Narrower strips of [K, N] weights are runs too short for the memory's prefetcher.

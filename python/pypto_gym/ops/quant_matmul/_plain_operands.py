@@ -15,7 +15,7 @@ def random_mx(
     pairs = list(shape)
     pairs[axis] //= 2 * mx.BLOCK
     scale = 127 - int(largest).bit_length() + torch.randint(-2, 2, (*pairs, 2))
-    return elements, scale.to(torch.uint8).view(torch.float8_e8m0fnu)
+    return elements, scale.to(torch.uint8).view(mx.SCALE_DTYPE)
 
 
 def weights_of(b: torch.Tensor, b_scale: torch.Tensor, transposed: bool) -> torch.Tensor:

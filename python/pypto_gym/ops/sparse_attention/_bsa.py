@@ -11,7 +11,7 @@ import torch.nn.functional as F
 import pypto
 from pypto import DT_FP32, DYNAMIC, STATIC, Tensor
 
-from ..._arguments import FLOATS, FP32, INDICES, Dtypes, require, require_shape
+from ..._arguments import FLOATS, FP32, INDICES, Dtypes, first_gradient, require, require_shape
 from ..._attention_arguments import MASKS, match_heads, new_gradients, scale_for
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import dense_attention as plain
@@ -164,11 +164,12 @@ def bsa_grad(
 def _save(ctx: Any, inputs: Arguments, output: plain.Tensors) -> None:
     ctx.options = inputs[6:]
     ctx.save_for_backward(*inputs[:6], *output)
-    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, do: torch.Tensor, _dlse: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+def _differentiate(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
     q, k, v, q_len, kv_len, block_mask, o, lse = ctx.saved_tensors
+    do = first_gradient("bsa", o, gradients)
     return *bsa_grad(q, k, v, q_len, kv_len, block_mask, do, o, lse, *ctx.options), *[None] * 6
 
 

@@ -7,7 +7,7 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, FP32, INDICES, match
+from ..._arguments import FLOATS, FP32, INDICES, first_gradient, match
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import inputs
 from ..._plain import latent as plain
@@ -195,11 +195,12 @@ def sparse_attention_grad_tnd(
 def _save(ctx: Any, inputs: Arguments, output: tuple[torch.Tensor, ...]) -> None:
     *tensors, ctx.scale = inputs
     ctx.save_for_backward(*tensors, *output)
-    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, d_out: torch.Tensor, *_: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+def _differentiate(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
     q_nope, q_rope, ckv, k_rope, idx, q_ends, kv_ends, *results = ctx.saved_tensors
+    d_out = first_gradient("sparse_attention_tnd", results[0], given)
     gradients = sparse_attention_grad_tnd(
         q_nope, q_rope, ckv, k_rope, idx, q_ends, kv_ends, ctx.scale, ckv, d_out, *results
     )

@@ -1,0 +1,1 @@
+"""What `custom_op` registers with PyTorch's dispatcher."""
