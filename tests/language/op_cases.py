@@ -6,6 +6,7 @@ import torch
 import pypto
 from helpers import assert_close
 
+E8M0 = getattr(torch, "float8_e8m0fnu", None)  # PyTorch 2.6 lacks it.
 DTYPES = {
     torch.bool: pypto.DT_BOOL,
     torch.int8: pypto.DT_INT8,
@@ -18,13 +19,13 @@ DTYPES = {
     torch.uint64: pypto.DT_UINT64,
     torch.float8_e4m3fn: pypto.DT_FP8E4M3,
     torch.float8_e5m2: pypto.DT_FP8E5M2,
-    torch.float8_e8m0fnu: pypto.DT_FP8E8M0,
+    **({E8M0: pypto.DT_FP8E8M0} if E8M0 else {}),
     torch.float16: pypto.DT_FP16,
     torch.bfloat16: pypto.DT_BF16,
     torch.float32: pypto.DT_FP32,
     torch.float64: pypto.DT_DOUBLE,
 }
-FLOATS = [dtype for dtype in DTYPES if dtype.is_floating_point and dtype != torch.float8_e8m0fnu]
+FLOATS = [dtype for dtype in DTYPES if dtype.is_floating_point and dtype != E8M0]
 INTEGERS = [dtype for dtype in DTYPES if not dtype.is_floating_point and dtype != torch.bool]
 MARKER = -77
 

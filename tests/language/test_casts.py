@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from op_cases import DTYPES, both_ways, check, compare, run, sample
+from op_cases import DTYPES, E8M0, both_ways, check, compare, run, sample
 
 import pypto
 from helpers import assert_same
@@ -26,7 +26,7 @@ CODES = torch.arange(256).to(torch.uint8)
 @both_ways(DTYPES, always_compiled=[torch.float32, torch.int64])
 def test_every_pair_of_dtypes(dtype, mode):
     x = torch.tensor([1, 2, 4, 64, 1.25, 3.5, 7, 13, 27.75, 100, 5]).to(dtype)
-    targets = [target for target in DTYPES if target != torch.float8_e8m0fnu]
+    targets = [target for target in DTYPES if target != E8M0]
     check({t: (lambda x, t=t: pypto.cast(x, DTYPES[t]), lambda x, t=t: x.double().to(t)) for t in targets}, x)
 
 

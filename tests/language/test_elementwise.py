@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from op_cases import DTYPES, FLOATS, INTEGERS, both_ways, check, compare, run, sample
+from op_cases import DTYPES, E8M0, FLOATS, INTEGERS, both_ways, check, compare, run, sample
 
 import pypto
 from helpers import assert_same
@@ -181,7 +181,7 @@ def test_promotion_is_pytorchs(first, interpreted):
         (torch.uint64, torch.uint8, torch.uint64),
         (torch.float8_e4m3fn, torch.float8_e5m2, torch.float32),
         (torch.float8_e4m3fn, torch.bfloat16, torch.bfloat16),
-        (torch.float8_e8m0fnu, torch.float16, torch.float32),
+        *([(E8M0, torch.float16, torch.float32)] if E8M0 else []),
     ],
 )
 def test_promotion_where_pytorch_has_none(first, second, result, interpreted):

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from op_cases import DTYPES, both_ways, check, compare, run, sample
+from op_cases import DTYPES, E8M0, both_ways, check, compare, run, sample
 
 import pypto
 from helpers import Guarded, assert_same, interpreting
@@ -30,7 +30,7 @@ def test_movement_keeps_every_dtype(dtype, mode):
         "where": (lambda x, _: x.where(x > 1, x[0:1]), lambda x, _: x.where(x > 1, x[0:1])),
         "full": (lambda x, _: pypto.ones(2, 3, dtype=x.dtype), lambda x, _: torch.ones(2, 3)),
     }
-    if dtype != torch.float8_e8m0fnu:
+    if dtype != E8M0:
         cases["tril"] = lambda x, _: x.tril(1)
     for name, case in cases.items():
         ours, theirs = case if isinstance(case, tuple) else (case, case)

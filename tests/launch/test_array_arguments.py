@@ -22,6 +22,8 @@ NARROW = ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"]
 @pytest.mark.parametrize("name", ["bool", *INTEGERS, "float16", "float32", "float64", *NARROW])
 def test_every_dtype_goes_in_and_comes_back(name):
     kernel = jit(lambda x: (pypto.clone(x), pypto.cast(x, pypto.DT_DOUBLE)))
+    if not hasattr(torch, name):
+        pytest.skip("needs a later PyTorch")
     numbers = [1, 0] if name == "bool" else [1, 4]
     for x in (torch.tensor(numbers).to(getattr(torch, name)), np.array(numbers, getattr(ml_dtypes, name, name))):
         same, wide = kernel(x)
@@ -83,7 +85,7 @@ class OldForeign(Foreign):
 
 
 def test_other_libraries_through_dlpack():
-    x, out = torch.arange(4.0)[1:], torch.zeros(3)
+    x, out = torch.arange(4.0)[1:], np.zeros(3, np.float32)
     add(Foreign(x), OldForeign(x), Foreign(out))
     assert out.tolist() == [2, 4, 6]
     result = copy_of(Foreign(x))
@@ -178,7 +180,7 @@ def test_formats_that_arrive_as_bytes():
         return pypto.cast(nibbles, pypto.DT_FP32) * pypto.cast(scales, pypto.DT_FP32)
 
     codes, scales = torch.tensor([0x22, 0x44], dtype=torch.uint8), torch.full([4], 128, dtype=torch.uint8)
-    for nibbles in (codes, codes.view(torch.float4_e2m1fn_x2)):
+    for nibbles in (codes, codes.view(getattr(torch, "float4_e2m1fn_x2", torch.uint8))):
         assert decode(nibbles, scales).tolist() == [2, 2, 4, 4]
 
 

@@ -30,7 +30,8 @@ def example(name):
 def rows(elements, scale):
     """[..., K] in fp64, by PyTorch's casts and the rule for element `k`."""
     k = torch.arange(elements.shape[-1])
-    return elements.double() * scale.double()[..., k // 64, k // 32 % 2]
+    factors = torch.exp2(scale.double() - 127) if scale.dtype == torch.uint8 else scale.double()
+    return elements.double() * factors[..., k // 64, k // 32 % 2]
 
 
 def columns(elements, scale):

@@ -15,7 +15,9 @@ SUITES = ["launch", "operator_classes", "language/test_casts.py", "ops/test_cata
 
 
 def python(*arguments, packages=None):
-    variables = os.environ | ({"PYTHONPATH": str(packages)} if packages else {})
+    # In later releases, `fullgraph` implies the second.
+    old = {"PYTHONPATH": str(packages), "TORCHDYNAMO_CAPTURE_DYNAMIC_OUTPUT_SHAPE_OPS": "1"}
+    variables = os.environ | (old if packages else {})
     return subprocess.run([sys.executable, *arguments], cwd=ROOT, env=variables, capture_output=True, text=True)
 
 
@@ -36,7 +38,8 @@ def packages():
 @pytest.mark.skipif(sys.version_info >= (3, 14), reason="that PyTorch has no wheel for this Python")
 @pytest.mark.parametrize("suite", SUITES if sys.version_info >= (3, 11) else SUITES[:-1])
 def test_it_passes(packages, suite):
-    done = python("-m", "pytest", "-q", "-p", "no:cacheprovider", f"tests/{suite}", packages=packages)
+    chosen = "not test_torch_compile_traces_the_stock_code"  # Its Dynamo cannot trace all of transformers.
+    done = python("-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, f"tests/{suite}", packages=packages)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr
 
 

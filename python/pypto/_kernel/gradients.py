@@ -109,8 +109,10 @@ def mark_writes(subject: str, arguments: Sequence[tuple[str, Any, bool]]) -> Cal
     """Takes each tensor argument's name, value and whether it is written. Gives a function to apply to each result."""
     is_recorded = sys.modules["torch"].is_grad_enabled()
     inputs = [tensor for _, tensor, _ in arguments if is_recorded and tensor.requires_grad]
-    written = [(name, tensor) for name, tensor, is_written in arguments if is_written and inputs]
-    attach = functools.partial(hidden_from_dynamo(_attach), subject, inputs) if inputs else lambda result: result
+    written = [(name, tensor) for name, tensor, is_written in arguments if is_written]
+    if not inputs:
+        return lambda result: result
+    attach = functools.partial(hidden_from_dynamo(_attach), subject, inputs)
     for name, tensor in written:
         root = tensor if tensor._base is None else tensor._base
         if any(candidate.is_leaf and candidate.requires_grad for candidate in (tensor, root)):

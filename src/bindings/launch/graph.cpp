@@ -218,7 +218,7 @@ void CapturedGraph::add_launch(const std::shared_ptr<Kernel>& kernel, const Argu
     operands.push_back(
         hold(Role::Result, cat("a result of '", kernel->program().name, '\''), Held::read(result).value()));
   }
-  capture_.add_launch(kernel, std::move(operands), site_of(*kernel, arguments.actuals()), trusts_sizes_);
+  capture_.add_launch(kernel, std::move(operands), site_of(*kernel, arguments.actuals()), trusts_);
 }
 
 void CapturedGraph::end(bool succeeded) {
@@ -419,7 +419,7 @@ void bind_graph(nb::module_& module) {
       .def("touches", &CapturedGraph::touches, "array"_a)
       .def("changes", &CapturedGraph::changes, "array"_a)
       .def("watch_sizes", &CapturedGraph::watch_sizes, "array"_a, "name"_a, "dims"_a)
-      .def("trust_sizes", &CapturedGraph::trust_sizes, "trusts"_a)
+      .def("trust", &CapturedGraph::trust, "trusts"_a)
       .def("end", &CapturedGraph::end, "succeeded"_a)
       .def("replay", &CapturedGraph::replay, "host"_a, "inputs"_a,
            nb::sig("def replay(self, host: object, inputs: dict[str, object]) -> list[object]"))

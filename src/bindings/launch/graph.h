@@ -34,8 +34,9 @@ class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
   /// Python has used these dims of the array, a bit for each. A replay that changes any such dim first gives the shapes
   /// of all these arrays to the host's `_check_sizes`. Call it once the last launch has been added.
   void watch_sizes(nb::handle array, const std::string& name, unsigned dims);
-  /// Sets whether the next launches suit any sizes that the host allows. Returns the previous setting.
-  bool trust_sizes(bool trusts) { return std::exchange(trusts_sizes_, trusts); }
+  /// Sets whether the host answers for the next launches: no tracer is active, and they suit any sizes that it allows.
+  void trust(bool trusts) { trusts_ = trusts; }
+  [[nodiscard]] bool trusts() const { return trusts_; }
   void end(bool succeeded);
 
   /// Gives a list of the outputs.
@@ -107,7 +108,7 @@ class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
   std::vector<Number> numbers_;
   std::vector<Id> outputs_;
   std::vector<Watched> watched_;
-  bool trusts_sizes_ = false;
+  bool trusts_ = false;
   nb::object written_;  ///< A tuple of the PyTorch tensors that a replay changes, or null.
 };
 

@@ -90,8 +90,8 @@ nb::object invoke(nb::handle launcher, const Specialisation& specialisation, Arg
   if (library == Library::Other) finish = launcher.attr("_exporter")(nb::handle(model->given));
   if (library == Library::Torch && mode.writes) {
     const Torch& torch = *Torch::known();
-    if (torch.may_intercept() || involves_gradients(torch, actuals))
-      finish = guard_gradients(launcher, actuals, kernel);
+    const bool may_be_traced = torch.may_intercept() && (mode.graph == nullptr || !mode.graph->trusts());
+    if (may_be_traced || involves_gradients(torch, actuals)) finish = guard_gradients(launcher, actuals, kernel);
     note_writes(torch, actuals, kernel);  // Beforehand, since a kernel that fails may already have written.
   }
 

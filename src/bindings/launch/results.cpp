@@ -19,6 +19,10 @@ struct ResultHeader {
   tl::Argument layout;
 };
 
+[[noreturn]] void refuse_size(std::int64_t bytes) {
+  throw Error(ErrorKind::Memory, cat("there is no memory for a result of ", bytes, " bytes"));
+}
+
 char* align_up(char* address, std::uintptr_t alignment) {
   return address + (-reinterpret_cast<std::uintptr_t>(address) & (alignment - 1));
 }
@@ -38,7 +42,7 @@ nb::object allocate_for_torch(const dlpack::ExchangeApi& api, const ArgumentInfo
                               std::int64_t bytes) {
   constexpr std::uintptr_t kAlignment = 64;
   auto* header = static_cast<ResultHeader*>(std::malloc(sizeof(ResultHeader) + kAlignment + bytes));
-  if (header == nullptr) throw Error(ErrorKind::Memory, cat("there is no memory for a result of ", bytes, " bytes"));
+  if (header == nullptr) refuse_size(bytes);
   char* data = align_up(reinterpret_cast<char*>(header + 1), kAlignment);
   advise_huge_pages(data, bytes);
   result.data = data;
@@ -82,7 +86,12 @@ nb::object allocate_result(nb::handle launcher, Library library, int device, con
     PyTuple_SET_ITEM(shape.ptr(), dim, nb::int_(result.shape[dim]).release().ptr());
   nb::object allocated =
       device >= 0 ? launcher.attr("_cuda").attr("empty")(device, info.dtype, shape)
-                  : take_result(PyObject_CallOneArg(result_allocator(launcher, for_torch, info.dtype), shape.ptr()));
+                  : nb::steal(PyObject_CallOneArg(result_allocator(launcher, for_torch, info.dtype), shape.ptr()));
+  if (!allocated.is_valid()) {
+    if (!for_torch || PyErr_ExceptionMatches(PyExc_RuntimeError) == 0) nb::raise_python_error();
+    PyErr_Clear();
+    refuse_size(bytes);
+  }
   Array array;
   if (!read_array(allocated.ptr(), array, result)) {
     throw Error(ErrorKind::Unsupported, "a result cannot be allocated while PyTorch makes tensors that have no memory");

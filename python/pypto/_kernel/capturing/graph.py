@@ -38,19 +38,19 @@ def _at_caller(method: Callable[..., _Result], *args: Any) -> _Result:
 class Graph:
     """The launches of one `with pypto.capture()` block. Its length is their number."""
 
+    # For a block that runs under no tracer, and whose launches suit any sizes that its replays are given.
+    _trusts_sizes = False
+
     def __init__(self) -> None:
         self._native = _core.CapturedGraph()
         self._watch: TorchWatch | None = None
         self._size_checks: list[tuple[Callable[[Sequence[tuple[int, ...]]], None], int]] = []
 
-    # For a block whose Python is known to suit any sizes that its replays are given. Watching it is then cheaper.
-    _trusts_sizes = False
-
     def __enter__(self) -> Graph:
         if context.active():
             fail(UnsupportedError, "a capture belongs in the code that calls kernels, not inside one")
         _at_caller(self._native.begin)
-        self._native.trust_sizes(self._trusts_sizes)
+        self._native.trust(self._trusts_sizes)
         if sys.modules.get("torch"):
             self._watch = TorchWatch(self._native, self._trusts_sizes)
         return self

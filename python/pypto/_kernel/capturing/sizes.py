@@ -50,7 +50,7 @@ class _Shape(tuple[int, ...]):
         return found
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self[:])
+        yield from self[:]
 
     def __repr__(self) -> str:
         return repr(self.read.shape)

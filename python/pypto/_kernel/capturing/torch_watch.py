@@ -31,8 +31,8 @@ current = _Current()
 @functools.cache
 def _dispatch_mode() -> Any:
     def dispatch(self: Any, operation: Any, _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        returned = operation(*args, **(kwargs or {}))
         with sys.modules["torch"]._C.DisableTorchFunction():
+            returned = operation(*args, **(kwargs or {}))
             self.elements.note_operation(operation, args, kwargs or {}, returned)
         return returned
 
@@ -86,13 +86,13 @@ class TorchWatch:
         if self.is_in_operator or self._trusts_sizes:
             return function(*args, **kwargs)
         self.is_in_operator = True
-        self._graph.trust_sizes(True)
+        self._graph.trust(True)
         try:
             call = OperatorCall(name, function, args, kwargs)
             results = function(*args, **kwargs)
         finally:
             self.is_in_operator = False
-            self._graph.trust_sizes(False)
+            self._graph.trust(False)
         self._operators.append(call)
         return results
 

@@ -46,7 +46,7 @@ class _Call(NamedTuple):
 
 
 class AutogradRule:
-    """`record` is the operator's kernel for autograd's dispatch keys. `definition` holds what `register_autograd` was given."""
+    """`record` serves autograd's dispatch keys. `definition` holds what `register_autograd` was given."""
 
     def __init__(self, definition: Any, overload: Any) -> None:
         self._definition, self._overload = definition, overload

@@ -237,7 +237,8 @@ def reference(
         sequence, step = divmod(token, steps)
         positions = idx[token, : max(int(kv_len[sequence]) - steps + step + 1, 0)]
         slots = inputs.slots_of(block_table[sequence], positions[positions >= 0], page_size)
-        latents = dequantised(kv_cache[slots], kv_scale[slots], q_nope.dtype).float()
+        codes = kv_cache.view(torch.uint8)[slots].view(kv_cache.dtype)  # PyTorch 2.6 cannot index FP8.
+        latents = dequantised(codes, kv_scale[slots], q_nope.dtype).float()
         scores = q_nope[token].float() @ latents.T + q_rope[token].float() @ kr_cache[slots].float().T
         out[token] = formulas.softmax_or_zeros(scale * scores) @ latents
     return out
