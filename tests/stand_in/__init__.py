@@ -89,7 +89,7 @@ def standing_in(device=0, raises_at_once=False):
 
     def poisoned(*arguments):
         tensor = empty(*arguments)
-        ctypes.memset(tensor.data_ptr(), 0xFF, tensor.nbytes)
+        ctypes.memset(tensor.data_ptr(), 0xFF, tensor.untyped_storage().nbytes())
         return tensor
 
     with pytest.MonkeyPatch.context() as patch:

@@ -14,13 +14,21 @@ SCALE_DTYPE = getattr(torch, "float8_e8m0fnu", torch.uint8)  # PyTorch 2.6 has o
 def quantise(
     x: torch.Tensor, axis: int = -1, dtype: torch.dtype = torch.float8_e4m3fn
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Contiguous elements, and E8M0 scales."""
+    """Contiguous elements, and E8M0 scales. A block with a NaN or an infinity is all NaN."""
     largest = torch.finfo(dtype).max
     blocks = x.float().unflatten(axis, (-1, BLOCK))
     peak = blocks.abs().amax(axis, keepdim=True)
     exponent = (peak.frexp().exponent - math.frexp(largest)[1]).where(peak > 0, -127).clamp(-127, 127)
-    elements = (blocks * torch.exp2(-exponent.float())).clamp_(-largest, largest).to(dtype)
-    pairs = (exponent + 127).to(torch.uint8).squeeze(axis).unflatten(axis, (-1, 2)).movedim(axis, -1)
+    factors = torch.exp2(-exponent.float()).where(peak.isfinite(), math.nan)
+    elements = (blocks * factors).clamp_(-largest, largest).to(dtype)
+    pairs = (
+        (exponent + 127)
+        .where(peak.isfinite(), 255)
+        .to(torch.uint8)
+        .squeeze(axis)
+        .unflatten(axis, (-1, 2))
+        .movedim(axis, -1)
+    )
     return elements.flatten(axis - 1, axis).contiguous(), pairs.contiguous().view(SCALE_DTYPE)
 
 
