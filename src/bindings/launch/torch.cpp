@@ -30,9 +30,8 @@ void require_supported(nb::handle module) {
   constexpr std::pair kOldest{2, 6};
   const auto version = nb::cast<std::string>(module.attr("__version__"));
   if (std::pair(std::stoi(version), std::stoi(version.substr(version.find('.') + 1))) >= kOldest) return;
-  throw Error(
-      ErrorKind::Unsupported,
-      cat("PyTorch ", version, " is too old: pip install 'torch>=", kOldest.first, '.', kOldest.second, '\''));
+  throw Error(ErrorKind::Unsupported,
+              cat("PyTorch ", version, " is too old: pip install 'torch>=", kOldest.first, '.', kOldest.second, '\''));
 }
 
 /// The dispatch keys that PyTorch adds to each of this thread's operations, as their difference from the usual ones.
