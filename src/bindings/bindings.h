@@ -11,6 +11,7 @@ void bind_ops(nanobind::module_& module);
 void bind_launch(nanobind::module_& module);
 void bind_export(nanobind::module_& module);
 void bind_loaded(nanobind::module_& module);
+void bind_snapshot(nanobind::module_& module);
 void bind_system(nanobind::module_& module);
 
 }  // namespace tw::bindings

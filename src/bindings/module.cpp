@@ -10,5 +10,6 @@ NB_MODULE(_core, module) {  // NOLINT
   tw::bindings::bind_launch(module);
   tw::bindings::bind_export(module);
   tw::bindings::bind_loaded(module);
+  tw::bindings::bind_snapshot(module);
   tw::bindings::bind_system(module);
 }

@@ -51,7 +51,7 @@ class Comparison(list[Measurement]):
 @contextlib.contextmanager
 def _routed(replacements: Iterable[Replacement], route: Callable[[Replacement], Any]) -> Iterator[None]:
     """For a while, each module's `forward` is what `route` gives."""
-    before = [(vars(each.block.module), each.block.module.forward, route(each)) for each in replacements]
+    before = [(vars(each.module), each.module.forward, route(each)) for each in replacements]
     for attributes, _, forward in before:
         attributes["forward"] = forward
     try:
@@ -82,11 +82,11 @@ def compare(model: nn.Module, *args: Any, **kwargs: Any) -> Comparison:
         raise ModelError("compare takes a model that is patched")
     if kwargs.get("cache") or kwargs.get("past_key_values"):
         raise ModelError("compare calls each module several times, so it takes no cache")
-    inside = {each: replacements_in(each.block.module) for each in replacements}
+    inside = {each: replacements_in(each.module) for each in replacements}
     comparison = Comparison()
 
     def measure(replacement: Replacement, /, *args: Any, **kwargs: Any) -> Any:
-        if replacement.block._applies(*args, **kwargs):
+        if replacement.applies(*args, **kwargs):
             with _routed(inside[replacement], lambda each: each.__wrapped__):
                 expected, stock_seconds = _timed(replacement.__wrapped__, args, kwargs)
             with _routed(inside[replacement], lambda each: each):

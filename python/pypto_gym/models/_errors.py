@@ -1,6 +1,9 @@
 """What can go wrong with a model."""
 
-from tilewright import Error
+import inspect
+import warnings
+
+from tilewright import Error, KernelWarning
 
 
 class ModelError(Error, ValueError):
@@ -12,3 +15,11 @@ class Decline(Exception):
 
     It must not have changed anything yet.
     """
+
+
+def warn(message: str) -> None:
+    """At the user's line."""
+    depth, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("pypto_gym", "torch", "transformers"):
+        depth, frame = depth + 1, frame.f_back
+    warnings.warn(message, KernelWarning, depth)

@@ -1,30 +1,21 @@
 """Decides whether a block may stand in for one call of its module."""
 
+import functools
 import inspect
-import operator
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
+from . import _int8
 from ._errors import Decline
-from ._shards import is_exchange, local
+from ._memory import is_misaligned
+from ._stock_code import cache_classes
+from ._survey import Survey, obstacle_of
 
-_FLOATS = (torch.float32, torch.bfloat16, torch.float16)
-_PLAIN = (torch.Tensor, nn.Parameter)
-_RANDOMNESS = ("attention_dropout", "p", "jitter_noise")
 _GRADIENTS = "gradients are needed. Use torch.no_grad() if they are not"
-
-
-def _obstacle_of(tensor: torch.Tensor) -> str | None:
-    if type(tensor) not in _PLAIN:
-        return f"a tensor is a {type(tensor).__name__}"
-    if not tensor.is_cpu and (not tensor.is_cuda or torch.version.hip):
-        return f"a tensor is on the device '{tensor.device}', where kernels do not run"
-    if tensor.is_floating_point() and tensor.dtype not in _FLOATS:
-        return f"a tensor is {tensor.dtype}"
-    return None
 
 
 def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
@@ -35,27 +26,18 @@ def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
             yield from _tensors(value)
 
 
-def _recorder_of(hook: Any) -> tuple[Any, str] | None:
-    """transformers leaves hooks in place for ever, which act only while a context variable asks for their key."""
-    if getattr(hook, "__module__", None) != "transformers.utils.output_capturing":
-        return None
-    reach = inspect.getclosurevars(hook)
-    wishes, key = reach.globals.get("_active_collector"), reach.nonlocals.get("key")
-    return (wishes, key) if wishes and key else None
-
-
-def _check_modes() -> None:
+def check_modes() -> None:
     native = torch._C
     if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
         raise Decline("autocast is on")
-    if native._len_torch_dispatch_stack() or native._are_functorch_transforms_active() or native._get_tracing_state():
+    is_transforming = native._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    if is_transforming or native._len_torch_dispatch_stack() or native._get_tracing_state():
         raise Decline("PyTorch is tracing or transforming the model")
-
-
-def own_forward(module: nn.Module) -> Any:
-    """The `forward` that something other than a patch has set on this instance, or None."""
-    forward = vars(module).get("forward")
-    return getattr(forward, "displaced", forward)
+    for level in range(native._len_torch_function_stack()):
+        mode = type(native._get_function_stack_at(level))
+        # `torch.set_default_device` and `pypto.capture` change no arithmetic.
+        if mode.__module__ != "torch.utils._device" and not mode.__module__.startswith("pypto."):
+            raise Decline(f"{mode.__name__} may change PyTorch's functions")
 
 
 def refuse_gradients(*tensors: torch.Tensor) -> None:
@@ -63,83 +45,59 @@ def refuse_gradients(*tensors: torch.Tensor) -> None:
         raise Decline(_GRADIENTS)
 
 
-class _Survey:
-    """What some modules held at one moment, in a form that takes microseconds to compare with the present."""
-
-    def __init__(self, modules: list[nn.Module]) -> None:
-        tables = [table for each in modules for table in (each._modules, each._parameters, each._buffers)]
-        entries = [(table, name) for table in tables for name in table]
-        entries += [(vars(each), "forward") for each in modules]
-        random = [each for each in modules if any(getattr(each, name, 0) for name in _RANDOMNESS)]
-        entries += [(vars(each), "training") for each in random]
-        self._tables, self._names = zip(*entries)
-        self._values = [table.get(name) for table, name in entries]
-        everywhere = nn.modules.module
-        self._hooks = [everywhere._global_forward_hooks, everywhere._global_forward_pre_hooks]
-        self._hooks += [hooks for each in modules[1:] for hooks in (each._forward_hooks, each._forward_pre_hooks)]
-        self._hook_counts = list(map(len, self._hooks))
-        self.weights = list(_tensors(self._values))
-        self.locals = [local(weight) for weight in self.weights]
-        self.versioned = [weight for weight in self.locals if not weight.is_inference()]
-        recorders = {_recorder_of(hook) for hooks in self._hooks for hook in hooks.values() if not is_exchange(hook)}
-        self.recorders = [recorder for recorder in recorders if recorder]
-        self.obstacle = self._find_obstacle(random, recorders)
-
-    def _find_obstacle(self, random: list[nn.Module], recorders: set[Any]) -> str | None:
-        if None in recorders:
-            return "a module inside it has a hook"
-        if any(each.training for each in random):
-            return "it is in training mode, and has dropout or noise"
-        return next(filter(None, map(_obstacle_of, self.locals)), None)
-
-    def is_current(self) -> bool:
-        present = map(dict.get, self._tables, self._names)
-        return all(map(operator.is_, present, self._values)) and list(map(len, self._hooks)) == self._hook_counts
+@functools.cache
+def _methods_of(kind: type) -> set[str]:
+    return {name for name in dir(kind) if inspect.isroutine(getattr(kind, name, None))}
 
 
 class Guard:
-    """Watches a module and those inside it, whose `forward` a block passes over. `called` ones still run theirs."""
+    """For the calls that come while a survey is current."""
 
-    def __init__(self, module: nn.Module, called: Iterable[nn.Module]) -> None:
-        apart = {inner for each in called for inner in each.modules()}
-        self._called = list(apart)
-        self._modules = [each for each in module.modules() if each not in apart]
-        self._shape = self._present_shape()
-        self._survey: _Survey | None = None
+    def __init__(self, survey: Survey, is_fused: bool) -> None:
+        self._survey = survey
+        caches = sys.modules.get("transformers.cache_utils")
+        self._any_cache = caches.Cache if caches and is_fused else ()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_survey": None}
-
-    def covered(self) -> list[nn.Module]:
-        return self._modules
-
-    def _present_shape(self) -> list[Any]:
-        children = [child for each in self._modules for child in each._modules.values()]
-        return children + [own_forward(each) for each in self._modules[1:]]
-
-    def _surveyed(self) -> _Survey:
-        survey = self._survey
-        if survey is None or not survey.is_current():
-            survey = _Survey(self._modules)
-            if self._present_shape() != self._shape:
-                survey.obstacle = "a module inside it was changed after the patch. Patch the model again"
-            self._survey = survey
-        return survey
-
-    def check(self, arguments: Iterable[Any], is_differentiable: bool) -> None:
-        _check_modes()
-        survey, tensors = self._surveyed(), list(_tensors(arguments))
-        if obstacle := survey.obstacle or next(filter(None, map(_obstacle_of, tensors)), None):
-            raise Decline(obstacle)
+    def check(self, module: nn.Module, arguments: tuple[Any, ...], called: Iterable[str], differentiable: bool) -> None:
+        survey, tensors = self._survey, list(_tensors(arguments))
+        for tensor in tensors:
+            self.check_tensor(tensor)
         for wishes, key in survey.recorders:
             if key in (wishes.get() or ()):
                 raise Decline(f"output_{key} is set")
-        if not is_differentiable and torch.is_grad_enabled():
-            refuse_gradients(*tensors, *survey.weights)
-            refuse_gradients(*(weight for each in self._called for weight in each.parameters(recurse=False)))
+        if not differentiable and torch.is_grad_enabled():
+            if any(weight.requires_grad for weight in survey.weights()):
+                raise Decline(_GRADIENTS)
+            refuse_gradients(*tensors, *(weight for name in called for weight in getattr(module, name).parameters()))
+        for argument in arguments:
+            if isinstance(argument, self._any_cache):
+                self._check_cache(argument)
 
-    def stamp(self) -> tuple[Any, ...]:
-        """After a check: changes if a weight is replaced, moved or written."""
-        survey = self._survey
-        assert survey is not None
-        return survey, list(map(torch.Tensor.data_ptr, survey.weights)), [each._version for each in survey.versioned]
+    def check_tensor(self, tensor: torch.Tensor) -> None:
+        if obstacle := obstacle_of(tensor):
+            raise Decline(obstacle)
+        if self._survey.device not in (None, tensor.device):
+            raise Decline("an input is not on the device of its weights")
+        if is_misaligned(tensor):
+            raise Decline("an input is misaligned")
+
+    def check_dtype(self, hidden_states: Any) -> None:
+        if not isinstance(hidden_states, torch.Tensor) or not hidden_states.is_floating_point():
+            raise Decline("its input is not a tensor of floats")
+        if self._survey.dtype not in (None, hidden_states.dtype):
+            raise Decline("its input and its weights differ in dtype")
+
+    def _check_cache(self, cache: Any) -> None:
+        """The survey vouches for the methods of these classes, and of no others."""
+        if type(cache) not in cache_classes():
+            raise Decline(f"the cache is a {type(cache).__name__}")
+        for kind in {type(cache), *map(type, cache.layers), cache.layer_class_to_replicate} - {None}:
+            if getattr(kind, "__dict__", {}).get("_stock_class", kind) not in cache_classes():
+                raise Decline(f"the cache has a {getattr(kind, '__name__', kind)}")
+        if not all(_methods_of(type(each)).isdisjoint(vars(each)) for each in (cache, *cache.layers)):
+            raise Decline("something has replaced a method of the cache")
+
+    def stamp(self) -> Any:
+        """It changes if a copy that kernels read in place of a weight goes out of date."""
+        weights = self._survey.rounded_weights()
+        return weights and _int8.stamp(weights)

@@ -6,13 +6,17 @@ from collections.abc import Iterable
 
 from torch import nn
 
+from . import _int8
 from ._adapters import ADAPTERS, RULES, no_adapter_for
+from ._blocks.base import Block
 from ._errors import ModelError
-from ._guard import own_forward
 from ._replacement import Replacement, replacements_in
 from ._report import Report
 from ._requirements import import_transformers
-from ._rules import Builder, Rule, full_name
+from ._rules import Builder, Options, Rule, full_name
+from ._shards import local
+from ._survey import covered_by, obstacle_of
+from ._verifying import untested_version
 
 
 def patch(model: nn.Module, *, weights: str | None = None, kv_head_mean: int = 1, rules: Iterable[Rule] = ()) -> Report:
@@ -28,8 +32,9 @@ def patch(model: nn.Module, *, weights: str | None = None, kv_head_mean: int = 1
     """
     rules = list(rules)
     _check_request(model, weights, kv_head_mean, rules)
-    builder = Builder(model, [*rules, *RULES], weights, kv_head_mean)
-    blocks = {name: builder._block_for(module) for name, module in model.named_modules()}
+    options, head = Options(rules, weights, kv_head_mean, untested_version()), getattr(model, "lm_head", None)
+    builder = Builder(options, RULES, head)
+    built = {name: builder._block_for(module) for name, module in model.named_modules()}
     if kv_head_mean > 1 and not builder._has_averaged:
         raise ModelError("kv_head_mean applies only to the sliding layers of Gemma 4, and this model has none")
 
@@ -38,23 +43,27 @@ def patch(model: nn.Module, *, weights: str | None = None, kv_head_mean: int = 1
         report.lossy.append("the weights of linear layers and experts are rounded to int8")
     if kv_head_mean > 1:
         report.lossy.append(f"sliding layers use the mean of each {kv_head_mean} heads of keys and of values")
-    replacements = [
-        Replacement(name, block, own_forward(block.module), report)
-        for name, block in blocks.items()
-        if block is not None and block._stands_alone()
-    ]
-    report.replaced = {each.name: type(each.block).__name__ for each in replacements}
-    report.left = _explain_the_rest(model, builder, replacements)
+    blocks = {name: block for name, block in built.items() if block is not None and block._stands_alone()}
+    report.replaced = {name: type(block).__name__ for name, block in blocks.items()}
+    report.left = _explain_the_rest(model, builder, blocks.values())
     unpatch(model)
+    replacements = [Replacement(name, block, block.module is head, options, report) for name, block in blocks.items()]
     for replacement in replacements:
         replacement.install()
+    for replacement in replacements:
+        replacement.prepare()
     return report
 
 
 def unpatch(model: nn.Module) -> None:
     """Restores the model exactly. One that is not patched is left alone."""
-    for replacement in replacements_in(model):
+    replacements = replacements_in(model)
+    for replacement in replacements:
         replacement.remove()
+    if any(each.options.weights for each in replacements):
+        for weight in map(local, model.parameters()):
+            if not obstacle_of(weight):
+                _int8.forget(weight)
 
 
 def _check_request(model: nn.Module, weights: str | None, kv_head_mean: int, rules: list[Rule]) -> None:
@@ -75,8 +84,8 @@ def _check_request(model: nn.Module, weights: str | None, kv_head_mean: int, rul
         raise ModelError(f"{no_adapter_for(type(model).__name__, is_remote)}. For another model, pass rules=")
 
 
-def _explain_the_rest(model: nn.Module, builder: Builder, replacements: list[Replacement]) -> dict[str, str]:
-    covered = {module for each in replacements for module in each.block._guard.covered()}
+def _explain_the_rest(model: nn.Module, builder: Builder, blocks: Iterable[Block]) -> dict[str, str]:
+    covered = {module for block in blocks for _, module in covered_by(block.module, block._called)}
     left = {}
     for name, module in model.named_modules():
         if module in covered:

@@ -2,72 +2,187 @@
 
 from __future__ import annotations
 
-import inspect
+import dataclasses
 import types
-import warnings
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
-from tilewright import KernelWarning
-
-from ._blocks.base import Block
-from ._errors import Decline
+from ._adapters import RULES
+from ._blocks.base import Block, FusedBlock
+from ._errors import Decline, warn
+from ._guard import Guard, check_modes
 from ._report import Report
+from ._rules import Builder, Options
+from ._survey import Survey
+from ._verifying import Verifier, only_stock
+from ._wrappers import PatchedForward, is_transparent, own_forward
+
+# Something else may have wrapped one, so the modules alone do not lead to them all.
+_installed: weakref.WeakSet[Replacement] = weakref.WeakSet()
 
 
-def _depth_of_the_user() -> int:
-    depth, frame = 0, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("pypto_gym", "torch", "transformers"):
-        depth, frame = depth + 1, frame.f_back
-    return depth
+class _Fusion(NamedTuple):
+    """What holds while the survey is current: there is a block, or a reason why not."""
+
+    survey: Survey
+    block: Block | None = None
+    reason: str = ""
+    verifier: Verifier | None = None
 
 
-class Replacement:
-    """Calls the block, or the stock code if that declines. `displaced` is the instance's own `forward`, if any."""
+class Replacement(PatchedForward):
+    """Calls the block, or the stock code if that declines. After any change to the module, it builds the block anew."""
 
-    def __init__(self, name: str, block: Block, displaced: Callable[..., Any] | None, report: Report) -> None:
-        self.name, self.block, self.displaced, self.report = name, block, displaced, report
+    def __init__(self, name: str, block: Block, is_head: bool, options: Options, report: Report) -> None:
+        self.name, self.options, self.report = name, options, report
+        self.block: Block | None = block
+        self.displaced = own_forward(block.module)
+        self._module = weakref.ref(block.module)  # The module holds this, and a cycle would keep its weights alive.
+        self._is_head, self._is_fused, self._called = is_head, isinstance(block, FusedBlock), block._called
+        self._is_active = False
+        self._fusion: _Fusion | None = None
+        self._as_patched: dict[Any, dict[str, Any]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_module": self.module, "block": None, "_fusion": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _module=weakref.ref(state["_module"]))
+        if self._is_active:
+            _installed.add(self)
+
+    @property
+    def module(self) -> nn.Module:
+        module = self._module()
+        if module is None:
+            raise ReferenceError(f"the patched module '{self.name}' has been deleted")
+        return module
 
     @property
     def __wrapped__(self) -> Callable[..., Any]:
         """The stock code. Under this name it also gives `inspect.signature` its answer."""
-        module = self.block.module
+        module = self.module
         return self.displaced or types.MethodType(type(module).forward, module)
 
+    def applies(self, *args: Any, **kwargs: Any) -> bool:
+        if self._fusion is None:
+            self._current_fusion()
+        return self.block is None or self.block._applies(*args, **kwargs)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        block = self.block
-        if not torch.compiler.is_compiling() and block._applies(*args, **kwargs):
+        module = self.module
+        if not torch.compiler.is_compiling() and self._is_active and not only_stock.get():
             try:
-                block._guard.check((*args, *kwargs.values()), block.differentiable)
-                return block(*args, **kwargs)
+                if self.applies(*args, **kwargs):
+                    return self._checked_block(module, args, kwargs)(*args, **kwargs)
             except Decline as decline:
                 self._note(str(decline))
         if self.displaced:
             return self.displaced(*args, **kwargs)
-        return type(block.module).forward(block.module, *args, **kwargs)  # In this form, torch.compile can trace it.
+        return type(module).forward(module, *args, **kwargs)  # In this form, torch.compile can trace it.
+
+    def _checked_block(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Block:
+        check_modes()
+        _, block, reason, verifier = self._current_fusion()
+        if block is None:
+            raise Decline(reason)
+        block._guard.check(module, (*args, *kwargs.values()), self._called, block.differentiable)
+        block._check_call(args, kwargs)
+        # The stock code cannot continue a cache of averaged heads.
+        if verifier and not (self.options.kv_head_mean > 1 and _has_past(kwargs)):
+            verifier.check(self.__wrapped__, args, kwargs)
+        return block
+
+    def _current_fusion(self) -> _Fusion:
+        fusion = self._fusion
+        if fusion is None or not fusion.survey.is_current(self.module):
+            survey = self._survey()
+            try:
+                self._require_unchanged(survey)
+                fusion = self._fuse(survey, None if survey.obstacle else self._build(self.options))
+            except Decline as decline:
+                fusion = _Fusion(survey, reason=str(decline))
+            self._fusion = fusion
+        return fusion
+
+    def _survey(self) -> Survey:
+        return Survey(self.module, self._called, self._is_fused, self.options.weights == "int8")
+
+    def _require_unchanged(self, survey: Survey) -> None:
+        now, then = survey.unaccounted, self._as_patched
+        if not self._is_fused and now.keys() != then.keys():
+            raise Decline("a module inside it was changed after the patch. Patch the model again")
+        for place in sorted(now.keys() & then.keys()):
+            for name in sorted(now[place].keys() | then[place].keys()):
+                if now[place].get(name) != then[place].get(name) and not (name == "code" and now[place][name][0]):
+                    raise Decline(f"the {name} of a {place[1]} was changed after the patch. Patch the model again")
+            if (replaced := now[place]["code"][0]) != then[place]["code"][0] and replaced:
+                raise Decline(f"something has replaced {replaced}")
+
+    def _build(self, options: Options) -> Block:
+        module = self.module
+        if not is_transparent(self.displaced, module):
+            raise Decline("something else has replaced its forward")
+        builder = Builder(options, RULES, module if self._is_head else None, patched_by=self.options)
+        block = builder._rebuild(module)
+        if not block._stands_alone() or (isinstance(block, FusedBlock), block._called) != (self._is_fused, self._called):
+            raise Decline("it was changed after the patch. Patch the model again")
+        return block
+
+    def _fuse(self, survey: Survey, block: Block | None) -> _Fusion:
+        if survey.obstacle or block is None:
+            return _Fusion(survey, reason=survey.obstacle or "")
+        block._guard = Guard(survey, self._is_fused)
+        self.block, version = block, self.options.untested_version
+        if version is None or not block._is_adapter:
+            return _Fusion(survey, block)
+        exact = block
+        if self.options.weights or self.options.kv_head_mean > 1:
+            exact = self._build(dataclasses.replace(self.options, weights=None, kv_head_mean=1))
+            exact._guard = block._guard
+        return _Fusion(survey, block, verifier=Verifier(exact, version))
 
     def _note(self, reason: str) -> None:
         fallbacks = self.report.fallbacks
         is_new = (self.name, reason) not in fallbacks and all(reason != known for _, known in list(fallbacks))
         fallbacks[self.name, reason] += 1
         if is_new:
-            message = f"{self.name or 'the model'} runs its stock code, because {reason}"
-            warnings.warn(message, KernelWarning, _depth_of_the_user())
+            warn(f"{self.name or 'the model'} runs its stock code, because {reason}")
 
     def install(self) -> None:
-        vars(self.block.module)["forward"] = self
+        vars(self.module)["forward"] = self
+        self._is_active = True
+        _installed.add(self)
+
+    def prepare(self) -> None:
+        """Once all of a model's are installed."""
+        survey = self._survey()
+        self._as_patched = survey.unaccounted
+        self._fusion = self._fuse(survey, self.block)
 
     def remove(self) -> None:
-        attributes = vars(self.block.module)
-        if self.displaced is None:
-            del attributes["forward"]
-        else:
-            attributes["forward"] = self.displaced
+        """Whatever has kept a reference to this then reaches the stock code."""
+        module = self.module
+        self._is_active, self.block, self._fusion = False, None, None
+        _installed.discard(self)
+        self.options.withdrawn.add(module)
+        attributes = vars(module)
+        for name in [name for name, value in attributes.items() if value is self]:
+            if name == "forward" and self.displaced is None:
+                del attributes[name]
+            else:
+                attributes[name] = self.__wrapped__
+
+
+def _has_past(arguments: dict[str, Any]) -> bool:
+    return any(hasattr(each, "get_seq_length") and each.get_seq_length(len(each) - 1) for each in arguments.values())
 
 
 def replacements_in(model: nn.Module) -> list[Replacement]:
-    forwards = (vars(module).get("forward") for module in model.modules())
-    return [forward for forward in forwards if isinstance(forward, Replacement)]
+    order = {id(module): number for number, module in enumerate(model.modules())}
+    found = [each for each in list(_installed) if id(each._module()) in order]
+    return sorted(found, key=lambda each: order[id(each.module)])

@@ -56,4 +56,4 @@ def shard_of(weight: torch.Tensor) -> Shard | None:
 
 def is_exchange(function: Any) -> bool:
     """Whether this is a `forward` or a hook with which transformers exchanges results between the ranks."""
-    return str(getattr(function, "__module__", "")).startswith("transformers.distributed.")
+    return str(getattr(function, "__globals__", {}).get("__name__")).startswith("transformers.distributed.")

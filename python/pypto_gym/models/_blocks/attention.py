@@ -8,7 +8,9 @@ import torch
 from torch import nn
 
 from .._errors import Decline
+from .._guard import refuse_gradients
 from .._kernels import attention, dense
+from .._stock_code import ATTENTIONS, stock_code_of
 from .base import FusedBlock, refuse_extra_outputs, rows_of
 from .caches import KeysAndValues, Slot
 from .linear import Linear, keeps_shards
@@ -18,6 +20,31 @@ from .norm import RmsNorm
 if TYPE_CHECKING:
     from .._rules import Builder
 
+# The arguments that the blocks heed, or that count only in implementations which they do not stand in for.
+_KNOWN_OPTIONS = {
+    *"hidden_states position_embeddings attention_mask cache past_key_values is_causal output_attentions".split(),
+    *"input_ids inputs_embeds position_ids use_cache shared_kv_states max_seqlen".split(),
+}
+
+
+def _options_of(module: nn.Module) -> frozenset[str]:
+    """Those of further arguments that could reach the stock code, which passes on whatever it is given."""
+    code = stock_code_of(module)
+    return frozenset((code.names | code.parameters) - _KNOWN_OPTIONS)
+
+
+def _check_implementation(config: Any, options: dict[str, Any], unknown: frozenset[str]) -> None:
+    implementation = config._attn_implementation
+    if implementation not in ATTENTIONS:
+        raise Decline(f"its attention is {implementation}, and not sdpa or eager")
+    for name in unknown.intersection(options):
+        if options[name] is not None and options[name] is not False:
+            raise Decline(f"it is given '{name}'")
+    mask = options.get("attention_mask")
+    for each in mask.values() if isinstance(mask, dict) else [mask]:
+        if implementation != "sdpa" and isinstance(each, torch.Tensor) and each.dim() == 4 and each.dtype == torch.bool:
+            raise Decline("its attention is eager, which adds a mask of bools to the scores")
+
 
 def angles(embeddings: Any, batch: int) -> tuple[torch.Tensor, torch.Tensor]:
     """The cosines and the sines, as [batch, token, channel]."""
@@ -25,6 +52,7 @@ def angles(embeddings: Any, batch: int) -> tuple[torch.Tensor, torch.Tensor]:
         embeddings = embeddings.real, embeddings.imag
     if not isinstance(embeddings, tuple) or embeddings[0].dim() != 3:
         raise Decline("its position embeddings are not cosines and sines")
+    refuse_gradients(*embeddings)
     cos, sin = (each.expand(batch, -1, -1).contiguous() for each in embeddings)
     return cos, sin
 
@@ -41,14 +69,19 @@ def mask_for(mask: Any, batch: int, tokens: int, keys: int) -> torch.Tensor | No
 
 
 class SoftmaxMixer(Mixer):
+    _window: int | None = None
+
+    def __init__(self, module: nn.Module, builder: Builder) -> None:
+        super().__init__(module, builder)
+        self._unknown_options = _options_of(module)
+
     def __call__(self, hidden_states: torch.Tensor, *args: Any, **options: Any) -> tuple[torch.Tensor, None]:
         return self._call(hidden_states, by_name(self, args, options)), None
 
     def _check_options(self, options: dict[str, Any]) -> None:
         config = self.module.config
         refuse_extra_outputs(config, options, "output_attentions", "return_shared_kv_states")
-        if config._attn_implementation not in ("sdpa", "eager", None):
-            raise Decline(f"its attention is {config._attn_implementation}, and not sdpa or eager")
+        _check_implementation(config, options, self._unknown_options)
 
     def _describe(self, slot: Slot, batch: int, tokens: int, options: dict[str, Any]) -> Setting:
         self._check_options(options)
@@ -57,6 +90,8 @@ class SoftmaxMixer(Mixer):
         is_causal = getattr(self.module, "is_causal", True) if is_causal is None else is_causal
         # With no mask, only sdpa hides later tokens.
         is_causal = bool(mask is None and is_causal and self.module.config._attn_implementation == "sdpa")
+        if is_causal and 1 < tokens < slot.tensors[0].shape[2]:
+            raise Decline("it has no mask, so sdpa would take its tokens for the first ones in the cache")
         return Setting(batch, tokens, slot.tensors, *angles(options.get("position_embeddings"), batch), mask, is_causal)
 
 
@@ -98,11 +133,25 @@ class Attention(SoftmaxMixer):
             raise Decline("its 'v_norm' has weights")
         self._joins = len(names) == 1 or norms_span_heads or not keeps_shards(self._output, *self._inputs)
         shard = None if self._joins else self._output._shard
-        self._query_width = shard.length if shard else self._output.module.in_features
+        self._query_width = shard.length if shard else self._output._inputs
         self._key_heads, rest = divmod(self._query_width, module.head_dim * module.num_key_value_groups)
         if rest:
             raise Decline("its heads are not shared evenly between the ranks")
+        self._require_fitting_heads()
         self._mean_heads = builder._head_mean_for(self._key_heads) if may_average and self._window else 1
+
+    def _require_fitting_heads(self) -> None:
+        module, queries = self.module, self._output._inputs
+        keys, widths = queries // module.num_key_value_groups, [layer._outputs for layer in self._inputs]
+        if len(widths) == 1:
+            stated = module.config.num_attention_heads, getattr(module, "num_key_value_heads", keys // module.head_dim)
+            fits = widths == [queries + 2 * keys] and [each * module.head_dim for each in stated] == [queries, keys]
+        else:
+            fits = widths == [queries * (1 + self._gated), keys, keys][: len(widths)]
+        spans = (queries, keys, keys) if self._norms_span_heads else [module.head_dim] * 3
+        gains = ((norm._gain, span) for norm, span in zip(self._norms, spans) if norm and norm._gain is not None)
+        if not fits or any(len(gain) != span for gain, span in gains):
+            raise Decline("its heads do not fit its weights")
 
     def _reserve(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, *, windowed: bool = False) -> Slot:
         shape = batch, self._key_heads // self._mean_heads, self.module.head_dim
@@ -142,6 +191,9 @@ class VisionAttention(FusedBlock):
     def __init__(self, module: nn.Module, builder: Builder) -> None:
         super().__init__(module, builder)
         self._input, self._output = self._part("qkv", Linear), self._part("proj", Linear)
+        self._unknown_options = _options_of(module)
+        if getattr(module, "num_key_value_groups", 1) != 1 or self._input._outputs % (3 * module.num_heads):
+            raise Decline("its heads do not fit its weights")
 
     def __call__(
         self,
@@ -152,6 +204,9 @@ class VisionAttention(FusedBlock):
         **options: Any,
     ) -> torch.Tensor:
         refuse_extra_outputs(self.module.config, options, "output_attentions")
+        _check_implementation(self.module.config, options, self._unknown_options)
+        if position_embeddings[0].shape[-1] * 3 * self.module.num_heads != self._input._outputs:
+            raise Decline("its position embeddings are not as wide as a head")
         patches = len(hidden_states)
         qkv = self._input._run(rows_of(hidden_states)).view(patches, 3, self.module.num_heads, -1)
         cos, sin = (each.contiguous() for each in position_embeddings)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import inspect
+import weakref
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import nn
 
+from .._assumptions import reads
 from .._errors import Decline
 from .._guard import Guard
+from .._origins import is_in_library, is_made_by
 
 if TYPE_CHECKING:
     from .._rules import Builder
@@ -22,13 +25,26 @@ class Block:
     """Stands in for one module. A subclass defines `__call__`, with the parameters of the module's `forward`.
 
     Its constructor and its call may raise `Decline`. Calls that need gradients never reach it, unless it is
-    `differentiable`.
+    `differentiable`. It is built anew whenever the module changes.
     """
 
     differentiable = False
+    _called: tuple[str, ...] = ()
+    """The children whose own `forward` it calls."""
+    _is_adapter = False
+    _guard: Guard
 
     def __init__(self, module: nn.Module, builder: Builder) -> None:
         self.module = module
+
+    @property
+    def module(self) -> Any:
+        """The reference is weak, since the module holds its block."""
+        return self._module()
+
+    @module.setter
+    def module(self, module: nn.Module) -> None:
+        self._module = weakref.ref(module)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
@@ -41,8 +57,11 @@ class Block:
         """If not, it serves only as a part of other blocks."""
         return True
 
+    def _check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """After the guard's check."""
+
     def _seal(self) -> None:
-        self._guard = Guard(self.module, ())
+        """After its constructor."""
 
 
 class FusedBlock(Block):
@@ -55,11 +74,13 @@ class FusedBlock(Block):
         super().__init__(module, builder)
         self._builder = builder
         self._known: set[str] = set()
-        self._called: list[nn.Module] = []
         self._only_launches = True
 
+    def _check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._guard.check_dtype(args[0] if args else kwargs.get("hidden_states", kwargs.get("input")))
+
     def _has(self, name: str) -> bool:
-        return getattr(self.module, name, None) is not None
+        return setting_of(self.module, name) is not None
 
     def _take(self, name: str) -> Any:
         """A tensor, or a child that the block reads for itself."""
@@ -71,7 +92,8 @@ class FusedBlock(Block):
     def _read_directly(self, name: str, *tensors: str) -> None:
         """For a child that has no block, and whose work this one does with these tensors of it."""
         child = self._take(name)
-        if self._builder._rule_for(child) or self._builder._is_wrapped(child):
+        is_expected = not is_in_library(type(self.module)) or is_made_by(type(self.module), type(child))
+        if self._builder._rule_for(child) or not is_expected:
             raise Decline(_NOT_FUSED.format(name))
         held = {path for path, _ in (*child.named_parameters(), *child.named_buffers())}
         self._require_known({f"{name}.{path}" for path in held.difference(tensors)})
@@ -103,10 +125,22 @@ class FusedBlock(Block):
     def _seal(self) -> None:
         module = self.module
         held = {name for name, _ in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False))}
-        held |= {name for name, child in module.named_children() if not isinstance(child, nn.Dropout)}
+        held |= {name for name, child in module.named_children() if type(child) is not nn.Dropout}
         self._require_known(held)
+        for name, child in module.named_children():
+            if name not in self._called:
+                self._builder._require_stock_inside(child)
         del self._builder
-        self._guard = Guard(module, self._called)
+
+
+def setting_of(module: nn.Module, name: str, default: Any = None) -> Any:
+    """An attribute that the stock code does not read has no effect."""
+    return getattr(module, name, default) if reads(module, name) else default
+
+
+def takes_only_hidden_states(*args: Any, **kwargs: Any) -> bool:
+    """Architectures differ in what they call the parameter."""
+    return (len(args), *kwargs) in ((1,), (0, "hidden_states"))
 
 
 def rows_of(x: torch.Tensor) -> torch.Tensor:

@@ -12,14 +12,13 @@ from ..._tiles.routing import Rule as Choice
 from .._errors import Decline
 from .._kernels import dense, experts
 from .._shards import shard_of
+from .base import setting_of
 from .feed_forward import FeedForward, GatedMlp
 from .linear import Linear, Weight
 
 if TYPE_CHECKING:
     from .._rules import Builder
 
-# What transformers says of a module of experts, if its weights are laid out as the kernel expects.
-_USUAL_LAYOUT = {"has_gate": True, "has_bias": False, "is_transposed": False, "is_concatenated": True}
 
 
 class Mixture(FeedForward):
@@ -43,11 +42,13 @@ class Mixture(FeedForward):
         super().__init__(module, builder)
         if scoring not in ("softmax", "sigmoid"):
             raise ValueError(f"scoring must be 'softmax' or 'sigmoid', not {scoring!r}")
-        self._scoring, self._renormalise, self._bias = scoring, renormalise, bias
+        self._scoring, self._bias = scoring, bias
         self._known.add(bias or "")
         self._read_directly("gate", "weight", (bias or "").removeprefix("gate."))
         if shard_of(module.gate.weight):
             raise Decline("its router is spread over the ranks")
+        self._choice = self._choice_of(module.gate, renormalise)
+        self._scale = float(setting_of(module.gate, "routed_scaling_factor", 1.0))
         self._take_experts(self._take("experts"))
         self._shared = self._optional_part(
             "shared_expert" if self._has("shared_expert") else "shared_experts", GatedMlp
@@ -62,7 +63,7 @@ class Mixture(FeedForward):
             return
         names = "gate_up_proj", "down_proj"
         self._read_directly("experts", *names)
-        if any(getattr(held, name, usual) != usual for name, usual in _USUAL_LAYOUT.items()):
+        if held.gate_up_proj.shape[1:] != (2 * held.down_proj.shape[2], held.down_proj.shape[1]):
             raise Decline("its experts' weights are laid out in another way")
         self._activation = self._activation_of(held.act_fn)
         self._stacks = [Weight(held, name, self._builder.weights == "int8") for name in names]
@@ -70,19 +71,19 @@ class Mixture(FeedForward):
             raise Decline("its experts are cut between the ranks, and not dealt out whole")
         self._only_launches &= self._stacks[0].shard is None
 
-    def _choice(self) -> Choice:
-        router = self.module.gate
-        groups, kept = getattr(router, "num_group", None), getattr(router, "topk_group", None)
-        if not groups or not kept or getattr(router, "topk_method", None) == "greedy":
+    def _choice_of(self, router: nn.Module, renormalise: bool) -> Choice:
+        groups, kept = setting_of(router, "num_group"), setting_of(router, "topk_group")
+        if groups is None or kept is None or setting_of(router, "topk_method") == "greedy":
             groups = kept = 1
-        renormalise = bool(getattr(router, "norm_topk_prob", self._renormalise))
-        return Choice(router.top_k, groups, kept, renormalise, leaders=1 if self._scoring == "softmax" else 2)
+        size, rest = divmod(len(router.weight), groups)
+        leaders = 1 if self._scoring == "softmax" else 2
+        if rest or not 0 < kept <= groups or not 0 < router.top_k <= kept * size or size < min(leaders, groups):
+            raise Decline("its router's groups do not hold the experts that it must choose")
+        return Choice(router.top_k, groups, kept, bool(setting_of(router, "norm_topk_prob", renormalise)), leaders)
 
     def _run(self, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
-        router = self.module.gate
         bias = operator.attrgetter(self._bias)(self.module) if self._bias else None
-        scale = float(getattr(router, "routed_scaling_factor", 1.0))
-        weights, ids = experts.choose(x, router.weight, self._scoring, self._choice(), scale, bias)
+        weights, ids = experts.choose(x, self.module.gate.weight, self._scoring, self._choice, self._scale, bias)
         routed = self._one_by_one(x, weights, ids) if self._separate else self._all_at_once(x, weights, ids)
         shared, gate = (part and part._run(x) for part in (self._shared, self._shared_gate))
         return dense.add_up(routed, x, None, shared, gate, residual)
@@ -90,7 +91,8 @@ class Mixture(FeedForward):
     def _all_at_once(self, x: torch.Tensor, weights: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
         gate_up, down = self._stacks
         first = down.shard.first if down.shard else 0
-        routed = experts.consult(x, weights, ids, first, self._activation, *gate_up.read(), *down.read())
+        stacks = *gate_up.stored(), *down.stored()
+        routed = experts.consult(x, weights, ids, first, self._activation, down.as_int8, *stacks)
         return down.shard.add_up(routed) if down.shard else routed
 
     def _one_by_one(self, x: torch.Tensor, weights: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:

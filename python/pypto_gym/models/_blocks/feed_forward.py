@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 
 from .._errors import Decline
 from .._kernels import dense
-from .base import FusedBlock, rows_of, shaped_like
+from .base import FusedBlock, rows_of, shaped_like, takes_only_hidden_states
 from .linear import Linear, keeps_shards
 
 if TYPE_CHECKING:
@@ -26,6 +26,9 @@ _ACTIVATIONS = {
 
 class FeedForward(FusedBlock):
     """A block that works on each token alone."""
+
+    def _applies(self, *args: Any, **kwargs: Any) -> bool:
+        return takes_only_hidden_states(*args, **kwargs)
 
     def __call__(self, hidden_states: torch.Tensor) -> torch.Tensor:
         return shaped_like(hidden_states, self._run(rows_of(hidden_states)))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 
-from .._errors import Decline
+from .. import _int8
+from .._errors import Decline, warn
 from .._kernels import dense
 from .._shards import local, shard_of
 from .base import FusedBlock, rows_of, shaped_like
@@ -15,28 +17,32 @@ from .base import FusedBlock, rows_of, shaped_like
 if TYPE_CHECKING:
     from .._rules import Builder
 
+_SHARED = "a weight is rounded to int8 in every call, which is slow, because another tensor or array shares its memory"
+
 
 class Weight:
-    """A module's matrix, or stack of matrices: as it lies, or as an int8 copy that follows its changes."""
+    """A module's matrix, or stack of matrices: as it lies, or rounded to int8."""
 
     def __init__(self, module: nn.Module, name: str, as_int8: bool) -> None:
-        self._module, self._name, self._as_int8 = module, name, as_int8
-        self._source: tuple[Any, ...] | None = None
+        self._module, self._name, self.as_int8 = weakref.ref(module), name, as_int8
+        self._has_warned = False
         self.shard = shard_of(getattr(module, name))
-        if as_int8 and getattr(module, name).device.type in ("cpu", "cuda"):
-            self.read()
+
+    def stored(self) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """The elements and, if they are integers, a scale for each row. Floats may have yet to be rounded."""
+        weight = local(getattr(self._module(), self._name))
+        if not self.as_int8:
+            return weight, None
+        copy = _int8.copy_of(weight)
+        if copy is None and not self._has_warned:
+            self._has_warned = True
+            warn(_SHARED)
+        return copy or (weight, None)
 
     def read(self) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """The elements and, if they are integers, a scale for each row."""
-        weight = local(getattr(self._module, self._name))
-        if not self._as_int8:
-            return weight, None
-        source = id(weight), weight.data_ptr(), weight.is_inference() or weight._version
-        if source != self._source:
-            codes, scale = dense.quantise(weight.detach().flatten(0, -2))
-            self._copy = codes.view(weight.shape), scale.view(weight.shape[:-1])
-            self._source = source
-        return self._copy
+        """The same, but rounded in any case."""
+        weight, scale = self.stored()
+        return dense.quantise(weight) if self.as_int8 and scale is None else (weight, scale)
 
 
 class Linear(FusedBlock):
@@ -45,6 +51,9 @@ class Linear(FusedBlock):
     def __init__(self, module: nn.Module, builder: Builder) -> None:
         super().__init__(module, builder)
         self._known |= {"weight", "bias"}
+        if module.weight.dim() != 2 or (module.bias is not None and module.bias.shape != module.weight.shape[:1]):
+            raise Decline("its weight is not a matrix, or its bias is not a vector")
+        self._outputs, self._inputs = module.weight.shape
         self._weight = Weight(module, "weight", builder.weights == "int8")
         self._shard = self._weight.shard
         self._only_launches = self._shard is None
@@ -67,7 +76,7 @@ class Linear(FusedBlock):
             own = x if x.shape[1] == shard.length else x[:, shard.first : shard.first + shard.length]
             return dense.add_up(shard.add_up(dense.wide_linear(own, *self._weight.read())), x, bias, residual=residual)
         y = dense.linear(x, *self._weight.read(), bias)
-        y = shard.join_columns(y, self.module.out_features) if joins else y
+        y = shard.join_columns(y, self._outputs) if joins else y
         return y if residual is None else dense.add_up(y, x, residual=residual)
 
 
@@ -83,8 +92,9 @@ class PatchEmbedding(FusedBlock):
     def __init__(self, module: nn.Module, builder: Builder) -> None:
         super().__init__(module, builder)
         self._read_directly("proj", "weight", "bias")
-        if module.proj.kernel_size != (module.temporal_patch_size, module.patch_size, module.patch_size):
-            raise Decline("its window is not a whole patch")
+
+    def _check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """It casts its input."""
 
     def __call__(self, hidden_states: torch.Tensor) -> torch.Tensor:
         weight = self.module.proj.weight.flatten(1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
@@ -10,7 +10,7 @@ from torch import nn
 from .._errors import Decline
 from .._kernels import dense
 from .._kernels.attention import Norm
-from .base import FusedBlock, rows_of, shaped_like
+from .base import FusedBlock, rows_of, shaped_like, takes_only_hidden_states
 
 if TYPE_CHECKING:
     from .._rules import Builder
@@ -26,6 +26,11 @@ class RmsNorm(FusedBlock):
         self._eps_name = "variance_epsilon" if self._has("variance_epsilon") else "eps"
         if not self._has(self._eps_name):
             raise Decline("it has neither 'variance_epsilon' nor 'eps'")
+        if self._gain is not None and (self._gain.dim() != 1 or len(self._gain) == 1):
+            raise Decline("its weight is not a vector")
+
+    def _applies(self, *args: Any, **kwargs: Any) -> bool:
+        return takes_only_hidden_states(*args, **kwargs)
 
     @property
     def _gain(self) -> torch.Tensor | None:

@@ -11,7 +11,10 @@ import torch
 from torch import nn
 
 from .._errors import Decline
+from .._guard import refuse_gradients
+from .._origins import is_in_library
 from .._replay import Replay
+from .._stock_code import stock_code_of
 from .attention import SoftmaxMixer, angles, mask_for
 from .base import FusedBlock, refuse_extra_outputs
 from .caches import Slot
@@ -25,9 +28,6 @@ if TYPE_CHECKING:
 _INPUTS = {"input_ids", "inputs_embeds", "attention_mask", "position_ids", "cache", "past_key_values"}
 _WITHOUT_EFFECT = {"use_cache", "return_dict", "logits_to_keep", "cache_position", "mm_token_type_ids"}
 
-# A graph holds a cache's buffers, so it goes when the cache does. Threads share neither.
-_replays: weakref.WeakKeyDictionary[Any, Replay] = weakref.WeakKeyDictionary()
-
 
 class DecoderStack(FusedBlock):
     """`embed_tokens`, `rotary_emb`, `layers` and `norm`. A step of decoding runs all the layers in one native call.
@@ -38,6 +38,8 @@ class DecoderStack(FusedBlock):
         result: the name of the class that the stock `forward` returns, in its own Python module.
         rotates_by_layer_type: `rotary_emb` takes a layer's type.
     """
+
+    _called = "embed_tokens", "rotary_emb"
 
     def __init__(
         self,
@@ -50,22 +52,62 @@ class DecoderStack(FusedBlock):
         super().__init__(module, builder)
         self._layers = [self._block_of(layer, "layers", DecoderLayer) for layer in self._take("layers")]
         self._norm = self._part("norm", RmsNorm)
-        self._called = [self._take("embed_tokens"), self._take("rotary_emb")]
+        for name in self._called:
+            self._take(name)
         self._result = getattr(importlib.import_module(type(module).__module__), result)
         self._rotates_by_layer_type = rotates_by_layer_type
-        self._types = getattr(module.config, "layer_types", None) or ["full_attention"] * len(self._layers)
+        self._types = self._find_types()
+        mixers = [layer._mixer for layer in self._layers]
+        if type(module.layers) is not nn.ModuleList or [each.module.layer_idx for each in mixers] != [*range(len(mixers))]:
+            raise Decline("its layers are not numbered in order")
+        attentions = [mixer for mixer in mixers if isinstance(mixer, SoftmaxMixer)]
+        self._attentions = list({id(each.module.config): each for each in attentions}.values())
+        # A graph holds a cache's buffers, so it goes when the cache does. Threads share neither.
+        self._replays: weakref.WeakKeyDictionary[Any, Replay] = weakref.WeakKeyDictionary()
+
+    def _find_types(self) -> list[str]:
+        """The stock code takes a layer's window from the mask for its type, and a step of decoding makes no masks."""
+        config, mixers = self.module.config, [layer._mixer for layer in self._layers]
+        is_stock, fields = is_in_library(type(self.module)), stock_code_of(self.module).config_fields
+        types = getattr(config, "layer_types", None) if "layer_types" in fields or not is_stock else None
+        types = list(types or ["full_attention"] * len(mixers))
+        if len(types) < len(mixers):
+            raise Decline("its config has too few layer_types")
+        window = getattr(config, "sliding_window", None) if "sliding_window" in fields else None
+        for mixer, kind in zip(mixers, types) if is_stock else ():
+            if isinstance(mixer, SoftmaxMixer):
+                slides = kind == "sliding_attention" if "layer_types" in fields else window is not None
+                fits = mixer._window == window and bool(window) if slides else mixer._window is None
+                fits &= kind in ("full_attention", "sliding_attention")
+            else:
+                fits = kind == "linear_attention"
+            if not fits:
+                raise Decline("its config and its layers disagree on a window or a type")
+        return types
 
     def _applies(self, input_ids: Any = None, *args: Any, **options: Any) -> bool:
         given = options.get("inputs_embeds") if input_ids is None else input_ids
         is_one_token = isinstance(given, torch.Tensor) and given.shape[1:2] == (1,) and len(given) > 0
         is_either = (input_ids is None) != (options.get("inputs_embeds") is None)
-        return is_one_token and is_either and cache_in(by_name(self, args, options)) is not None
+        if not is_one_token or not is_either:
+            return False
+        options = by_name(self, args, options)
+        uses_cache = options.get("use_cache")
+        # Architectures differ in whether they return a cache that they were told not to use.
+        uses_cache = getattr(self.module.config, "use_cache", True) if uses_cache is None else uses_cache
+        return bool(uses_cache) and cache_in(options) is not None
+
+    def _check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """It checks its input once that is embedded."""
 
     def __call__(self, input_ids: torch.Tensor | None = None, *args: Any, **options: Any) -> Any:
         options = by_name(self, args, options)
         self._check_options(options)
         cache = cache_in(options)
         x = options["inputs_embeds"] if input_ids is None else self.module.embed_tokens(input_ids)
+        self._guard.check_tensor(x)
+        self._guard.check_dtype(x)
+        refuse_gradients(x)
         mask = options.get("attention_mask")
         says_only_padding = mask is None or (isinstance(mask, torch.Tensor) and mask.dim() == 2)
         slots = [layer._mixer._reserve(cache, len(x), 1, x, windowed=says_only_padding) for layer in self._layers]
@@ -85,8 +127,9 @@ class DecoderStack(FusedBlock):
                 raise Decline(f"it is given '{name}'")
         if config.num_hidden_layers != len(self._layers) or not getattr(config, "is_causal", True):
             raise Decline("its config leaves out layers, or is not causal")
-        mixers = (layer._mixer for layer in self._layers)
-        if attention := next((mixer for mixer in mixers if isinstance(mixer, SoftmaxMixer)), None):
+        if config._attn_implementation not in ("sdpa", "eager"):
+            raise Decline(f"its attention is {config._attn_implementation}, and not sdpa or eager")
+        for attention in self._attentions:
             attention._check_options(options)
 
     def _settings(self, x: torch.Tensor, slots: Sequence[Slot], seen: int, options: dict[str, Any]) -> list[Setting]:
@@ -126,7 +169,7 @@ class DecoderStack(FusedBlock):
         tensors = [x]
         for setting in settings:
             tensors += (*setting.state, setting.cos, setting.sin, setting.mask)
-        replay = _replays.setdefault(cache, Replay())
+        replay = self._replays.setdefault(cache, Replay())
         return replay.run(lambda: self._run(x, settings), tensors, (self._guard.stamp(), x.shape, x.dtype, x.device))
 
 

@@ -11,7 +11,6 @@ from ..._tiles.checks import check_prefix_sums
 from ..._tiles.decoding import PART, decode
 from ..._tiles.dense_attention import Causal, Heads, Pattern, attend, window
 from ..._tiles.numbers import wide
-from ..._tiles.rotary import rotate_half
 from ..._tiles.streaming import HIDDEN
 from .dense import normed
 
@@ -44,7 +43,10 @@ def split_heads(x: Tensor, width: int) -> Tensor:
 def rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """`x` is [..., head, channel]. Channels past those of `cos` stay as they are."""
     width = cos.shape[-1]
-    turned = rotate_half(x[..., :width], cos[..., None, : width // 2], sin[..., None, : width // 2])
+    first, second = slice(0, width // 2), slice(width // 2, width)
+    a, b, cos, sin = wide(x[..., first]), wide(x[..., second]), wide(cos[..., None, :]), wide(sin[..., None, :])
+    # A table usually has the same angles in both halves, but a module of the user's own need not make one that does.
+    turned = pypto.concat([a * cos[..., first] - b * sin[..., first], b * cos[..., second] + a * sin[..., second]], -1)
     return turned if width == x.shape[-1] else pypto.concat([turned, wide(x[..., width:])], -1)
 
 

@@ -3,9 +3,10 @@
 from typing import Any
 
 import pypto
-from pypto import DT_FP32, DT_INT32, SymbolicScalar
+from pypto import DT_FP32, DT_INT32, SymbolicScalar, Tensor
 
 from ..._tiles.annotations import Fixed, Rows
+from ..._tiles.numbers import quantise_int8
 from ..._tiles.routing import Rule, route
 from .dense import activated, project
 
@@ -19,6 +20,16 @@ def choose(x: Rows, weight: Fixed, scoring: str, rule: Rule, scale: float, bias:
     return weights, ids
 
 
+def _matrix(stack: Tensor, scales: Tensor | None, expert: Any, as_int8: bool) -> tuple[Tensor, Tensor | None]:
+    """One expert's weights and scales. With no int8 copy to read, only the experts that are used are rounded."""
+    if scales is not None:
+        return stack[expert], scales[expert]
+    if not as_int8:
+        return stack[expert], None
+    codes, scale = quantise_int8(stack[expert])
+    return codes, scale[:, 0]
+
+
 @pypto.frontend.jit
 def consult(
     x: Rows,
@@ -26,6 +37,7 @@ def consult(
     ids: Rows,
     first_expert: SymbolicScalar,
     activation: str,
+    as_int8: bool,
     gate_up: Fixed,
     gate_up_scale: Fixed = None,
     down: Fixed = None,
@@ -45,9 +57,8 @@ def consult(
     for turn in pypto.loop(busy.shape[0]):
         expert = busy[turn]
         rows = slice(starts[expert], starts[expert + 1])
-        scales = [None if scale is None else scale[expert] for scale in (gate_up_scale, down_scale)]
-        both = project(pypto.index_select(x, 0, order[rows] // k), gate_up[expert], scales[0])
+        both = project(pypto.index_select(x, 0, order[rows] // k), *_matrix(gate_up, gate_up_scale, expert, as_int8))
         hidden = pypto.cast(activated(both[:, :inner], activation) * both[:, inner:], x.dtype)
-        answers[rows] = project(hidden, down[expert], scales[1])
+        answers[rows] = project(hidden, *_matrix(down, down_scale, expert, as_int8))
     places = pypto.reshape(pypto.argsort(order, 0, descending=False), [tokens, k])
     return pypto.sum(pypto.index_select(answers, 0, places) * weights[:, :, None], 1)

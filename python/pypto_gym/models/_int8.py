@@ -1,0 +1,68 @@
+"""The 8-bit copies of weights. A copy is kept only while every write to its weight would be seen."""
+
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import torch
+
+from . import _memory as memory
+from ._kernels import dense
+
+
+class _Copy(NamedTuple):
+    layout: tuple[Any, ...]
+    codes: torch.Tensor
+    scale: torch.Tensor
+
+
+_copies: weakref.WeakKeyDictionary[torch.UntypedStorage, _Copy] = weakref.WeakKeyDictionary()
+_lock = threading.Lock()
+_copies_made = 0
+
+
+def _layout_of(weight: torch.Tensor) -> tuple[Any, ...]:
+    return weight.dtype, weight.shape, weight.stride(), weight.storage_offset()
+
+
+def _take_charge_of(weight: torch.Tensor) -> bool:
+    """A view that exists already may be a raw pointer, through which a write would go unseen."""
+    if memory.has_other_views(weight):
+        return False
+    if memory.watch_for_writes(weight):
+        return True
+    if not weight.is_cpu or not memory.is_mapped_privately(weight):
+        return False
+    memory.move_to_own_memory(weight)
+    return True
+
+
+def copy_of(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor] | None:
+    """The codes, and a scale for each row. None if the weight must be rounded afresh for each use."""
+    global _copies_made
+    with _lock:
+        copy = _copies.get(weight.untyped_storage())
+        if copy is None or not memory.is_unwritten(weight) or copy.layout != _layout_of(weight):
+            if copy is not None:
+                del _copies[weight.untyped_storage()], copy
+                _copies_made += 1
+            if not _take_charge_of(weight):
+                return None
+            codes, scale = dense.quantise(weight.detach().flatten(0, -2))
+            memory.watch_for_writes(weight)  # The launch counted as one.
+            copy = _Copy(_layout_of(weight), codes.view(weight.shape), scale.view(weight.shape[:-1]))
+            _copies[weight.untyped_storage()] = copy
+            _copies_made += 1
+    return copy.codes, copy.scale
+
+
+def stamp(weights: Iterable[torch.Tensor]) -> tuple[Any, ...]:
+    """It changes if a copy of one of these goes out of date."""
+    return _copies_made, list(map(memory.is_unwritten, weights))
+
+
+def forget(weight: torch.Tensor) -> None:
+    with _lock:
+        if _copies and _copies.pop(weight.untyped_storage(), None):
+            weight.data_ptr()  # This clears the mark.

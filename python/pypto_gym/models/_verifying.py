@@ -1,0 +1,115 @@
+"""With a transformers that the adapters were not tested on, a block must first agree with the stock code."""
+
+from __future__ import annotations
+
+import contextvars
+import copy
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from ._errors import Decline
+
+_TESTED = "5.27.1"
+# Of the norm of the difference, over that of the stock result. The stock code rounds 16-bit floats after each operation.
+_TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+# In 16 bits, a token near a tie between two experts may go either way.
+_CHANCES = {torch.float32: 1, torch.float16: 3, torch.bfloat16: 3}
+
+only_stock = contextvars.ContextVar("only_stock", default=False)
+"""While it is set, every patched module runs its stock code."""
+
+
+def untested_version() -> str | None:
+    version = getattr(sys.modules.get("transformers"), "__version__", _TESTED)
+    return None if version == _TESTED else str(version)
+
+
+def _is_cache(value: Any) -> bool:
+    return hasattr(value, "get_seq_length")
+
+
+def _kind_of(value: Any) -> Any:
+    """Calls of one kind take the same branches. A window or a limit shows within a doubling of the length."""
+    if isinstance(value, torch.Tensor):
+        has_padding = value.dim() == 2 and not value.is_floating_point() and not value.all()
+        return value.dtype, tuple(size.bit_length() for size in value.shape), bool(has_padding)
+    if _is_cache(value):
+        return int(value.get_seq_length()).bit_length()
+    return value if value is None or isinstance(value, bool | str) else type(value)
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.clone()
+    if not _is_cache(value):
+        return value
+    # Keys and values are replaced as they grow, and never overwritten.
+    shared = (getattr(layer, name, None) for layer in value.layers for name in ("keys", "values"))
+    return copy.deepcopy(value, {id(each): each for each in shared if each is not None})
+
+
+def _state_of(cache: Any) -> Iterator[Any]:
+    for layer in cache.layers:
+        for name in sorted(vars(layer)):
+            value = getattr(layer, name)
+            if name == "cumulative_length" or isinstance(value, torch.Tensor):
+                yield value
+            elif isinstance(value, dict | list):
+                yield from (value.values() if isinstance(value, dict) else value)
+
+
+def _outcome(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    """Its result, and what it leaves in the cache. The arguments stay as they are."""
+    args, kwargs = tuple(map(_copied, args)), {name: _copied(value) for name, value in kwargs.items()}
+    result = forward(*args, **kwargs)
+    form = type(result), None if isinstance(result, torch.Tensor) else len(result)
+    caches = filter(_is_cache, (*args, *kwargs.values()))
+    first = result if isinstance(result, torch.Tensor) else result[0]
+    return [first, form, *(value for cache in caches for value in _state_of(cache))]
+
+
+def _agree(actual: Any, expected: Any, tolerance: float) -> bool:
+    if not isinstance(actual, torch.Tensor) or not isinstance(expected, torch.Tensor):
+        return type(actual) is type(expected) and bool(actual == expected)
+    if actual is expected or actual.shape != expected.shape or actual.dtype != expected.dtype:
+        return actual is expected
+    return bool((actual.float() - expected.float()).norm() <= tolerance * expected.float().norm())
+
+
+class Verifier:
+    """Runs the first call of each kind both ways. `block` has no lossy option."""
+
+    def __init__(self, block: Callable[..., Any], version: str) -> None:
+        self._block = block
+        self._reason = f"its block does not give what transformers {version} gives"
+        self._passed: set[Any] = set()
+        self._failures = 0
+        self._is_refuted = False
+
+    def check(self, stock: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._is_refuted:
+            raise Decline(self._reason)
+        kind = tuple(map(_kind_of, args)), tuple((name, _kind_of(value)) for name, value in kwargs.items())
+        if kind in self._passed:
+            return
+        try:
+            actual = _outcome(self._block, args, kwargs)
+        except Decline:
+            raise
+        except Exception:
+            actual = []
+        token = only_stock.set(True)
+        try:
+            expected = _outcome(stock, args, kwargs)
+        finally:
+            only_stock.reset(token)
+        dtype = expected[0].dtype if expected[0].dtype in _TOLERANCES else torch.float32
+        if len(actual) != len(expected) or not all(_agree(*pair, _TOLERANCES[dtype]) for pair in zip(actual, expected)):
+            self._failures += 1
+            self._is_refuted = self._failures >= _CHANCES[dtype]
+            raise Decline(self._reason)
+        self._failures = 0
+        self._passed.add(kind)
