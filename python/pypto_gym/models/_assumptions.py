@@ -92,6 +92,7 @@ _TESTS: dict[str, _Test] = {
     **_each("variance_epsilon eps scaling routed_scaling_factor", _number),
     **_each("head_dim num_key_value_groups num_key_value_heads num_heads top_k", _count),
     **_each("config is_causal sliding_window norm_topk_prob num_group topk_group activation", _anything),
+    **_each("q_proj v_proj q_a_proj q_a_layernorm q_b_proj", lambda m, child: isinstance(child, nn.Module | None)),
     "layer_idx": lambda m, index: index is None or (isinstance(index, int) and index >= 0),
     "topk_method": lambda m, method: method in ("greedy", "group_limited_greedy"),
     # These count only in training, in which the guard looks at them.

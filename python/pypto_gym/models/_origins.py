@@ -6,6 +6,7 @@ The files' bytecode is the witness.
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
 import inspect
@@ -59,20 +60,16 @@ def unwrapped(value: Any) -> list[Any]:
 
 
 @functools.cache
-def _compiled(module: str) -> CodeType | None:
-    try:
-        code: CodeType | None = sys.modules[module].__spec__.loader.get_code(module)  # type: ignore[union-attr]
-    except (AttributeError, ImportError, KeyError, OSError, SyntaxError):
-        return None
-    return code
-
-
-@functools.cache
-def _codes_by_name(module: str) -> dict[str, list[CodeType]]:
+def _codes_from(loader: Any, module: str) -> dict[str, list[CodeType]]:
     codes: dict[str, list[CodeType]] = {}
-    for code in codes_in(whole) if (whole := _compiled(module)) else ():
-        codes.setdefault(code.co_name, []).append(code)
+    with contextlib.suppress(AttributeError, ImportError, OSError, SyntaxError):  # Native modules have no source.
+        for code in codes_in(loader.get_code(module)):
+            codes.setdefault(code.co_name, []).append(code)
     return codes
+
+
+def _loader_of(module: str) -> Any:
+    return getattr(sys.modules.get(module), "__dict__", {}).get("__loader__")
 
 
 def is_intact(thing: Any) -> bool:
@@ -81,7 +78,7 @@ def is_intact(thing: Any) -> bool:
         return is_in_library(kind) or (is_plumbing(kind) and package_of(kind) != "unittest")
     if not is_in_library(thing):
         return is_plumbing(thing)
-    codes = _codes_by_name(thing.__globals__["__name__"])
+    codes = _codes_from(thing.__globals__.get("__loader__"), thing.__globals__["__name__"])
     return not codes or thing.__code__ in codes.get(thing.__code__.co_name, ())
 
 
@@ -138,9 +135,13 @@ def _statements_in(body: CodeType) -> dict[str, list[_Statement]]:
     return statements
 
 
-@functools.cache
 def _statements_of(module: str, class_name: str | None) -> dict[str, list[_Statement]]:
-    bodies = _codes_by_name(module).get(class_name or "<module>", ())
+    return _statements_from(_loader_of(module), module, class_name)
+
+
+@functools.cache
+def _statements_from(loader: Any, module: str, class_name: str | None) -> dict[str, list[_Statement]]:
+    bodies = _codes_from(loader, module).get(class_name or "<module>", ())
     merged: dict[str, list[_Statement]] = {}
     for body in bodies:
         for name, statements in _statements_in(body).items():
@@ -174,6 +175,6 @@ def is_defined(kind: type, name: str) -> bool:
 
 def is_made_by(parent: type, child: type) -> bool:
     """Whether a library's constructor names the class of this child."""
-    constructors = (each for base in parent.__mro__ for each in unwrapped(vars(base).get("__init__")))
-    names = (name for each in constructors if isinstance(each, FunctionType) for name in each.__code__.co_names)
-    return is_in_library(child) and child.__name__ in names
+    statements = _statements_of(parent.__module__, parent.__name__).get("__init__", ())
+    constructors = filter(None, (each.definition_of("__init__") for each in statements))
+    return is_in_library(child) and any(child.__name__ in each.co_names for each in constructors)

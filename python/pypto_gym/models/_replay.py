@@ -27,7 +27,9 @@ class Replay:
         if self._graph is not None:
             result = self._graph.replay(**named)
         else:
-            with pypto.capture() as graph:
+            graph = pypto.capture()
+            graph._trusts_sizes = True  # A step's launches suit any length of the cache.
+            with graph:
                 for name, tensor in named.items():
                     graph.input(name, tensor)
                 result = step()

@@ -175,7 +175,7 @@ class StockCode:
                 self.unproven.append((name, describe(value)))
         elif _is_code(value):
             if not origins.is_original(*home, name, value):
-                self.replaced = ".".join(filter(None, (*home, name)))
+                self._refuse(value, ".".join(filter(None, (*home, name))))
                 return
         elif not origins.is_in_library(type(value)) and not origins.is_plumbing(type(value)) and name != "logger":
             self.replaced = ".".join(filter(None, (*home, name)))
@@ -183,11 +183,17 @@ class StockCode:
 
     def _take_entry(self, value: Any, key: str, holder: str) -> None:
         if _is_code(value) and not origins.is_registered_rightly(key, value):
-            self.replaced = f"'{key}' in {holder}"
+            self._refuse(value, f"'{key}' in {holder}")
         elif isinstance(value, type):
             self._add_class(value)
         else:
             self._visit(value, holder)
+
+    def _refuse(self, value: Any, name: str) -> None:
+        self.replaced = name
+        for function in origins.unwrapped(value):
+            if isinstance(function, FunctionType):
+                self._snapshot.watch_function(function)  # Its code may be put back.
 
     def _visit(self, value: Any, name: str) -> None:
         if id(value) in self._visited or isinstance(value, type | ModuleType):

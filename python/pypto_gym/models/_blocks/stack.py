@@ -142,12 +142,17 @@ class DecoderStack(FusedBlock):
             if mask.shape != (batch, seen + 1):
                 raise Decline("its mask is not as long as the cache")
             mask = None if mask.all() else mask.bool()
+            if mask is not None and self.module.config._attn_implementation == "eager":
+                # Its masks are floats, under which a token that sees no key attends to them all.
+                mask = torch.zeros_like(mask, dtype=x.dtype).masked_fill_(~mask, torch.finfo(x.dtype).min)
 
         rotations: dict[Any, Any] = {}
         masks: dict[Any, Any] = {}
         settings = []
         for layer, kind, slot in zip(self._layers, self._types, slots):
             if layer._mixer._is_recurrent:
+                if isinstance(mask, dict) and mask[kind] is not None:
+                    raise Decline("its linear attention is given a mask for one token")
                 settings.append(Setting(batch, 1, slot.tensors))
                 continue
             more = (kind,) if self._rotates_by_layer_type else ()

@@ -88,16 +88,24 @@ def is_seen(mask: Tensor) -> Tensor:
 
 
 def masked(scores: Tensor, mask: Tensor) -> Tensor:
-    return pypto.where(is_seen(mask), scores if mask.dtype == DT_BOOL else scores + wide(mask), HIDDEN)
+    """A row that floats hide wholly still attends, as in PyTorch, where rounding leaves all its scores equal."""
+    if mask.dtype == DT_BOOL:
+        return pypto.where(mask, scores, HIDDEN)
+    biased = scores + wide(mask)
+    return pypto.where(is_seen(mask), biased, wide(pypto.cast(biased, mask.dtype)))
 
 
 @dataclass
 class Masked(Pattern):
+    """For a mask of floats, `sees_any` says which rows have a key left. The others need every tile."""
+
     mask: Tensor
+    sees_any: Tensor | None
     tile_rows = Causal.tile_rows
 
     def sees(self, rows: slice, columns: slice) -> Any:
-        return pypto.any(is_seen(self.mask[rows, columns]))
+        is_needed = pypto.any(is_seen(self.mask[rows, columns]))
+        return is_needed if self.sees_any is None else pypto.logical_or(is_needed, ~pypto.all(self.sees_any[rows]))
 
     def adjust(self, scores: Tensor, rows: slice, columns: slice) -> Tensor:
         return masked(scores, self.mask[rows, columns])
@@ -110,7 +118,8 @@ def attend_many(q: Batches, keys: Heads, values: Heads, scale: float, causal: bo
     out = pypto.tensor([batch, tokens, heads, values.shape[3]], q.dtype)
     for sequence in pypto.loop(batch):
         if mask is not None:
-            pattern: Pattern = Masked(mask[sequence])
+            sees_any = None if mask.dtype == DT_BOOL else pypto.any(is_seen(mask[sequence]), -1)
+            pattern: Pattern = Masked(mask[sequence], sees_any)
         else:
             pattern = Causal(keys.shape[2] - tokens) if causal else Pattern()
         for head in pypto.loop(heads):
