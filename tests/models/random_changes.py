@@ -127,7 +127,8 @@ def of_functions(run):
 
     def has_run(value):
         if isinstance(value, BuiltinFunctionType):
-            return id(value) in builtins and str(value.__module__).startswith("torch")
+            # With wrong counts of tokens, the stock experts return memory that nothing has written.
+            return id(value) in builtins and str(value.__module__).startswith("torch") and value is not torch.histc
         if isinstance(value, nn.Module):  # The package `kernels` wraps functions in these.
             value = inspect.getclosurevars(type(value).forward).nonlocals.get("func")
         return isinstance(value, FunctionType) and getattr(inspect.unwrap(value), "__code__", None) in codes

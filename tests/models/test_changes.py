@@ -232,7 +232,7 @@ def test_an_fp32_head_on_a_narrow_model():
 @pytest.mark.parametrize("is_before_patch", [False, True])
 def test_the_layers_beside_an_offloaded_one_are_fused(tmp_path, is_before_patch, monkeypatch):
     model, stock = tiny("llama"), tiny("llama")
-    places = {name: "cpu" for name in ("lm_head", "model.embed_tokens", "model.norm", "model.rotary_emb")}
+    places = dict.fromkeys(("lm_head", "model.embed_tokens", "model.norm", "model.rotary_emb"), "cpu")
     places |= {"model.layers.0": "cpu", "model.layers.1": "disk"}
     if not is_before_patch:
         pypto_gym.patch(model)
@@ -292,10 +292,7 @@ def newer(monkeypatch):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        name if name in ("gemma4_text", "qwen3_next") else pytest.param(name, marks=pytest.mark.slow)
-        for name in MODELS
-    ],
+    [name if name in ("gemma4_text", "qwen3_next") else pytest.param(name, marks=pytest.mark.slow) for name in MODELS],
 )
 @pytest.mark.usefixtures("newer")
 def test_a_newer_release_that_computes_the_same_is_trusted(name):

@@ -81,7 +81,9 @@ def test_random_changes(name, count):
     model, stock = tiny(name), tiny(name)
     image = with_image(stock) if hasattr(stock.config, "vision_config") else None
     inputs = *left_padded(PROMPT + STEPS, 9), image
-    kinds = [find(stock) for find in (random_changes.of_attributes, random_changes.of_configs, random_changes.of_modules)]
+    kinds = [
+        find(stock) for find in (random_changes.of_attributes, random_changes.of_configs, random_changes.of_modules)
+    ]
     kinds.append(random_changes.of_functions(Decoding(stock, *inputs).run))
     pypto_gym.patch(model)
     errors = {}

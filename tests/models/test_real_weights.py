@@ -1,6 +1,8 @@
 """A trained checkpoint. TILEWRIGHT_TEST_MODEL names another."""
 
 import os
+import re
+from pathlib import Path
 from pydoc_data.topics import topics
 
 import pytest
@@ -13,24 +15,34 @@ from pypto_gym.models import ModelError, load
 SOURCE = os.environ.get("TILEWRIGHT_TEST_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 
 
-def fetched(dtype):
+def fetched(dtype, source=SOURCE):
     try:
-        return load(SOURCE, dtype=dtype), transformers.AutoTokenizer.from_pretrained(SOURCE)
+        return load(source, dtype=dtype), transformers.AutoTokenizer.from_pretrained(source)
     except ModelError as error:
         if "the hub did not give it" in str(error):
             pytest.skip(str(error))
         raise
 
 
-def test_greedy_tokens_are_the_stock_ones():
-    model, tokenizer = fetched(torch.float32)
+@pytest.mark.parametrize(
+    "source", [SOURCE, pytest.param("HuggingFaceTB/SmolLM2-360M-Instruct", marks=pytest.mark.slow)]
+)
+@pytest.mark.filterwarnings("error::tilewright.KernelWarning")
+def test_the_first_snippet_of_the_readme_gives_the_stock_tokens(source):
+    stock, tokenizer = fetched(torch.float32, source)
     turn = {"role": "user", "content": "Tell me a long story about a lighthouse keeper."}
     inputs = tokenizer.apply_chat_template([turn], add_generation_prompt=True, return_tensors="pt", return_dict=True)
     options = {"do_sample": False, "max_new_tokens": 64, "min_new_tokens": 64}
-    expected = model.generate(**inputs, **options)
-    report = pypto_gym.patch(model)
+    expected = stock.generate(**inputs, **options)
+    del stock
+
+    snippet = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "README.md").read_text(), re.DOTALL)[1]
+    scope = {}
+    exec(re.sub(r'"HuggingFaceTB/.*?"', lambda _: repr(source), snippet), scope)
+    model = scope["model"].float()
     assert torch.equal(model.generate(**inputs, **options), expected)
-    assert expected.shape[1] == inputs["input_ids"].shape[1] + 64 and not report.fallbacks
+    assert expected.shape[1] == inputs["input_ids"].shape[1] + 64
+    assert model.get_decoder().forward.report.replaced["model"] == "DecoderStack"
 
 
 @pytest.mark.parametrize("windows", [1, pytest.param(16, marks=pytest.mark.slow)])

@@ -116,13 +116,15 @@ _TESTS: dict[str, _Test] = {
     "hidden_dim": lambda m, width: width == m.weight.shape[1],
     "num_experts": lambda m, count: count == len(m.weight if _has(m, "weight") else local(m.down_proj)),
     **_each("kv_lora_rank qk_head_dim qk_nope_head_dim qk_rope_head_dim v_head_dim", _fits_latents),
-    **_each("num_k_heads num_v_heads head_k_dim head_v_dim key_dim value_dim conv_kernel_size", _fits_recurrence),
+    **_each("num_k_heads num_v_heads head_k_dim head_v_dim key_dim value_dim", _fits_recurrence),
+    **_each("conv_dim conv_kernel_size", _fits_recurrence),
     **_each("in_channels temporal_patch_size patch_size embed_dim", _fits_patches),
     **_each("padding dilation groups padding_mode", _has_one_window),
 }
+READ_BY_BLOCKS = frozenset(_TESTS)
 _FOLLOWED_IN_THE_CONFIG = {
-    *"_attn_implementation _experts_implementation is_causal sliding_window layer_types num_hidden_layers".split(),
-    *"num_attention_heads return_dict output_attentions tie_last_hidden_states hidden_size".split(),
+    *("_attn_implementation", "_experts_implementation", "is_causal", "sliding_window", "layer_types", "hidden_size"),
+    *("num_hidden_layers", "num_attention_heads", "return_dict", "output_attentions", "tie_last_hidden_states"),
 }
 _OF_EVERY_MODULE = {*vars(nn.Module()), "forward", "config"}
 

@@ -94,8 +94,11 @@ class Guard:
         for kind in {type(cache), *map(type, cache.layers), cache.layer_class_to_replicate} - {None}:
             if getattr(kind, "__dict__", {}).get("_stock_class", kind) not in cache_classes():
                 raise Decline(f"the cache has a {getattr(kind, '__name__', kind)}")
-        if not all(_methods_of(type(each)).isdisjoint(vars(each)) for each in (cache, *cache.layers)):
-            raise Decline("something has replaced a method of the cache")
+        for each in (cache, *cache.layers):
+            if not _methods_of(each.__class__).isdisjoint(held := vars(each)):
+                raise Decline("something has replaced a method of the cache")
+            if held.get("sliding_window") == 1:
+                raise Decline("the cache has a window of one token, and so keeps all")
 
     def stamp(self) -> Any:
         """It changes if a copy that kernels read in place of a weight goes out of date."""

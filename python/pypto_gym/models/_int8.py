@@ -64,5 +64,6 @@ def stamp(weights: Iterable[torch.Tensor]) -> tuple[Any, ...]:
 
 def forget(weight: torch.Tensor) -> None:
     with _lock:
-        if _copies and _copies.pop(weight.untyped_storage(), None):
+        if weight.untyped_storage() in _copies:
+            del _copies[weight.untyped_storage()]
             weight.data_ptr()  # This clears the mark.

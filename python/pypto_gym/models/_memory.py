@@ -1,6 +1,8 @@
 """Where weights lie, and who else can write them."""
 
 import contextlib
+import ctypes
+import mmap
 from pathlib import Path
 
 import torch
@@ -9,6 +11,8 @@ import torch
 address_of = torch._C._data_address
 is_unwritten = torch._C._is_cow_tensor
 
+_MADV_PAGEOUT = 21
+
 
 def is_misaligned(tensor: torch.Tensor) -> bool:
     return bool(tensor.numel() and address_of(tensor) % tensor.element_size())
@@ -16,7 +20,12 @@ def is_misaligned(tensor: torch.Tensor) -> bool:
 
 def move_to_own_memory(weight: torch.Tensor) -> None:
     with torch.inference_mode(weight.is_inference()):
-        weight.data = weight.detach().clone()
+        old = weight.detach()
+        weight.data = old.clone()
+    if old.is_cpu:
+        # A file stays mapped while any of its weights is used, so the system is told that it may take these pages back.
+        start = address_of(old) // mmap.PAGESIZE * mmap.PAGESIZE
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(old.nbytes), _MADV_PAGEOUT)
 
 
 def has_other_views(weight: torch.Tensor) -> bool:

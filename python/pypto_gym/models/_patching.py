@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+import torch
 from torch import nn
 
 from . import _int8
@@ -46,7 +47,9 @@ def patch(model: nn.Module, *, weights: str | None = None, kv_head_mean: int = 1
     blocks = {name: block for name, block in built.items() if block is not None and block._stands_alone()}
     report.replaced = {name: type(block).__name__ for name, block in blocks.items()}
     report.left = _explain_the_rest(model, builder, blocks.values())
-    unpatch(model)
+    for matrix in _within_reach(builder._matrices if weights else ()):
+        _int8.copy_of(matrix)
+    _remove_patches(model, keeps_copies=bool(weights))
     replacements = [Replacement(name, block, block.module is head, options, report) for name, block in blocks.items()]
     for replacement in replacements:
         replacement.install()
@@ -57,13 +60,20 @@ def patch(model: nn.Module, *, weights: str | None = None, kv_head_mean: int = 1
 
 def unpatch(model: nn.Module) -> None:
     """Restores the model exactly. One that is not patched is left alone."""
+    _remove_patches(model, keeps_copies=False)
+
+
+def _remove_patches(model: nn.Module, keeps_copies: bool) -> None:
     replacements = replacements_in(model)
     for replacement in replacements:
         replacement.remove()
-    if any(each.options.weights for each in replacements):
-        for weight in map(local, model.parameters()):
-            if not obstacle_of(weight):
-                _int8.forget(weight)
+    if not keeps_copies and any(each.options.weights for each in replacements):
+        for weight in _within_reach(model.parameters()):
+            _int8.forget(weight)
+
+
+def _within_reach(weights: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    return [weight for weight in map(local, weights) if not obstacle_of(weight)]
 
 
 def _check_request(model: nn.Module, weights: str | None, kv_head_mean: int, rules: list[Rule]) -> None:

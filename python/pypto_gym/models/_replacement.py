@@ -13,6 +13,7 @@ from torch import nn
 
 from ._adapters import RULES
 from ._blocks.base import Block, FusedBlock
+from ._blocks.mixer import cache_in
 from ._errors import Decline, warn
 from ._guard import Guard, check_modes
 from ._report import Report
@@ -129,7 +130,10 @@ class Replacement(PatchedForward):
             raise Decline("something else has replaced its forward")
         builder = Builder(options, RULES, module if self._is_head else None, patched_by=self.options)
         block = builder._rebuild(module)
-        if not block._stands_alone() or (isinstance(block, FusedBlock), block._called) != (self._is_fused, self._called):
+        if not block._stands_alone() or (isinstance(block, FusedBlock), block._called) != (
+            self._is_fused,
+            self._called,
+        ):
             raise Decline("it was changed after the patch. Patch the model again")
         return block
 
@@ -179,7 +183,8 @@ class Replacement(PatchedForward):
 
 
 def _has_past(arguments: dict[str, Any]) -> bool:
-    return any(hasattr(each, "get_seq_length") and each.get_seq_length(len(each) - 1) for each in arguments.values())
+    cache = cache_in(arguments)
+    return cache is not None and any(layer.get_seq_length() for layer in cache.layers[-1:])
 
 
 def replacements_in(model: nn.Module) -> list[Replacement]:

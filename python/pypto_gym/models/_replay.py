@@ -27,7 +27,7 @@ class Replay:
         if self._graph is not None:
             result = self._graph.replay(**named)
         else:
-            graph = pypto.capture()
+            graph: Any = pypto.capture()
             graph._trusts_sizes = True  # A step's launches suit any length of the cache.
             with graph:
                 for name, tensor in named.items():

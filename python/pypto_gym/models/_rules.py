@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import nn
 
 from ._assumptions import require_stock
@@ -67,6 +68,7 @@ class Builder:
         self._has_averaged = False
         self._output_head, self._patched_by = head, patched_by
         self._blocks: dict[nn.Module, Block | None] = {}
+        self._matrices: list[torch.Tensor] = []
         self._reasons: dict[nn.Module, str] = {}
 
     def _rule_for(self, module: nn.Module) -> Rule | None:

@@ -22,9 +22,10 @@ from tilewright._core import Snapshot
 from . import _origins as origins
 
 # Python and PyTorch call these, though no `forward` names them.
-_IMPLICIT = {"forward", "_call_impl", "_wrapped_call_impl", "_compiled_call_impl"} | {
-    f"__{name}__"
-    for name in "call getattr getattribute getitem contains iter add iadd sub mul imul truediv matmul neg".split()
+_IMPLICIT = {
+    *("forward", "__call__", "_call_impl", "_wrapped_call_impl", "_compiled_call_impl"),
+    *("__getattr__", "__getattribute__", "__getitem__", "__contains__", "__iter__"),
+    *("__add__", "__iadd__", "__sub__", "__mul__", "__imul__", "__truediv__", "__matmul__", "__neg__"),
 }
 # Their functions are checked, but not read: they do no arithmetic, and mention a great many names.
 _NOT_READ = ("torch.nn.modules.module", "transformers.utils.logging", "transformers.utils.import_utils")
@@ -40,22 +41,22 @@ def cache_classes() -> list[type]:
     return [home[name] for name in _CACHES if name in home and home[name].__module__ == home["__name__"]]
 
 
-def describe(value: Any) -> Any:
+def describe(value: Any, depth: int = 8) -> Any:
     """Equal for values that are alike. It can be pickled, and keeps nothing alive."""
     if value is None or isinstance(value, bool | int | float | str | bytes | torch.dtype):
         return repr(value)
-    if isinstance(value, tuple | list):
-        return [describe(each) for each in value]
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
     if isinstance(value, dict):
-        return {repr(key): describe(each) for key, each in value.items()}
-    if isinstance(value, CodeType):
-        return value.co_code, value.co_names, describe(value.co_consts)
-    if isinstance(value, FunctionType):
-        return describe([value.__code__, value.__defaults__, value.__kwdefaults__])
-    if isinstance(value, functools.partial):
-        return describe([value.func, value.args, value.keywords])
+        value = [*value, *value.values()]
+    elif isinstance(value, CodeType):
+        value = value.co_code, value.co_names, value.co_consts
+    elif isinstance(value, FunctionType):
+        value = value.__code__, value.__defaults__, value.__kwdefaults__
+    elif isinstance(value, functools.partial):
+        value = value.func, value.args, value.keywords
+    if isinstance(value, tuple | list) and depth:
+        return [describe(each, depth - 1) for each in value]
     return getattr(value, "__qualname__", type(value).__qualname__)
 
 
@@ -133,9 +134,9 @@ class StockCode:
             if self.parameters & {"cache", "past_key_values", "cache_params"}:
                 for kind in cache_classes():
                     self._add_class(kind)
-        for holder, names in self._holders.values():
+        for holder, done in self._holders.values():
             if isinstance(holder, type):
-                self._snapshot.watch_class(holder, names)
+                self._snapshot.watch_class(holder, done)
 
     def _search_class(self, kind: type, names: list[str]) -> None:
         is_checked, held = origins.is_in_library(kind), vars(kind)

@@ -15,7 +15,7 @@ from torch import nn
 from tilewright._core import Snapshot
 
 from . import _memory as memory
-from ._assumptions import unaccounted
+from ._assumptions import READ_BY_BLOCKS, unaccounted
 from ._origins import is_in_library, package_of
 from ._shards import is_exchange, local
 from ._stock_code import StockCode, describe, stock_code_of
@@ -26,7 +26,7 @@ _RANDOMNESS = ("attention_dropout", "p", "jitter_noise")
 _TABLES = ("_modules", "_parameters", "_buffers")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _GLOBAL_HOOKS = ("_global_forward_hooks", "_global_forward_pre_hooks")
-_ALWAYS_READ = {*_TABLES, *_HOOKS, "training", "config", "_hf_hook", "_old_forward"}
+_ALWAYS_READ = {*_TABLES, *_HOOKS, *READ_BY_BLOCKS, "_old_forward"}
 # The stock code promotes, or fails, unless these have the dtype of its input. It widens the other tensors itself.
 _OF_THE_INPUT_S_DTYPE = ("weight", "bias", "gate_up_proj", "down_proj")
 _LAYOUT = memory.address_of, torch.Tensor.size, torch.Tensor.stride
@@ -153,8 +153,8 @@ class Survey:
                 snapshot.watch_keys(vars(function), ["forward"])
         snapshot.finish()
 
-    def _watch(self, value: Any, watched: set[int]) -> None:
-        if value is None or isinstance(value, int | float | str) or id(value) in watched:
+    def _watch(self, value: Any, watched: set[int], depth: int = 8) -> None:
+        if value is None or isinstance(value, int | float | str) or id(value) in watched or not depth:
             return
         watched.add(id(value))
         snapshot, inside = self._snapshot, []
@@ -174,7 +174,7 @@ class Survey:
             snapshot.watch_instance(value)
             inside = [vars(value)]
         for each in inside:
-            self._watch(each, watched)
+            self._watch(each, watched, depth - 1)
 
 
 def _has_settings(value: Any) -> bool:

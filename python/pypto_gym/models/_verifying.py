@@ -13,7 +13,7 @@ import torch
 from ._errors import Decline
 
 _TESTED = "5.27.1"
-# Of the norm of the difference, over that of the stock result. The stock code rounds 16-bit floats after each operation.
+# Of the norm of the difference, over that of the stock result. Stock code rounds 16-bit floats more often.
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 # In 16 bits, a token near a tie between two experts may go either way.
 _CHANCES = {torch.float32: 1, torch.float16: 3, torch.bfloat16: 3}

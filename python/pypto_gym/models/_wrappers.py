@@ -1,6 +1,7 @@
 """The `forward`s that are set on instances, and which of them a block may pass over."""
 
 import functools
+import types
 from typing import Any
 
 import torch
@@ -52,4 +53,4 @@ def is_transparent(forward: Any, module: nn.Module, options: Any = None) -> bool
         inner = held.get("_old_forward")
         is_idle = _only_moves_inputs(held.get("_hf_hook"), module) and forward.args == (module,)
         return is_idle and inner is not forward and is_transparent(inner, module, options)
-    return getattr(forward, "__self__", None) is module and getattr(forward, "__func__", None) is type(module).forward
+    return bool(forward == types.MethodType(type(module).forward, module))

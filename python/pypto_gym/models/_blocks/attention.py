@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 # The arguments that the blocks heed, or that count only in implementations which they do not stand in for.
 _KNOWN_OPTIONS = {
-    *"hidden_states position_embeddings attention_mask cache past_key_values is_causal output_attentions".split(),
-    *"input_ids inputs_embeds position_ids use_cache shared_kv_states max_seqlen".split(),
+    *("hidden_states", "position_embeddings", "attention_mask", "cache", "past_key_values", "is_causal", "use_cache"),
+    *("input_ids", "inputs_embeds", "position_ids", "output_attentions", "shared_kv_states", "max_seqlen"),
 }
 
 

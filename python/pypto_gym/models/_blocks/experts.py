@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from .._rules import Builder
 
 
-
 class Mixture(FeedForward):
     """A router, `gate`; `experts`, as stacked weights or as a list of gated layers; and perhaps a shared expert.
 
@@ -66,7 +65,7 @@ class Mixture(FeedForward):
         if held.gate_up_proj.shape[1:] != (2 * held.down_proj.shape[2], held.down_proj.shape[1]):
             raise Decline("its experts' weights are laid out in another way")
         self._activation = self._activation_of(held.act_fn)
-        self._stacks = [Weight(held, name, self._builder.weights == "int8") for name in names]
+        self._stacks = [Weight(held, name, self._builder) for name in names]
         if {stack.shard and stack.shard.dim for stack in self._stacks} not in ({None}, {0}):
             raise Decline("its experts are cut between the ranks, and not dealt out whole")
         self._only_launches &= self._stacks[0].shard is None

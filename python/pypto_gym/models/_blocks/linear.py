@@ -23,10 +23,11 @@ _SHARED = "a weight is rounded to int8 in every call, which is slow, because ano
 class Weight:
     """A module's matrix, or stack of matrices: as it lies, or rounded to int8."""
 
-    def __init__(self, module: nn.Module, name: str, as_int8: bool) -> None:
-        self._module, self._name, self.as_int8 = weakref.ref(module), name, as_int8
+    def __init__(self, module: nn.Module, name: str, builder: Builder) -> None:
+        self._module, self._name, self.as_int8 = weakref.ref(module), name, builder.weights == "int8"
         self._has_warned = False
         self.shard = shard_of(getattr(module, name))
+        builder._matrices.append(getattr(module, name))
 
     def stored(self) -> tuple[torch.Tensor, torch.Tensor | None]:
         """The elements and, if they are integers, a scale for each row. Floats may have yet to be rounded."""
@@ -54,7 +55,7 @@ class Linear(FusedBlock):
         if module.weight.dim() != 2 or (module.bias is not None and module.bias.shape != module.weight.shape[:1]):
             raise Decline("its weight is not a matrix, or its bias is not a vector")
         self._outputs, self._inputs = module.weight.shape
-        self._weight = Weight(module, "weight", builder.weights == "int8")
+        self._weight = Weight(module, "weight", builder)
         self._shard = self._weight.shard
         self._only_launches = self._shard is None
         self._is_head = module is builder._output_head

@@ -58,7 +58,9 @@ class DecoderStack(FusedBlock):
         self._rotates_by_layer_type = rotates_by_layer_type
         self._types = self._find_types()
         mixers = [layer._mixer for layer in self._layers]
-        if type(module.layers) is not nn.ModuleList or [each.module.layer_idx for each in mixers] != [*range(len(mixers))]:
+        if type(module.layers) is not nn.ModuleList or [each.module.layer_idx for each in mixers] != [
+            *range(len(mixers))
+        ]:
             raise Decline("its layers are not numbered in order")
         attentions = [mixer for mixer in mixers if isinstance(mixer, SoftmaxMixer)]
         self._attentions = list({id(each.module.config): each for each in attentions}.values())
@@ -129,6 +131,8 @@ class DecoderStack(FusedBlock):
             raise Decline("its config leaves out layers, or is not causal")
         if config._attn_implementation not in ("sdpa", "eager"):
             raise Decline(f"its attention is {config._attn_implementation}, and not sdpa or eager")
+        if self.module.rotary_emb._forward_pre_hooks or self.module.rotary_emb._forward_hooks_with_kwargs:
+            raise Decline("a hook looks at the arguments of its 'rotary_emb'")
         for attention in self._attentions:
             attention._check_options(options)
 
