@@ -175,6 +175,26 @@ def test_a_rule_vouches_only_for_the_module_as_it_was(block, monkeypatch):
     assert_close(model(x), usual / 2)
 
 
+def test_a_shallow_copy_of_a_module_has_its_own_attributes():
+    model, stock, _ = pair("qwen3")
+    x = torch.randn(3, 52)
+    for each in (model, stock):
+        each.model.norm = copy.copy(each.model.norm)
+        each.model.norm.variance_epsilon = 1.0
+    assert_close(model.model.norm(x), stock.model.norm(x))
+    assert_close(decoded(model), decoded(stock))
+
+
+@pytest.mark.parametrize("window", [1, 3])
+def test_a_window_that_is_narrowed_in_the_cache(window):
+    ids, logits = tokens(1, 12), []
+    for model in pair("phi3")[:2]:
+        cache = model(ids[:, :10]).cache
+        cache.layers[0].sliding_window = window
+        logits.append(logits_in_pieces(model, ids[:, 10:], [1, 1], cache=cache))
+    assert_close(*logits)
+
+
 def subclassed(cache):
     cache.__class__ = type("DynamicCache", (type(cache),), {"update": halve_values(type(cache).update)})
 

@@ -50,6 +50,13 @@ def _methods_of(kind: type) -> set[str]:
     return {name for name in dir(kind) if inspect.isroutine(getattr(kind, name, None))}
 
 
+def _outgrows_its_window(layer: dict[str, Any]) -> bool:
+    """The stock code then attends to all that it holds. It never trims one whose window is one token."""
+    keys, window = layer.get("keys"), layer["sliding_window"]
+    kept = keys.shape[2] if keys is not None and keys.dim() == 4 else 0
+    return bool(window == 1 or (kept >= window and not layer.get("record_past")))
+
+
 class Guard:
     """For the calls that come while a survey is current."""
 
@@ -97,8 +104,8 @@ class Guard:
         for each in (cache, *cache.layers):
             if not _methods_of(each.__class__).isdisjoint(held := vars(each)):
                 raise Decline("something has replaced a method of the cache")
-            if held.get("sliding_window") == 1:
-                raise Decline("the cache has a window of one token, and so keeps all")
+            if "sliding_window" in held and _outgrows_its_window(held):
+                raise Decline("the cache keeps more than its window")
 
     def stamp(self) -> Any:
         """It changes if a copy that kernels read in place of a weight goes out of date."""

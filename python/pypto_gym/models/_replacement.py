@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 import types
 import weakref
 from collections.abc import Callable
@@ -43,16 +44,17 @@ class Replacement(PatchedForward):
         self.block: Block | None = block
         self.displaced = own_forward(block.module)
         self._module = weakref.ref(block.module)  # The module holds this, and a cycle would keep its weights alive.
+        self._hooks = block.module._forward_hooks  # A shallow copy shares these.
         self._is_head, self._is_fused, self._called = is_head, isinstance(block, FusedBlock), block._called
         self._is_active = False
         self._fusion: _Fusion | None = None
         self._as_patched: dict[Any, dict[str, Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_module": self.module, "block": None, "_fusion": None}
+        return vars(self) | {"_module": self._module(), "block": None, "_fusion": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _module=weakref.ref(state["_module"]))
+        vars(self).update(state, _module=weakref.ref(nn.Module() if state["_module"] is None else state["_module"]))
         if self._is_active:
             _installed.add(self)
 
@@ -69,14 +71,26 @@ class Replacement(PatchedForward):
         module = self.module
         return self.displaced or types.MethodType(type(module).forward, module)
 
+    def serves(self, module: nn.Module) -> bool:
+        return module is self._module() or module._forward_hooks is self._hooks
+
+    def _module_called_by(self, caller: types.FrameType) -> nn.Module:
+        """A shallow copy of the module has this `forward` too, and only PyTorch's frame says which was called."""
+        if caller.f_globals is vars(nn.modules.module):
+            called = caller.f_locals.get("self")
+            if isinstance(called, nn.Module) and self.serves(called):
+                return called
+        return self.module
+
     def applies(self, *args: Any, **kwargs: Any) -> bool:
         if self._fusion is None:
             self._current_fusion()
         return self.block is None or self.block._applies(*args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        module = self.module
-        if not torch.compiler.is_compiling() and self._is_active and not only_stock.get():
+        is_compiling = torch.compiler.is_compiling()
+        module = self.module if is_compiling else self._module_called_by(sys._getframe(1))
+        if not is_compiling and self._is_active and module is self._module() and not only_stock.get():
             try:
                 if self.applies(*args, **kwargs):
                     return self._checked_block(module, args, kwargs)(*args, **kwargs)

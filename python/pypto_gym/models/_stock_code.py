@@ -112,6 +112,8 @@ class StockCode:
         for each in (kind, torch.Tensor, *([config] if config else [])):
             self._add_class(each)
         self._search()
+        if origins.is_in_library(kind) and not all(map(origins.is_intact, kind.__mro__)):
+            self.replaced = f"a base of {kind.__name__}"
         for namespace, names in self._searched.values():
             self._snapshot.watch_keys(namespace, names)
         self._snapshot.finish()

@@ -16,15 +16,15 @@ class PatchedForward:
     displaced: Any
     options: Any
 
-    @property
-    def module(self) -> nn.Module:
+    def serves(self, module: nn.Module) -> bool:
+        """Whether this is the module that was patched, or a shallow copy of it."""
         raise NotImplementedError
 
 
 def own_forward(module: nn.Module) -> Any:
     """The `forward` that something other than a patch has set on this instance, or None."""
     forward = vars(module).get("forward")
-    return forward.displaced if isinstance(forward, PatchedForward) and forward.module is module else forward
+    return forward.displaced if isinstance(forward, PatchedForward) and forward.serves(module) else forward
 
 
 def _only_moves_inputs(hook: Any, module: nn.Module) -> bool:
@@ -46,7 +46,7 @@ def is_transparent(forward: Any, module: nn.Module, options: Any = None) -> bool
     if forward is None or is_exchange(forward):
         return True
     if isinstance(forward, PatchedForward):
-        is_ours = forward.module is module and options in (None, forward.options)
+        is_ours = forward.serves(module) and options in (None, forward.options)
         return is_ours and is_transparent(forward.displaced, module, options)
     if isinstance(forward, functools.partial) and getattr(forward.func, "__module__", None) == "accelerate.hooks":
         held = vars(module)

@@ -51,7 +51,7 @@ def consult(
     experts, width, inner = down.shape
     wanted = pypto.reshape(ids, [tokens * k]) - first_expert
     order = pypto.argsort(wanted, 0, descending=False)
-    starts = pypto.sum(pypto.cast(wanted < pypto.arange(experts + 1)[:, None], DT_INT32), 1)
+    starts = pypto.cast(pypto.sum(wanted < pypto.arange(experts + 1)[:, None], 1), DT_INT32)
     busy = pypto.arange(experts)[starts[1:] > starts[:experts]]
     answers = pypto.tensor([tokens * k, width], x.dtype)
     for turn in pypto.loop(busy.shape[0]):
