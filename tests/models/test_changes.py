@@ -290,7 +290,6 @@ def test_a_part_can_be_unpatched():
 def test_a_deleted_model_is_freed_at_once(name, weights):
     model = pair(name, weights=weights)[0]
     cache = transformers.DynamicCache(config=model.config)
-    gc.collect()
     gc.disable()
     try:
         decoded(model, cache=cache)

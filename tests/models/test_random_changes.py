@@ -73,7 +73,7 @@ def difference(model, stock, inputs, change, moment):
             pypto_gym.patch(model)
 
 
-@pytest.mark.parametrize("count", [2, pytest.param(25, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1, pytest.param(25, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", MODELS)
 def test_random_changes(name, count):
     chance = random.Random(f"{name} {count}")

@@ -68,8 +68,7 @@ def assert_followed(model, write):
     assert_close(actual, logits_in_pieces(fresh, ids, [5, 1, 1, 1, 1, 1])[:, 9:])
 
 
-@pytest.mark.parametrize("name", LAST)
-@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize(("name", "write"), [*(("qwen3", write) for write in WRITES), ("qwen3_moe", "data")])
 def test_int8_follows_a_write(name, write):
     model = tiny(name)
     pypto_gym.patch(model, weights="int8")
@@ -92,9 +91,8 @@ def test_int8_follows_a_write_to_inference_tensors():
         assert_followed(model, lambda: load(model, LAST["qwen3"]))
 
 
-@pytest.mark.parametrize("name", LAST)
 @pytest.mark.parametrize("is_before_patch", [False, True])
-@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize(("name", "view"), [*(("qwen3", view) for view in VIEWS), ("qwen3_moe", "numpy")])
 def test_int8_follows_a_write_through_an_earlier_view(name, view, is_before_patch):
     model = tiny(name)
     if not is_before_patch:

@@ -34,7 +34,7 @@ def patch(model: nn.Module, *, weights: str | None = None, kv_head_mean: int = 1
     rules = list(rules)
     _check_request(model, weights, kv_head_mean, rules)
     options, head = Options(rules, weights, kv_head_mean, untested_version()), getattr(model, "lm_head", None)
-    builder = Builder(options, RULES, head)
+    builder = options.builder(model, RULES)
     built = {name: builder._block_for(module) for name, module in model.named_modules()}
     if kv_head_mean > 1 and not builder._has_averaged:
         raise ModelError("kv_head_mean applies only to the sliding layers of Gemma 4, and this model has none")

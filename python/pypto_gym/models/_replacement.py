@@ -18,7 +18,7 @@ from ._blocks.mixer import cache_in
 from ._errors import Decline, warn
 from ._guard import Guard, check_modes
 from ._report import Report
-from ._rules import Builder, Options
+from ._rules import Options
 from ._survey import Survey
 from ._verifying import Verifier, only_stock
 from ._wrappers import PatchedForward, is_transparent, own_forward
@@ -142,8 +142,7 @@ class Replacement(PatchedForward):
         module = self.module
         if not is_transparent(self.displaced, module):
             raise Decline("something else has replaced its forward")
-        builder = Builder(options, RULES, module if self._is_head else None, patched_by=self.options)
-        block = builder._rebuild(module)
+        block = options.builder(module, RULES)._rebuild(module, self._is_head, self.options)
         if not block._stands_alone() or (isinstance(block, FusedBlock), block._called) != (
             self._is_fused,
             self._called,

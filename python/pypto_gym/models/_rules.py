@@ -47,6 +47,11 @@ class Options:
     untested_version: str | None
     withdrawn: weakref.WeakSet[nn.Module] = field(default_factory=weakref.WeakSet)
 
+    def builder(self, model: nn.Module, built_in: list[Rule]) -> Builder:
+        builder = Builder(model, [*self.rules, *built_in], self.weights, self.kv_head_mean)
+        builder._built_in = built_in
+        return builder
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Options, (self.rules, self.weights, self.kv_head_mean, self.untested_version or untested_version())
 
@@ -58,15 +63,15 @@ class Builder:
         weights: as given to `patch`.
     """
 
-    def __init__(
-        self, options: Options, built_in: Iterable[Rule], head: nn.Module | None, patched_by: Options | None = None
-    ) -> None:
-        self.weights = options.weights
-        self._rules, self._users_rules = [*options.rules, *built_in], options.rules
+    def __init__(self, model: nn.Module, rules: Iterable[Rule], weights: str | None, kv_head_mean: int) -> None:
+        self.weights = weights
+        self._rules = list(rules)
+        self._built_in: list[Rule] = []
+        self._patched_by: Options | None = None
         self._chosen: dict[type, Rule | None] = {}
-        self._kv_head_mean = options.kv_head_mean
+        self._kv_head_mean = kv_head_mean
         self._has_averaged = False
-        self._output_head, self._patched_by = head, patched_by
+        self._output_head = getattr(model, "lm_head", None)
         self._blocks: dict[nn.Module, Block | None] = {}
         self._matrices: list[torch.Tensor] = []
         self._reasons: dict[nn.Module, str] = {}
@@ -89,8 +94,9 @@ class Builder:
                     self._reasons[module] = str(decline)
         return self._blocks[module]
 
-    def _rebuild(self, module: nn.Module) -> Block:
+    def _rebuild(self, module: nn.Module, is_head: bool, patched_by: Options) -> Block:
         """For a call that has reached the module's patch, through whatever wraps that."""
+        self._output_head, self._patched_by = module if is_head else None, patched_by
         rule = self._rule_for(module)
         if rule is None:
             raise Decline(f"there is no rule for {type(module).__name__}")
@@ -100,7 +106,7 @@ class Builder:
             raise Decline(str(error)) from None
 
     def _build(self, rule: Rule, module: nn.Module) -> Block:
-        is_built_in = not any(rule is each for each in self._users_rules)
+        is_built_in = any(rule is each for each in self._built_in)
         try:
             block = rule.build(module, self)
         except (ArithmeticError, AttributeError, LookupError, TypeError) as error:
