@@ -79,7 +79,7 @@ class Method:
             fail(KernelTypeError, f"`{name}` must take at least one Tensor", line)
 
         def run(*arguments: Any) -> Any:
-            call = hooks.callee(bound) if context.active() else bound
+            call = hooks.callee(hooks.outside(bound)) if context.active() else bound
             return _with_inferences(operator, call, arguments, line) if name == "forward" else call(*arguments)
 
         return Method(name, operator_name, signature, inputs, line, run)

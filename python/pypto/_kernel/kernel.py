@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 import os
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, SupportsIndex, TypeVar, overload
 
 from tilewright import KernelTypeError, KernelValueError, UnsupportedError, _core
 
 from .._caller import announce, calling_line, fail, warn
-from .._control import traced_function
 from .._options import RunMode, store
-from .._recording import context
-from . import arrays, cuda
+from .._recording import context, hooks
+from . import arrays, cuda, pickling
 from .annotations import Parameter, read_parameters
 from .arguments import Described, as_integer, subject
 from .ascend.compiled import AscendKernel
@@ -51,16 +51,19 @@ class Kernel(_core.Launcher):
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         functools.update_wrapper(self, function)
-        signature = inspect.signature(function)
-        self._set_up(signature, read_parameters(function, signature), options)
+        self._options = options
+        self._redefine()
 
-    def _set_up(self, signature: inspect.Signature, parameters: list[Parameter], options: Mapping[str, Any]) -> None:
+    def _set_up(self, signature: inspect.Signature, parameters: list[Parameter]) -> None:
         self.__signature__ = signature
         self._parameters = parameters
-        self._options = options
         self._recordings = 0
+        for name in ("_identity_carrier", "_state_carrier"):
+            vars(self).pop(name, None)  # A decorator may have copied another kernel's.
         integers = {parameter.name for parameter in self._parameters if parameter.is_integer}
-        super().__init__(self.__signature__, integers)  # type: ignore[no-untyped-call]
+        written = inspect.unwrap(self.__wrapped__)
+        guards = [_core.Guard(_core.GuardKind.Function, written)] if inspect.isfunction(written) else []
+        super().__init__(self.__signature__, integers, guards)  # type: ignore[no-untyped-call]
 
     if TYPE_CHECKING:
 
@@ -130,8 +133,45 @@ class Kernel(_core.Launcher):
     def __repr__(self) -> str:
         return f"<kernel {self.__module__}.{self.__qualname__}>"
 
-    def __reduce__(self) -> str:
-        return self.__qualname__
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_definition = name in ("__code__", "__defaults__", "__kwdefaults__")
+        object.__setattr__(self.__wrapped__ if is_definition else self, name, value)
+
+    def __copy__(self) -> Kernel:
+        return self
+
+    def __deepcopy__(self, _: object) -> Kernel:
+        return self
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        # The older protocols would find an attribute of the kernel by pickling the kernel.
+        if operator.index(protocol) < 4 and pickling.has_global_name(self):
+            return self.__qualname__
+        return pickling.find, (self._identity_carrier,), self._state_carrier
+
+    def __setstate__(self, carrier: Callable[[], Any]) -> None:
+        if (state := pickling.state_in(carrier)) is not None:
+            self._restore(state)
+
+    @functools.cached_property
+    def _identity_carrier(self) -> Callable[[], Any]:
+        return pickling.identity_carrier(self, "_identity_carrier")
+
+    @functools.cached_property
+    def _state_carrier(self) -> Callable[[], Any]:
+        return pickling.state_carrier(self, "_state_carrier")
+
+    def _attributes(self) -> dict[str, Any]:
+        """Those that it has from its function, or from the user."""
+        return {name: value for name, value in vars(self).items() if name.endswith("__") or not name.startswith("_")}
+
+    def _portable_state(self) -> dict[str, Any]:
+        """The parameters go as they were read, since the names in an annotation may not reach the receiver."""
+        return {**self._attributes(), "_options": self._options, "_parameters": self._parameters}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._set_up(self.__signature__, self._parameters)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """A kernel in a class is a method only if its first parameter is `self`."""
@@ -139,6 +179,11 @@ class Kernel(_core.Launcher):
         return types.MethodType(self, instance) if is_method else self
 
     # The native launch calls the rest, when it meets something that it cannot handle alone.
+
+    def _redefine(self) -> None:
+        """The function is new, or has been given other code or defaults, as by IPython's %autoreload."""
+        signature = inspect.signature(self.__wrapped__)
+        self._set_up(signature, read_parameters(self.__wrapped__, signature))
 
     def _choose(self, /, *args: Any, **kwargs: Any) -> dict[str, Any] | None:
         """Constants for the parameters that callers leave out, which hold for calls of about this size."""
@@ -160,7 +205,7 @@ class Kernel(_core.Launcher):
         return untraced(make_plan)(self.__wrapped__, parameters, self._options, described, static_dims)
 
     def _inline(self, /, *args: Any, **kwargs: Any) -> Any:
-        return traced_function(self.__wrapped__)(*args, **kwargs)
+        return hooks.callee(self.__wrapped__)(*args, **kwargs)
 
     def _skipped(self) -> Skipped:
         return Skipped(self.__name__)

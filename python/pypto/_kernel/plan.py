@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tilewright import _core
@@ -15,6 +15,7 @@ from .._recording import FloatArgument, ResultSlot, TensorArgument
 from . import modes, probes
 from .annotations import Parameter
 from .arguments import Described, specialise_argument
+from .assumptions import Assumptions
 from .calling import Calling
 from .notes import Notes
 from .settings import Settings
@@ -27,7 +28,8 @@ class Plan(NamedTuple):
     executable: _core.Executable
     shapes: list[tuple[int | None, ...] | None]  # For each parameter. None is a dynamic dim, or no tensor.
     keyed: list[bool]  # For each parameter, whether the recording depends on its value.
-    guards: list[tuple[Any, ...]]  # A kind, a holder, a name and, unless that was unbound, a value.
+    guards: list[_core.Guard]
+    assumptions: Assumptions
     returns: object
     action: Callable[[_core.Call], bool] | None
     notes: Notes
@@ -55,7 +57,7 @@ def make_plan(
     limit = settings.max_workspace_kb * 1024
     calling = Calling(inspect.signature(function), arguments, recording.specialised_floats, recording.returns, limit)
     notes = Notes(kernel, slots, tensors, collected, settings.chip, calling)
-    inherited = [(_core.GuardKind.Entry, store.process_values, key, value) for key, value in scope.inherited.items()]
+    inherited = [_core.Guard(_core.GuardKind.Entry, store.process_values, *entry) for entry in scope.inherited.items()]
     files = run_files.current() if settings.is_profiled else None
     return Plan(
         executable=_core.Executable(
@@ -67,7 +69,8 @@ def make_plan(
         ),
         shapes=[argument.shape if isinstance(argument, TensorArgument) else None for argument in arguments.values()],
         keyed=[_is_keyed(name, argument, recording) for name, argument in arguments.items()],
-        guards=[*_native_guards(recording.guards), *inherited],
+        guards=[*(read.guard for read in recording.reads), *inherited],
+        assumptions=Assumptions(kernel, recording.reads),
         returns=recording.returns,
         action=modes.action_for(settings, notes, files),
         notes=notes,
@@ -76,18 +79,3 @@ def make_plan(
 
 def _is_keyed(name: str, argument: object, recording: _recording.Recording) -> bool:
     return not isinstance(argument, FloatArgument) or name in recording.specialised_floats
-
-
-def _native_guards(guards: Sequence[_recording.Guard]) -> Iterator[tuple[Any, ...]]:
-    kinds = _core.GuardKind
-    for guard in guards:
-        if guard.name is _recording.PREDICATE:
-            yield kinds.Predicate, guard.value, None
-            continue
-        if guard.name is _recording.CONTENTS:
-            kind = kinds.Contents
-        elif guard.name is None:
-            kind = kinds.Cell
-        else:
-            kind = kinds.Entry if isinstance(guard.holder, dict) else kinds.Attribute
-        yield kind, guard.holder, guard.name, *([] if guard.value is _recording.ABSENT else [guard.value])

@@ -6,13 +6,11 @@ from collections.abc import Callable, Mapping
 
 from pypto._recording.interface import (
     ABSENT,
-    CONTENTS,
-    PREDICATE,
     Argument,
     ConstantArgument,
     FloatArgument,
-    Guard,
     IntegerArgument,
+    Read,
     Recording,
     ResultSlot,
     TensorArgument,
@@ -20,13 +18,11 @@ from pypto._recording.interface import (
 
 __all__ = [
     "ABSENT",
-    "CONTENTS",
-    "PREDICATE",
     "Argument",
     "ConstantArgument",
     "FloatArgument",
-    "Guard",
     "IntegerArgument",
+    "Read",
     "Recording",
     "ResultSlot",
     "TensorArgument",

@@ -17,6 +17,7 @@ from pypto._recording.library import is_library_namespace
 from tilewright import _core
 
 if TYPE_CHECKING:
+    from pypto._recording.reads.ledger import Ledger
     from pypto._recording.regions import Regions
 
 
@@ -44,6 +45,7 @@ class Session:
         self.in_body = False
         """Before and after the kernel's body runs, the innermost frame of the user's is not the one to blame."""
         self.specialised_floats: set[str] = set()
+        self.ledger: Ledger | None = None
         self._lines: dict[tuple[str, int, Marks], _core.Line] = {}
 
     def move_to(self, file: str, number: int) -> None:
@@ -64,7 +66,7 @@ _current = _Current()
 
 
 @contextlib.contextmanager
-def activate(session: Session) -> Iterator[None]:
+def activate(session: Session | None) -> Iterator[None]:
     outer, _current.session = _current.session, session
     try:
         yield

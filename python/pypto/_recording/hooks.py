@@ -11,19 +11,25 @@ from typing import Any
 from pypto._recording import context, values
 from pypto._recording.branches import Branch, choose, negate, truth
 from pypto._recording.comparisons import COMPARISONS
+from pypto._recording.instrument import HOOKS
 from pypto._recording.iteration import PythonLoop, RunTimeLoop, liveness, with_consumers
 from pypto._recording.library import is_library_class, is_library_namespace
 from pypto._recording.liveness import Site
 from pypto._recording.lookups import Lookup
 from pypto._recording.places import cells_of
 from pypto._recording.ranges import Loop
+from pypto._recording.reads import calls, functions
+from pypto._recording.reads import hooks as reads
+from pypto._recording.reads.accesses import class_member, is_users
+from pypto._recording.reads.kinds import member_of
+from pypto._recording.reads.ledger import current
 from pypto._recording.replacements import REPLACEMENTS, as_loop
 from pypto._recording.rewriter import rewritten
 from pypto._recording.watch import Statement, Watch
 from pypto._symbolic import SymbolicScalar
 from tilewright._core import ErrorKind, Sym
 
-__all__ = ["choose", "negate", "truth"]
+__all__ = ["choose", "negate", "reads", "truth"]
 
 Truth = bool | SymbolicScalar
 
@@ -100,29 +106,51 @@ class Frame:
 
 def _construct(kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
     instance = object.__new__(kind)
-    callee(kind.__init__)(instance, *arguments, **keywords)
+    callee(reads.attributes(callee, kind).__init__)(instance, *arguments, **keywords)
     return instance
+
+
+def _users_function(function: types.FunctionType) -> types.FunctionType:
+    result, ledger = rewritten(function, sys.modules[__name__]), current()
+    if ledger is not None:
+        functions.enter(ledger, function)
+        if HOOKS in result.__code__.co_freevars and (result is not function or functions.is_rewritten(ledger, result)):
+            functions.note_rewritten(ledger, result.__code__)
+        elif not functions.is_rewritten(ledger, function):
+            ledger.observer.expect(function)
+    return result
+
+
+def outside(value: Any) -> Any:
+    """For a value from before the recording that a front end hands to the user's code."""
+    if ledger := current():
+        ledger.mark(value)
+    return value
 
 
 def callee(function: Any) -> Any:
     """What to call in place of `function`."""
-    kind = type(function)
+    kind, ledger = type(function), current()
     if kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType) and context.active():
         context.session().regions.check_method(function.__self__)
-    if kind is types.FunctionType:
-        return function if is_library_namespace(function.__globals__) else rewritten(function, sys.modules[__name__])
-    if kind is types.MethodType:
+    if kind is types.FunctionType and not is_library_namespace(function.__globals__):
+        return _users_function(function)
+    if kind is types.MethodType and not is_library_namespace(getattr(function.__func__, "__globals__", {})):
         return types.MethodType(callee(function.__func__), function.__self__)
     if kind is functools.partial:
-        return functools.partial(callee(function.func), *function.args, **function.keywords)
+        if ledger is not None and ledger.is_outside(function):
+            outside((function.func, function.args, function.keywords))
+        return functools.partial(callee(function.func), *function.args, **reads.searched(function.keywords))
+    is_plain_class = kind is type and function.__new__ is object.__new__ and not is_library_class(function)
+    if is_plain_class and isinstance(function.__init__, types.FunctionType):
+        return functools.partial(_construct, function)
+    if is_users(member_of(kind, "__call__")):
+        method = member_of(kind, "__call__") if ledger is None else class_member(ledger, kind, "__call__")
+        return types.MethodType(callee(method), function)
+    target = REPLACEMENTS.get(id(function), function) if context.active() else function
     if function is map or function is functools.reduce:
-        return lambda mapped, *arguments: function(callee(mapped), *arguments)
-    if kind is type and function.__new__ is object.__new__ and isinstance(function.__init__, types.FunctionType):
-        return function if is_library_class(function) else functools.partial(_construct, function)
-    if id(function) in REPLACEMENTS and context.active():
-        return REPLACEMENTS[id(function)]
-    method = next((vars(base)["__call__"] for base in kind.__mro__ if "__call__" in vars(base)), None)
-    return types.MethodType(callee(method), function) if isinstance(method, types.FunctionType) else function
+        return lambda mapped, *arguments: function(callee(mapped), *map(reads.iterated, arguments))
+    return target if ledger is None else calls.guarded(ledger, function, target, callee)
 
 
 def _short_circuit(stops_at: bool, value: Any, *others: Callable[[], Any]) -> Any:

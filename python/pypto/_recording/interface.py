@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from pypto._types import DataType
@@ -13,11 +13,9 @@ if TYPE_CHECKING:
 
 class Marker(enum.Enum):
     ABSENT = enum.auto()
-    CONTENTS = enum.auto()
-    PREDICATE = enum.auto()
 
 
-ABSENT, CONTENTS, PREDICATE = Marker.ABSENT, Marker.CONTENTS, Marker.PREDICATE
+ABSENT = Marker.ABSENT
 
 
 @dataclass(frozen=True)
@@ -47,21 +45,12 @@ class ConstantArgument:
 Argument = TensorArgument | IntegerArgument | FloatArgument | ConstantArgument
 
 
-class Guard(NamedTuple):
-    """Something outside the arguments that the recording relied on.
+class Read(NamedTuple):
+    """Something outside the arguments that the recording relied on, and the line that read it."""
 
-    | name      | holder            | holds while                                                     |
-    |-----------|-------------------|-----------------------------------------------------------------|
-    | a str     | a dict            | `holder.get(name, ABSENT) is value`                             |
-    | a str     | anything else     | `getattr(holder, name, ABSENT) is value`                        |
-    | None      | a cell            | its contents are `value`                                        |
-    | CONTENTS  | list, dict or set | its items (of a dict: key, value, key, ...) are those of `value` |
-    | PREDICATE | anything          | `value()` is true                                               |
-    """
-
-    holder: Any
-    name: str | Marker | None
-    value: Any
+    guard: _core.Guard
+    file: str
+    line: int
 
 
 @dataclass(frozen=True)
@@ -77,7 +66,7 @@ class Recording:
     """It has a parameter for each argument that is not constant, and then one for each result."""
     specialised_floats: frozenset[str]
     """The float arguments whose values were needed."""
-    guards: list[Guard]
+    reads: list[Read]
     returns: object
     """What the function returned, with a `ResultSlot` for each tensor."""
     equal_dims: list[tuple[_core.Sym, _core.Sym]]

@@ -46,7 +46,7 @@ class Cell(Place):
         try:
             return self.holder.cell_contents
         except ValueError:
-            lost = context.session().regions.lost.get(id(self.holder))
+            lost = context.session().regions.lost.get(id(self.holder)) if context.active() else None
             return ABSENT if lost is None else lost[1]
 
     def set(self, value: Any) -> None:

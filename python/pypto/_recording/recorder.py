@@ -14,7 +14,6 @@ import tilewright
 from pypto import _types
 from pypto._ops.arguments import adopt, stored_form
 from pypto._recording import context, hooks, structure, values
-from pypto._recording.guards import collect_guards
 from pypto._recording.instrument import HOOKS
 from pypto._recording.interface import (
     Argument,
@@ -26,6 +25,7 @@ from pypto._recording.interface import (
     TensorArgument,
 )
 from pypto._recording.jumps import RESULT
+from pypto._recording.reads.recording import watching
 from pypto._recording.regions import Regions, unbound_name
 from pypto._recording.tracing import bytecode
 from pypto._symbolic import RuntimeFloat, SymbolicScalar
@@ -202,15 +202,16 @@ def _record(function: Callable[..., object], arguments: Mapping[str, Argument]) 
         given = {name: stand_in(name, argument) for name, argument in arguments.items()}
         bound = inspect.signature(function).bind_partial()
         bound.arguments.update(given)
-        body = hooks.callee(function)
-        session.in_body = True
-        returned = body(*bound.args, **bound.kwargs)
-        session.in_body = False
+        with watching(each.value for each in arguments.values() if isinstance(each, ConstantArgument)) as ledger:
+            body = hooks.callee(function)
+            session.in_body = True
+            returned = body(*bound.args, **bound.kwargs)
+            session.in_body = False
+            hooks.reads.used(returned)
         if session.regions.open:
             session.regions.refuse_unfinished()
         returns = _add_results(returned)
         _note_dead_stores(body, given)
-        constants = [argument.value for argument in arguments.values() if isinstance(argument, ConstantArgument)]
-        guards = collect_guards(function, constants, session.regions.lookups)
+        reads = ledger.finish()
     equal_dims = session.builder.equal_dims()
-    return Recording(finish(session), frozenset(session.specialised_floats), guards, returns, equal_dims)
+    return Recording(finish(session), frozenset(session.specialised_floats), reads, returns, equal_dims)

@@ -33,7 +33,6 @@ class Regions:
         """The `for` statements that are waiting for their iterator."""
         self.traced: list[TracedLoop] = []
         self.lost: dict[int, tuple[Cell, Lost]] = {}
-        self.lookups: list[tuple[object, str]] = []
         self.settled_forms: dict[tuple[int, bool], dict[str, Form]] = {}
         self.failed_retries = 0
         self.pinned: list[tuple[Snapshot, tuple[str, int]]] = []

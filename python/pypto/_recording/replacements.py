@@ -148,16 +148,6 @@ def _next(iterator: Any, *default: Any) -> Any:
     return next(iterator, *default)
 
 
-def _attribute_lookup(builtin: Callable[..., Any], owner: Any, name: str, *default: Any) -> Any:
-    context.session().regions.lookups.append((owner, name))
-    return builtin(owner, name, *default)
-
-
-def _vars(owner: Any) -> Any:
-    context.session().regions.lookups += [(owner, name) for name in vars(owner)]
-    return vars(owner)
-
-
 def _math(name: str, *arguments: Any) -> Any:
     if all(map(is_known, arguments)):
         return getattr(math, name)(*arguments)
@@ -190,9 +180,6 @@ _BY_FUNCTION: dict[Any, Callable[..., Any]] = {
     isinstance: _isinstance,
     type: _type,
     next: _next,
-    vars: _vars,
-    getattr: functools.partial(_attribute_lookup, getattr),
-    hasattr: functools.partial(_attribute_lookup, hasattr),
     math.gcd: _gcd,
     **{getattr(math, name): functools.partial(_math, name) for name in _MATH_OPS},
 }

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from pypto._recording import syntax
 from pypto._recording.instrument import HOOKS, SITES, Instrumenter
 from pypto._recording.liveness import Site
+from pypto._recording.reads.instrument import ReadInstrumenter
 from pypto._recording.source import Definition, code_objects, find_definition
 
 
@@ -49,7 +50,7 @@ def _bare_copy(definition: Definition) -> ast.FunctionDef | ast.Lambda:
 
 def _compile(original: types.CodeType, definition: Definition, *, catches: bool) -> _Rewritten:
     instrumenter = Instrumenter(catches=catches)
-    node = instrumenter.visit(_bare_copy(definition))
+    node = ReadInstrumenter().visit(instrumenter.visit(_bare_copy(definition)))
     # An enclosing function supplies the free variables, and an enclosing class mangles private attributes.
     module = ast.parse(f"class {definition.class_name or '_'}:\n def factory(): pass")
     owner = module.body[0]

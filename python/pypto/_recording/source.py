@@ -26,6 +26,10 @@ class Definition(NamedTuple):
     """Of the innermost enclosing class, which mangles private names."""
 
 
+received: dict[str, Definition] = {}
+"""Those that came from another process with a pickled kernel, by `key_of`."""
+
+
 def code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
     """The code object and all that are nested in it."""
     yield code
@@ -48,6 +52,10 @@ def _fingerprint(code: types.CodeType) -> list[object]:
         elif instruction.opname.startswith(_OPERATORS):
             marks.append((instruction.opname, instruction.argrepr))
     return marks
+
+
+def key_of(code: types.CodeType) -> str:
+    return repr((code.co_filename, code.co_name, code.co_firstlineno, _fingerprint(code)))
 
 
 def _was_instrumented(code: types.CodeType) -> bool:
@@ -109,6 +117,8 @@ def _matching_lambda(code: types.CodeType, definitions: list[Definition]) -> Def
 def find_definition(function: types.FunctionType) -> Definition | None:
     """None if there is no source, or if it has changed since the function was compiled."""
     code = function.__code__
+    if received and (definition := received.get(key_of(code))):
+        return definition
     key = (code.co_name, code.co_firstlineno)
     for text in _texts(function):
         file = _parse(text, code.co_filename)

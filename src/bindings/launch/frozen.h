@@ -19,10 +19,14 @@ class Frozen {
   static Frozen deep(nb::handle value);
   /// Takes whatever can change, such as a list, by identity.
   static Frozen shallow(nb::handle value);
-  /// A container that held `items`, each taken shallowly. Those of a dict are its keys and values, alternating.
-  static Frozen holding(nb::handle container, nb::handle items);
+  /// Like `deep`, for a value that is made anew each time. An object whose class hashes it by value counts by `==`.
+  static Frozen copy(nb::handle value);
+  /// A container by its items, each taken shallowly, or a buffer by its bytes.
+  static Frozen contents(nb::handle container);
 
   [[nodiscard]] bool matches_everything() const { return kind_ == Kind::Anything; }
+  [[nodiscard]] bool always_matches_itself() const { return always_matches_itself_; }
+  [[nodiscard]] bool parts_match_themselves() const;
   /// Null stands for a name that is not bound.
   [[nodiscard]] bool matches(PyObject* value) const {
     return (value == sample_.ptr() && always_matches_itself_) || matches_contents(value);
@@ -39,7 +43,7 @@ class Frozen {
     Bytes,     ///< It offers a buffer, whose contents and shape are `bytes_`.
     Sequence,  ///< `parts_` are its items.
     Mapping,   ///< `parts_` are its keys and values, alternating.
-    Record,    ///< Any object of the sample's class with the attributes in `parts_`: names and values, alternating.
+    Record,    ///< Any object of the sample's class with these `attributes_`.
   };
   struct Freezer;
 
@@ -52,8 +56,12 @@ class Frozen {
   bool always_matches_itself_ = true;
   nb::object sample_;
   std::vector<Frozen> parts_;
+  std::vector<Frozen> attributes_;  ///< Names and values, alternating. A container of a derived class has some too.
   std::string bytes_;
 };
+
+/// Takes the result of a C API call. Null, with no exception set, if that raised an ordinary error.
+nb::object result_or_null(PyObject* result);
 
 /// The attribute, or null with no exception set.
 nb::object find_attribute(PyObject* object, PyObject* name);

@@ -24,7 +24,9 @@ struct LauncherState {
   static constexpr std::size_t kMaxSpecialisations = 256;
 
   Signature signature;
+  Guards definition;                                             ///< They hold while the function has this signature.
   std::vector<std::shared_ptr<Specialisation>> specialisations;  ///< The most recently used first.
+  std::unique_ptr<LauncherState> earlier;  ///< Of an earlier definition, which another thread may still be calling.
 
   std::shared_ptr<Specialisation> find(const Arguments& arguments) {
     for (std::size_t index = 0; index < specialisations.size(); ++index) {
@@ -59,7 +61,16 @@ LauncherState& state_of(PyObject* self) {
   return *state;
 }
 
+nb::list constants_of(const Arguments& arguments) {
+  nb::list constants;
+  for (const Actual& actual : arguments.actuals()) {
+    if (actual.kind == ArgumentKind::Constant) constants.append(nb::handle(actual.key));
+  }
+  return constants;
+}
+
 nb::object launch(nb::handle self, const PythonCall& call, LaunchMode mode) {
+  if (!state_of(self.ptr()).definition.hold()) self.attr("_redefine")();
   LauncherState& state = state_of(self.ptr());
   Arguments arguments;
   if (!arguments.bind(state.signature, call)) return call.forward(self, "_refuse_call");
@@ -75,6 +86,7 @@ nb::object launch(nb::handle self, const PythonCall& call, LaunchMode mode) {
   }
   if (graph && mode.writes) {
     graph->check(state.signature, *specialisation, arguments);
+    specialisation->assumptions().attr("note_captured")(constants_of(arguments));
     mode.graph = graph.get();
   }
   return invoke(self, *specialisation, arguments, mode);
@@ -164,11 +176,14 @@ Signature read_signature(nb::handle signature, nb::handle integer_names) {
 int launcher_init(PyObject* self, PyObject* values, PyObject* /*keywords*/) {
   PyObject* signature = nullptr;
   PyObject* integer_names = nullptr;
-  if (PyArg_ParseTuple(values, "OO", &signature, &integer_names) == 0) return -1;
+  PyObject* guards = nullptr;
+  if (PyArg_ParseTuple(values, "OOO", &signature, &integer_names, &guards) == 0) return -1;
   const nb::object done = nb::steal(catching(self, [&] {
     auto& launcher = *reinterpret_cast<Launcher*>(self);
-    if (launcher.state != nullptr) throw Error(ErrorKind::Value, "this kernel is already initialised");
-    launcher.state = new LauncherState{.signature = read_signature(signature, integer_names)};
+    auto* state =
+        new LauncherState{.signature = read_signature(signature, integer_names), .definition = Guards(guards)};
+    state->earlier.reset(std::exchange(launcher.state, state));
+    if (state->earlier) const auto dropped = std::exchange(state->earlier->specialisations, {});
     launcher.vectorcall = launcher_call;
     // Before Python 3.12, a subclass inherits the vectorcall but not the flag that has it used.
     if (Py_TYPE(self)->tp_call == PyVectorcall_Call) Py_TYPE(self)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
@@ -179,11 +194,13 @@ int launcher_init(PyObject* self, PyObject* values, PyObject* /*keywords*/) {
 
 int launcher_traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
-  const LauncherState* state = reinterpret_cast<Launcher*>(self)->state;
-  if (state == nullptr) return 0;
-  for (const Signature::Parameter& parameter : state->signature.parameters) Py_VISIT(parameter.default_value.ptr());
-  for (const auto& specialisation : state->specialisations) {
-    if (const int stop = specialisation->traverse(visit, arg)) return stop;
+  for (const LauncherState* state = reinterpret_cast<Launcher*>(self)->state; state != nullptr;
+       state = state->earlier.get()) {
+    for (const Signature::Parameter& parameter : state->signature.parameters) Py_VISIT(parameter.default_value.ptr());
+    if (const int stop = state->definition.traverse(visit, arg)) return stop;
+    for (const auto& specialisation : state->specialisations) {
+      if (const int stop = specialisation->traverse(visit, arg)) return stop;
+    }
   }
   return 0;
 }

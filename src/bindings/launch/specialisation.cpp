@@ -61,15 +61,8 @@ void Specialisation::adopt(nb::handle plan) {
       pattern.dims[dim] = size.is_none() ? Pattern::kDynamic : nb::cast<std::int64_t>(size);
     }
   }
-  for (const nb::handle guard : plan.attr("guards")) {
-    const auto kind = nb::cast<GuardKind>(guard[0]);
-    const nb::object holder = guard[1];
-    const nb::object value = nb::len(guard) > 3 ? nb::object(guard[3]) : nb::object();  // Left out if it was unbound.
-    guards_.push_back({.kind = kind,
-                       .holder = holder,
-                       .name = guard[2],
-                       .value = kind == GuardKind::Contents ? Frozen::holding(holder, value) : Frozen::shallow(value)});
-  }
+  guards_ = Guards(plan.attr("guards"));
+  assumptions_ = plan.attr("assumptions");
   returns_ = plan.attr("returns");
   slot_type_ = plan.attr("slot_type");
   action_ = plan.attr("action");
@@ -87,23 +80,12 @@ bool Specialisation::Pattern::matches(const Actual& actual, std::span<const tl::
   return key.matches(actual.key);
 }
 
-bool Specialisation::Guard::holds() const {
-  switch (kind) {
-    case GuardKind::Entry: return value.matches(nb::borrow(PyDict_GetItem(holder.ptr(), name.ptr())).ptr());
-    case GuardKind::Cell: return value.matches(nb::borrow(PyCell_GET(holder.ptr())).ptr());
-    case GuardKind::Attribute: return value.matches(find_attribute(holder.ptr(), name.ptr()).ptr());
-    case GuardKind::Contents: return value.matches(holder.ptr());
-    case GuardKind::Predicate: break;
-  }
-  return static_cast<bool>(nb::bool_(holder()));
-}
-
 bool Specialisation::matches(const Arguments& arguments) const {
   for (std::size_t index = 0; index < patterns_.size(); ++index) {
     if (!patterns_[index].matches(arguments.actuals()[index], arguments.slots())) return false;
   }
   if (size_class_ && !size_class_->contains(*kernel_, arguments.slots())) return false;
-  return std::ranges::all_of(guards_, &Guard::holds) && kernel_->broadcast_dims(arguments.slots()).empty();
+  return guards_.hold() && kernel_->broadcast_dims(arguments.slots()).empty();
 }
 
 bool Specialisation::depends_on_value(std::size_t parameter) const {
@@ -135,11 +117,8 @@ int Specialisation::traverse(visitproc visit, void* arg) const {
   for (const Pattern& pattern : patterns_) {
     if (const int stop = pattern.key.traverse(visit, arg)) return stop;
   }
-  for (const Guard& guard : guards_) {
-    Py_VISIT(guard.holder.ptr());
-    Py_VISIT(guard.name.ptr());
-    if (const int stop = guard.value.traverse(visit, arg)) return stop;
-  }
+  if (const int stop = guards_.traverse(visit, arg)) return stop;
+  Py_VISIT(assumptions_.ptr());
   Py_VISIT(returns_.ptr());
   Py_VISIT(slot_type_.ptr());
   Py_VISIT(action_.ptr());
@@ -154,12 +133,7 @@ void bind_specialisation(nb::module_& module) {
       .value("Integer", ArgumentKind::Integer)
       .value("Float", ArgumentKind::Float)
       .value("Constant", ArgumentKind::Constant);
-  nb::enum_<GuardKind>(module, "GuardKind")
-      .value("Entry", GuardKind::Entry)
-      .value("Cell", GuardKind::Cell)
-      .value("Attribute", GuardKind::Attribute)
-      .value("Contents", GuardKind::Contents)
-      .value("Predicate", GuardKind::Predicate);
+  bind_guards(module);
 
   const auto construct = [](Executable* self, const Program& program, nb::handle equal_dims,
                             std::int64_t workspace_limit, bool debug_info, const ProfileHandle* handle) {

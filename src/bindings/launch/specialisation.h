@@ -9,14 +9,11 @@
 
 #include "bindings/launch/arguments.h"
 #include "bindings/launch/frozen.h"
+#include "bindings/launch/guards.h"
 #include "driver/kernel.h"
 #include "driver/tuning.h"
 
 namespace tw::bindings {
-
-/// What a guard looks at: an entry of its holder, a cell's value, an attribute, a container's items, or a call's
-/// result.
-enum class GuardKind : std::uint8_t { Entry, Cell, Attribute, Contents, Predicate };
 
 /// One recording of a kernel, and the calls for which it holds.
 class Specialisation {
@@ -34,6 +31,8 @@ class Specialisation {
   [[nodiscard]] nb::handle action() const { return action_; }
   /// Whatever the front end wants its debug modes to know of the recording.
   [[nodiscard]] nb::handle notes() const { return notes_; }
+  /// What a capture keeps, to tell whether a replay would be out of date.
+  [[nodiscard]] nb::handle assumptions() const { return assumptions_; }
   /// What the function returned, given the Python object for each of the program's parameters.
   [[nodiscard]] nb::object returned(std::span<const nb::object> objects) const { return fill(returns_, objects); }
 
@@ -50,23 +49,14 @@ class Specialisation {
     [[nodiscard]] bool matches(const Actual& actual, std::span<const tl::Argument> slots) const;
   };
 
-  /// Something outside the arguments that the recording read.
-  struct Guard {
-    GuardKind kind;
-    nb::object holder;
-    nb::object name;
-    Frozen value;
-
-    [[nodiscard]] bool holds() const;
-  };
-
   void adopt(nb::handle plan);
   [[nodiscard]] nb::object fill(nb::handle pattern, std::span<const nb::object> objects) const;
 
   std::shared_ptr<Kernel> kernel_;
   std::vector<Pattern> patterns_;
   std::optional<SizeClass> size_class_;
-  std::vector<Guard> guards_;
+  Guards guards_;
+  nb::object assumptions_;
   nb::object returns_;
   nb::object slot_type_;
   nb::object action_;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,6 +14,7 @@ from tilewright._progress import Progress
 
 from ..._caller import announce, fail, warn
 from ..._recording import context
+from ..annotations import Parameter
 from ..arguments import Described
 from ..kernel import Kernel, untraced
 from ..plan import Plan
@@ -29,11 +31,14 @@ class _PartialKernel(Kernel):
 
     def __init__(self, kernel: Kernel, choice: Choice) -> None:
         functools.update_wrapper(self, kernel.__wrapped__)
-        kept = [each for name, each in kernel.__signature__.parameters.items() if name not in choice]
-        parameters = [parameter for parameter in kernel._parameters if parameter.name not in choice]
-        self._set_up(kernel.__signature__.replace(parameters=kept), parameters, kernel._options)
-        self._whole_signature = kernel.__signature__
-        self._choice = choice
+        self._options, self._choice = kernel._options, choice
+        self._set_up(kernel.__signature__, kernel._parameters)
+
+    def _set_up(self, signature: inspect.Signature, parameters: list[Parameter]) -> None:
+        self._whole_signature = signature
+        kept = [each for name, each in signature.parameters.items() if name not in self._choice]
+        left = [parameter for parameter in parameters if parameter.name not in self._choice]
+        super()._set_up(signature.replace(parameters=kept), left)
 
     def _choose(self, /, *args: Any, **kwargs: Any) -> Choice:
         return self._choice
@@ -85,6 +90,13 @@ class TunedKernel(_PartialKernel):
         self._refuse_nested("tuned")
         return dict(self._choose(*args, **kwargs))
 
+    def _portable_state(self) -> dict[str, Any]:
+        return {"whole": self._whole, "choices": self._choices, "budget": self._budget, **self._attributes()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        TunedKernel.__init__(self, state.pop("whole"), state.pop("choices"), state.pop("budget"))
+        vars(self).update(state)
+
     def _with_options(self, options: Mapping[str, Any]) -> Kernel:
         return TunedKernel(self._whole._with_options(options), self._choices, self._budget)
 
@@ -96,7 +108,7 @@ class TunedKernel(_PartialKernel):
     ) -> Plan | None:
         plan = super()._specialise(described, static_dims, choice)
         if plan and _core.interpreter_requested():  # Nothing was timed, so the choice lasts only while that holds.
-            plan.guards.append((_core.GuardKind.Predicate, _core.interpreter_requested, None))
+            plan.guards.append(_core.Guard(_core.GuardKind.Result, _core.interpreter_requested, (), True))
         return plan
 
     def _find_winner(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
