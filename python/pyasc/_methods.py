@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import pypto
 from pypto._caller import Line, fail
+from pypto._kernel.assumptions import LibraryAssumptions
 from pypto._kernel.kernel import Kernel
 from pypto._recording import ResultSlot, context, hooks
 from pypto._recording.instrument import HOOKS
@@ -67,6 +68,8 @@ class Method:
     line: Line
     run: Callable[..., Any]
     _kernels: dict[tuple[int, ...], Kernel] = field(default_factory=dict, init=False)
+    assumptions: LibraryAssumptions = field(default_factory=LibraryAssumptions, init=False)
+    """While they hold, the operator's library computes what the method does."""
 
     @staticmethod
     def of(operator: Any, operator_name: str, name: str) -> Method:

@@ -62,12 +62,14 @@ class Recorder:
     def _attempt(self, function: Callable[..., Any], arguments: dict[str, Argument]) -> Recording | None:
         try:
             with store.kernel_scope({}):
-                return _recording.record(function, arguments)
+                recording = _recording.record(function, arguments)
         except InternalError:
             raise
         except _REFUSALS as refusal:
             self.refusals.append(refusal)
             return None
+        self.method.assumptions.add(recording.reads)
+        return recording
 
     def _numbers(self) -> dict[str, Argument]:
         defaults = {name: each.default for name, each in self.method.signature.parameters.items()}

@@ -10,7 +10,6 @@ import pytest
 import torch
 
 import pypto
-from pypto import _recording
 
 jit = pypto.frontend.jit
 pytestmark = pytest.mark.usefixtures("interpreted")
@@ -114,14 +113,6 @@ def test_a_change_is_seen(change, world, monkeypatch, capsys):
     assert capsys.readouterr().out.count("recorded") == 1
     write(world, monkeypatch)
     assert kernel(torch.ones(1)).item() == read(world) != before
-
-
-def test_libraries_need_no_guards():
-    def kernel(x):
-        return pypto.exp(x) * math.sqrt(len(x.shape)) * FACTOR
-
-    recording = _recording.record(kernel, {"x": _recording.TensorArgument(pypto.DT_FP32, (None,))})
-    assert [guard.name for guard in recording.guards] == ["FACTOR"]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextvars import ContextVar
 
 from tilewright import KernelValueError, _core
@@ -21,14 +21,30 @@ class Assumptions:
         # Unlike single guards, these show the garbage collector what they hold.
         self.reads = [(_core.Guards([read.guard]), read.file, read.line) for read in reads]
 
-    def first_broken(self) -> Line | None:
-        return next((Line.at(file, line) for guard, file, line in self.reads if not guard.hold()), None)
+    def first_change(self) -> str | None:
+        """The line that read something that has changed since."""
+        return next((f"{file}:{line}" for guard, file, line in self.reads if not guard.hold()), None)
 
     def note_captured(self, constants: list[object]) -> None:
         """The native launch calls this."""
         captured = _capturing.get()
         if captured is not None:
             captured.add(self, constants)
+
+
+class LibraryAssumptions:
+    """Those of the recordings that went into one library."""
+
+    def __init__(self) -> None:
+        self._guards: dict[Hashable, _core.Guards] = {}
+        self.hold = _core.Guards([]).hold
+
+    def add(self, reads: Sequence[Read]) -> None:
+        """A body that changes what it reads may only be filling a cache, which its next recording then shows."""
+        new = {read.subject: _core.Guards([read.guard]) for read in reads if read.guard.holds()}
+        self._guards = new | self._guards
+        broken = [read.guard for read in reads if not read.guard.holds()]
+        self.hold = _core.Guards([*broken, *self._guards.values()]).hold
 
 
 def _can_change(value: object) -> bool:

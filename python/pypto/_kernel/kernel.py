@@ -8,6 +8,7 @@ import operator
 import os
 import sys
 import types
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, SupportsIndex, TypeVar, overload
@@ -17,10 +18,11 @@ from tilewright import KernelTypeError, KernelValueError, UnsupportedError, _cor
 from .._caller import announce, calling_line, fail, warn
 from .._options import RunMode, store
 from .._recording import context, hooks
-from . import arrays, cuda, pickling
+from . import arrays, cuda, pickling, reloading
 from .annotations import Parameter, read_parameters
 from .arguments import Described, as_integer, subject
 from .ascend.compiled import AscendKernel
+from .assumptions import Assumptions
 from .compiled import CompiledKernel, CpuKernel
 from .explanation import Explanation, gather
 from .gradients import guard_gradients
@@ -58,6 +60,8 @@ class Kernel(_core.Launcher):
         self.__signature__ = signature
         self._parameters = parameters
         self._recordings = 0
+        self._latest_assumptions: Callable[[], Assumptions | None] = lambda: None
+        reloading.follow_reloads(type(self))
         for name in ("_identity_carrier", "_state_carrier"):
             vars(self).pop(name, None)  # A decorator may have copied another kernel's.
         integers = {parameter.name for parameter in self._parameters if parameter.is_integer}
@@ -196,13 +200,21 @@ class Kernel(_core.Launcher):
             return None
         self._recordings += 1
         if self._recordings == _MANY_RECORDINGS:
-            warn(
-                f"the kernel '{self.__name__}' has been recorded {_MANY_RECORDINGS} times, for other shapes, constants "
-                "or captured values. Mark the dims that vary as DYNAMIC, and the integers that vary as SymbolicScalar"
-            )
+            warn(f"the kernel '{self.__name__}' has been recorded {_MANY_RECORDINGS} times, {self._why_recorded()}")
         parameters = [*self._parameters, *map(Parameter, choice or {})]
         described = [*described, *((_core.ArgumentKind.Constant, value) for value in (choice or {}).values())]
-        return untraced(make_plan)(self.__wrapped__, parameters, self._options, described, static_dims)
+        plan = untraced(make_plan)(self.__wrapped__, parameters, self._options, described, static_dims)
+        self._latest_assumptions = weakref.ref(plan.assumptions)
+        return plan
+
+    def _why_recorded(self) -> str:
+        latest = self._latest_assumptions()
+        if place := latest and latest.first_change():
+            return f"lately because what it reads at {place} has changed. Pass that as an argument"
+        return (
+            "for other shapes or constants. Mark the dims that vary as DYNAMIC, and the integers that vary as "
+            "SymbolicScalar"
+        )
 
     def _inline(self, /, *args: Any, **kwargs: Any) -> Any:
         return hooks.callee(self.__wrapped__)(*args, **kwargs)

@@ -18,11 +18,12 @@ from pypto._recording.liveness import Site
 from pypto._recording.lookups import Lookup
 from pypto._recording.places import cells_of
 from pypto._recording.ranges import Loop
-from pypto._recording.reads import calls, functions
+from pypto._recording.reads import calls, functions, records
 from pypto._recording.reads import hooks as reads
 from pypto._recording.reads.accesses import class_member, is_users
 from pypto._recording.reads.kinds import member_of
 from pypto._recording.reads.ledger import current
+from pypto._recording.reads.libraries import receiver_of
 from pypto._recording.replacements import REPLACEMENTS, as_loop
 from pypto._recording.rewriter import rewritten
 from pypto._recording.watch import Statement, Watch
@@ -135,12 +136,14 @@ def callee(function: Any) -> Any:
         context.session().regions.check_method(function.__self__)
     if kind is types.FunctionType and not is_library_namespace(function.__globals__):
         return _users_function(function)
-    if kind is types.MethodType and not is_library_namespace(getattr(function.__func__, "__globals__", {})):
+    if kind is types.MethodType and (is_users(function.__func__) or receiver_of(function.__func__) is not None):
         return types.MethodType(callee(function.__func__), function.__self__)
     if kind is functools.partial:
         if ledger is not None and ledger.is_outside(function):
             outside((function.func, function.args, function.keywords))
         return functools.partial(callee(function.func), *function.args, **reads.searched(function.keywords))
+    if kind is type and ledger is not None and records.note_construction(ledger, function):
+        return function
     is_plain_class = kind is type and function.__new__ is object.__new__ and not is_library_class(function)
     if is_plain_class and isinstance(function.__init__, types.FunctionType):
         return functools.partial(_construct, function)

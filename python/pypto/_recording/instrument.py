@@ -19,12 +19,6 @@ _COMPARISONS = {
 }  # fmt: skip
 
 
-def can_defer(expressions: list[ast.expr]) -> bool:
-    """Whether they mean the same inside a lambda."""
-    tied = ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await
-    return not any(isinstance(node, tied) for node in syntax.walk_scope(expressions))
-
-
 class Instrumenter(ast.NodeTransformer):
     """Rewrites a function and all that are nested in it.
 
@@ -53,7 +47,7 @@ class Instrumenter(ast.NodeTransformer):
 
     def _test(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth matters."""
-        if isinstance(node, ast.BoolOp) and can_defer(node.values[1:]):
+        if isinstance(node, ast.BoolOp) and syntax.can_defer(node.values[1:]):
             return self._short_circuit(node, [self._test(value) for value in node.values])
         return placed(call(HOOKS, "truth", self.visit(node)), node)
 
@@ -131,7 +125,7 @@ class Instrumenter(ast.NodeTransformer):
         return node
 
     def visit_Assert(self, node: ast.Assert) -> ast.Assert:
-        message = node.msg if node.msg is not None and can_defer([node.msg]) else ast.Constant("the assertion failed")
+        message = node.msg if node.msg is not None and syntax.can_defer([node.msg]) else ast.Constant("the assertion failed")
         node.test = placed(call(HOOKS, "asserts", self._test(node.test), thunk(message)), node)
         return node
 
@@ -143,7 +137,7 @@ class Instrumenter(ast.NodeTransformer):
         return [placed(make, node), placed(ast.If(call(_FRAME, "raises_now", load("tw.error")), [node], []), node)]
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        if not can_defer(node.values[1:]):
+        if not syntax.can_defer(node.values[1:]):
             return self.generic_visit(node)
         return self._short_circuit(node, [self.visit(value) for value in node.values])
 
@@ -153,7 +147,7 @@ class Instrumenter(ast.NodeTransformer):
         return placed(call(HOOKS, "negate", self._test(node.operand)), node)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
-        if not can_defer([node.body, node.orelse]):
+        if not syntax.can_defer([node.body, node.orelse]):
             return self.generic_visit(node)
         sides = (thunk(self.visit(side)) for side in (node.body, node.orelse))
         return placed(call(HOOKS, "choose", self._test(node.test), *sides), node)
@@ -161,7 +155,7 @@ class Instrumenter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         is_plain = len(node.ops) == 1 and not isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn)
         is_plain &= getattr(node.comparators[0], "value", 0) is not None
-        can_defer = can_defer(node.comparators[1:])
+        can_defer = syntax.can_defer(node.comparators[1:])
         self.generic_visit(node)
         if is_plain or not can_defer:
             return node

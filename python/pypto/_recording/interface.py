@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -51,6 +52,8 @@ class Read(NamedTuple):
     guard: _core.Guard
     file: str
     line: int
+    subject: Hashable
+    """Equal for reads of the same thing."""
 
 
 @dataclass(frozen=True)

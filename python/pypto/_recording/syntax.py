@@ -90,3 +90,9 @@ def blocks(statement: ast.stmt) -> list[list[ast.stmt]]:
     clauses = [*getattr(statement, "handlers", []), *getattr(statement, "cases", [])]
     own = [getattr(statement, field) for field in ("body", "orelse", "finalbody") if hasattr(statement, field)]
     return own + [clause.body for clause in clauses]
+
+
+def can_defer(expressions: list[ast.expr]) -> bool:
+    """Whether they mean the same inside a lambda."""
+    tied = ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await
+    return not any(isinstance(node, tied) for node in walk_scope(expressions))

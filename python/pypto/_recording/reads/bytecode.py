@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import enum
 import functools
 import types
 from collections.abc import Iterator
@@ -13,12 +14,22 @@ from pypto._recording.source import code_objects
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _CELL_LOADS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
-_PADDING = ("EXTENDED_ARG", "NOP")
+_PADDING = ("EXTENDED_ARG", "NOP", "PRECALL", "PUSH_NULL")
 
 
 class Step(NamedTuple):
     is_attribute: bool
     key: object
+
+
+class End(enum.Enum):
+    """What becomes of the value that a path leads to."""
+
+    USED = enum.auto()
+    CALLED_BARE = enum.auto()
+    """It is called with no arguments."""
+    STORED_TO = enum.auto()
+    """One of its attributes is set."""
 
 
 class Path(NamedTuple):
@@ -29,8 +40,7 @@ class Path(NamedTuple):
     is_local: bool
     steps: tuple[Step, ...]
     line: int
-    is_used: bool
-    """False if what it leads to only has an attribute set."""
+    end: End
     is_count: bool
     """Whether this is the read in `name += 1`."""
 
@@ -47,8 +57,7 @@ class Summary(NamedTuple):
     imports: tuple[Import, ...]
 
 
-def _steps(following: list[dis.Instruction], at: int) -> tuple[tuple[Step, ...], str]:
-    """Also gives the name of the next instruction."""
+def _steps(following: list[dis.Instruction], at: int) -> tuple[tuple[Step, ...], End]:
     steps = []
     while True:
         first, second = following[at], following[min(at + 1, len(following) - 1)]
@@ -58,8 +67,10 @@ def _steps(following: list[dis.Instruction], at: int) -> tuple[tuple[Step, ...],
         elif first.opname in _CONSTANTS and (second.opname == "BINARY_SUBSCR" or second.argrepr == "[]"):
             steps.append(Step(False, first.argval))
             at += 2
+        elif first.opname in ("CALL", "CALL_FUNCTION", "CALL_METHOD") and first.arg == 0:
+            return tuple(steps), End.CALLED_BARE
         else:
-            return tuple(steps), first.opname
+            return tuple(steps), End.STORED_TO if first.opname == "STORE_ATTR" else End.USED
 
 
 def _is_count(name: str, following: list[dis.Instruction]) -> bool:
@@ -80,10 +91,10 @@ def _paths(code: types.CodeType, instructions: list[dis.Instruction], *, is_nest
         # Python 3.13 joins two loads, or a store and a load, into one instruction.
         *earlier, name = instruction.argval if isinstance(instruction.argval, tuple) else [instruction.argval]
         if earlier and opname.startswith("LOAD"):
-            yield Path(earlier[0], False, True, (), line, True, False)
-        steps, after = _steps(instructions, at + 1)
+            yield Path(earlier[0], False, True, (), line, End.USED, False)
+        steps, end = _steps(instructions, at + 1)
         is_count = _is_count(name, instructions[at + 1 : at + 4])
-        yield Path(name, opname in _GLOBAL_LOADS, is_local, steps, line, after != "STORE_ATTR", is_count)
+        yield Path(name, opname in _GLOBAL_LOADS, is_local, steps, line, end, is_count)
 
 
 def _imports(instructions: list[dis.Instruction]) -> Iterator[Import]:

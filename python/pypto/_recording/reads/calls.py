@@ -132,7 +132,7 @@ def _call_method(ledger: Ledger, method: Any, receiver: Any, arguments: Argument
     is_path = kinds.is_a(receiver, "pathlib", "Path")
     is_lookup = name == "get" and isinstance(receiver, collections.abc.Mapping | contextvars.ContextVar)
     is_lookup |= libraries.is_memoised(receiver) or kind is weakref.ReferenceType
-    is_lookup |= libraries.is_output(receiver)
+    is_lookup |= libraries.is_output(receiver) or name == "locked"
     if is_path and name == "open":
         _read_file(ledger, (receiver, *arguments), keywords)
     elif (is_path or (is_lookup and is_outside)) and _are_constants(ledger, arguments, keywords):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import numbers
 import types
@@ -113,7 +114,8 @@ class _Items:
         ledger, container = self._ledger, self._container
         if kinds.is_inert(container):
             return self._target[index]
-        if container is not self._target and kinds.is_ours(type(index).__module__) and not hasattr(index, "_name_"):
+        is_symbolic = kinds.is_ours(type(index).__module__) and not isinstance(index, enum.Enum)
+        if container is not self._target and is_symbolic:
             accesses.iterated(ledger, container)
             return self._target[index]
         if not self._is_update:

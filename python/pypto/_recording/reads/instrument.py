@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from pypto._recording.instrument import HOOKS, can_defer
-from pypto._recording.syntax import assign, call, load, placed, thunk
+from pypto._recording.instrument import HOOKS
+from pypto._recording.syntax import assign, call, can_defer, load, placed, thunk
 
 _OUTPUT = "tw.output"
 _OUTPUT_NAMES = frozenset({"print", "pprint", "write", "debug", "info", "warn", "warning", "error", "critical", "log"})

@@ -7,6 +7,7 @@ import functools
 import gc
 import sys
 import types
+from contextvars import ContextVar
 from typing import Any
 
 from pypto._recording.interface import ABSENT
@@ -14,6 +15,7 @@ from pypto._recording.interface import ABSENT
 ATOMS = frozenset({int, float, bool, complex, str, bytes, range, types.NoneType, types.EllipsisType})
 CONTAINERS = (list, dict, set, collections.deque)
 
+_HOLDERS = (tuple, frozenset, slice, memoryview, ContextVar, types.MappingProxyType)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 # Nothing that a body can compute with changes in these, though they are hashed by identity or not at all.
 _STATELESS = frozenset(
@@ -21,6 +23,7 @@ _STATELESS = frozenset(
         *(f"torch.{name}" for name in ("dtype", "layout", "memory_format", "finfo", "iinfo", "qscheme")),
         *("numpy.ufunc", "numpy.finfo", "numpy.iinfo", "_thread.lock", "_thread.RLock", "_struct.Struct"),
         *("functools._lru_list_elem", "_abc._abc_data", "builtins.NotImplementedType", "builtins.PyCapsule"),
+        *("builtins.member_descriptor", "builtins.getset_descriptor", "_collections._tuplegetter"),
     }
 )
 
@@ -62,7 +65,7 @@ def _is_inert(kind: type, _identity: int) -> bool:
         return True
     if kind.__module__.startswith("pathlib") or kind.__module__ in ("fractions", "typing"):
         return True
-    holds_others = issubclass(kind, tuple | frozenset | slice) or "__call__" in vars(kind)
+    holds_others = issubclass(kind, _HOLDERS) or "__call__" in vars(kind)
     is_value = kind.__hash__ not in (None, object.__hash__)  # Python's rule for what may be hashed by value.
     return is_value and native_base(kind) is kind and not holds_others and not kind.__dictoffset__
 

@@ -70,6 +70,7 @@ class Ledger:
                 self.mark(item)
         elif kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
             self.mark(value.__self__)
+            self.mark(getattr(value, "__func__", None))
 
     def mark_leaves(self, value: Any, depth: int = 0) -> None:
         """For a value whose lists, tuples and dicts are compared by their contents."""
@@ -99,7 +100,7 @@ class Ledger:
     # Guards.
 
     def _keep(self, name: Hashable, guard: Guard) -> None:
-        self._reads.setdefault(name, Read(guard, *self._position()))
+        self._reads.setdefault(name, Read(guard, *self._position(), name))
 
     def note(self, kind: GuardKind, holder: object, key: object = None, value: object = ABSENT) -> None:
         """Guards one read. What it gave is outside."""
@@ -131,14 +132,14 @@ class Ledger:
                 return True
         return False
 
-    def ask(self, function: Callable[..., Any], *arguments: Any) -> bool:
-        """Makes a call only to guard its result."""
+    def ask(self, function: Callable[..., Any], *arguments: Any) -> tuple[Any] | None:
+        """Makes a call only to guard its result. None if that differs each time."""
         with context.activate(None):
             try:
                 value = function(*arguments)
             except Exception:
                 value = ABSENT
-        return self.note_computed(GuardKind.Result, function, arguments, value)
+        return (value,) if self.note_computed(GuardKind.Result, function, arguments, value) else None
 
     def note_stream(self, guard: Guard, what: str) -> None:
         """For state that using it advances, which is an error."""

@@ -45,7 +45,7 @@ _BY_NAME = {
     **{f"posixpath.{name}": Behaviour.PURE for name in ("join", "split", "splitext", "basename", "dirname")},
     "random.Random": Behaviour.SEEDED,
 }
-_GETTER = re.compile(r"_?(get|is|are|has|current|find|which|lookup|read)|.*_(count|available|enabled)$")
+_GETTER = re.compile(r"_?(get|is|are|has|current|find|which|lookup|locked|read_)|.*_(count|available|enabled)$")
 _SETTER = re.compile(r"_?(set|write|save|dump|print|make|mkdir|touch|remove|unlink|rename|run|system|sleep)")
 
 

@@ -6,6 +6,7 @@ Each chain of attributes and constant subscripts in its instructions is followed
 from __future__ import annotations
 
 import contextlib
+import pathlib
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 from pypto._recording.interface import ABSENT
 from pypto._recording.reads import accesses, bytecode, functions, kinds, libraries, wholes
 from pypto._recording.reads.ledger import EVERYTHING, Ledger, current
+from pypto._recording.reads.libraries import Behaviour
 from tilewright._core import Guard, GuardKind
 
 
@@ -22,10 +24,8 @@ def _follow(ledger: Ledger, value: Any, path: bytecode.Path) -> None:
         return lambda *_: ABSENT
 
     for is_attribute, key in path.steps:
-        if kinds.is_a(value, "pathlib", "Path") and not hasattr(type(value).__mro__[-2], str(key)):
-            ledger.use_once()  # There is no telling what it will ask of the file.
         is_own = kinds.is_inert(value) and not ledger.is_outside(value)
-        if value is ABSENT or is_own or kinds.is_torch_tensor(value):
+        if value is ABSENT or is_own or (kinds.is_torch_tensor(value) and key not in vars(value)):
             return
         if type(value) in (list, set) and key in ("append", "add") and ledger.is_outside(value):
             ledger.note_update(value, EVERYTHING, Guard(GuardKind.Contents, value))
@@ -35,8 +35,32 @@ def _follow(ledger: Ledger, value: Any, path: bytecode.Path) -> None:
         value, owner = ABSENT, value
         with contextlib.suppress(Exception):
             value = (accesses.attribute if is_attribute else accesses.item)(ledger, owner, key, instead_of)  # type: ignore[arg-type]
-    if path.is_used and not (callable(value) and libraries.is_output(libraries.receiver_of(value))):
+    if path.end is bytecode.End.CALLED_BARE and _note_bare_call(ledger, value):
+        return
+    receiver = libraries.receiver_of(value) if callable(value) else None
+    if receiver is not value and kinds.is_a(receiver, "pathlib", "Path"):
+        if not hasattr(pathlib.PurePath, libraries.name_of(value)) and not libraries.is_setter(value):
+            ledger.refuse(f"`{libraries.name_of(value)}` may give another result at each call")
+    elif path.end is not bytecode.End.STORED_TO and not libraries.is_output(receiver):
         wholes.use(ledger, value)
+
+
+def _note_bare_call(ledger: Ledger, function: Any) -> bool:
+    """A library's getter is called ahead of the code, which does no harm. False for any other function."""
+    if not callable(function) or any(wholes.functions_in(getattr(function, "__func__", function))):
+        return False
+    receiver = libraries.receiver_of(function)
+    if receiver is None and libraries.behaviour_of(function) is Behaviour.SEEDED:
+        ledger.refuse("this draws a random seed")
+    if receiver is None:
+        is_setting = libraries.behaviour_of(function) in (Behaviour.SETTING, Behaviour.UNKNOWN)
+    else:  # The `get` of another object, such as a queue, may change it.
+        is_setting = ledger.is_outside(receiver) and (kinds.is_inert(receiver) or libraries.is_output(receiver))
+    is_known = is_setting and libraries.is_getter(function)
+    answer = ledger.ask(function) if is_known else None
+    if answer is not None:
+        wholes.use(ledger, *answer)
+    return answer is not None
 
 
 def _can_read_early(value: object, key: object, *, is_attribute: bool) -> bool:

@@ -7,6 +7,7 @@ import copyreg
 import enum
 import functools
 import gc
+import io
 import pickle
 import threading
 import types
@@ -81,12 +82,12 @@ def expect_methods(ledger: Ledger, kind: type) -> list[Any]:
 def _attributes(ledger: Ledger, value: Any) -> Iterator[Any]:
     is_outside = ledger.is_outside(value)
     ledger.note_dependence(value)
+    if is_outside and not kinds.is_fixed_class(type(value)):
+        ledger.note(GuardKind.Attribute, value, "__class__", value.__class__)
     is_per_thread = issubclass(type(value), threading.local)
     if type(value).__dictoffset__ or is_per_thread:
         namespace = vars(value) if is_per_thread else object.__getattribute__(value, "__dict__")
-        if is_outside and kinds.member_of(type(value), "__getattribute__") is not object.__getattribute__:
-            ledger.mark(namespace)
-        if is_outside and (is_per_thread or not ledger.is_outside(namespace)):
+        if is_outside:
             ledger.note(GuardKind.Attribute, value, "__dict__", namespace)
         yield namespace
     for name in copyreg._slotnames(type(value)) if not kinds.is_fixed_class(type(value)) else ():  # type: ignore[attr-defined]
@@ -113,7 +114,8 @@ def _describe_stream(value: object) -> str:
 def _note_hidden_state(ledger: Ledger, value: Any, *, is_direct: bool) -> None:
     """For an outside object whose state is in native code. All that can be compared is its pickle."""
     try:
-        state = None if isinstance(value, collections.abc.Iterator) else pickle.dumps(value)
+        is_iterator = isinstance(value, collections.abc.Iterator) and not isinstance(value, io.IOBase)
+        state = None if is_iterator else pickle.dumps(value)
     except Exception:
         state = None
     if state is not None:
@@ -146,9 +148,9 @@ def _native_parts(ledger: Ledger, value: Any, *, is_direct: bool) -> Iterable[An
         return items
     if base in (ContextVar, weakref.ReferenceType):
         read = value.get if base is ContextVar else value
-        if is_outside:
-            ledger.ask(read)
-        return [value.get(None) if base is ContextVar else value()]
+        return (ledger.ask(read) or ()) if is_outside else _held(ledger, value) if base is ContextVar else [read()]
+    if issubclass(base, BaseException) and is_outside:
+        ledger.note(GuardKind.Attribute, value, "args", value.args)
     if base is types.GeneratorType and not is_outside:
         return ()
     is_wrapper = issubclass(base, _WRAPPERS) or base.__module__ == "operator" or libraries.is_memoised(value)
@@ -168,8 +170,7 @@ def _library_function_parts(ledger: Ledger, function: Any, *, is_direct: bool) -
         return [function.__globals__["environ"]]
     if not is_direct or libraries.is_setter(function):
         return ()
-    is_getter = libraries.is_getter(function)
-    if is_getter and behaviour in (Behaviour.SETTING, Behaviour.UNKNOWN):
+    if behaviour is Behaviour.SETTING and libraries.is_getter(function):
         ledger.ask(function)  # Most take no arguments.
     reads_variables = libraries.module_of(function) == "builtins" and name in ("eval", "exec", "globals")
     if behaviour in (Behaviour.FILE, Behaviour.UNKNOWN) or reads_variables:
@@ -199,8 +200,10 @@ def _parts(ledger: Ledger, value: Any, *, is_direct: bool) -> Iterable[Any]:
         if kind is types.MethodType and not is_library_namespace(getattr(value.__func__, "__globals__", {})):
             return [value.__func__]
         return _library_function_parts(ledger, value, is_direct=is_direct)
-    if kinds.is_torch_tensor(value) or libraries.is_output(value):
-        return ()  # PyTorch reports the reads of its tensors.
+    if kinds.is_torch_tensor(value):  # PyTorch reports the reads of its elements.
+        return [*_attributes(ledger, value)] if is_direct and vars(value) else ()
+    if libraries.is_output(value):
+        return ()
     parts = expect_methods(ledger, kind)
     if issubclass(kind, enum.Enum):
         return parts
@@ -208,14 +211,12 @@ def _parts(ledger: Ledger, value: Any, *, is_direct: bool) -> Iterable[Any]:
 
 
 def use(ledger: Ledger, root: Any) -> None:
+    pending, seen = [root], {}
     if type(root) in _METHODS and libraries.receiver_of(root) is not None:
         function = getattr(root, "__func__", None)
         if isinstance(function, types.FunctionType) and not is_library_namespace(function.__globals__):
-            root = function  # The observer sees what it reads of `self`.
-        else:
-            expect(ledger, function)
-            root = root.__self__
-    pending, seen = [root], {}
+            pending = [function]  # The observer sees what it reads of `self`.
+        root = root.__self__
     while pending:
         value = pending.pop()
         if kinds.is_inert(value) or id(value) in seen or value is ABSENT:
