@@ -72,13 +72,20 @@ def test_autoreload(option, tmp_path):
 
 def test_a_kernel_inside_another():
     settings = Settings()
-    inner = jit(lambda x, table=[1]: x * settings.gain * table[0])  # noqa: B006
+    inner = jit(lambda x, table=[1]: x * settings.gain * table[0])
     outer = jit(lambda x: inner(x) + 1)
     assert outer(ONE).item() == 3
     settings.gain = 5
     assert outer(ONE).item() == 6
     inner.__wrapped__.__defaults__[0][0] = 2
     assert outer(ONE).item() == 11
+
+
+def test_a_method_that_is_added_to_tensors(monkeypatch):
+    kernel = jit(lambda x: x.scaled())
+    for gain in (2, 5):
+        monkeypatch.setattr(pypto.Tensor, "scaled", lambda self, gain=gain: self * gain, raising=False)
+        assert kernel(ONE).item() == gain
 
 
 def test_a_tuned_kernel():
@@ -186,6 +193,13 @@ def test_a_config_of_transformers():
     for name, value, expected in [("n_embd", 16, 8), ("n_head", 4, 4), ("shift", 1, 5)]:
         setattr(config, name, value)
         assert kernel(ONE, config).item() == expected
+
+
+def test_a_package_that_draws_random_numbers_on_its_way_to_a_steady_result():
+    sympy = pytest.importorskip("sympy")
+    kernel = jit(lambda x: x * int(sympy.factorial(4)))
+    assert [kernel(ONE).item() for _ in range(5)] == [24] * 5
+    assert recordings(kernel) < 4
 
 
 @pytest.mark.parametrize("taken", [["profile"], ["profile", "trace"]])

@@ -69,7 +69,9 @@ def test_cloudpickle_sends_kernels_to_a_process_without_their_source(tmp_path):
     pytest.importorskip("cloudpickle")
     script, parcel = tmp_path / "sender.py", tmp_path / "parcel"
     script.write_text(SENDER)
-    run_python(f"import runpy, sys; sys.argv[1:] = [{str(parcel)!r}]; runpy.run_path({str(script)!r}, run_name='__main__')")
+    run_python(
+        f"import runpy, sys; sys.argv[1:] = [{str(parcel)!r}]; runpy.run_path({str(script)!r}, run_name='__main__')"
+    )
     script.unlink()
     receiver = f"""
         import pickle, cloudpickle, numpy

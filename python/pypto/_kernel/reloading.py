@@ -8,6 +8,8 @@ from typing import Any
 
 
 def _update(old: Any, new: Any) -> None:
+    # This breaks the guards of the kernels and captures that have the old body in them.
+    old.__wrapped__.__code__ = old.__wrapped__.__code__.replace()
     old._restore(new._portable_state())
 
 

@@ -18,17 +18,17 @@ from pypto._recording.liveness import Site
 from pypto._recording.lookups import Lookup
 from pypto._recording.places import cells_of
 from pypto._recording.ranges import Loop
-from pypto._recording.reads import calls, functions, records
+from pypto._recording.reads import calls, functions, installed, records
 from pypto._recording.reads import hooks as reads
 from pypto._recording.reads.accesses import class_member, is_users
-from pypto._recording.reads.kinds import member_of
+from pypto._recording.reads.kinds import is_inert, member_of, namespace_of
 from pypto._recording.reads.ledger import current
-from pypto._recording.reads.libraries import receiver_of
+from pypto._recording.reads.libraries import is_display, receiver_of
 from pypto._recording.replacements import REPLACEMENTS, as_loop
 from pypto._recording.rewriter import rewritten
 from pypto._recording.watch import Statement, Watch
 from pypto._symbolic import SymbolicScalar
-from tilewright._core import ErrorKind, Sym
+from tilewright._core import ErrorKind, GuardKind, Sym
 
 __all__ = ["choose", "negate", "reads", "truth"]
 
@@ -131,12 +131,22 @@ def outside(value: Any) -> Any:
 
 def callee(function: Any) -> Any:
     """What to call in place of `function`."""
+    target, ledger = _callee(function), current()
+    is_foreign = ledger is not None and installed.is_foreign(function) and not is_display(function)
+    return installed.guarded(ledger, function, target) if ledger is not None and is_foreign else target
+
+
+def _callee(function: Any) -> Any:
     kind, ledger = type(function), current()
     if kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType) and context.active():
         context.session().regions.check_method(function.__self__)
+    if ledger is not None and is_display(function):
+        return calls.guarded(ledger, function, function, callee)
     if kind is types.FunctionType and not is_library_namespace(function.__globals__):
         return _users_function(function)
     if kind is types.MethodType and (is_users(function.__func__) or receiver_of(function.__func__) is not None):
+        if ledger is not None and is_inert(function.__self__):  # The user has added a method to a class of ours.
+            ledger.note(GuardKind.Contents, namespace_of(type(function.__self__)))
         return types.MethodType(callee(function.__func__), function.__self__)
     if kind is functools.partial:
         if ledger is not None and ledger.is_outside(function):

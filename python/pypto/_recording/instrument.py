@@ -125,7 +125,9 @@ class Instrumenter(ast.NodeTransformer):
         return node
 
     def visit_Assert(self, node: ast.Assert) -> ast.Assert:
-        message = node.msg if node.msg is not None and syntax.can_defer([node.msg]) else ast.Constant("the assertion failed")
+        message = (
+            node.msg if node.msg is not None and syntax.can_defer([node.msg]) else ast.Constant("the assertion failed")
+        )
         node.test = placed(call(HOOKS, "asserts", self._test(node.test), thunk(message)), node)
         return node
 

@@ -55,7 +55,8 @@ def _fingerprint(code: types.CodeType) -> list[object]:
 
 
 def key_of(code: types.CodeType) -> str:
-    return repr((code.co_filename, code.co_name, code.co_firstlineno, _fingerprint(code)))
+    """Without the file's name, which cloudpickle may drop."""
+    return repr((code.co_name, code.co_firstlineno, _fingerprint(code), [each.co_code for each in code_objects(code)]))
 
 
 def _was_instrumented(code: types.CodeType) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from pypto._recording.interface import ABSENT
 from pypto._recording.library import is_library_class, is_library_namespace
-from pypto._recording.reads import kinds, libraries, wholes
+from pypto._recording.reads import installed, kinds, libraries, wholes
 from pypto._recording.reads.ledger import Ledger, guard_on
 from tilewright._core import GuardKind
 
@@ -26,6 +26,11 @@ _PLAIN_DESCRIPTORS = (
 
 def is_users(function: object) -> bool:
     return isinstance(function, types.FunctionType) and not is_library_namespace(function.__globals__)
+
+
+def _is_accessor(function: Any) -> bool:
+    """Whether to rewrite this getter. That of an installed package is rather run again at each launch."""
+    return is_users(function) and not installed.is_foreign(function)
 
 
 def class_member(ledger: Ledger, kind: type, name: str, bases: tuple[type, ...] | None = None) -> Any:
@@ -68,6 +73,9 @@ def _of_namespace(ledger: Ledger, owner: Any, name: str) -> Any:
     if isinstance(owner, types.ModuleType):
         if name in vars(owner) and kinds.member_of(type(owner), name) is ABSENT:
             return ledger.note_entry(vars(owner), name)
+    elif ledger.was_reset(owner):
+        wholes.expect(ledger, class_member(ledger, owner, name))
+        return getattr(owner, name)
     elif kinds.is_fixed_class(owner) or (issubclass(owner, enum.Enum) and name in owner.__members__):
         value = getattr(owner, name)
         ledger.mark(value)
@@ -78,7 +86,7 @@ def _of_namespace(ledger: Ledger, owner: Any, name: str) -> Any:
 def _of_super(ledger: Ledger, proxy: Any, name: str, callee: Callee) -> Any:
     order = proxy.__self_class__.__mro__
     member = class_member(ledger, proxy.__self_class__, name, order[order.index(proxy.__thisclass__) + 1 :])
-    if isinstance(member, property) and is_users(member.fget) and proxy.__self__ is not proxy.__self_class__:
+    if isinstance(member, property) and _is_accessor(member.fget) and proxy.__self__ is not proxy.__self_class__:
         return callee(member.fget)(proxy.__self__)
     if hasattr(type(member), "__get__") and not isinstance(member, _PLAIN_DESCRIPTORS):
         wholes.use(ledger, proxy.__self__)
@@ -89,12 +97,12 @@ def _missing(ledger: Ledger, owner: Any, name: str, callee: Callee) -> Any:
     """An attribute that only `__getattr__` can give."""
     fallback, is_outside = kinds.member_of(type(owner), "__getattr__"), ledger.is_outside(owner)
     is_module = kinds.is_a(owner, "torch.nn", "Module") and not is_users(fallback)
-    if is_users(fallback) or (is_module and is_outside):
+    if _is_accessor(fallback) or (is_module and is_outside):
         class_member(ledger, type(owner), name)
         if is_outside and type(owner).__dictoffset__:
             ledger.note_dependence(owner, name)
             ledger.note_entry(vars(owner), name)
-    if is_users(fallback):
+    if _is_accessor(fallback):
         return callee(_users_method(ledger, owner, "__getattr__"))(owner, name)
     if not is_outside:
         wholes.use(ledger, owner)
@@ -122,7 +130,7 @@ def attribute(ledger: Ledger, owner: Any, name: str, callee: Callee) -> Any:
     if is_native or (callable(member) and libraries.is_output(owner)):
         return getattr(owner, name)
     if isinstance(kinds.member_of(kind, "__getattribute__"), types.WrapperDescriptorType):
-        if isinstance(member, property) and is_users(member.fget):
+        if isinstance(member, property) and _is_accessor(member.fget):
             return _property(ledger, owner, name, callee)
         is_own = kind.__dictoffset__ != 0 and name in vars(owner)
         if member is ABSENT and not is_own and kinds.member_of(kind, "__getattr__") is not ABSENT:
@@ -130,7 +138,7 @@ def attribute(ledger: Ledger, owner: Any, name: str, callee: Callee) -> Any:
         is_plain = isinstance(member, _PLAIN_DESCRIPTORS) or not hasattr(type(member), "__get__")
         if is_outside and is_plain:
             return _stored(ledger, owner, name)
-        if not is_outside and (is_plain or not isinstance(member, property) and kinds.is_fixed_class(type(member))):
+        if not is_outside and (is_plain or (not isinstance(member, property) and kinds.is_fixed_class(type(member)))):
             if not is_own:
                 class_member(ledger, kind, name)
             return getattr(owner, name)
@@ -154,7 +162,7 @@ def item(ledger: Ledger, container: Any, index: Any, callee: Callee) -> Any:
     kind, is_outside = type(container), ledger.is_outside(container)
     if kind is dict and is_outside and isinstance(index, collections.abc.Hashable):
         ledger.note_entry(container, index)
-    elif is_users(kinds.member_of(kind, "__getitem__")):
+    elif _is_accessor(kinds.member_of(kind, "__getitem__")):
         return callee(_users_method(ledger, container, "__getitem__"))(container, index)
     elif kind is list and type(index) is slice:
         wholes.note_contents(ledger, container)
@@ -203,7 +211,12 @@ def measured(ledger: Ledger, value: Any, measure: Callable[[Any], Any]) -> None:
 
 def iterated(ledger: Ledger, value: Any) -> None:
     kind = type(value)
-    if kinds.is_inert(value) or kind in (tuple, frozenset) or kinds.is_torch_tensor(value):
+    if (
+        kinds.is_inert(value)
+        or kind in (tuple, frozenset)
+        or kinds.is_torch_tensor(value)
+        or libraries.is_display(value)
+    ):
         return
     is_native = isinstance(kinds.member_of(kind, "__iter__"), types.WrapperDescriptorType)
     if is_native and issubclass(kind, kinds.CONTAINERS):
@@ -214,7 +227,11 @@ def iterated(ledger: Ledger, value: Any) -> None:
         ledger.mark(tuple(value))
     elif all(base is object or not is_library_class(base) for base in kind.__mro__):
         wholes.expect_methods(ledger, kind)
-    elif is_native or not ledger.is_outside(value) or not isinstance(value, collections.abc.Collection):
-        wholes.use(ledger, value)
-    elif isinstance(value, collections.abc.Iterator) or not ledger.ask(tuple, value):
+    elif (
+        is_native
+        or not ledger.is_outside(value)
+        or not isinstance(value, collections.abc.Collection)
+        or isinstance(value, collections.abc.Iterator)
+        or not ledger.ask(tuple, value)
+    ):
         wholes.use(ledger, value)

@@ -16,7 +16,7 @@ from typing import Any
 
 from pypto._recording.interface import ABSENT
 from pypto._recording.library import is_library_class
-from pypto._recording.reads import accesses, kinds, libraries, tensors, unseen, wholes
+from pypto._recording.reads import accesses, clock, kinds, libraries, tensors, unseen, wholes
 from pypto._recording.reads.accesses import Callee
 from pypto._recording.reads.ledger import EVERYTHING, Ledger
 from pypto._recording.reads.libraries import Behaviour
@@ -26,7 +26,9 @@ from tilewright._core import Guard, GuardKind
 Arguments, Keywords = tuple[Any, ...], dict[str, Any]
 
 # These read nothing of their arguments that can change. Some look at their caller's frame, which a wrapper would hide.
-_UNWRAPPED = frozenset(map(id, (super, locals, globals, id, callable, slice, sys._getframe, inspect.currentframe)))
+_UNWRAPPED = frozenset(
+    map(id, (super, locals, globals, id, callable, slice, functools.partial, sys._getframe, inspect.currentframe))
+)
 # These pass the items of their arguments on, and do not look into them.
 _ITERATING = frozenset(map(id, (iter, next, reversed, enumerate, zip, list, tuple)))
 _VIEWING = frozenset({"keys", "values", "items", "copy", "__iter__", "pop", "popleft", "popitem"})
@@ -76,6 +78,8 @@ def _read_file(ledger: Ledger, arguments: Arguments, keywords: Keywords) -> None
 def _call_function(ledger: Ledger, function: Any, target: Any, arguments: Arguments, keywords: Keywords) -> Any:
     behaviour, name = libraries.behaviour_of(function), libraries.name_of(function)
     module, is_getter = libraries.module_of(function), libraries.is_getter(function)
+    if clock.is_clock(function):
+        return clock.Reading(function(*arguments, **keywords))
     if name in ("seed", "manual_seed") and any(each is not None for each in (*arguments, *keywords.values())):
         ledger.note_reset(tensors.default_generator(module))
     elif behaviour is Behaviour.FILE:
@@ -207,6 +211,9 @@ def _note_builtin(ledger: Ledger, function: Any, arguments: Arguments) -> bool:
 def _call(ledger: Ledger, function: Any, target: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if ledger.is_muted or _note_builtin(ledger, function, arguments):
         return target(*arguments, **keywords)
+    if libraries.is_display(function):  # A progress bar passes its items on.
+        _use_all(ledger, arguments, keywords)
+        return target(*arguments, **keywords)
     if isinstance(function, type) and not is_library_class(function):
         wholes.use(ledger, function)
         if kinds.native_base(function) is not object or not all(map(_is_plain_base, function.__mro__)):
@@ -224,6 +231,8 @@ def _is_plain_base(base: type) -> bool:
 
 def is_output(function: Any) -> bool:
     """Whether nothing that it is given can reach the kernel."""
+    if libraries.is_display(function):
+        return not isinstance(function, type) and libraries.name_of(function) not in ("track", "trange")
     receiver = libraries.receiver_of(function)
     if receiver is None:
         return libraries.behaviour_of(function) is Behaviour.OUTPUT

@@ -63,8 +63,7 @@ def _contents_of(cell: types.CellType) -> Any:
         return ABSENT
 
 
-def _read_variable(ledger: Ledger, function: types.FunctionType, path: bytecode.Path) -> None:
-    namespace, cell = function.__globals__, cells_of(function).get(path.name)
+def _read_variable(ledger: Ledger, namespace: dict[str, Any], cell: types.CellType | None, path: bytecode.Path) -> None:
     if path.is_global and path.is_count:
         guard = guard_on(GuardKind.Entry, namespace, path.name, namespace.get(path.name, ABSENT))
         ledger.note_update(namespace, path.name, guard)
@@ -81,7 +80,7 @@ def enter(ledger: Ledger, function: types.FunctionType) -> None:
     if is_rewritten(ledger, function) or not ledger.is_first("entered", function):
         return
     code = function.__code__
-    summary = bytecode.summary(code)
+    summary, cells = bytecode.summary(code), cells_of(function)
     ledger.mark((function.__globals__, function.__defaults__, *(function.__kwdefaults__ or {}).values()))
     with blaming(ledger, code.co_filename, code.co_firstlineno):
         ledger.note(GuardKind.Function, function)
@@ -89,4 +88,4 @@ def enter(ledger: Ledger, function: types.FunctionType) -> None:
             read_import(ledger, function.__globals__, imported)
         for path in {(path.name, path.is_global, path.is_count): path for path in reversed(summary.paths)}.values():
             ledger.line = (code.co_filename, path.line)
-            _read_variable(ledger, function, path)
+            _read_variable(ledger, function.__globals__, cells.get(path.name), path)

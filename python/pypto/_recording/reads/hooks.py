@@ -12,6 +12,7 @@ from typing import Any
 from pypto._recording.lookups import Lookup
 from pypto._recording.reads import accesses, calls, kinds, wholes
 from pypto._recording.reads.accesses import Callee
+from pypto._recording.reads.clock import Reading
 from pypto._recording.reads.ledger import EVERYTHING, Ledger, current
 from tilewright._core import Guard, GuardKind
 
@@ -74,7 +75,16 @@ def shown(function: Any, argument: Callable[[], Any]) -> Any:
     if ledger is None or not calls.is_output(function):
         return argument()
     with ledger.muted():
-        return argument()
+        value = argument()
+        return value.revealed() if isinstance(value, Reading) else value
+
+
+def defined(kind: Any) -> Any:
+    """A class that the body has just made."""
+    if isinstance(kind, type) and (ledger := current()):
+        ledger.note_reset(kind)
+        ledger.note_reset(kinds.namespace_of(kind))
+    return kind
 
 
 class _Attributes:

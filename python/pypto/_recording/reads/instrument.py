@@ -28,9 +28,12 @@ def _hook_name(node: ast.AST) -> str | None:
     return node.func.attr if is_hook else None  # type: ignore[attr-defined]
 
 
+def _hook(name: str) -> ast.expr:
+    return ast.Attribute(ast.Attribute(load(HOOKS), "reads", ast.Load()), name, ast.Load())
+
+
 def _read(hook: str, like: ast.expr, *arguments: ast.expr) -> ast.expr:
-    reads = ast.Attribute(load(HOOKS), "reads", ast.Load())
-    return placed(ast.Call(ast.Attribute(reads, hook, ast.Load()), list(arguments), []), like)
+    return placed(ast.Call(_hook(hook), list(arguments), []), like)
 
 
 def _wrap(hook: str | None, node: Any) -> Any:
@@ -97,6 +100,8 @@ class ReadInstrumenter(ast.NodeTransformer):
         self.generic_visit(node)
         self._in_class = outer
         node.decorator_list = [placed(call(HOOKS, "callee", each), each) for each in node.decorator_list]
+        if isinstance(node, ast.ClassDef):
+            node.decorator_list.append(placed(_hook("defined"), node))
         return node
 
     visit_FunctionDef = visit_AsyncFunctionDef = visit_ClassDef = _definition

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import types
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from pypto._recording import context, values
 from pypto._recording.interface import ABSENT, Read
@@ -27,6 +28,13 @@ def _identity(value: object) -> Hashable:
 
 def guard_on(kind: GuardKind, holder: object, key: object, value: object, *, is_copy: bool = False) -> Guard:
     return Guard(kind, holder, key) if value is ABSENT else Guard(kind, holder, key, value, is_copy)
+
+
+class Checkpoint(NamedTuple):
+    reads: int
+    streams: int
+    done: int
+    refusal: tuple[Line, str] | None
 
 
 class Ledger:
@@ -81,7 +89,7 @@ class Ledger:
                 self.mark_leaves(item, depth + 1)
 
     def note_reset(self, value: object) -> None:
-        """The body has set all of its state, as by `clear` or `seed`, so it no longer matters what that was."""
+        """The body has set all of its state, as by `clear`, `seed` or `class`, so what it was does not matter."""
         self._reset[id(value)] = value
         self._outside.pop(id(value), None)
         self._updates.pop(id(value), None)
@@ -105,7 +113,7 @@ class Ledger:
     def note(self, kind: GuardKind, holder: object, key: object = None, value: object = ABSENT) -> None:
         """Guards one read. What it gave is outside."""
         self.note_dependence(holder, key if kind in (GuardKind.Entry, GuardKind.Attribute) else EVERYTHING)
-        if values.is_recorded(value):
+        if values.is_recorded(value) or self.was_reset(holder):
             return  # The body put it there.
         name = (kind, id(holder), _identity(key))
         if name not in self._reads:
@@ -153,7 +161,9 @@ class Ledger:
 
     def note_dependence(self, holder: object, key: object = EVERYTHING) -> None:
         updates = self._updates.get(id(holder), {})
-        for updated in [each for each in updates if key is EVERYTHING or each is EVERYTHING or _identity(each) == _identity(key)]:
+        for updated in [
+            each for each in updates if key is EVERYTHING or each is EVERYTHING or _identity(each) == _identity(key)
+        ]:
             guard = updates.pop(updated)
             self._keep(id(guard), guard)
 
@@ -164,6 +174,32 @@ class Ledger:
     def refuse(self, what: str) -> None:
         """The error comes when the body has ended, so that the body cannot catch it."""
         self._refusal = self._refusal or (self._position(), what)
+
+    # Second thoughts about the reads of one call.
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(len(self._reads), len(self._streams), len(self.done), self._refusal)
+
+    def is_troubled_since(self, start: Checkpoint) -> bool:
+        with context.activate(None):
+            reads = itertools.islice(self._reads.values(), start.reads, None)
+            return self._refusal is not start.refusal or not all(read.guard.holds() for read in reads)
+
+    def roll_back(self, start: Checkpoint) -> None:
+        for table, size in ((self._reads, start.reads), (self.done, start.done)):
+            while len(table) > size:
+                table.popitem()
+        del self._streams[start.streams :]
+        self._refusal = start.refusal
+
+    def blame_caller(self, start: Checkpoint) -> None:
+        """Moves the errors since then to the line that is running."""
+        file, line = self._position()
+        if self._refusal is not None and self._refusal is not start.refusal:
+            self._refusal = ((file, line), self._refusal[1])
+        for at in range(start.streams, len(self._streams)):
+            read, what = self._streams[at]
+            self._streams[at] = (read._replace(file=file, line=line), what)
 
     @contextlib.contextmanager
     def muted(self) -> Iterator[None]:

@@ -36,12 +36,17 @@ _PURE_PACKAGES = frozenset(
 )
 _PURE_CLASSES = frozenset({"decimal", "datetime", "pathlib", "thread", "threading", "contextvars"})
 _OUTPUT_PACKAGES = frozenset({"logging", "warnings", "pdb", "traceback"})
+# Their code would otherwise be taken for the user's, and it reads the clock.
+_DISPLAY_PACKAGES = frozenset({"IPython", "ipykernel", "ipdb", "icecream", "loguru", "rich", "structlog", "tqdm"})
 _BY_NAME = {
     **dict.fromkeys(("builtins.print", "builtins.breakpoint", "pprint.pprint", "pprint.pp"), Behaviour.OUTPUT),
     **dict.fromkeys(("io.open", "builtins.open", "torch.load", "torch.from_file"), Behaviour.FILE),
     **{f"numpy.{name}": Behaviour.FILE for name in ("load", "loadtxt", "genfromtxt", "fromfile", "memmap")},
     **dict.fromkeys(("builtins.input", "builtins.__import__", "codecs.open"), Behaviour.UNKNOWN),
-    **dict.fromkeys(("io.StringIO", "io.BytesIO", "argparse.Namespace", "thread.allocate_lock"), Behaviour.PURE),
+    **dict.fromkeys(
+        ("io.StringIO", "io.BytesIO", "argparse.Namespace", "thread.allocate_lock", "decimal.localcontext"),
+        Behaviour.PURE,
+    ),
     **{f"posixpath.{name}": Behaviour.PURE for name in ("join", "split", "splitext", "basename", "dirname")},
     "random.Random": Behaviour.SEEDED,
 }
@@ -77,8 +82,18 @@ def is_memoised(function: object) -> bool:
     return kinds.full_name(type(function)) == "functools._lru_cache_wrapper"
 
 
+def is_display(value: Any) -> bool:
+    """Whether it is a function, a class or an object of a package for logs and progress bars."""
+    if isinstance(value, types.MethodType):
+        value = value.__self__
+    module = module_of(value) if isinstance(value, types.FunctionType | type) else type(value).__module__
+    return module.partition(".")[0] in _DISPLAY_PACKAGES
+
+
 def is_output(value: Any) -> bool:
     """Whether it is a logger, or a file that can only be written."""
+    if is_display(value):
+        return True
     if issubclass(type(value), io.IOBase) and not issubclass(type(value), io.StringIO | io.BytesIO):
         return value.closed or not value.readable()
     return kinds.is_a(value, "logging", "Logger") or kinds.is_a(value, "logging", "LoggerAdapter")
@@ -98,6 +113,8 @@ def behaviour_of(function: Any) -> Behaviour:
     package = module.partition(".")[0].lstrip("_")
     if known := _BY_NAME.get(f"{package}.{name}"):
         return known
+    if isinstance(function, type) and issubclass(function, BaseException):
+        return Behaviour.PURE
     if package in _OUTPUT_PACKAGES:
         return Behaviour.OUTPUT
     if module.startswith("numpy.random"):

@@ -34,7 +34,10 @@ def _of_dataclass(kind: Any) -> Any:
 
 
 def note_construction(ledger: Ledger, kind: type) -> bool:
-    """False unless the class has such a constructor."""
+    """False unless the class has such a constructor, or none."""
+    if kind.__new__ is object.__new__ and kinds.member_of(kind, "__init__") is object.__init__:
+        accesses.class_member(ledger, kind, "__init__")
+        return True
     constructor = _of_named_tuple(kind) if issubclass(kind, tuple) else _of_dataclass(kind)
     if constructor is None:
         return False

@@ -18,7 +18,9 @@ _METADATA = frozenset(
         *("is_contiguous", "is_floating_point", "is_complex", "storage_offset", "get_device", "__hash__"),
     }
 )
-_WRITING = frozenset({"__setitem__", *(f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "div", "pow", "mod"))})
+_WRITING = frozenset(
+    {"__setitem__", *(f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "div", "pow", "mod"))}
+)
 
 
 def default_generator(module: str) -> object:

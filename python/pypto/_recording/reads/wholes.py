@@ -74,7 +74,7 @@ def expect_methods(ledger: Ledger, kind: type) -> list[Any]:
         for name, member in vars(base).items():
             expect(ledger, member)
             if not name.startswith("__") and not any(functions_in(member)) and not issubclass(base, enum.Enum):
-                ledger.mark(member)
+                ledger.mark(None if ledger.was_reset(base) else member)
                 attributes.append(member)
     return attributes
 
@@ -180,6 +180,8 @@ def _library_function_parts(ledger: Ledger, function: Any, *, is_direct: bool) -
 
 def _parts(ledger: Ledger, value: Any, *, is_direct: bool) -> Iterable[Any]:
     kind = type(value)
+    if libraries.is_display(value):
+        return ()
     if kind is types.FunctionType and not is_library_namespace(value.__globals__):
         if functions.is_rewritten(ledger, value):
             return ()
