@@ -105,7 +105,7 @@ class Tensor(types.SimpleNamespace):
         elif sizes is not None and not (isinstance(data, Sequence) or hasattr(data, "__dlpack__")):
             self._value = pypto.full(sizes, 0 if data is None else data, IN_LANGUAGE[chosen or DataType.FLOAT32])
         else:
-            with context.activate(None):  # type: ignore[arg-type]
+            with context.activate(None):
                 values = _eager.values_of(data, sizes, chosen)
             self._value = _eager.as_constant(values)
 

@@ -227,11 +227,7 @@ def iterated(ledger: Ledger, value: Any) -> None:
         ledger.mark(tuple(value))
     elif all(base is object or not is_library_class(base) for base in kind.__mro__):
         wholes.expect_methods(ledger, kind)
-    elif (
-        is_native
-        or not ledger.is_outside(value)
-        or not isinstance(value, collections.abc.Collection)
-        or isinstance(value, collections.abc.Iterator)
-        or not ledger.ask(tuple, value)
-    ):
-        wholes.use(ledger, value)
+    else:
+        is_collection = isinstance(value, collections.abc.Collection) and not hasattr(kind, "__next__")
+        if is_native or not (is_collection and ledger.is_outside(value) and ledger.ask(tuple, value)):
+            wholes.use(ledger, value)

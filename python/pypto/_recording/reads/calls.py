@@ -11,7 +11,6 @@ import os
 import sys
 import types
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from pypto._recording.interface import ABSENT
@@ -23,7 +22,8 @@ from pypto._recording.reads.libraries import Behaviour
 from tilewright import _core
 from tilewright._core import Guard, GuardKind
 
-Arguments, Keywords = tuple[Any, ...], dict[str, Any]
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
 
 # These read nothing of their arguments that can change. Some look at their caller's frame, which a wrapper would hide.
 _UNWRAPPED = frozenset(
@@ -240,7 +240,7 @@ def is_output(function: Any) -> bool:
     return (is_standard or libraries.is_output(receiver)) and not libraries.is_getter(function)
 
 
-def guarded(ledger: Ledger, function: Any, target: Any, callee: Callee) -> Callable[..., Any]:
+def guarded(ledger: Ledger, function: Any, target: Any, callee: Callee) -> Any:
     """What to call for `function`, where `target` does the work."""
     if id(function) in _UNWRAPPED or isinstance(function, _core.Launcher) or not callable(function):
         return target

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import numbers
 import operator
 from collections.abc import Callable
@@ -48,15 +49,8 @@ def _conversion(operation: Callable[..., Any], *, is_reflected: bool = False) ->
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
     setattr(Reading, f"__{_name}__", _arithmetic(getattr(operator, _name)))
     setattr(Reading, f"__r{_name}__", _arithmetic(getattr(operator, _name), is_reflected=True))
-for _operation in (round, abs, operator.neg):
+_ROUNDINGS: tuple[Any, ...] = (round, abs, operator.neg)
+for _operation in _ROUNDINGS:
     setattr(Reading, f"__{_operation.__name__}__", _arithmetic(_operation))
-for _operation in (
-    float,
-    int,
-    bool,
-    repr,
-    format,
-    hash,
-    *(getattr(operator, each) for each in ["index", "eq", "lt", "le", "gt", "ge"]),
-):
-    setattr(Reading, f"__{_operation.__name__}__", _conversion(_operation))
+for _name in ("float", "int", "bool", "repr", "format", "hash", "index", "eq", "lt", "le", "gt", "ge"):
+    setattr(Reading, f"__{_name}__", _conversion(getattr(builtins, _name, None) or getattr(operator, _name)))

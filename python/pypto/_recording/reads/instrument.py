@@ -152,7 +152,7 @@ class ReadInstrumenter(ast.NodeTransformer):
 
     def visit_Starred(self, node: ast.Starred) -> ast.Starred:
         self.generic_visit(node)
-        return _wrap("iterated", node) if isinstance(node.ctx, ast.Load) else node  # type: ignore[no-any-return]
+        return _wrap("iterated", node) if isinstance(node.ctx, ast.Load) else node
 
     def visit_keyword(self, node: ast.keyword) -> ast.keyword:
         self.generic_visit(node)

@@ -61,18 +61,19 @@ def native_base(kind: type) -> type:
 
 @functools.lru_cache(maxsize=1024)
 def _is_inert(kind: type, _identity: int) -> bool:
-    if is_ours(kind.__module__) or full_name(kind) in _STATELESS or kind is object:
+    module, hash_of = str(kind.__module__), member_of(kind, "__hash__")
+    if is_ours(module) or full_name(kind) in _STATELESS or kind is object:
         return True
-    if kind.__module__.startswith("pathlib") or kind.__module__ in ("fractions", "typing"):
+    if module.startswith("pathlib") or module in ("fractions", "typing"):
         return True
     holds_others = issubclass(kind, _HOLDERS) or "__call__" in vars(kind)
-    is_value = kind.__hash__ not in (None, object.__hash__)  # Python's rule for what may be hashed by value.
+    is_value = hash_of not in (None, object.__hash__)  # Python's rule for what may be hashed by value.
     return is_value and native_base(kind) is kind and not holds_others and not kind.__dictoffset__
 
 
 def is_inert(value: object) -> bool:
     """Whether it neither changes nor holds what can. The language's own objects belong to the recording."""
-    kind = type(value)
+    kind: Any = type(value)
     return kind in ATOMS or (not issubclass(kind, type) and _is_inert(kind, id(kind)))
 
 

@@ -23,7 +23,7 @@ _NEVER = Guard(GuardKind.Result, bool, (), True)
 def _identity(value: object) -> Hashable:
     if type(value) is tuple:
         return tuple(map(_identity, value))
-    return (type(value), repr(value)) if type(value) in kinds.ATOMS else id(value)
+    return (type(value).__name__, repr(value)) if type(value) in kinds.ATOMS else id(value)
 
 
 def guard_on(kind: GuardKind, holder: object, key: object, value: object, *, is_copy: bool = False) -> Guard:

@@ -50,8 +50,8 @@ _BY_NAME = {
     **{f"posixpath.{name}": Behaviour.PURE for name in ("join", "split", "splitext", "basename", "dirname")},
     "random.Random": Behaviour.SEEDED,
 }
-_GETTER = re.compile(r"_?(get|is|are|has|current|find|which|lookup|locked|read_)|.*_(count|available|enabled)$")
-_SETTER = re.compile(r"_?(set|write|save|dump|print|make|mkdir|touch|remove|unlink|rename|run|system|sleep)")
+_GETTER = re.compile(r"_?(get|is[_A-Z]|are_|has_|current|find|which|lookup|locked|read_)|.*_(count|available|enabled)$")
+_SETTER = re.compile(r"_?(set|write|save|dump|print|make|mkdir|touch|remove|unlink|rename|sleep|collect)")
 
 
 def name_of(function: Any) -> str:
@@ -75,7 +75,7 @@ def module_of(function: Any) -> str:
     for source in (owner if isinstance(owner, type) else function, getattr(function, "__objclass__", None)):
         if source is not None and isinstance(module := getattr(source, "__module__", None), str):
             return module
-    return type(function).__module__
+    return str(type(function).__module__)
 
 
 def is_memoised(function: object) -> bool:
@@ -86,7 +86,7 @@ def is_display(value: Any) -> bool:
     """Whether it is a function, a class or an object of a package for logs and progress bars."""
     if isinstance(value, types.MethodType):
         value = value.__self__
-    module = module_of(value) if isinstance(value, types.FunctionType | type) else type(value).__module__
+    module = module_of(value) if isinstance(value, types.FunctionType | type) else str(type(value).__module__)
     return module.partition(".")[0] in _DISPLAY_PACKAGES
 
 

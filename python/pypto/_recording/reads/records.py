@@ -33,7 +33,7 @@ def _of_dataclass(kind: Any) -> Any:
     return init if is_generated and sets_plainly else None
 
 
-def note_construction(ledger: Ledger, kind: type) -> bool:
+def note_construction(ledger: Ledger, kind: Any) -> bool:
     """False unless the class has such a constructor, or none."""
     if kind.__new__ is object.__new__ and kinds.member_of(kind, "__init__") is object.__init__:
         accesses.class_member(ledger, kind, "__init__")

@@ -92,7 +92,7 @@ def _run(ledger: Ledger, function: Any, arguments: tuple[Any, ...], keywords: di
 
 @functools.cache
 def _mode_class() -> Any:
-    class Mode(sys.modules["torch"].overrides.TorchFunctionMode):  # type: ignore[misc,name-defined]
+    class Mode(sys.modules["torch"].overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(self, function: Any, _: object, arguments: Any = (), keywords: Any = None) -> Any:
             ledger = current()
             if ledger is None:

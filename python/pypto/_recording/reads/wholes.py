@@ -25,7 +25,7 @@ from pypto._recording.reads.libraries import Behaviour
 from tilewright._core import Guard, GuardKind
 
 _METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
-_VIEWS = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: tuple[type, ...] = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 # What these hold is fixed when they are made.
 _WRAPPERS = (tuple, frozenset, slice, functools.partial, property, staticmethod, classmethod, BaseException, *_VIEWS)
 
@@ -106,7 +106,7 @@ def _has_buffer(value: Any) -> bool:
 
 
 def _describe_stream(value: object) -> str:
-    if "random" in type(value).__module__ or kinds.is_a(value, "torch", "Generator"):
+    if "random" in kinds.full_name(type(value)) or kinds.is_a(value, "torch", "Generator"):
         return "this draws a random number"
     return f"this uses a {type(value).__name__}, whose state a kernel cannot follow"
 
