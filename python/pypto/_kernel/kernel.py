@@ -147,11 +147,13 @@ class Kernel(_core.Launcher):
     def __deepcopy__(self, _: object) -> Kernel:
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickling.find, (self._identity_carrier,), self._state_carrier
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         # The older protocols would find an attribute of the kernel by pickling the kernel.
-        if operator.index(protocol) < 4 and pickling.has_global_name(self):
-            return self.__qualname__
-        return pickling.find, (self._identity_carrier,), self._state_carrier
+        is_named = operator.index(protocol) < 4 and pickling.has_global_name(self)
+        return self.__qualname__ if is_named else self.__reduce__()
 
     def __setstate__(self, carrier: Callable[[], Any]) -> None:
         if (state := pickling.state_in(carrier)) is not None:

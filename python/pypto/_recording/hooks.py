@@ -224,6 +224,7 @@ def returning(value: Any) -> Any:
     """Makes this the line for errors in what a kernel returns."""
     if context.active():
         context.builder()
+        reads.returned(sys._getframe(1).f_code, value)
     return value
 
 

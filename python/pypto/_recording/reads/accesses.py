@@ -126,6 +126,7 @@ def attribute(ledger: Ledger, owner: Any, name: str, callee: Callee) -> Any:
         ledger.mark(owner._value_)
         return getattr(owner, name)
     is_native = isinstance(member, types.MethodDescriptorType) and not kind.__dictoffset__
+    is_native |= isinstance(member, types.WrapperDescriptorType)
     is_native |= isinstance(member, types.GetSetDescriptorType) and kinds.is_torch_tensor(owner)
     if is_native or (callable(member) and libraries.is_output(owner)):
         return getattr(owner, name)

@@ -59,6 +59,11 @@ def each_unpacked(pattern: Pattern, items: Iterable[Any]) -> Iterator[Any]:
     return map(functools.partial(unpacked, pattern), items)
 
 
+def returned(code: types.CodeType, value: Any) -> None:
+    if not kinds.is_inert(value) and (ledger := current()):
+        wholes.note_returned(ledger, code, value)
+
+
 def augmented(value: Any) -> Any:
     """The left side of `+=` and its like."""
     ledger = current()

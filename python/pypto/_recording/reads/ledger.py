@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import itertools
 import types
 from collections.abc import Callable, Hashable, Iterator
@@ -66,7 +67,8 @@ class Ledger:
     # What is outside.
 
     def is_outside(self, value: object) -> bool:
-        return id(value) in self._outside or issubclass(type(value), type | types.ModuleType)
+        is_shared = issubclass(type(value), type | types.ModuleType | enum.Enum)
+        return id(value) in self._outside or (is_shared and not kinds.is_inert(value))
 
     def mark(self, value: Any) -> None:
         kind = type(value)

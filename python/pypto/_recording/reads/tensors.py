@@ -62,9 +62,24 @@ def _note(ledger: Ledger, kind: GuardKind, tensor: Any) -> None:
         ledger.use_once()
 
 
+def note_handed_over(ledger: Ledger, tensor: Any) -> None:
+    """Some functions, such as `Parameter`, make another tensor of the same memory without reporting it."""
+    with ledger.muted():
+        ledger.done["memory", _memory(tensor)] = tensor
+
+
+def _is_outside(ledger: Ledger, tensor: Any) -> bool:
+    if ledger.is_outside(tensor):
+        return True
+    original = ledger.done.get(("memory", _memory(tensor)))
+    if original is not None:
+        _note(ledger, GuardKind.Layout, original)
+    return original is not None
+
+
 def _run(ledger: Ledger, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     torch, name = sys.modules["torch"], getattr(function, "__name__", "")
-    outside = [each for each in _tensors_in((*arguments, *keywords.values())) if ledger.is_outside(each)]
+    outside = [each for each in _tensors_in((*arguments, *keywords.values())) if _is_outside(ledger, each)]
     state = None if name in _METADATA else torch.default_generator.get_state()
     result = function(*arguments, **keywords)
     results = _tensors_in(result)

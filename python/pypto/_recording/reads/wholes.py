@@ -19,7 +19,7 @@ from typing import Any
 from pypto._recording import values
 from pypto._recording.interface import ABSENT
 from pypto._recording.library import is_library_class, is_library_namespace
-from pypto._recording.reads import functions, kinds, libraries
+from pypto._recording.reads import functions, kinds, libraries, tensors
 from pypto._recording.reads.ledger import Ledger
 from pypto._recording.reads.libraries import Behaviour
 from tilewright._core import Guard, GuardKind
@@ -184,6 +184,7 @@ def _parts(ledger: Ledger, value: Any, *, is_direct: bool) -> Iterable[Any]:
         return ()
     if kind is types.FunctionType and not is_library_namespace(value.__globals__):
         if functions.is_rewritten(ledger, value):
+            ledger.done["handed over", id(value.__code__)] = value.__code__
             return ()
         expect(ledger, value)
         ledger.note(GuardKind.Function, value)
@@ -197,19 +198,29 @@ def _parts(ledger: Ledger, value: Any, *, is_direct: bool) -> Iterable[Any]:
         note_contents(ledger, namespace)
         return [each for name, each in namespace.items() if is_direct and not name.startswith("__")]
     if issubclass(kind, type) and not is_library_class(value):
-        return [*expect_methods(ledger, value), *expect_methods(ledger, kind)]
+        members = value.__members__.values() if issubclass(value, enum.Enum) else ()
+        return [*expect_methods(ledger, value), *expect_methods(ledger, kind), *members]
     if callable(value) and libraries.receiver_of(value) is None:
         if kind is types.MethodType and not is_library_namespace(getattr(value.__func__, "__globals__", {})):
             return [value.__func__]
         return _library_function_parts(ledger, value, is_direct=is_direct)
     if kinds.is_torch_tensor(value):  # PyTorch reports the reads of its elements.
+        if is_direct and ledger.is_outside(value):
+            tensors.note_handed_over(ledger, value)
         return [*_attributes(ledger, value)] if is_direct and vars(value) else ()
     if libraries.is_output(value):
         return ()
     parts = expect_methods(ledger, kind)
-    if issubclass(kind, enum.Enum):
-        return parts
+    if issubclass(kind, enum.Enum) and all(name.startswith("_") for name in vars(value)):
+        ledger.mark(value._value_)
+        return [*parts, value._value_]
     return [*parts, *_attributes(ledger, value), *_native_parts(ledger, value, is_direct=is_direct)]
+
+
+def note_returned(ledger: Ledger, code: types.CodeType, value: Any) -> None:
+    """A function of the body's that a library was given may be returning to that library."""
+    if ("handed over", id(code)) in ledger.done:
+        use(ledger, value)
 
 
 def use(ledger: Ledger, root: Any) -> None:
