@@ -149,7 +149,7 @@ class CompiledOperator:
         return validated(method, run, check, arguments) if self._config.validate_results else run(arguments)
 
     def _run_native(self, method: Method, *arguments: Any) -> Any:
-        function = self._functions.get(method.name)
+        function = self._functions.get(method.name) if method.assumptions.hold() else None
         # A dim of 1 that has to broadcast may be refused after an input has been written, too late to start again.
         if function is not None and not (
             function._written and any(1 in getattr(each, "shape", ()) for each in arguments)

@@ -72,6 +72,8 @@ def evaluate(operation: Callable[..., Any], operands: Sequence[Values]) -> Any:
     """Gives what `operation` returns for tensors of these values, with `Values` for each tensor in that."""
 
     def held(leaf: Any) -> Any:
+        if isinstance(leaf, pypto.SymbolicScalar) and leaf._type.is_bool:
+            leaf = pypto.full([], leaf)
         if isinstance(leaf, pypto.SymbolicScalar):
             return _Result(leaf, DataType.INT64) if not leaf.is_concrete() else leaf.concrete()
         if not isinstance(leaf, pypto.Tensor):

@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
+#include "bindings/gil.h"
 #include "bindings/launch/graph.h"
 #include "bindings/launch/results.h"
 #include "bindings/launch/torch.h"
@@ -108,7 +109,7 @@ struct LoadedFunction {
     for (std::size_t at = given.size(); at < described.tensors.size(); ++at)
       results.append(described.allocate(at, caller));
     {
-      const nb::gil_scoped_release unlocked;
+      const ReleasedGil unlocked;
       library.call(position, described.tensors, false);
     }
     return results;

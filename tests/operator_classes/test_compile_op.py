@@ -208,10 +208,11 @@ def test_python_only_compiles_nothing_and_shows_values(monkeypatch):
 
 
 @pytest.mark.parametrize("python_only", [False, True])
-def test_validation_finds_python_state_that_compiling_froze(python_only):
-    calls = iter(range(1000))
-    counting = operator(lambda self, x: x + next(calls))
-    compiled = quickly(counting, validate_results=True, python_only=python_only)
+def test_validation_finds_a_body_that_means_something_else_when_compiled(python_only):
+    from pypto._recording import context
+
+    differing = operator(lambda self, x: x + float(context.active()))
+    compiled = quickly(differing, validate_results=True, python_only=python_only)
     with raises_at(tilewright.CheckError, "compiled(", match="runs differently.*in output 0, 6 of 6 elements"):
         compiled(torch.zeros(2, 3))
 

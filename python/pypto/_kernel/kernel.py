@@ -28,7 +28,7 @@ from .explanation import Explanation, gather
 from .gradients import guard_gradients
 from .host_tensor import HostTensor
 from .plan import Plan, make_plan
-from .skipping import Skipped
+from .skipping import Skipped, skip
 from .toolkit import showing
 
 Options = Mapping[str, Any] | None
@@ -221,8 +221,8 @@ class Kernel(_core.Launcher):
     def _inline(self, /, *args: Any, **kwargs: Any) -> Any:
         return hooks.callee(self.__wrapped__)(*args, **kwargs)
 
-    def _skipped(self) -> Skipped:
-        return Skipped(self.__name__)
+    def _skipped(self, /, *args: Any, **kwargs: Any) -> Skipped:
+        return skip(self, args, kwargs)
 
     def _adapt(self, index: int, value: Any) -> arrays.Adapted:
         parameter = self._parameters[index]

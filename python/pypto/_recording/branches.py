@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from pypto._integer_types import IntegerType
 from pypto._recording import context
 from pypto._recording.merging import Merge
 from pypto._recording.places import Lost, Place
@@ -29,7 +30,11 @@ def truth(value: Any) -> bool | SymbolicScalar:
         context.builder().check_present(compute("add", value._presence, 1))
         value = SymbolicScalar._wrap(compute("mul", value._presence, value._expression))
     holds = context.builder().truth(value._sym)
-    return SymbolicScalar._wrap(holds, is_python_int=True) if holds.constant is None else bool(holds.constant)
+    return (
+        SymbolicScalar._wrap(holds, is_python_int=True, type=IntegerType.BOOL)
+        if holds.constant is None
+        else bool(holds.constant)
+    )
 
 
 def negate(condition: bool | SymbolicScalar) -> bool | SymbolicScalar:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+from pypto._integer_types import IntegerType, either
 from pypto._recording import context, values
 from pypto._recording.values import NUMBERS, PRESENT, UNUSABLE, Kind, compute, expression_of, kind_of, presence_of
-from pypto._symbolic import RuntimeFloat, SymbolicScalar, is_python_int
+from pypto._symbolic import RuntimeFloat, RuntimeQuotient, SymbolicScalar, is_bit, is_python_int, merged_type, type_of
 from tilewright import _core
 from tilewright._core import Sym
 
@@ -20,6 +21,9 @@ class Form:
     is_optional: bool = False
     """It may be missing at the start of an iteration."""
     is_flag: bool = False
+    is_quotient: bool = False
+    type: IntegerType = IntegerType.INT
+    starts_as_bit: bool = False
     from_data: bool = False
     stride: Sym | None = None
     """An integer that always grows by this needs no variable, and leaves the iterations independent."""
@@ -38,11 +42,16 @@ def form_of(initial: Any, later: Any) -> Form | None:
         return None
     form = Form(kind, presence_of(initial) != PRESENT, model=model if kind is Kind.TENSOR else None)
     if kind is not Kind.INTEGER:
-        return form
+        return dataclasses.replace(form, is_quotient=values.are_rational(model))
     from_data = builder.from_data(expression_of(initial))
     is_flag = expression_of(initial).is_flag and (isinstance(model, bool) or isinstance(later, bool))
     return dataclasses.replace(
-        form, is_flag=is_flag, from_data=from_data, stride_tries=0 if is_flag else form.stride_tries
+        form,
+        is_flag=is_flag,
+        type=merged_type(initial, later),
+        starts_as_bit=is_bit(initial),
+        from_data=from_data,
+        stride_tries=0 if is_flag else form.stride_tries,
     )
 
 
@@ -52,7 +61,15 @@ def informed(form: Form, earlier: Form) -> Form:
         return form
     stride = earlier.stride if earlier.stride is not None and earlier.stride.constant is not None else None
     is_flag = form.is_flag and earlier.is_flag
-    return dataclasses.replace(form, stride=stride, is_flag=is_flag, from_data=form.from_data or earlier.from_data)
+    type = earlier.type if form.type is IntegerType.INT and earlier.type is IntegerType.ELEMENT else form.type
+    return dataclasses.replace(
+        form, stride=stride, is_flag=is_flag, type=type, from_data=form.from_data or earlier.from_data
+    )
+
+
+def _widened_type(form: Form, following: IntegerType) -> IntegerType:
+    is_flag = form.starts_as_bit and form.type is IntegerType.INT and following is IntegerType.BOOL_ELEMENT
+    return following if is_flag else either(form.type, following)
 
 
 def widened(form: Form, current: Any, following: Any, *, may_peel: bool) -> Form | None:
@@ -65,7 +82,12 @@ def widened(form: Form, current: Any, following: Any, *, may_peel: bool) -> Form
     if kind is Kind.MISSING:
         return dataclasses.replace(form, stride=None)
     if kind in NUMBERS and form.kind in NUMBERS and Kind.FLOAT in (kind, form.kind):
-        return None if may_peel and form.kind is Kind.INTEGER else Form(Kind.FLOAT, form.is_optional)
+        is_quotient = (form.is_quotient or form.kind is Kind.INTEGER) and values.are_rational(following)
+        return (
+            None
+            if may_peel and form.kind is Kind.INTEGER
+            else Form(Kind.FLOAT, form.is_optional, is_quotient=is_quotient)
+        )
     if kind is not form.kind:
         return None
     if kind is Kind.TENSOR:
@@ -80,6 +102,7 @@ def widened(form: Form, current: Any, following: Any, *, may_peel: bool) -> Form
     return dataclasses.replace(
         form,
         is_flag=form.is_flag and expression.is_flag,
+        type=_widened_type(form, type_of(following)),
         from_data=form.from_data or builder.from_data(expression),
         stride=stride if tries > 0 else None,
         stride_tries=tries,
@@ -104,7 +127,7 @@ class Carry:
             self.request = _core.CarryRequest(key, form.model._value, start)
 
     def _integer(self, expression: Sym, *sources: Any) -> SymbolicScalar:
-        return SymbolicScalar._wrap(expression, is_python_int=all(map(is_python_int, sources)))
+        return SymbolicScalar._wrap(expression, is_python_int=all(map(is_python_int, sources)), type=self.form.type)
 
     def _after(self, trips: Sym) -> Sym:
         assert self.form.stride is not None
@@ -112,7 +135,7 @@ class Carry:
 
     def _wrap(self, handle: int) -> Any:
         if self.form.kind is Kind.FLOAT:
-            return RuntimeFloat(handle)
+            return RuntimeQuotient(handle) if self.form.is_quotient else RuntimeFloat(handle)
         tensor = values.tensor_like(self.form.model, handle)
         context.session().regions.watch_tensors(tensor)
         return tensor

@@ -8,6 +8,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from pypto import _symbolic
+from pypto._ratios import Ratio
 from pypto._recording import context, values
 from pypto._recording.branches import Branch, choose, negate, truth
 from pypto._recording.comparisons import COMPARISONS
@@ -226,6 +228,11 @@ def returning(value: Any) -> Any:
         context.builder()
         reads.returned(sys._getframe(1).f_code, value)
     return value
+
+
+def divide(a: Any, b: Any) -> Any:
+    """A quotient of two ints, too, floors as a bound, so that a static dim does what a dynamic one does."""
+    return _symbolic.KnownQuotient.of(a / b, Ratio(a, b)) if type(a) is type(b) is int else a / b
 
 
 def indexable(container: Any) -> Any:

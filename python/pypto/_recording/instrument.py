@@ -143,6 +143,10 @@ class Instrumenter(ast.NodeTransformer):
             return self.generic_visit(node)
         return self._short_circuit(node, [self.visit(value) for value in node.values])
 
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        return placed(call(HOOKS, "divide", node.left, node.right), node) if isinstance(node.op, ast.Div) else node
+
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if not isinstance(node.op, ast.Not):
             return self.generic_visit(node)

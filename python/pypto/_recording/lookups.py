@@ -8,7 +8,7 @@ from typing import Any
 
 from pypto._recording import context
 from pypto._recording.branches import choose, truth
-from pypto._symbolic import SymbolicScalar, to_sym
+from pypto._symbolic import SymbolicScalar, floored, to_sym
 from tilewright._core import ErrorKind
 
 
@@ -38,7 +38,11 @@ class Lookup:
         builder.check(inside._sym, ErrorKind.Index, f"index {{}} is out of range for {count} items", [index._sym])
         return index + (index < 0) * count, range(count)
 
+    def _key(self, index: Any) -> Any:
+        return index if isinstance(self._container, dict) else floored(index)
+
     def __getitem__(self, index: Any) -> Any:
+        index = self._key(index)
         if not isinstance(index, SymbolicScalar) or index.is_concrete():
             return self._container[index]
         position, keys = self._locate(index)
@@ -47,6 +51,7 @@ class Lookup:
         return _pick(position, 0, len(keys), lambda number: self._container[keys[number]])
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        index = self._key(index)
         if not isinstance(index, SymbolicScalar) or index.is_concrete():
             self._container[index] = value
             return

@@ -9,7 +9,7 @@ from pypto._recording.copies import Copies
 from pypto._recording.interface import ABSENT
 from pypto._recording.places import Lost
 from pypto._recording.values import NUMBERS, UNUSABLE, Kind, kind_of, presence_of
-from pypto._symbolic import RuntimeFloat, SymbolicScalar, is_known, is_python_int
+from pypto._symbolic import RuntimeFloat, RuntimeQuotient, SymbolicScalar, is_known, is_python_int, merged_type
 from tilewright._core import Sym
 
 
@@ -73,10 +73,12 @@ class Merge:
     def _number(self, a: Any, b: Any) -> Any:
         merged: SymbolicScalar | RuntimeFloat
         if Kind.FLOAT in (kind_of(a), kind_of(b)):
-            merged = RuntimeFloat(self._builder.select_float(self._entered, self._float(a, 0), self._float(b, 1)))
+            kind = RuntimeQuotient if values.are_rational(a, b) else RuntimeFloat
+            merged = kind(self._builder.select_float(self._entered, self._float(a, 0), self._float(b, 1)))
         else:
             expression = self._builder.merge_integers(self._construct, values.expression_of(a), values.expression_of(b))
-            merged = SymbolicScalar._wrap(expression, is_python_int=is_python_int(a) and is_python_int(b))
+            type = merged_type(a, b)
+            merged = SymbolicScalar._wrap(expression, is_python_int=is_python_int(a) and is_python_int(b), type=type)
         return values.with_presence(merged, self._presence(presence_of(a), presence_of(b)))
 
     def _float(self, value: Any, side: int) -> int:

@@ -28,7 +28,7 @@ from pypto._recording.jumps import RESULT
 from pypto._recording.reads.recording import watching
 from pypto._recording.regions import Regions, unbound_name
 from pypto._recording.tracing import bytecode
-from pypto._symbolic import RuntimeFloat, SymbolicScalar
+from pypto._symbolic import KnownQuotient, RuntimeFloat, SymbolicScalar
 from pypto._tensor import Tensor
 from tilewright import _core
 from tilewright._core import ErrorKind
@@ -94,7 +94,7 @@ def _add_results(returned: Any) -> Any:
                 f"a kernel cannot return tensors or run-time numbers inside a {type(leaf).__name__}. Return them in a "
                 "tuple, a named tuple, a list or a dict",
             )
-        return leaf
+        return float(leaf) if isinstance(leaf, KnownQuotient) else leaf
 
     returns = structure.map_leaves(returned, add, objects=False)
     if _holds_recorded_value(returns):

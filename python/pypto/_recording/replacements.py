@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from pypto import _symbolic
+from pypto._integer_types import IntegerType
 from pypto._recording import context, values
 from pypto._recording.branches import choose, truth
 from pypto._recording.ranges import Loop, Range, Stretch
@@ -45,7 +46,8 @@ def _is_run_time(value: object) -> bool:
     return isinstance(value, SymbolicScalar | RuntimeFloat)
 
 
-def _range(*bounds: Any) -> Any:
+def _range(*given: Any) -> Any:
+    bounds = [_symbolic.floored(bound) for bound in given]
     if all(map(is_known, bounds)) or not 1 <= len(bounds) <= 3:
         return range(*bounds)
     return Loop([Range(*bounds, is_python_range=True).stretch("i")])
@@ -132,6 +134,8 @@ def _isinstance(value: Any, kinds: Any) -> bool:
         context.builder().check_present(values.presence_of(value))
     if isinstance(value, RuntimeFloat):
         return isinstance(0.0, kinds)
+    if _symbolic.type_of(value) is IntegerType.BOOL and isinstance(False, kinds):
+        return True
     stands_for_int = isinstance(value, SymbolicScalar) and value._is_python_int
     return isinstance(value, kinds) or (stands_for_int and isinstance(0, kinds))
 
@@ -139,8 +143,8 @@ def _isinstance(value: Any, kinds: Any) -> bool:
 def _type(*arguments: Any, **keywords: Any) -> Any:
     value = arguments[0] if len(arguments) == 1 else None
     if _is_run_time(value):
-        return next((kind for kind in (float, int) if _isinstance(value, kind)), SymbolicScalar)
-    return type(*arguments, **keywords)
+        return next((kind for kind in (float, bool, int) if _isinstance(value, kind)), SymbolicScalar)
+    return float if isinstance(value, _symbolic.KnownQuotient) else type(*arguments, **keywords)
 
 
 def _next(iterator: Any, *default: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from pypto._recording import context
 from pypto._recording.interface import ABSENT
 from pypto._recording.places import Lost
-from pypto._symbolic import RuntimeFloat, SymbolicScalar, is_known, to_runtime_float, to_sym
+from pypto._symbolic import RuntimeFloat, SymbolicScalar, is_known, is_rational, to_runtime_float, to_sym
 from pypto._tensor import Tensor
 from tilewright import _core
 from tilewright._core import Sym
@@ -40,6 +40,11 @@ def kind_of(value: object) -> Kind:
     if isinstance(value, numbers.Integral):
         return Kind.INTEGER if int(value).bit_length() < 64 and not isinstance(value, enum.Enum) else Kind.OTHER
     return Kind.FLOAT if isinstance(value, RuntimeFloat | numbers.Real) else Kind.OTHER
+
+
+def are_rational(*leaves: object) -> bool:
+    """Whether each that is there is an integer or a quotient of integers."""
+    return all(is_rational(leaf) or kind_of(leaf) is Kind.MISSING for leaf in leaves)
 
 
 def is_recorded(value: object) -> bool:

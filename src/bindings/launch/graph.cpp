@@ -7,6 +7,7 @@
 #include <bit>
 #include <ranges>
 
+#include "bindings/gil.h"
 #include "bindings/launch/call.h"
 #include "bindings/launch/cuda.h"
 #include "bindings/launch/results.h"
@@ -397,7 +398,7 @@ nb::list CapturedGraph::replay(nb::handle host, const nb::dict& inputs) {
   rebind(host, inputs);
   if (written_.is_valid()) Torch::known()->increment_versions(written_);
   if (interpreter_requested()) {
-    const nb::gil_scoped_release unlocked;
+    const ReleasedGil unlocked;
     capture_.interpret(python_hooks(host));
   } else {
     const RunningKernels running;

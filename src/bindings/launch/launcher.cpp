@@ -74,7 +74,7 @@ nb::object launch(nb::handle self, const PythonCall& call, LaunchMode mode) {
   LauncherState& state = state_of(self.ptr());
   Arguments arguments;
   if (!arguments.bind(state.signature, call)) return call.forward(self, "_refuse_call");
-  if (launches_are_skipped) return self.attr("_skipped")();
+  if (launches_are_skipped) return call.forward(self, "_skipped");
   const std::shared_ptr<CapturedGraph> graph = CapturedGraph::capturing();
   if (graph) graph->resolve_numbers(arguments);
   arguments.read(self, state.signature);

@@ -15,6 +15,7 @@ from ..._caller import announce, fail
 from ..._recording import context
 from .. import arrays, cuda
 from ..arguments import as_integer
+from ..assumptions import CapturedAssumptions
 from ..host_tensor import HostTensor
 from ..tracers import refuse_tracers
 from .operator_calls import OperatorCall
@@ -43,6 +44,7 @@ class Graph:
 
     def __init__(self) -> None:
         self._native = _core.CapturedGraph()
+        self._assumptions = CapturedAssumptions()
         self._watch: TorchWatch | None = None
         self._size_checks: list[tuple[Callable[[Sequence[tuple[int, ...]]], None], int]] = []
 
@@ -50,6 +52,7 @@ class Graph:
         if context.active():
             fail(UnsupportedError, "a capture belongs in the code that calls kernels, not inside one")
         _at_caller(self._native.begin)
+        self._assumptions.begin()
         self._native.trust(self._trusts_sizes)
         if sys.modules.get("torch"):
             self._watch = TorchWatch(self._native, self._trusts_sizes)
@@ -68,6 +71,7 @@ class Graph:
             succeeded = kind is None
         finally:
             self._native.end(succeeded)
+            self._assumptions.end()
 
     def _watch_sizes(self, uses: Sequence[SizeRead | OperatorCall]) -> None:
         for use in uses:
@@ -110,6 +114,8 @@ class Graph:
 
         Returns the output, a tuple if there are several, or None. The next replay may overwrite them.
         """
+        if not self._assumptions.hold():
+            self._assumptions.refuse()
         outputs = _at_caller(self._native.replay, self, inputs)
         return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
