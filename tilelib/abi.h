@@ -57,6 +57,8 @@ struct WatchedLoop {
   const void* step_closure;
 };
 
+constexpr int kNoAlert = 0;
+
 /// One worker's state.
 struct Context {
   /// Scratch memory is a stack, and this is what is free of its current chunk. Code takes from `top`, in multiples of
@@ -71,8 +73,8 @@ struct Context {
   /// Has the effect of running the steps in order.
   bool (*run_ahead)(Context* context, const WatchedLoop& loop);
   Fault fault;
-  const volatile int* alert;  ///< While this is not zero, loops ask `must_stop` whether to end early.
-  bool (*must_stop)();
+  const volatile int* alert = &kNoAlert;  ///< While this is not zero, loops ask `must_stop` whether to end early.
+  bool (*must_stop)() = nullptr;
 };
 
 /// The one function that a kernel exports, as `tilewright_main`.

@@ -116,7 +116,7 @@ class CompiledOperator:
 
     def _folder(self) -> Path:
         if self._config.output_dir is not None:
-            return Path(self._config.output_dir).absolute()
+            return Path(self._config.output_dir).expanduser().absolute()
         folder = tempfile.mkdtemp(prefix="pyasc")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return Path(folder)

@@ -28,7 +28,7 @@ class OpRegistry:
 
         The result is a function that takes any array that has `__dlpack__`, which is how other frameworks reach it.
         """
-        described, binary = description.read(Path(op_desc_path), Path(op_lib_path))
+        described, binary = description.read(Path(op_desc_path).expanduser(), Path(op_lib_path).expanduser())
         if described["operator"] != checked_name(op_name):
             fail(KernelValueError, f"{op_desc_path} describes the operator '{described['operator']}', not '{op_name}'")
         registered[op_name] = ExportedOperator(described, binary)

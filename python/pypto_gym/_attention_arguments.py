@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from ._arguments import FLOATS, INDICES, Dtypes, match, require_groups, require_shape
+from ._results import new_result
 
 MASKS = (torch.bool, torch.uint8, torch.int8, *INDICES, *FLOATS)
 
@@ -26,8 +27,8 @@ def match_heads(
 def new_results(q: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """Room for the results, and for two FP32 statistics of each row."""
     rows = *q.shape[:-1], 1
-    return q.new_empty(q.shape), q.new_empty(rows, dtype=torch.float32), q.new_empty(rows, dtype=torch.float32)
+    return new_result(q, q.shape), new_result(q, rows, torch.float32), new_result(q, rows, torch.float32)
 
 
 def new_gradients(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    return q.new_empty(q.shape), k.new_empty(k.shape), v.new_empty(v.shape)
+    return new_result(q, q.shape), new_result(k, k.shape), new_result(v, v.shape)

@@ -31,6 +31,13 @@ def nothing_loads(monkeypatch):
     monkeypatch.setattr(_core, "LoadedLibrary", lambda *_: pytest.fail("code was loaded"))
 
 
+def test_a_folder_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    x = torch.randn(4, 9)
+    assert softmax.compile(x).save("~/saved") == tmp_path / "saved"
+    assert_close(tilewright.load("~/saved")(x), x.double().softmax(-1))
+
+
 def contents_of(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 

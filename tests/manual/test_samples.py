@@ -13,7 +13,7 @@ import tilewright
 from helpers import assert_close
 from native_programs import build_c, run
 
-PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 INDEXES = sorted([*ROOT.glob("examples/README.md"), *ROOT.glob("tutorials/README.md"), *ROOT.glob("tutorials/*.ipynb")])
 SMALL_CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MARKER = re.compile(r"<!-- (samples?): (skip because|excerpt of|setup)\s(.+?)\s*-->\s*", re.DOTALL)

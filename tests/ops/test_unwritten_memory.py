@@ -1,6 +1,7 @@
 """No byte that can be reached from an operator's results depends on what the allocator left there."""
 
 import contextlib
+import traceback
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch
 import pypto_gym
 import tilewright
 from poison import poisoned_memory, storage_of
+from pypto_gym import _results
 from pypto_gym._checking import as_tuple, copied
 
 ENTRIES = {entry.op: entry for entry in pypto_gym.catalog()}.values()
@@ -84,6 +86,48 @@ def count_clean_calls(run, op, cases):
 @each_op
 def test_rows_that_get_no_work(entry):
     assert count_clean_calls(results_of, entry.op, with_idle_rows(entry.example())) > 0
+
+
+def with_bad_data(arguments):
+    yield from with_idle_rows(arguments)
+    for index, each in enumerate(arguments):
+        if is_steering(each) or (torch.is_tensor(each) and each.dtype in (torch.float32, torch.bfloat16)):
+            bad = torch.full(each.shape, torch.nan if each.is_floating_point() else 1 << 30).to(each.dtype)
+            yield f"{index} bad", (*arguments[:index], bad, *arguments[index + 1 :])
+
+
+def checks_data(op, arguments):
+    for _, case in with_bad_data(arguments):
+        try:
+            op(*copied(case))
+        except tilewright.Error:
+            return True
+    return False
+
+
+class EmptyTensors(torch.overrides.TorchFunctionMode):
+    """Notes where the operators make them."""
+
+    def __init__(self):
+        super().__init__()
+        self.places = set()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function in (torch.empty, torch.empty_like, torch.Tensor.new_empty):
+            caller = traceback.extract_stack(limit=2)[0]
+            if "pypto_gym" in caller.filename:
+                self.places.add(f"{caller.filename}:{caller.lineno}")
+        return function(*args, **(kwargs or {}))
+
+
+@each_op
+def test_an_operator_that_can_fail_late_clears_its_results(entry, monkeypatch):
+    arguments = entry.example()
+    may_fail = checks_data(entry.op, arguments)
+    monkeypatch.setattr(_results, "_raises_late", lambda tensor: True)
+    with EmptyTensors() as made:
+        entry.op(*arguments)
+    assert not (may_fail and made.places), made.places
 
 
 def test_a_skipped_row_is_noticed():

@@ -53,8 +53,9 @@ class CpuKernel(CompiledKernel):
             name: By default the kernel's.
             isas: By default this processor's best. The library runs the best of them that it can.
         """
-        files.replace_all(Path(folder), saving.build(self.name if name is None else name, [self._function], isas))
-        return Path(folder)
+        path = Path(folder).expanduser()
+        files.replace_all(path, saving.build(self.name if name is None else name, [self._function], isas))
+        return path
 
 
 def stage_texts(graphs: list[_core.Graph]) -> dict[str, str]:

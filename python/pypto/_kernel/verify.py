@@ -54,7 +54,7 @@ class Verifier:
 
     @property
     def _tensor_folder(self) -> Path:
-        return Path(self._settings.pass_verify_save_tensor_dir or self._folder / "tensor")
+        return Path(self._settings.pass_verify_save_tensor_dir or self._folder / "tensor").expanduser()
 
     def verify(self, call: _core.Call) -> None:
         goldens, _pending_goldens[:] = list(_pending_goldens), []

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from pypto._kernel.tracers import is_intercepted
+
 from . import _int8
 from ._errors import Decline
 from ._memory import is_misaligned
@@ -30,8 +32,7 @@ def check_modes() -> None:
     native = torch._C
     if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
         raise Decline("autocast is on")
-    is_transforming = native._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-    if is_transforming or native._len_torch_dispatch_stack() or native._get_tracing_state():
+    if is_intercepted():
         raise Decline("PyTorch is tracing or transforming the model")
     for level in range(native._len_torch_function_stack()):
         mode = type(native._get_function_stack_at(level))

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import sys
 from typing import Any
 
 from ._errors import ModelError
@@ -10,6 +11,8 @@ _OLDEST_TRANSFORMERS = (5, 27)
 
 
 def import_transformers() -> Any:
+    if sys.version_info < (3, 11):
+        raise ModelError("models need Python 3.11 or later, as the supported releases of transformers do")
     wanted = f"transformers>={'.'.join(map(str, _OLDEST_TRANSFORMERS))}"
     try:
         transformers = importlib.import_module("transformers")

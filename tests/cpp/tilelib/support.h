@@ -120,13 +120,9 @@ class Guarded {
 class TestContext : public Context {
  public:
   explicit TestContext(i64 piece = INT64_MAX, std::size_t most_chunks = SIZE_MAX)
-      : Context{nullptr, nullptr, add_chunk, run_pieces, nullptr, {}, &kNoAlert, nullptr},
-        piece_(piece),
-        most_chunks_(most_chunks) {}
+      : Context{nullptr, nullptr, add_chunk, run_pieces, nullptr, {}}, piece_(piece), most_chunks_(most_chunks) {}
 
  private:
-  static constexpr int kNoAlert = 0;
-
   static bool add_chunk(Context* context, i64 bytes) {
     auto& self = *static_cast<TestContext*>(context);
     if (self.chunks_.size() >= self.most_chunks_) return fail(context, Fault::kOutOfMemory, bytes);

@@ -79,7 +79,7 @@ class AscendKernel(CompiledKernel):
         """Writes a CMake project for CANN and for the simulator. Its test has the example call's results on the CPU."""
         origin = self._origin
         files = origin.kernel._ask(lambda call: project.files(self._native, call), *origin.args, **origin.kwargs)
-        return project.write(Path(folder), files)
+        return project.write(Path(folder).expanduser(), files)
 
     def _simulate(self, call: _core.Call, computes_values: bool) -> Estimate:
         if _key_of(call) != self._origin.key:

@@ -46,7 +46,8 @@ class Estimate:
 
     def save(self, path: str | os.PathLike[str] = SWIMLANE) -> Path:
         """Writes each core's and pipe's timeline in Chrome's trace format, to a file or into a folder."""
-        file = Path(path) / SWIMLANE if Path(path).is_dir() else Path(path)
+        given = Path(path).expanduser()
+        file = given / SWIMLANE if given.is_dir() else given
         try:
             file.write_text(self._timeline.swimlane(), encoding="utf-8")
         except OSError as error:

@@ -167,5 +167,5 @@ def load(folder: str | os.PathLike[str], name: str | None = None) -> ExportedOpe
 
     It is native code, so load only what you trust: the checksums find damage, and not tampering.
     """
-    path = Path(folder)
+    path = Path(folder).expanduser()
     return ExportedOperator(*description.read(path if path.is_file() else _description_in(path, name)))

@@ -10,6 +10,7 @@ import pypto
 from ..._arguments import BYTES, FLOATS, FP8, INDICES, INT8, match, require, require_shape
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import inputs
+from ..._results import new_result
 from ..._tiles.annotations import Batches, Rows
 from ..._tiles.checks import check_lengths, check_prefix_sums
 from ..._tiles.numbers import starts_of
@@ -39,7 +40,7 @@ def copy_pages(
 
 
 def _empty_results(k_cache: torch.Tensor, v_cache: torch.Tensor, tokens: int) -> tuple[torch.Tensor, torch.Tensor]:
-    return k_cache.new_empty(tokens, *k_cache.shape[2:]), v_cache.new_empty(tokens, *v_cache.shape[2:])
+    return new_result(k_cache, [tokens, *k_cache.shape[2:]]), new_result(v_cache, [tokens, *v_cache.shape[2:]])
 
 
 def _fake(

@@ -8,6 +8,7 @@ from pypto import Tensor
 from ..._arguments import FLOATS, INDICES, INT8, match, require_shape
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import formulas, inputs
+from ..._results import new_result
 from ..._tiles.annotations import Fixed, Rows
 from ..._tiles.checks import check_slots
 from ..._tiles.numbers import nan_unless_finite, rms, to_int8, wide
@@ -103,7 +104,7 @@ def qkv_rms_norm_rope_cache(
         size["k_strips"] * STRIP == size["Nk"] * width and size["v_strips"] * STRIP == size["Nv"] * width,
         "a cache must have a strip for each 32 channels of its heads",
     )
-    q = qkv.new_empty(size["T"], heads * width)
+    q = new_result(qkv, [size["T"], heads * width])
     given, result = qkv.unflatten(1, (-1, width)), q.unflatten(1, (heads, width))
     split_and_store(given, gamma_q, gamma_k, cos, sin, slot, k_scale, v_scale, k_cache, v_cache, eps, result)
     return q

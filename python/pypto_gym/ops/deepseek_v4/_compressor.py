@@ -13,6 +13,7 @@ from ..._arguments import FLOATS, FP32, INDICES, match, require_shape
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import formulas, inputs
 from ..._plain import prologs as plain
+from ..._results import new_result
 from ..._tiles.annotations import Batches, Fixed, Rows
 from ..._tiles.checks import check_lengths
 from ..._tiles.numbers import rms, wide
@@ -156,7 +157,7 @@ def compressor(
     require_rotary_width(size)
     rows = most_entries(size["B"], size["S"], size["r"])
     require_shape(size["M"] == rows, "'cos' and 'sin' must have min(B*S, B*S // r + B) rows")
-    out = x.new_empty(size["M"], size["D"])
+    out = new_result(x, [size["M"], size["D"]])
     states = kv_state, gate_state, kv_block_table, gate_block_table
     compress(x, w_kv, w_gate, ape, gamma, start_pos, *states, cos, sin, eps, out, hadamard)
     return out

@@ -13,6 +13,7 @@ from ..._arguments import FLOATS, INDICES, match, require, require_shape
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import inputs
 from ..._plain.latent import gathered, paged_rows, query_positions, shuffled_lists
+from ..._results import new_result
 from ..._tiles.annotations import Batches, Fixed, Rows
 from ..._tiles.checks import check_lengths, check_pages, check_prefix_sums
 from ..._tiles.latent import TILE, listed, slots_at
@@ -114,7 +115,7 @@ def _attend(
     require_shape(size["D"] > 0 and size["P"] > 0 and size.get("cmp_P", 1) > 0, "a cache's pages must not be empty")
     require(window > 0 and ratio > 0, "'window' and 'ratio' must be positive")
     scale = size["D"] ** -0.5 if scale is None else scale
-    out = q.new_empty(q.shape)
+    out = new_result(q, q.shape)
     compressed = () if cmp_kv is None else (cmp_kv.flatten(0, 2), cmp_block_table, size["cmp_P"], idx)
     recent = ori_kv.flatten(0, 2), ori_block_table, size["P"]
     attend(q, sinks, *recent, kv_len, scale, window, ratio, out, cu_q, *compressed)

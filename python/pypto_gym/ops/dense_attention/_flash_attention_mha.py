@@ -14,6 +14,7 @@ from ..._attention_arguments import new_results, scale_for
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import dense_attention as plain
 from ..._plain import inputs
+from ..._results import new_result
 from ..._tiles.annotations import Rows
 from ..._tiles.checks import check_lengths, check_prefix_sums
 from ..._tiles.dense_attention import Backward, Pattern, attend, window
@@ -143,7 +144,7 @@ def flash_attention_mha_grad(
         q_len=(q_len, "B", INDICES),
         kv_len=(kv_len, "B", INDICES),
     )
-    dq, dk, dv = (each.new_empty(each.shape[0], size["N"] * size["D"]) for each in (q, k, v))
+    dq, dk, dv = (new_result(each, [each.shape[0], size["N"] * size["D"]]) for each in (q, k, v))
     gradients = dq.view(q.shape), dk.view(k.shape), dv.view(v.shape)
     backward(q, k, v, o, do, l, m, q_len, kv_len, scale_for(size["D"], scale), *gradients)
     return dq, dk, dv

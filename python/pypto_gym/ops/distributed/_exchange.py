@@ -10,6 +10,7 @@ from pypto import DT_INT32
 from tilewright import Error
 
 from ..._arguments import FLOATS, INDICES, match, require
+from ..._results import new_result
 from ..._tiles.annotations import Fixed, Rows
 from ..._tiles.numbers import starts_of, wide
 
@@ -63,7 +64,7 @@ def _exchange(
     rows: torch.Tensor, sent: list[int], received: list[int], group: dist.ProcessGroup | None
 ) -> torch.Tensor:
     require(not rows.requires_grad, "tokens cannot carry gradients between ranks. Call this under torch.no_grad()")
-    arrived = rows.new_empty(sum(received), rows.shape[1])
+    arrived = new_result(rows, [sum(received), rows.shape[1]])
     dist.all_to_all_single(arrived, rows, received, sent, group=group)
     return arrived
 
@@ -89,11 +90,11 @@ def moe_dispatch(
     require(dist.is_initialized(), "call torch.distributed.init_process_group first")
     ranks = dist.get_world_size(group)
     require(experts > 0 and experts % ranks == 0, "the number of experts must be a multiple of the number of ranks")
-    departures, arrivals = (x.new_empty(ranks, experts // ranks, dtype=torch.int32) for _ in range(2))
+    departures, arrivals = (new_result(x, [ranks, experts // ranks], torch.int32) for _ in range(2))
     try:
         match(x=(x, "T H", FLOATS), ids=(ids, "T k", INDICES))
         require(not (x.requires_grad and torch.is_grad_enabled()), "there is no backward. Use torch.no_grad()")
-        rows, places = x.new_empty(ids.numel(), x.shape[1]), ids.new_empty(ids.shape, dtype=torch.int32)
+        rows, places = new_result(x, [ids.numel(), x.shape[1]]), new_result(ids, ids.shape, torch.int32)
         sort_by_expert(x, ids, rows, places.view(-1), departures.view(-1))
     except Error:
         # The others are waiting for this rank's counts.
@@ -103,7 +104,7 @@ def moe_dispatch(
     sent, received = ([sum(counts) for counts in table.tolist()] for table in (departures, arrivals))
     require(min(received) >= 0, f"rank {received.index(min(received))} refused its arguments")
     arrived = _exchange(rows, sent, received, group)
-    regrouped, starts = torch.empty_like(arrived), arrivals.new_empty(experts // ranks + 1)
+    regrouped, starts = torch.empty_like(arrived), new_result(arrivals, [experts // ranks + 1])
     regroup(arrived, arrivals, regrouped, starts)
     return regrouped, starts, Route(places, arrivals, sent, received, group)
 
@@ -121,8 +122,8 @@ def moe_combine(rows: torch.Tensor, weights: torch.Tensor, route: Route) -> torc
     """
     tokens, choices = route._places.shape
     match(rows=(rows, f"{sum(route._received)} H", FLOATS), weights=(weights, f"{tokens} {choices}", FLOATS))
-    by_rank = rows.new_empty(rows.shape)
+    by_rank = new_result(rows, rows.shape)
     regroup(rows, route._arrivals.T, by_rank)
-    y = rows.new_empty(tokens, rows.shape[1])
+    y = new_result(rows, [tokens, rows.shape[1]])
     weigh(_exchange(by_rank, route._received, route._sent, route._group), route._places, weights, y)
     return y

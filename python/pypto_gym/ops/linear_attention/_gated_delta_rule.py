@@ -12,6 +12,7 @@ import pypto
 from ..._arguments import FLOATS, INDICES, match, require_groups, require_shape
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import inputs, stock
+from ..._results import new_result
 from ..._tiles.annotations import Rows
 from ..._tiles.checks import check_prefix_sums
 from ..._tiles.numbers import unit, wide
@@ -121,8 +122,8 @@ def gated_delta_rule(
         state: fp32 [B, Nv, Dk, Dv].
     """
     size = _match("B S", (q, k, v, g, beta), initial_state=(initial_state, "B Nv Dk Dv", FLOATS))
-    out = v.new_empty(v.shape)
-    state = v.new_empty(size["B"], size["Nv"], size["Dk"], size["Dv"], dtype=torch.float32)
+    out = new_result(v, v.shape)
+    state = new_result(v, [size["B"], size["Nv"], size["Dk"], size["Dv"]], torch.float32)
     scan(*(each.flatten(0, 1) for each in (q, k, v, g, beta, out)), state, size["S"], initial_state)
     return out, state
 
@@ -153,8 +154,8 @@ def gated_delta_rule_ragged(
     size = _match("T", (q, k, v, g, beta), cu=(cu, "B+1", INDICES), initial_state=(initial_state, "B Nv Dv Dk", FLOATS))
     batch = size["B+1"] - 1
     require_shape(batch >= 0 and size.get("B", batch) == batch, "'cu' must have one more element than there are states")
-    out = v.new_empty(v.shape)
-    state = v.new_empty(batch, size["Nv"], size["Dv"], size["Dk"], dtype=torch.float32)
+    out = new_result(v, v.shape)
+    state = new_result(v, [batch, size["Nv"], size["Dv"], size["Dk"]], torch.float32)
     scan(q, k, v, g, beta, out, state.mT, 0, None if initial_state is None else initial_state.mT, cu)
     return out, state
 

@@ -10,6 +10,7 @@ from ..._arguments import FLOATS, INDICES, match, require_shape
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import formulas, inputs
 from ..._plain.latent import gathered, latent_scores, paged_rows
+from ..._results import new_result
 from ..._tiles.annotations import Batches, Rows
 from ..._tiles.checks import check_pages
 from ..._tiles.latent import attend_to_latents, slots_at
@@ -72,7 +73,7 @@ def incre_flash_attention_mla(
     )
     require_shape(size["P"] > 0 and size["C"] > 0, "the pages of 'kv_cache' must not be empty")
     scale = (size["C"] + size["R"]) ** -0.5 if scale is None else scale
-    out = q_nope.new_empty(q_nope.shape)
+    out = new_result(q_nope, q_nope.shape)
     decode(q_nope, q_rope, kv_cache.flatten(0, 2), kr_cache.flatten(0, 2), block_table, kv_len, size["P"], scale, out)
     return out
 

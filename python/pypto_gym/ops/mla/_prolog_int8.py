@@ -9,6 +9,7 @@ from ..._operator import Arguments, Operator, Workload
 from ..._plain import formulas
 from ..._plain import prologs as paged
 from ..._plain.ties import excusing_ties
+from ..._results import new_result
 from ..._tiles.annotations import Fixed, Rows
 from ..._tiles.checks import check_slots
 from ..._tiles.numbers import int8_product, quantise_int8, rms
@@ -96,7 +97,7 @@ def mla_prolog_quant(
         kv_scale_cache=(kv_scale_cache, "nb P 1 G", FP32),
     )
     require_shape(size["G"] > 0 and size["C"] % size["G"] == 0, "the scales must cut C into equal groups")
-    results = w_uq.new_empty(size["T"], size["Rq"]), w_uq_scale.new_empty(size["T"], 1), *new_queries(x, size)
+    results = new_result(w_uq, [size["T"], size["Rq"]]), new_result(w_uq_scale, [size["T"], 1]), *new_queries(x, size)
     int8_prolog(*given, w_uq_scale, slot, kv_cache, kr_cache, kv_scale_cache, eps, *results)
     return results
 

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from ..._arguments import FLOATS, INDICES, Dtypes, match, require_shape
+from ..._results import new_result
 
 
 def match_latent(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, **others: Any) -> dict[str, Any]:
@@ -57,4 +58,4 @@ def cache_patterns(
 
 
 def new_queries(x: torch.Tensor, size: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
-    return x.new_empty(size["T"], size["N"], size["C"]), x.new_empty(size["T"], size["N"], size["R"])
+    return new_result(x, [size["T"], size["N"], size["C"]]), new_result(x, [size["T"], size["N"], size["R"]])

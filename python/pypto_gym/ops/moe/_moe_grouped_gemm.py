@@ -12,6 +12,7 @@ from pypto import DT_FP32
 from ..._arguments import FLOATS, INDICES, match, require_shape
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import feed_forward, formulas, inputs, stock
+from ..._results import new_result
 from ..._tiles.annotations import Rows
 from ..._tiles.checks import check_prefix_sums
 from ..._tiles.numbers import swiglu
@@ -57,7 +58,7 @@ def moe_grouped_gemm(xs: torch.Tensor, w13: torch.Tensor, w2: torch.Tensor, cu: 
     size = match(xs=(xs, "R H", FLOATS), w13=(w13, "E H 2I", FLOATS), w2=(w2, "E I H", FLOATS))
     require_shape(size["E"] == experts, "'cu' must have one element for each expert, and one more")
     require_shape(size["2I"] == 2 * size["I"], "'w13' must have two columns for each row of an expert's 'w2'")
-    y = xs.new_empty(xs.shape)
+    y = new_result(xs, xs.shape)
     run_experts(xs, w13, w2, cu, y)
     return y
 
@@ -67,7 +68,7 @@ def reference(xs: torch.Tensor, w13: torch.Tensor, w2: torch.Tensor, cu: torch.T
         w13 = w13.unflatten(0, (len(cu) - 1, -1))
     if w2.dim() == 2:
         w2 = w2.unflatten(0, (len(cu) - 1, -1))
-    y = xs.new_empty(xs.shape)
+    y = new_result(xs, xs.shape)
     for expert, (first, last) in enumerate(itertools.pairwise(cu.tolist())):
         if first < last:
             y[first:last] = feed_forward.expert(xs[first:last], w13[expert], w2[expert])

@@ -11,6 +11,7 @@ from ..._arguments import FLOATS, INDICES, match, require_groups, require_shape
 from ..._attention_arguments import scale_for
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import inputs
+from ..._results import new_result
 from ..._tiles.annotations import Batches, Rows
 from ..._tiles.checks import check_pages
 from ..._tiles.decoding import decode, page_reader, products, whole_pages
@@ -43,7 +44,7 @@ def _launch(arguments: Arguments, head_major: bool) -> torch.Tensor:
     require_groups(size["N"], size["Nk"])
     require_shape(size["P"] > 0, "a page must have at least one position")
     k, v = (cache if head_major else cache.transpose(1, 2) for cache in (k_cache, v_cache))
-    o = q.new_empty(q.shape)
+    o = new_result(q, q.shape)
     attend_pages(q, k, v, block_table, kv_len, scale_for(size["D"], scale), o)
     return o
 

@@ -11,6 +11,7 @@ from ..._arguments import FLOATS, INDICES, match, require_shape
 from ..._attention_arguments import scale_for
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import inputs
+from ..._results import new_result
 from ..._tiles.annotations import Batches, Rows
 from ..._tiles.checks import check_pages, check_slots
 from . import _attention, _attention_pre_quant
@@ -80,7 +81,7 @@ def attention_fusion(
     require_shape(size["P"] > 0, "a page must have at least one position")
     tensors = x, residual, w, b, inv_scale, offset, weight, qbias, deq, wq, bq, wk, bk, cos, sin
     q, k, v, r = _attention_pre_quant.projected(tensors, eps, size["Nk"])
-    o, scale = q.new_empty(q.shape), scale_for(size["D"], scale)
+    o, scale = new_result(q, q.shape), scale_for(size["D"], scale)
     append(k, v, k_cache, v_cache, block_table, kv_len, slot)
     _attention.attend_pages(q, k_cache.transpose(1, 2), v_cache.transpose(1, 2), block_table, kv_len, scale, o)
     return o, r

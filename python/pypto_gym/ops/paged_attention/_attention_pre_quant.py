@@ -10,6 +10,7 @@ from pypto import DT_INT32, Tensor
 from ..._arguments import FLOATS, FP32, INT8, match, require_groups, require_shape
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import formulas, inputs
+from ..._results import new_result
 from ..._tiles.annotations import Fixed, Rows
 from ..._tiles.numbers import nan_unless_finite, rms, to_int8, wide
 from ..._tiles.rotary import rotate_half
@@ -81,8 +82,8 @@ def projected(arguments: Arguments, eps: float, kv_heads: int) -> tuple[torch.Te
     heads = size["C"] // size["D"] - 2 * kv_heads
     require_shape(size["C"] % size["D"] == 0 and heads > 0, "'weight' must have (N + 2 * Nk) * D columns")
     require_groups(heads, kv_heads)
-    q, k, v = (x.new_empty(size["T"], count, size["D"]) for count in (heads, kv_heads, kv_heads))
-    r = x.new_empty(x.shape)
+    q, k, v = (new_result(x, [size["T"], count, size["D"]]) for count in (heads, kv_heads, kv_heads))
+    r = new_result(x, x.shape)
     project(x, *arguments[2:], float(eps), q, k, v, r, residual)
     return q, k, v, r
 

@@ -13,6 +13,7 @@ from ..._arguments import FLOATS, FP8, INDICES, match, require_groups, require_s
 from ..._attention_arguments import scale_for
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import inputs
+from ..._results import new_result
 from ..._tiles.annotations import Batches, Fixed, Rows
 from ..._tiles.checks import check_pages
 from ..._tiles.decoding import Reader, decode, page_reader, products, whole_pages
@@ -86,7 +87,7 @@ def incre_flash_attention_gqa_antiquant(
     )
     require_groups(size["N"], size["Nk"])
     require_shape(size["P"] > 0, "a page must have at least one position")
-    o = q.new_empty(q.shape)
+    o = new_result(q, q.shape)
     attend_codes(q, k_cache, v_cache, sk, sv, block_table, kv_len, scale_for(size["D"], scale), o)
     return o
 

@@ -13,6 +13,7 @@ from ..._arguments import FP8, FP32, INDICES, match, require, require_groups, re
 from ..._attention_arguments import scale_for
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import dense_attention, formulas, inputs
+from ..._results import new_result
 from ..._tiles.annotations import Batches, Rows
 from ..._tiles.checks import check_pages
 from ..._tiles.decoding import Reader, decode, page_reader
@@ -108,7 +109,7 @@ def page_attention_quant(
     tokens = size["B*S"] // max(size["B"], 1)
     require_shape(size["B"] * tokens == size["B*S"], "each sequence must have the same number of queries")
     require(tile > 0, "'tile' must be positive")
-    o = q.new_empty(q.shape, dtype=torch.bfloat16)
+    o = new_result(q, q.shape, torch.bfloat16)
     q, sq, split_o = (x.view(size["B"], tokens, size["Nk"], size["N"] // size["Nk"], x.shape[2]) for x in (q, sq, o))
     attend_in_fp8(q, sq, k_cache, v_cache, sk, sv, block_table, kv_len, scale_for(size["D"], scale), tile, split_o)
     return o

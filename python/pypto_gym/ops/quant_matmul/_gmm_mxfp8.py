@@ -9,6 +9,7 @@ import pypto
 
 from ..._arguments import FP8, INDICES, match
 from ..._operator import Arguments, Operator, Workload
+from ..._results import new_result
 from ..._tiles.annotations import Rows
 from ._microscaling import SCALES, product_tiles, require_pairs, weight_dims
 from ._plain_operands import dequantised_groups, grouped_product, random_groups
@@ -58,7 +59,7 @@ def gmm_mxfp8(
         group_list=(group_list, "E", INDICES),
     )
     require_pairs(size)
-    out = a.new_empty(size["M"], size["N"], dtype=torch.float32)
+    out = new_result(a, [size["M"], size["N"]], torch.float32)
     multiply_groups(a, b, a_scale, b_scale, group_list, transposed, out)
     return out
 

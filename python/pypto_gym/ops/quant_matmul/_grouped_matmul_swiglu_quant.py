@@ -9,6 +9,7 @@ import pypto
 from ..._arguments import require_shape
 from ..._operator import Operator, Workload
 from ..._plain import formulas
+from ..._results import new_result
 from ..._tiles.annotations import Rows
 from ..._tiles.numbers import quantise_int8, swiglu
 from . import _gmm_mxfp8
@@ -41,7 +42,7 @@ def grouped_matmul_swiglu_quant(
     both = _gmm_mxfp8.gmm_mxfp8(a, b, a_scale, b_scale, group_list, transposed)
     rows, columns = both.shape
     require_shape(columns % 2 == 0, "N must be even")
-    codes, scale = both.new_empty(rows, columns // 2, dtype=torch.int8), both.new_empty(rows)
+    codes, scale = new_result(both, [rows, columns // 2], torch.int8), new_result(both, [rows])
     activate_and_quantise(both, codes, scale[:, None])
     return codes, scale
 

@@ -7,6 +7,7 @@ from pypto import DT_INT8
 
 from ..._arguments import FP8, FP32, match, require_shape
 from ..._operator import Arguments, Operator, Workload
+from ..._results import new_result
 from ..._tiles.annotations import Batches, Fixed, Rows
 from ..._tiles.memory import stored
 from ..._tiles.numbers import wide
@@ -44,7 +45,7 @@ def quant_batch_matmul(x1: torch.Tensor, x2: torch.Tensor, s1: torch.Tensor | No
     for name, scale in {"s1": s1, "s2": s2}.items():
         match(**{name: (scale, "...", FP32)})
         require_shape(scale is None or scale.numel() == 1, f"'{name}' must have one element")
-    out = x1.new_empty(size["B"], size["M"], size["N"], dtype=torch.int8)
+    out = new_result(x1, [size["B"], size["M"], size["N"]], torch.int8)
     multiply(x1, x2, s2.view(1), out, None if s1 is None else s1.view(1))
     return out
 

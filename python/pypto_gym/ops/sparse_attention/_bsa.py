@@ -16,6 +16,7 @@ from ..._attention_arguments import MASKS, match_heads, new_gradients, scale_for
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import dense_attention as plain
 from ..._plain import inputs
+from ..._results import new_result
 from ..._tiles.annotations import Rows
 from ..._tiles.dense_attention import Heads, PaddedBatch, Pattern
 
@@ -121,7 +122,7 @@ def bsa(
         lse: fp32 [B, N, S]. `log(sum(exp(z)))`, which is `-inf` for those rows. It carries no gradient.
     """
     given = _checked((q, k, v, q_len, kv_len, block_mask, scale, block_q, block_k))
-    o, lse = q.new_empty(q.shape), q.new_empty(q.shape[:3], dtype=torch.float32)
+    o, lse = new_result(q, q.shape), new_result(q, q.shape[:3], torch.float32)
     forward(*given, o, lse)
     return o, lse
 

@@ -12,6 +12,7 @@ from ..._arguments import FLOATS, INDICES, INT8, match, require, require_shape
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import formulas, inputs
 from ..._plain.latent import gathered, paged_rows
+from ..._results import new_result
 from ..._tiles.annotations import Batches, Rows
 from ..._tiles.checks import check_pages
 from ..._tiles.numbers import wide
@@ -101,7 +102,7 @@ def lightning_indexer_quant(
     require_shape(batch * steps == tokens, "each sequence must have the same number of rows in 'q'")
     require_shape(size["P"] > 0, "the pages of 'k_cache' must not be empty")
     require(topk > 0, "'topk' must be positive")
-    idx = q.new_empty(tokens, 1, topk, dtype=torch.int32)
+    idx = new_result(q, [tokens, 1, topk], torch.int32)
     q, q_scale, w, lists = (each.unflatten(0, (batch, steps)) for each in (q, q_scale[..., 0], w, idx))
     choose_from_pages(q, q_scale, k_cache[:, :, 0], k_scale[:, :, 0, 0], w, block_table, kv_len, lists)
     return idx
@@ -123,7 +124,7 @@ def lightning_indexer(q: torch.Tensor, k: torch.Tensor, w: torch.Tensor, topk: i
     """
     size = match(q=(q, "B S N D", FLOATS), k=(k, "B L N D", FLOATS), w=(w, "B N S 1", FLOATS))
     require(topk > 0, "'topk' must be positive")
-    idx = q.new_empty(size["B"], size["S"], size["N"], topk, dtype=torch.int32)
+    idx = new_result(q, [size["B"], size["S"], size["N"], topk], torch.int32)
     choose_for_heads(q.transpose(1, 2), k.transpose(1, 2), w, idx.transpose(1, 2))
     return idx
 

@@ -12,6 +12,7 @@ from ..._arguments import FLOATS, FP32, INDICES, INT8, match, require_shape
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import formulas, inputs
 from ..._plain import prologs as plain
+from ..._results import new_result
 from ..._tiles.annotations import Fixed, Rows
 from ..._tiles.checks import check_slots
 from ..._tiles.numbers import rms, wide
@@ -138,9 +139,9 @@ def lightning_indexer_prolog_quant(
         sin=(sin, "T R", FLOATS),
         slot=(slot, "T", INDICES),
     )
-    q = cq8.new_empty(size["T"], size["Ni"], size["Di"])
-    q_scale = x.new_empty(size["T"], size["Ni"], 1, dtype=torch.float16)
-    weights = x.new_empty(size["T"], size["Ni"], dtype=torch.float16)
+    q = new_result(cq8, [size["T"], size["Ni"], size["Di"]])
+    q_scale = new_result(x, [size["T"], size["Ni"], 1], torch.float16)
+    weights = new_result(x, [size["T"], size["Ni"]], torch.float16)
     parameters = w_qb, w_qb_scale, w_k, w_weights, gamma, beta
     indexer_prolog(x, cq8, sq, *parameters, cos, sin, hadamard, slot, k_cache, k_scale_cache, eps, q, q_scale, weights)
     return q, q_scale, weights

@@ -12,6 +12,7 @@ from ..._arguments import BYTES, FLOATS, FP32, INDICES, INT8, Dtypes, match, req
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import formulas, inputs
 from ..._plain.latent import gathered, latent_scores, paged_rows, shuffled_lists
+from ..._results import new_result
 from ..._tiles.annotations import Batches, Rows
 from ..._tiles.checks import check_pages
 from ..._tiles.latent import attend_to_latents, listed, slots_at
@@ -82,7 +83,7 @@ def _attend(
     require_shape(0 < size["G"] <= size["C"] and size["C"] % size["G"] == 0, "the scales must cover equal groups")
     require(page_size > 0, "'page_size' must be positive")
     require_shape(size["rows"] % page_size == 0, "the cache must hold a whole number of pages")
-    out = q_nope.new_empty(tokens, heads, size["C"])
+    out = new_result(q_nope, [tokens, heads, size["C"]])
     q_nope, q_rope, results = (each.reshape(batch, steps, heads, each.shape[-1]) for each in (q_nope, q_rope, out))
     lists = idx.reshape(batch, steps, size["K"])
     attend(q_nope, q_rope, codes, ropes, scales, lists, block_table, kv_len, scale, page_size, results)

@@ -11,6 +11,7 @@ from ..._arguments import FLOATS, FP32, INDICES, first_gradient, match
 from ..._operator import Arguments, Operator, Workload
 from ..._plain import inputs
 from ..._plain import latent as plain
+from ..._results import new_result
 from ..._tiles.annotations import Batches, Rows
 from ..._tiles.checks import check_prefix_sums
 from ..._tiles.latent import TILE, attend_to_latents, latent_scores, listed
@@ -144,8 +145,8 @@ def sparse_attention_tnd(
             have no gradient.
     """
     size = _match((q_nope, q_rope, ckv, k_rope, idx, q_ends, kv_ends))
-    out = q_nope.new_empty(q_nope.shape)
-    peaks, totals = (q_nope.new_empty(1, size["T1"], size["N"], dtype=torch.float32) for _ in range(2))
+    out = new_result(q_nope, q_nope.shape)
+    peaks, totals = (new_result(q_nope, [1, size["T1"], size["N"]], torch.float32) for _ in range(2))
     forward(q_nope, q_rope, ckv[:, 0], k_rope[:, 0], idx[:, 0], q_ends, kv_ends, scale, out, peaks[0], totals[0])
     return out, peaks, totals
 
@@ -186,7 +187,7 @@ def sparse_attention_grad_tnd(
         m=(m, "1 T1 N", FP32),
         l=(l, "1 T1 N", FP32),
     )
-    dq_nope, dq_rope, dk_nope, dk_rope, dv = (x.new_empty(x.shape) for x in (q_nope, q_rope, ckv, k_rope, value))
+    dq_nope, dq_rope, dk_nope, dk_rope, dv = (new_result(x, x.shape) for x in (q_nope, q_rope, ckv, k_rope, value))
     given = q_nope, q_rope, ckv[:, 0], k_rope[:, 0], idx[:, 0], q_ends, kv_ends, scale
     backward(*given, value[:, 0], d_out, out, m[0], l[0], dq_nope, dq_rope, dk_nope[:, 0], dk_rope[:, 0], dv[:, 0])
     return dq_nope, dq_rope, dk_nope, dk_rope, dv
