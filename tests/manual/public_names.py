@@ -12,6 +12,7 @@ import tilewright
 from tilewright import _cli
 
 LIST = Path(__file__).with_suffix(".txt")
+PLUMBING = {f"__{name}__" for name in ("init", "new", "repr", "copy", "deepcopy", "reduce_ex", "setattr", "setstate")}
 PACKAGES = ("pyasc", "pypto", "pypto_gym", "tilewright")
 # Users get these objects, and never import their classes.
 RETURNED = {
@@ -75,7 +76,7 @@ def members_of(name, owner):
         members |= dict.fromkeys(inspect.get_annotations(base)) | dict(vars(base))
     for member, value in members.items():
         is_method = inspect.isfunction(value) or isinstance(value, staticmethod | classmethod)
-        is_operator = is_method and member.endswith("__") and member not in ("__init__", "__new__", "__repr__")
+        is_operator = is_method and member.endswith("__") and member not in PLUMBING
         # Those that Python writes for a class vary with its version.
         if not member.startswith("_") or (is_operator and is_ours(value) and not dataclasses.is_dataclass(owner)):
             yield f"{name}.{member}{signature_of(getattr(owner, member)) if is_method else ''}"

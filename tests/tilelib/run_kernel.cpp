@@ -37,8 +37,7 @@ int main() {
   const tl::i64 count = *reinterpret_cast<tl::i64*>(memory);
   auto* const arguments = reinterpret_cast<tl::Argument*>(memory + sizeof(count));
   for (tl::i64 i = 0; i < count; ++i) arguments[i].data = memory + reinterpret_cast<size_t>(arguments[i].data);
-  const int never = 0;
-  tl::Context context{.stop = &never};
+  tl::Context context{};
   context.grow = grow;
   context.parallel_for = parallel_for;
   if (!tilewright_main(arguments, &context)) return 1;
