@@ -24,6 +24,7 @@ bool (*application_handlers)() = nullptr;
 
 enum class State : unsigned char { Unwatched, Watched, InHandlers };
 thread_local State state = State::Unwatched;
+std::atomic<bool> any_in_handlers = false;  // Quicker to read than `state`.
 
 void relay(int signal) {
   relayed_to[signal].load()(signal);  // First, so that the application knows of the signal by the time it is asked.
@@ -55,7 +56,9 @@ bool must_stop_after_signal() {
   if (stopping || state != State::Watched) return stopping;
   signalled = 0;
   state = State::InHandlers;
+  any_in_handlers = true;
   const bool raised = application_handlers();
+  any_in_handlers = false;
   state = State::Watched;
   if (!raised) return false;
   stopping = true;
@@ -89,7 +92,7 @@ void watch_for_interrupts(tl::Context& context) {
   context.must_stop = is_watched ? must_stop_after_signal : [] { return gettid() != getpid(); };
 }
 
-bool is_running_handlers() { return state == State::InHandlers; }
+bool is_running_handlers() { return any_in_handlers && state == State::InHandlers; }
 
 void stop_background_launches() { exiting = 1; }
 

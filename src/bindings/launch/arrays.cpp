@@ -55,12 +55,12 @@ bool read_dlpack(const dlpack::Tensor& tensor, Array& array, tl::Argument& argum
   if (!dtype) return false;
   array.type = {
       .dtype = *dtype, .fp4_pairs = fp4_pairs, .rank = tensor.rank, .device = is_on_gpu ? tensor.device_id : -1};
-  std::copy_n(tensor.shape, tensor.rank, argument.shape);
-  if (tensor.strides == nullptr) {
-    set_row_major_strides(argument, tensor.rank);
-  } else {
-    std::copy_n(tensor.strides, tensor.rank, argument.strides);
+  // For so few dims, a call to memmove costs more than the loop.
+  for (int dim = 0; dim < tensor.rank; ++dim) {
+    argument.shape[dim] = tensor.shape[dim];
+    if (tensor.strides != nullptr) argument.strides[dim] = tensor.strides[dim];
   }
+  if (tensor.strides == nullptr) set_row_major_strides(argument, tensor.rank);
   if (tensor.data == nullptr) {
     argument.data = nullptr;
     return is_empty(argument, tensor.rank);

@@ -13,6 +13,14 @@ namespace {
 
 /// Points of a block: some hundredths of a second. As a multiple of any unrolled step, it changes no order of a sum.
 constexpr std::int64_t kMostUninterrupted = 1 << 24;
+/// A tile's rows, if they are no longer than this, are within that too. A check in each would slow them by a tenth.
+constexpr std::int64_t kShortSide = 1 << 12;
+
+Sym points_of(const std::vector<LoopNest::Axis>& axes) {
+  Sym count = 1;
+  for (const LoopNest::Axis& axis : axes) count = count * axis.extent;
+  return count;
+}
 
 std::string lanes_loop(int unroll, const Sym& extent) {
   // Strips and chunks are multiples of this too, so a piece of a row is no more ragged than the row.
@@ -43,7 +51,7 @@ class VectorBlock {
     const int depth = out_.depth();
     out_.open();
     for (const LoopNest::Axis& axis : nest_.outer) output_.open_loop(axis);
-    if (!nest_.outer.empty()) check_for_interrupt();
+    if (!provably_le(points_of(nest_.outer), kShortSide)) check_for_interrupt();
     if (!nest_.lanes) out_.line("constexpr Few lanes{1};");
     if (nest_.across) {
       emit_transposing();
@@ -61,8 +69,8 @@ class VectorBlock {
   [[nodiscard]] bool along_lanes() const { return !nest_.lanes || nest_.lanes->swept; }
   [[nodiscard]] DType dtype_of(const Op& op) const { return program_[op.inputs[0]].dtype; }
 
-  void check_for_interrupt() {
-    if (!provably_le(product(block_.as<Domain>().extents), kMostUninterrupted)) out_.line(kInterruptCheck);
+  void check_for_interrupt(const std::string& guard = "") {
+    if (!provably_le(product(block_.as<Domain>().extents), kMostUninterrupted)) out_.line(guard, kInterruptCheck);
   }
 
   /// Short bodies are bound by the loop and by the latency of their accumulators; long ones only grow the code.
@@ -80,9 +88,7 @@ class VectorBlock {
     if (op.code != OpCode::ReduceInto || op.as<Access>().combiner != Combiner::Sum || !is_float(dtype_of(op)) ||
         !nest_.lanes)
       return false;
-    Sym count = nest_.lanes->extent;
-    for (const LoopNest::Axis& axis : nest_.swept) count = count * axis.extent;
-    return !provably_le(count, 8192);
+    return !provably_le(nest_.lanes->extent * points_of(nest_.swept), 8192);
   }
 
   void declare_state(std::string_view kind, const Op& op, const std::string& more_parameters,
@@ -107,7 +113,11 @@ class VectorBlock {
     } else if (nest_.lanes && !provably_le(lanes().extent, kMostUninterrupted)) {
       open_pieces(cat(kMostUninterrupted));
     }
-    if (in_pieces_ || !nest_.swept.empty()) check_for_interrupt();
+    if (!nest_.swept.empty()) {
+      check_for_interrupt();
+    } else if (in_pieces_) {
+      check_for_interrupt(cat("if (", names_(lanes().extent), " > ", kShortSide, ") "));
+    }
     emit_row();
     for (const Op* op : flushed) out_.line(states_[op], ".flush();");
     out_.close_to(depth);
