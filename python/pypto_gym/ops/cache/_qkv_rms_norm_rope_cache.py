@@ -46,8 +46,8 @@ def split_and_store(
     k = rotate_half(rms(qkv[:, keys:values], gamma_k, eps), *tables) / wide(k_scale)
     v = wide(qkv[:, values:]) / wide(v_scale)
     k_lost, v_lost = (pypto.sum(nan_unless_finite(each), 1, keepdim=True) for each in (k, v))
-    # Through the cosines, a NaN reaches all of q with no pass of its own.
-    q[:] = rotate_half(rms(qkv[:, :keys], gamma_q, eps), wide(tables[0]) + (k_lost + v_lost), tables[1])
+    # Through the norm's epsilon, a NaN reaches all of q with no work for each element.
+    q[:] = rotate_half(rms(qkv[:, :keys], gamma_q, k_lost + v_lost + eps), *tables)
     store(k_cache, slot, to_int8(k))
     store(v_cache, slot, to_int8(v))
 
