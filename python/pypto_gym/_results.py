@@ -7,7 +7,7 @@ import torch
 
 def _raises_late(tensor: torch.Tensor) -> bool:
     """A GPU's caller has the results before a failed check is raised."""
-    return tensor.is_cuda
+    return bool(tensor.is_cuda)
 
 
 def new_result(like: torch.Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> torch.Tensor:
