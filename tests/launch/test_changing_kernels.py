@@ -48,7 +48,7 @@ def test_a_kernel_that_is_given_other_code_and_defaults():
 
 @pytest.mark.parametrize("option", ["", "--full"])
 def test_autoreload(option, tmp_path):
-    pytest.importorskip("IPython")
+    pytest.importorskip("IPython", minversion="9" if option else None)
     script = f"""
         import os, pathlib, sys
         from IPython.core.interactiveshell import InteractiveShell

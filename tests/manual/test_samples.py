@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 
 import nbformat
 import pytest
@@ -58,6 +59,8 @@ def test_a_pages_samples_run(page, as_a_reader):
     for source in ["import pypto, torch", *samples_in(page)]:
         downloads = set(re.findall(r'(?:from_pretrained|models\.load)\("([^"]+)"', source))
         assert downloads <= {SMALL_CHECKPOINT}, "mark this sample to be skipped"
+        if downloads and sys.version_info < (3, 11):
+            pytest.skip("models need Python 3.11")
         try:
             run_cell(source, page.name, names)
         except OSError as error:

@@ -76,10 +76,12 @@ def test_a_window_slides_past_the_spare_room():
     [
         ("qwen3", torch.bfloat16),
         ("qwen3", torch.float16),
+        ("glm4_moe", torch.bfloat16),  # Its router stays in FP32.
         *(
             pytest.param(name, dtype, marks=pytest.mark.slow)
             for name in sorted(MODELS.keys() - {"qwen3"})
             for dtype in (torch.bfloat16, torch.float16)
+            if (name, dtype) != ("glm4_moe", torch.bfloat16)
         ),
     ],
 )

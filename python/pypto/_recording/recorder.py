@@ -191,8 +191,7 @@ def record(function: Callable[..., object], arguments: Mapping[str, Argument]) -
     try:
         return _record(function, arguments)
     except Exception as error:
-        error.__traceback__ = _without_our_frames(error)
-        raise
+        raise error.with_traceback(_without_our_frames(error))
 
 
 def _record(function: Callable[..., object], arguments: Mapping[str, Argument]) -> Recording:

@@ -27,8 +27,6 @@ _TABLES = ("_modules", "_parameters", "_buffers")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _GLOBAL_HOOKS = ("_global_forward_hooks", "_global_forward_pre_hooks")
 _ALWAYS_READ = {*_TABLES, *_HOOKS, *READ_BY_BLOCKS, "_old_forward"}
-# The stock code promotes, or fails, unless these have the dtype of its input. It widens the other tensors itself.
-_OF_THE_INPUT_S_DTYPE = ("weight", "bias", "gate_up_proj", "down_proj")
 _LAYOUT = memory.address_of, torch.Tensor.size, torch.Tensor.stride
 
 
@@ -42,6 +40,12 @@ def obstacle_of(tensor: torch.Tensor) -> str | None:
     if tensor.layout is not torch.strided or tensor.is_nested:
         return "a tensor is sparse or nested"
     return None
+
+
+def _must_match_input(module: nn.Module, name: str, tensor: torch.Tensor) -> bool:
+    """Whether the stock code promotes, or fails, unless it has the input's dtype. It widens other tensors itself."""
+    is_fp32_router = tensor.dtype is torch.float32 and hasattr(module, "top_k")
+    return name in ("weight", "bias", "gate_up_proj", "down_proj") and not (is_fp32_router and name == "weight")
 
 
 def _recorder_of(hook: Any) -> tuple[Any, str] | None:
@@ -80,8 +84,8 @@ class Survey:
         covered = covered_by(root, called)
         modules = [module for _, module in covered]
         places = [(module, *place) for module in modules for place in _tensors_of(module)]
-        tensors = [(name, local(table[name])) for _, table, name in places]
-        for _, tensor in tensors:
+        tensors = [(module, name, local(table[name])) for module, table, name in places]
+        for *_, tensor in tensors:
             if not obstacle_of(tensor) and memory.is_misaligned(tensor):
                 memory.move_to_own_memory(tensor)
 
@@ -99,10 +103,12 @@ class Survey:
         hooks += [getattr(module, name) for module in modules[1:] for name in _HOOKS]
         recorders = {_recorder_of(hook) for each in hooks for hook in each.values() if not is_exchange(hook)}
         self.recorders = [recorder for recorder in recorders if recorder]
-        dtypes = {tensor.dtype for name, tensor in tensors if name in _OF_THE_INPUT_S_DTYPE and is_fused}
-        devices = {tensor.device for _, tensor in tensors if is_fused}
+        dtypes = {
+            tensor.dtype for owner, name, tensor in tensors if is_fused and _must_match_input(owner, name, tensor)
+        }
+        devices = {tensor.device for *_, tensor in tensors if is_fused}
         self.dtype, self.device = (next(iter(each), None) for each in (dtypes, devices))
-        self.obstacle = next(filter(None, (obstacle_of(tensor) for _, tensor in tensors)), None)
+        self.obstacle = next(filter(None, (obstacle_of(tensor) for *_, tensor in tensors)), None)
         if None in recorders:
             self.obstacle = "a module inside it has a hook"
         elif any(each.training and any(getattr(each, name, 0) for name in _RANDOMNESS) for each in modules):

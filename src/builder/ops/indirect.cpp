@@ -99,7 +99,7 @@ Variable slices_at(Builder& builder, Variable source, Variable positions, int ax
     source = remap(builder, source, spliced(source.shape, axis, sizes),
                    around(rank_of(source), axis, count, Sym::axis(last)), spliced(valid, axis, reached));
   }
-  const Variable result = gathered(builder, source, everywhere, last);
+  Variable result = gathered(builder, source, everywhere, last);
   if (!single) return result;
   return remap(builder, result, spliced(result.shape, axis, {}), around(rank_of(result), axis, 0, 0),
                spliced(valid, axis, {}));

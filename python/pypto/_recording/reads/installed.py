@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import re
 import sys
 import types
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from pypto._recording import context
@@ -16,8 +16,14 @@ from pypto._recording.reads.ledger import Ledger
 from tilewright._core import GuardKind
 
 
+@functools.lru_cache(maxsize=4096)
+def _holds_distributions(folder: Path) -> bool:
+    """As `site-packages` does, and any folder that `pip install --target` has filled."""
+    return any(folder.glob("*.dist-info"))
+
+
 def is_installed_file(file: object) -> bool:
-    return isinstance(file, str) and re.search("/(site|dist)-packages/", file) is not None
+    return isinstance(file, str) and any(map(_holds_distributions, Path(file).parents))
 
 
 def is_foreign(function: Any) -> bool:
