@@ -9,6 +9,7 @@ import numpy
 
 import pypto
 from pypto._caller import calling_line, fail
+from pypto._kernel.arrays import is_array
 from pypto._kernel.kernel import Kernel
 from pypto._recording import structure
 from tilewright import KernelValueError, ShapeError, UnsupportedError
@@ -50,7 +51,7 @@ def values_of(data: Any, shape: Sequence[int] | None, dtype: DataType | None) ->
         refuse_unseen("eager code", [data])
         data = data.detach().cpu()
         data = (data.double() if data.is_floating_point() else data).numpy()
-    elif hasattr(data, "__dlpack__") and not isinstance(data, numpy.ndarray):
+    elif is_array(data) and not isinstance(data, numpy.ndarray):
         data = numpy.from_dlpack(data)
     try:
         dtype = dtype or {"b": DataType.BOOL, "i": DataType.INT64}.get(numpy.array(data).dtype.kind, DataType.FLOAT32)

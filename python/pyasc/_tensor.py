@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import pypto
 from pypto._caller import fail
+from pypto._kernel.arrays import is_array
 from pypto._recording import context, structure
 from tilewright import KernelTypeError, KernelValueError
 
@@ -102,7 +103,7 @@ class Tensor(types.SimpleNamespace):
                 if empty
                 else _eager.values_of(data, sizes, chosen)
             )
-        elif sizes is not None and not (isinstance(data, Sequence) or hasattr(data, "__dlpack__")):
+        elif sizes is not None and not (isinstance(data, Sequence) or is_array(data)):
             self._value = pypto.full(sizes, 0 if data is None else data, IN_LANGUAGE[chosen or DataType.FLOAT32])
         else:
             with context.activate(None):

@@ -293,7 +293,7 @@ def test_a_second_process_and_its_forked_child(compiled):
         assert os.wait()[1] == 0
         assert "torch" not in sys.modules
     """
-    assert run_python(script).stderr == ""
+    assert run_python(script, PYTHONWARNINGS="ignore:This process").stderr == ""  # Python's warning about forks.
 
 
 def test_with_no_compiler_it_says_so_once_and_interprets(tmp_path):

@@ -52,7 +52,7 @@ def swap_code(patcher):
 
 def edit_constants(patcher):
     code = qwen3.Qwen3RMSNorm.forward.__code__
-    constants = tuple(4 if each == 2 else each for each in code.co_consts)
+    constants = tuple(-2 if each == -1 else each for each in code.co_consts)
     patcher.setattr(qwen3.Qwen3RMSNorm.forward, "__code__", code.replace(co_consts=constants))
 
 

@@ -58,7 +58,8 @@ def is_instance(value: object, library: str, class_name: str) -> bool:
 
 
 def is_array(value: object) -> bool:
-    return hasattr(type(value), "__dlpack__")
+    """A NumPy scalar counts as a number, although those of NumPy 2.6 can be exported."""
+    return hasattr(type(value), "__dlpack__") and not is_instance(value, "numpy", "generic")
 
 
 def adapt(value: Any, subject: str, is_tensor: bool) -> Adapted:

@@ -191,7 +191,8 @@ def record(function: Callable[..., object], arguments: Mapping[str, Argument]) -
     try:
         return _record(function, arguments)
     except Exception as error:
-        raise error.with_traceback(_without_our_frames(error))
+        error.__traceback__ = _without_our_frames(error)
+        raise error  # In Python 3.10, a bare `raise` would restore the frames.
 
 
 def _record(function: Callable[..., object], arguments: Mapping[str, Argument]) -> Recording:
