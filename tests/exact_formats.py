@@ -56,7 +56,7 @@ def rounds_up(magnitude, below, above, negative, rounding):
     """Whether `magnitude`, which lies from `below` up to just short of `above`, goes to `above`."""
     middle, below_is_even = below + (above - below) / 2, below / (above - below) % 2 == 0
     return (magnitude > below) & {
-        "RINT": (magnitude > middle) | ((magnitude == middle) & ~below_is_even),
+        "RINT": (magnitude > middle) | ((magnitude == middle) & np.logical_not(below_is_even)),
         "ROUND": magnitude >= middle,
         "FLOOR": negative,
         "CEIL": ~negative,

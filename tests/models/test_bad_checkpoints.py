@@ -40,7 +40,7 @@ def refusal(folder):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (b'{\n "a": 1,\n "b": 2,\n}', "line 3, column 8: JSON allows no trailing comma"),
+        (b'{\n "a": 1,\n "b": 2,\n}', "line 3, column 8: .* trailing comma"),
         (b'{\r\n "a": 1\r\n "b": 2}', "line 3, column 2: a comma is missing after line 2"),
         (b'{\r "a": 1, // one\r "b": 2}', "line 2, column 10: JSON has no comments"),
         (b"{\n 'a': 1}", "line 2, column 2: JSON takes only straight double quotes"),

@@ -116,6 +116,12 @@ def test_changed_code_has_its_effect(change, is_before_patch):
         assert torch.equal(decoded(model), usual) and not report.fallbacks
 
 
+def test_an_activation_that_is_made_in_each_call(monkeypatch):
+    model, stock, _ = pair("qwen3_next")
+    monkeypatch.setattr(F, "silu", torch.tanh)
+    assert_close(decoded(model), decoded(stock))
+
+
 def test_changes_that_the_stock_code_cannot_see_cost_nothing(monkeypatch, tmp_path):
     model, _, report = pair("qwen3")
     usual = decoded(model)

@@ -73,14 +73,18 @@ def difference(model, stock, inputs, change, moment):
             pypto_gym.patch(model)
 
 
+def models_and_inputs(name):
+    torch.manual_seed(1)
+    model, stock = tiny(name), tiny(name)
+    image = with_image(stock) if hasattr(stock.config, "vision_config") else None
+    return model, stock, (*left_padded(PROMPT + STEPS, 9), image)
+
+
 @pytest.mark.parametrize("count", [1, pytest.param(25, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", MODELS)
 def test_random_changes(name, count):
     chance = random.Random(f"{name} {count}")
-    torch.manual_seed(1)
-    model, stock = tiny(name), tiny(name)
-    image = with_image(stock) if hasattr(stock.config, "vision_config") else None
-    inputs = *left_padded(PROMPT + STEPS, 9), image
+    model, stock, inputs = models_and_inputs(name)
     kinds = [
         find(stock) for find in (random_changes.of_attributes, random_changes.of_configs, random_changes.of_modules)
     ]
@@ -102,3 +106,18 @@ def test_random_changes(name, count):
     report.fallbacks.clear()
     Decoding(model, *inputs).run()
     assert not report.fallbacks, "all is fused again once the changes are undone"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
+def test_every_function_that_runs(name):
+    model, stock, inputs = models_and_inputs(name)
+    changes = list(random_changes.of_functions(Decoding(stock, *inputs).run))
+    pypto_gym.patch(model)
+    errors = {
+        (description, moment): difference(model, stock, inputs, change, moment)
+        for description, change in changes
+        for moment in ("before the patch", "between steps")
+    }
+    compared = {trial: found for trial, found in errors.items() if found is not None}
+    assert len(compared) > 100 and not {trial: found for trial, found in compared.items() if not found < 2e-4}

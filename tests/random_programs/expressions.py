@@ -136,7 +136,8 @@ def reduction(w):
     shape = [1 if axis in axes else dim for axis, dim in enumerate(x.shape) if keepdim or axis not in axes]
     text = f"pypto.{name}({x}, {axes if len(axes) > 1 else axes[0]}, keepdim={keepdim})"
     widens = name in ("sum", "prod") and x.dtype not in FLOATS
-    result = x.like(text, shape, dtype="INT32" if name.startswith("arg") else "INT64" if widens else x.dtype)
+    wide = x.dtype if x.dtype == "UINT64" or not widens else "INT64"
+    result = x.like(text, shape, dtype="INT32" if name.startswith("arg") else wide)
     if widens and w.chance(0.6):
         result = result.like(f"pypto.cast({result}, pypto.DT_{x.dtype})", dtype=x.dtype)
     if keepdim and result.dtype == x.dtype and w.chance(0.4):

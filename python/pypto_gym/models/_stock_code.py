@@ -156,7 +156,8 @@ class StockCode:
         _, searched = self._searched.setdefault(id(namespace), (namespace, set()))
         new = sorted(set(names) - searched)
         searched.update(new)
-        return [(name, namespace[name]) for name in new if name in namespace]
+        # A registry's own `__getitem__` may build an object from the class that it holds.
+        return [(name, dict.__getitem__(namespace, name)) for name in new if name in namespace]
 
     def _search_globals(self, namespace: dict[str, Any], wanted: Set[str], names: Set[str], passed: set[int]) -> None:
         """The Python modules that it finds are searched for all `names`, as `torch.nn.functional.silu` needs."""
@@ -214,6 +215,7 @@ class StockCode:
                     self._visit(function, name) if function is not value else self._read(function)
                 elif isinstance(function, torch.nn.Module):
                     self._look_up(vars(function), ["forward"])
+                    self._add_class(type(function))
         elif isinstance(value, SimpleNamespace) or self._is_ours_to_search(value):
             self._snapshot.watch_instance(value)
             self._holders[id(value)] = value, set()

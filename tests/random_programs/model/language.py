@@ -122,7 +122,7 @@ def identity(ufunc, dtype):
 def reduce(ufunc, x, dim, keepdim=False):
     dims = tuple(dim) if isinstance(dim, list) else (dim,)
     require_any_order(x, ufunc, dims)
-    if ufunc in (np.add, np.multiply) and x.dtype not in FLOATS:
+    if ufunc in (np.add, np.multiply) and x.dtype not in (*FLOATS, "UINT64"):
         x = cast(x, "INT64")
     return reduced(x, ufunc.reduce(x.values, dims, keepdims=True, initial=identity(ufunc, x.dtype)), dims, keepdim)
 
