@@ -116,6 +116,19 @@ def test_changed_code_has_its_effect(change, is_before_patch):
         assert torch.equal(decoded(model), usual) and not report.fallbacks
 
 
+@pytest.mark.filterwarnings("ignore:Warning only once for all operators")
+def test_an_overridden_operator_of_pytorchs():
+    model, stock, report = pair("qwen3")
+    usual = decoded(model)
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("silu", torch.tanh, "CPU")
+        actual, expected = decoded(model), decoded(stock)
+    assert error(expected, usual) > 1e-2
+    assert_close(actual, expected)
+    report.fallbacks.clear()
+    assert torch.equal(decoded(model), usual) and not report.fallbacks
+
+
 def test_an_activation_that_is_made_in_each_call(monkeypatch):
     model, stock, _ = pair("qwen3_next")
     monkeypatch.setattr(F, "silu", torch.tanh)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -18,6 +19,9 @@ from ._stock_code import cache_classes
 from ._survey import Survey, obstacle_of
 
 _GRADIENTS = "gradients are needed. Use torch.no_grad() if they are not"
+# Not those for CUDA, of which PyTorch registers some of its own in this way.
+_OVERRIDE = re.compile(r"aten/([^/]+)/(CPU|Autograd|AutogradCPU|Composite\w+)")
+_harmless_kernels: set[str] = set()
 
 
 def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
@@ -28,8 +32,18 @@ def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
             yield from _tensors(value)
 
 
+def _refuse_overridden_operators() -> None:
+    global _harmless_kernels
+    if torch.library._impls != _harmless_kernels:
+        registered = set(torch.library._impls)
+        if names := [found[1] for found in map(_OVERRIDE.fullmatch, registered) if found]:
+            raise Decline(f"torch.library has replaced the kernel of aten::{min(names)}")
+        _harmless_kernels = registered
+
+
 def check_modes() -> None:
     native = torch._C
+    _refuse_overridden_operators()
     if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
         raise Decline("autocast is on")
     if is_intercepted():
