@@ -21,7 +21,7 @@ from ._survey import Survey, obstacle_of
 _GRADIENTS = "gradients are needed. Use torch.no_grad() if they are not"
 # Not those for CUDA, of which PyTorch registers some of its own in this way.
 _OVERRIDE = re.compile(r"aten/([^/]+)/(CPU|Autograd|AutogradCPU|Composite\w+)")
-_harmless_kernels: set[str] = set()
+_harmless_kernel_count = 0
 
 
 def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
@@ -33,12 +33,13 @@ def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
 
 
 def _refuse_overridden_operators() -> None:
-    global _harmless_kernels
-    if torch.library._impls != _harmless_kernels:
-        registered = set(torch.library._impls)
+    global _harmless_kernel_count
+    # There are thousands, and comparing them all would cost a few hundredths of a token.
+    if len(torch.library._impls) != _harmless_kernel_count:
+        registered = list(torch.library._impls)
         if names := [found[1] for found in map(_OVERRIDE.fullmatch, registered) if found]:
             raise Decline(f"torch.library has replaced the kernel of aten::{min(names)}")
-        _harmless_kernels = registered
+        _harmless_kernel_count = len(registered)
 
 
 def check_modes() -> None:
