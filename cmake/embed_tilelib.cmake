@@ -1,4 +1,4 @@
-# Writes the C++ file OUTPUT, which defines what src/driver/tilelib.h declares, from the files under ROOT.
+# Writes the C++ file OUTPUT, which defines what src/driver/toolchain/tilelib.h declares, from the files under ROOT.
 file(GLOB_RECURSE paths RELATIVE "${ROOT}" "${ROOT}/tilelib/*.h" "${ROOT}/tilelib/*.hpp" "${ROOT}/src/simulator/*.h"
      "${ROOT}/src/simulator/*.cpp" "${ROOT}/src/runtime/*.h" "${ROOT}/src/runtime/*.cpp"
      "${ROOT}/include/tilewright/tensor.h")

@@ -51,8 +51,8 @@ struct WatchedLoop {
   i64* state;   ///< Those integers.
   /// Does only an iteration's scalar work: it updates `state`, and widens each watched tensor's box to all that the
   /// iteration touches. It returns false if the iteration is going to fail.
-  bool (*scout)(const void* closure, i64 index, i64* state, Box* boxes);
-  const void* scout_closure;
+  bool (*inspector)(const void* closure, i64 index, i64* state, Box* boxes);
+  const void* inspector_closure;
   bool (*step)(const void* closure, Context* context, i64 index, i64* state);
   const void* step_closure;
 };
@@ -71,7 +71,7 @@ struct Context {
   /// iterations fail, the caller's context gets the fault of the first.
   bool (*parallel_for)(Context* context, Work work, Task task, const void* closure);
   /// Has the effect of running the steps in order.
-  bool (*run_ahead)(Context* context, const WatchedLoop& loop);
+  bool (*inspect_and_execute)(Context* context, const WatchedLoop& loop);
   Fault fault;
   const volatile int* alert = &kNoAlert;  ///< While this is not zero, loops ask `must_stop` whether to end early.
   bool (*must_stop)() = nullptr;

@@ -109,18 +109,19 @@ TL_INLINE void touch(Box& box, const i64 (&low)[kRank], const i64 (&high)[kRank]
   }
 }
 
-/// `scout(index, state, boxes)` and `step(context, index, state)` are those of a WatchedLoop.
-template <class Scout, class Step>
-TL_INLINE bool run_ahead(Context* context, Work work, i64 watched, i64 carried, i64* state, const Scout& scout,
-                         const Step& step) {
-  const auto call_scout = [](const void* closure, i64 index, i64* integers, Box* boxes) {
-    return (*static_cast<const Scout*>(closure))(index, integers, boxes);
+/// `inspector(index, state, boxes)` and `step(context, index, state)` are those of a WatchedLoop.
+template <class Inspector, class Step>
+TL_INLINE bool inspect_and_execute(Context* context, Work work, i64 watched, i64 carried, i64* state,
+                                   const Inspector& inspector, const Step& step) {
+  const auto call_inspector = [](const void* closure, i64 index, i64* integers, Box* boxes) {
+    return (*static_cast<const Inspector*>(closure))(index, integers, boxes);
   };
   const auto call_step = [](const void* closure, Context* worker, i64 index, i64* integers) {
     const Step own = *static_cast<const Step*>(closure);
     return own(worker, index, integers);
   };
-  return context->run_ahead(context, {work, watched, carried, state, call_scout, &scout, call_step, &step});
+  return context->inspect_and_execute(context,
+                                      {work, watched, carried, state, call_inspector, &inspector, call_step, &step});
 }
 
 }  // namespace tl

@@ -7,11 +7,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
-#include "driver/cache.h"
-#include "driver/compiler.h"
 #include "driver/peaks.h"
-#include "driver/tilelib.h"
-#include "driver/toolchain.h"
+#include "driver/toolchain/cache.h"
+#include "driver/toolchain/compiler.h"
+#include "driver/toolchain/tilelib.h"
+#include "driver/toolchain/toolchain.h"
 #include "runtime/threads.h"
 #include "support/error.h"
 

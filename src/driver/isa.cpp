@@ -1,6 +1,6 @@
 #include "driver/isa.h"
 
-#include "driver/files.h"
+#include "driver/toolchain/files.h"
 #include "runtime/schedule.h"
 #include "support/error.h"
 #include "support/text.h"

@@ -13,7 +13,7 @@
 #include "driver/toolkit/profile.h"
 #include "interpreter/interpreter.h"
 #include "ir/verifier.h"
-#include "passes/workload.h"
+#include "passes/analysis/workload.h"
 #include "runtime/run.h"
 #include "runtime/threads.h"
 #include "support/text.h"

@@ -14,7 +14,7 @@
 #include "driver/cuda/launch.h"
 #include "driver/launch_value.h"
 #include "driver/layouts.h"
-#include "driver/toolchain.h"
+#include "driver/toolchain/toolchain.h"
 #include "ir/program.h"
 
 namespace tw {

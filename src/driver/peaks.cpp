@@ -4,7 +4,7 @@
 #include <chrono>
 #include <vector>
 
-#include "driver/toolchain.h"
+#include "driver/toolchain/toolchain.h"
 #include "runtime/run.h"
 #include "runtime/threads.h"
 #include "support/error.h"

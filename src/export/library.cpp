@@ -5,11 +5,11 @@
 #include <set>
 #include <utility>
 
-#include "driver/compiler.h"
-#include "driver/digest.h"
 #include "driver/lower.h"
-#include "driver/shared_library.h"
-#include "driver/tilelib.h"
+#include "driver/toolchain/compiler.h"
+#include "driver/toolchain/digest.h"
+#include "driver/toolchain/shared_library.h"
+#include "driver/toolchain/tilelib.h"
 #include "export/printing.h"
 #include "support/text.h"
 #include "targets/cpu/emit.h"

@@ -10,7 +10,7 @@
 #include <mutex>
 #include <system_error>
 
-#include "driver/digest.h"
+#include "driver/toolchain/digest.h"
 #include "export/printing.h"
 #include "runtime/threads.h"
 #include "support/text.h"

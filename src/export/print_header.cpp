@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "driver/tilelib.h"
+#include "driver/toolchain/tilelib.h"
 #include "export/printing.h"
 #include "ir/walk.h"
 #include "runtime/exported.h"

@@ -29,8 +29,8 @@ class BlockRun {
   BlockRun(const Op& block, State& state)
       : state_(&state),
         extents_(state.values(block.as<Domain>().extents)),
-        swept_(block.as<Domain>().swept),
-        lines_(collapsed(extents_, swept_)) {
+        reduced_(block.as<Domain>().reduction_axes),
+        lines_(collapsed(extents_, reduced_)) {
     if (std::ranges::any_of(extents_, [](std::int64_t extent) { return extent < 0; })) {
       throw Violation(cat("has the extents [", join(extents_), "]"));
     }
@@ -72,7 +72,7 @@ class BlockRun {
     }
     if (op.code == OpCode::SortInto) {
       step.unsorted.emplace(step.inputs[0]->result.dtype, extents_, extents_);
-    } else if (info(op.code).group == OpGroup::Sweep) {
+    } else if (info(op.code).group == OpGroup::Reduction) {
       const Combiner combiner = op.code == OpCode::MatmulInto ? Combiner::Sum : op.as<Access>().combiner;
       step.totals.assign(static_cast<std::size_t>(volume(lines_)), Accumulator(combiner, step.memory->dtype()));
     }
@@ -115,7 +115,7 @@ class BlockRun {
   Accumulator& total(Step& step, Point point) const {
     std::int64_t line = 0;
     for (std::size_t axis = 0; axis < point.size(); ++axis) {
-      if (!contains(swept_, axis)) line = line * lines_[axis] + point[axis];
+      if (!contains(reduced_, axis)) line = line * lines_[axis] + point[axis];
     }
     return step.totals[static_cast<std::size_t>(line)];
   }
@@ -130,7 +130,7 @@ class BlockRun {
 
   void write_order(Step& step, const Array& unsorted) const {
     const auto& access = step.op->as<Access>();
-    const auto axis = static_cast<std::size_t>(std::countr_zero(swept_));
+    const auto axis = static_cast<std::size_t>(std::countr_zero(reduced_));
     const std::int64_t count = std::min(state_->value(access.count), extents_.at(axis));
     for_each_point(lines_, [&](Point start) {
       const std::vector<std::int64_t> order = sorted_positions(unsorted, start, axis, access.descending);
@@ -144,8 +144,8 @@ class BlockRun {
 
   State* state_;
   Extents extents_;
-  Axes swept_;
-  Extents lines_;  ///< The extents, with 1 on each swept axis.
+  Axes reduced_;
+  Extents lines_;  ///< The extents, with 1 on each reduced axis.
   std::vector<Step> steps_;
   std::unordered_map<TensorId, const Step*> producers_;
 };

@@ -90,25 +90,25 @@ struct Loop {
   Sym index;                 ///< A symbol that runs from 0 to `trips - 1`, and has those bounds.
   Sym trips;                 ///< May be negative, which is the same as 0.
   bool independent = false;  ///< No iteration touches what another writes.
-  bool runs_ahead = false;   ///< Not shown to be independent, but its offsets can be compared at run time.
+  bool inspected = false;    ///< Not shown to be independent, but its offsets can be compared at run time.
   Origin origin = Origin::User;
   bool parallel = false;  ///< From `schedule`: its iterations are offered to the workers.
   Sym work;               ///< From `schedule`: an estimate for one iteration, in element operations.
   Sym inner_trips;        ///< From `schedule`: an estimate of how many ways one iteration can itself be split.
 
   [[nodiscard]] bool is_phase() const { return origin == Origin::Phase; }
-  [[nodiscard]] bool may_be_shared() const { return independent || runs_ahead; }
+  [[nodiscard]] bool may_be_shared() const { return independent || inspected; }
 };
 
 struct Domain {
   static constexpr std::int64_t kWhole = std::int64_t{1} << 40;  ///< As a tile's length.
 
-  Shape extents;       ///< Never negative.
-  unsigned swept = 0;  ///< Bit `n` is set if the block reduces, scans or sorts along axis `n`.
+  Shape extents;                ///< Never negative.
+  unsigned reduction_axes = 0;  ///< Bit `n` is set if the block reduces, scans or sorts along axis `n`.
   /// Empty, or for each axis the length that its tiles must have. 0 leaves the choice to the passes.
   std::vector<std::int64_t> forced_tile;
 
-  [[nodiscard]] bool sweeps(std::size_t axis) const { return ((swept >> axis) & 1U) != 0; }
+  [[nodiscard]] bool reduces(std::size_t axis) const { return ((reduction_axes >> axis) & 1U) != 0; }
   [[nodiscard]] std::int64_t forced(std::size_t axis) const {
     return axis < forced_tile.size() ? forced_tile[axis] : 0;
   }

@@ -127,7 +127,7 @@ enum class OpCode : std::uint8_t {
   Block,  ///< `Domain`; one region. Its points may run in any order, except for stores that can collide.
 };
 
-enum class OpGroup : std::uint8_t { Elementwise, Source, Whole, Memory, Sweep, Scalar, Effect, Structure };
+enum class OpGroup : std::uint8_t { Elementwise, Source, Whole, Memory, Reduction, Scalar, Effect, Structure };
 
 /// Sets of element kinds.
 enum Accepts : std::uint8_t { kBools = 1, kIntegers = 2, kFloats = 4, kNumbers = 6, kBits = 3, kAny = 7 };

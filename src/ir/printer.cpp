@@ -107,14 +107,14 @@ class Printer {
   std::string describe(const Op& /*op*/, const Loop& loop) {
     std::string text = cat(' ', names_(loop.index));
     text += cat(" < ", names_(loop.trips));
-    if (loop.runs_ahead) text += " running ahead,";
+    if (loop.inspected) text += " running ahead,";
     if (loop.parallel) return cat(text, " parallel, work ", names_(loop.work));
     return loop.independent ? text + " independent" : text;
   }
   std::string describe(const Op& /*op*/, const Domain& domain) {
     std::string text = cat(' ', list(domain.extents));
     for (std::size_t axis = 0; axis < domain.extents.size(); ++axis) {
-      if (domain.sweeps(axis)) text += cat(" sweeping a", axis);
+      if (domain.reduces(axis)) text += cat(" sweeping a", axis);
     }
     return text;
   }

@@ -86,7 +86,7 @@ class Verifier {
     const auto inputs = std::ssize(op.inputs);
     require(row.min_inputs <= inputs && inputs <= row.max_inputs, "it has the right number of inputs");
     const bool makes = row.group <= OpGroup::Whole || op.code == OpCode::Load;
-    const bool writes = !makes && (row.group == OpGroup::Memory || row.group == OpGroup::Sweep);
+    const bool writes = !makes && (row.group == OpGroup::Memory || row.group == OpGroup::Reduction);
     require(makes == (op.result != TensorId::None), "it has a result only if it makes a tensor");
     require(writes == (op.target != TensorId::None), "it has a target only if it writes");
     const std::size_t regions = op.code == OpCode::If ? 2 : 1;
@@ -119,11 +119,11 @@ class Verifier {
 
   void verify_stage(const Op& op) const {
     const OpGroup group = info(op.code).group;
-    const bool element_level = group == OpGroup::Elementwise || group == OpGroup::Memory || group == OpGroup::Sweep ||
-                               op.code == OpCode::Constant || op.code == OpCode::IndexValue ||
-                               op.code == OpCode::CheckEach;
+    const bool element_level = group == OpGroup::Elementwise || group == OpGroup::Memory ||
+                               group == OpGroup::Reduction || op.code == OpCode::Constant ||
+                               op.code == OpCode::IndexValue || op.code == OpCode::CheckEach;
     require(domain_ == nullptr || element_level, "only operations on elements are in blocks");
-    require(domain_ != nullptr || group != OpGroup::Sweep, "sweeps are in blocks");
+    require(domain_ != nullptr || group != OpGroup::Reduction, "sweeps are in blocks");
     if (program_.stage == Stage::Recorded) {
       require(op.code != OpCode::Load && op.code != OpCode::Block, "it is not recorded");
       require(op.code != OpCode::Assign || !is_parameter(op.target), "parameters are written by stores");
@@ -159,7 +159,7 @@ class Verifier {
       case OpGroup::Elementwise: verify_elementwise(op); break;
       case OpGroup::Whole: verify_whole(op); break;
       case OpGroup::Memory:
-      case OpGroup::Sweep: verify_access(op); break;
+      case OpGroup::Reduction: verify_access(op); break;
       default: break;
     }
     if (op.code == OpCode::ReadScalar) {
@@ -232,8 +232,9 @@ class Verifier {
     }
     const auto& access = op.as<Access>();
     require(access.index.size() == memory.shape.size(), "it indexes every dim");
-    if (info(op.code).group == OpGroup::Sweep) {
-      require(op.code == OpCode::ReduceInto || std::popcount(domain_->swept) == 1, "its block sweeps one axis");
+    if (info(op.code).group == OpGroup::Reduction) {
+      require(op.code == OpCode::ReduceInto || std::popcount(domain_->reduction_axes) == 1,
+              "its block sweeps one axis");
       return;
     }
     require((access.indirect_dim >= 0) == (op.inputs.size() == 2), "it has an indirect index only for an indirect dim");

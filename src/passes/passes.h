@@ -43,7 +43,7 @@ void form_blocks(Program& program);
 void coalesce_copies(Program& program);
 
 /// Lets the pieces of a concatenation write its destination themselves, where a block only copied it there.
-void forward_pieces(Program& program);
+void forward_concat_operands(Program& program);
 
 /// Updates a slice where it lies, where `x[slice] += y` took a copy, changed that and put it back.
 void update_in_place(Program& program);
@@ -62,7 +62,7 @@ void retile_loops(Program& program, const Machine& machine);
 void split_reductions(Program& program, const Machine& machine);
 
 /// Runs each matmul a tile at a time with the blocks that make its rows and use its results.
-void tile_products(Program& program, const Machine& machine);
+void tile_matmuls(Program& program, const Machine& machine);
 
 /// Where a matmul computes its right operand, does so in pieces that stay in the cache or, for one row, in registers.
 /// Leaves: every operand of a matmul a load.
@@ -80,11 +80,11 @@ void fuse(Program& program);
 void fold_roundings(Program& program);
 
 /// Marks the other loops whose offsets the scalar part alone can work out, to be compared at run time.
-void plan_run_ahead(Program& program);
+void plan_inspectors(Program& program);
 
 /// Before a loop that may be shared out, makes the checks that its first iteration makes before its first store.
 /// Otherwise other workers could change the arguments of a call that fails before it has stored anything.
-void rehearse_checks(Program& program);
+void hoist_checks(Program& program);
 
 /// Lets neighbouring blocks and loops that do not depend on each other run side by side.
 void share_phases(Program& program, const Machine& machine);

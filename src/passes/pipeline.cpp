@@ -18,7 +18,7 @@ std::vector<Pass> opening_passes(const std::vector<Layout>& layouts) {
       {"bound_exponents", bound_exponents},
       {"form_blocks", form_blocks},
       {"coalesce_copies", coalesce_copies},
-      {"forward_pieces", forward_pieces},
+      {"forward_concat_operands", forward_concat_operands},
       {"update_in_place", update_in_place},
       {"forward_results", forward_results},
       // Before tiling, while indices are as simple as the user wrote them.
@@ -33,15 +33,15 @@ std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& la
       {"split_reductions", for_machine(machine, split_reductions)},
       // Before tiling, which would split a block apart from the reduction that reads it.
       {"fuse_neighbours", fuse},
-      {"tile_products", for_machine(machine, tile_products)},
+      {"tile_matmuls", for_machine(machine, tile_matmuls)},
       {"stage_operands", stage_operands},
       {"tile", for_machine(machine, tile)},
       // Tiling brings more blocks together.
       {"fuse_tiles", reaching(Stage::Block, fuse)},
       // After fusion, which passes on only the values that memory would hold exactly.
       {"fold_roundings", fold_roundings},
-      {"plan_run_ahead", plan_run_ahead},
-      {"rehearse_checks", rehearse_checks},
+      {"plan_inspectors", plan_inspectors},
+      {"hoist_checks", hoist_checks},
       {"share_phases", for_machine(machine, share_phases)},
       {"schedule", for_machine(machine, schedule)},
       {"plan_scratch", for_machine(machine, plan_scratch)},

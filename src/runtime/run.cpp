@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "kernel.h"
+#include "runtime/inspector_executor.h"
 #include "runtime/interrupt.h"
-#include "runtime/run_ahead.h"
 #include "runtime/schedule.h"
 #include "runtime/scratch.h"
 #include "runtime/team.h"
@@ -45,7 +45,7 @@ bool run_traced_in_team(tl::Context* context, tl::Work work, tl::Task task, cons
   return state.team->run_inner(state, work, TracedLoop::run, &traced);
 }
 
-bool run_ahead_if_shared(tl::Context* context, const tl::WatchedLoop& loop) {
+bool inspect_if_shared(tl::Context* context, const tl::WatchedLoop& loop) {
   const auto& state = *static_cast<ThreadState*>(context);
   // A window takes scratch memory, and whether a kernel fits its limit must not depend on the threads.
   const bool shared = state.team == nullptr && state.scratch.allowance(state) == ScratchStack::kUnlimited &&
@@ -54,12 +54,12 @@ bool run_ahead_if_shared(tl::Context* context, const tl::WatchedLoop& loop) {
 }
 
 ThreadState& state_in_handlers() {
-  thread_local ThreadState state{{{.grow = grow_scratch, .run_ahead = run_ahead_if_shared}}};
+  thread_local ThreadState state{{{.grow = grow_scratch, .inspect_and_execute = inspect_if_shared}}};
   return state;
 }
 
 ThreadState& this_thread(std::int64_t workspace_limit) {
-  thread_local ThreadState usual{{{.grow = grow_scratch, .run_ahead = run_ahead_if_shared}}};
+  thread_local ThreadState usual{{{.grow = grow_scratch, .inspect_and_execute = inspect_if_shared}}};
   // A signal's handler may launch kernels in the middle of another.
   ThreadState& state = is_running_handlers() ? state_in_handlers() : usual;
   state.scratch.start(state, workspace_limit);

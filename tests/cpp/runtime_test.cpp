@@ -12,7 +12,7 @@
 #include <set>
 #include <thread>
 
-#include "driver/files.h"
+#include "driver/toolchain/files.h"
 #include "kernel.h"
 #include "runtime/cpu_quota.h"
 #include "runtime/run.h"
@@ -149,10 +149,10 @@ TEST_P(Threads, NestedLoopsThatAreOfferedRunEachIterationOnce) {
   }
 }
 
-TEST_P(Threads, ScoutedIterationsRunTogetherUntilTheyOverlap) {
+TEST_P(Threads, InspectedIterationsRunTogetherUntilTheyOverlap) {
   if (thread_count() == 1) return;
   const std::array<i64, 4> lengths = {3, 0, -3, 2};  // The last iteration is back where the first was.
-  const auto scout = [&](i64 index, i64* offset, tl::Box* boxes) {
+  const auto inspector = [&](i64 index, i64* offset, tl::Box* boxes) {
     if (index != 2) tl::touch<1>(boxes[0], {*offset}, {*offset + 1});
     *offset += lengths.at(index);
     return true;
@@ -168,8 +168,9 @@ TEST_P(Threads, ScoutedIterationsRunTogetherUntilTheyOverlap) {
     return in_order;
   };
   i64 offset = 0;
-  EXPECT_FALSE(
-      run_body([&](Context* context) { return tl::run_ahead(context, {4, kHeavy, 1}, 1, 1, &offset, scout, step); }));
+  EXPECT_FALSE(run_body([&](Context* context) {
+    return tl::inspect_and_execute(context, {4, kHeavy, 1}, 1, 1, &offset, inspector, step);
+  }));
   EXPECT_EQ(offset, 2);
 }
 

@@ -1,4 +1,4 @@
-#include "driver/toolchain.h"
+#include "driver/toolchain/toolchain.h"
 
 #include <gtest/gtest.h>
 
@@ -7,10 +7,10 @@
 #include <map>
 #include <thread>
 
-#include "driver/cache.h"
-#include "driver/compiler.h"
-#include "driver/digest.h"
-#include "driver/files.h"
+#include "driver/toolchain/cache.h"
+#include "driver/toolchain/compiler.h"
+#include "driver/toolchain/digest.h"
+#include "driver/toolchain/files.h"
 #include "runtime/run.h"
 #include "support/error.h"
 #include "support/text.h"

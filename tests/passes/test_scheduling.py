@@ -11,7 +11,7 @@ from tilewright import CheckError
 
 jit = pypto.frontend.jit
 Rows = Tensor([DYNAMIC, ...])
-RUNS_AHEAD = "compared at run time"
+INSPECTED = "compared at run time"
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +45,7 @@ def test_offsets_from_data_keep_their_order_where_they_overlap(offsets):
     y, expected = torch.zeros(2, 14000, 130, dtype=torch.int32)
     for segment, (start, length) in enumerate(zip(starts.tolist(), lengths.tolist())):
         expected[start : start + length] = (expected[start : start + length] * 2 + segment) % 1009
-    assert RUNS_AHEAD in Plan(add_to_segments, y, starts, starts + lengths).notes
+    assert INSPECTED in Plan(add_to_segments, y, starts, starts + lengths).notes
     assert torch.equal(y, expected)
 
 
@@ -68,10 +68,10 @@ def expert_arguments():
     return x, weights, counts, expected
 
 
-def test_a_carried_offset_runs_ahead():
+def test_a_carried_offset_is_inspected():
     x, weights, counts, expected = expert_arguments()
     y, used = Guarded(len(x), 50), torch.zeros(1, dtype=torch.int64)
-    assert RUNS_AHEAD in Plan(experts, x, weights, counts, y.tensor, used).notes
+    assert INSPECTED in Plan(experts, x, weights, counts, y.tensor, used).notes
     assert_same(y.checked(), expected)
     assert used.item() == len(x)
 

@@ -29,7 +29,7 @@ CASES = {
     "tiles": (vector.softmax, [normal(300, 512)], (300, 512)),
     "engine": (layer, [normal(400, 300), normal(300, 200)], (400, 200)),
     "nested": (attention.causal_attention, [normal(3, 300, 32)] * 3, (3, 300, 32)),
-    "scouted": (attention.ragged_attention, [*[normal(400, 2, 32)] * 3, np.int32([0, 5, 260, 260, 400])], (400, 2, 32)),
+    "inspected": (attention.ragged_attention, [*[normal(400, 2, 32)] * 3, np.int32([0, 5, 260, 260, 400])], (400, 2, 32)),
 }
 """
 
@@ -43,7 +43,11 @@ def plain_threads(tmp_path_factory):
 
 
 def test_the_runtimes_own_tests_have_no_race(plain_threads, tmp_path):
-    sources = [ROOT / "tests/cpp/runtime_test.cpp", ROOT / "src/driver/files.cpp", *ROOT.glob("src/runtime/*.cpp")]
+    sources = [
+        ROOT / "tests/cpp/runtime_test.cpp",
+        ROOT / "src/driver/toolchain/files.cpp",
+        *ROOT.glob("src/runtime/*.cpp"),
+    ]
     flags = ["-std=c++20", *SANITIZED, *(f"-I{ROOT / folder}" for folder in ("src", "tilelib", "include"))]
     if (fetched := ROOT / ".venv/googletest/src/gtest_vendor").exists():
         gtest = [f"-I{fetched}", f"-I{fetched}/include", fetched / "src/gtest-all.cc", fetched / "src/gtest_main.cc"]

@@ -8,7 +8,7 @@
 #include "bindings/launch/call.h"
 #include "bindings/launch/cuda.h"
 #include "driver/ascend_kernel.h"
-#include "driver/tilelib.h"
+#include "driver/toolchain/tilelib.h"
 
 namespace tw::bindings {
 namespace {

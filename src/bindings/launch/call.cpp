@@ -19,7 +19,7 @@
 #include "driver/tuning.h"
 #include "interpreter/element.h"
 #include "ir/printer.h"
-#include "passes/explain.h"
+#include "passes/analysis/explain.h"
 #include "targets/cpu/emit.h"
 #include "targets/cuda/target.h"
 

@@ -3,10 +3,10 @@
 #include <array>
 #include <memory>
 
-#include "driver/cache.h"
-#include "driver/compiler.h"
-#include "driver/digest.h"
-#include "driver/tilelib.h"
+#include "driver/toolchain/cache.h"
+#include "driver/toolchain/compiler.h"
+#include "driver/toolchain/digest.h"
+#include "driver/toolchain/tilelib.h"
 #include "support/error.h"
 #include "support/text.h"
 

@@ -6,7 +6,7 @@
 
 #include "abi.h"
 #include "driver/cuda/cubin.h"
-#include "driver/digest.h"
+#include "driver/toolchain/digest.h"
 #include "support/text.h"
 
 namespace tw::cuda {

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <set>
 
-#include "driver/files.h"
+#include "driver/toolchain/files.h"
 #include "support/error.h"
 #include "support/text.h"
 

@@ -4,13 +4,13 @@
 #include <map>
 #include <unordered_map>
 
-#include "driver/digest.h"
 #include "driver/lower.h"
+#include "driver/toolchain/digest.h"
 #include "driver/toolkit/line_table.h"
 #include "ir/printer.h"
 #include "ir/walk.h"
-#include "passes/explain.h"
-#include "passes/workload.h"
+#include "passes/analysis/explain.h"
+#include "passes/analysis/workload.h"
 #include "targets/cpu/emit.h"
 
 namespace tw {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "driver/toolkit/program_json.h"
-#include "passes/addressing.h"
-#include "passes/explain.h"
-#include "passes/workload.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/explain.h"
+#include "passes/analysis/workload.h"
 
 namespace tw {
 namespace {

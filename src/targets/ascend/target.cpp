@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/walk.h"
-#include "passes/addressing.h"
+#include "passes/analysis/addressing.h"
 #include "targets/ascend/code/passes.h"
 #include "targets/ascend/printing.h"
 

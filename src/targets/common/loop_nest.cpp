@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/addressing.h"
+#include "passes/analysis/addressing.h"
 
 namespace tw {
 namespace {
@@ -21,7 +21,7 @@ void merge_into_lanes(LoopNest& nest, LoopNest::Axis& lanes, std::vector<LoopNes
     const Substitution merged{{rows.index.id(), 0}, {lanes.index.id(), index}};
     for (auto& [op, position] : nest.positions) position = substitute(position, merged);
     for (Sym& coordinate : nest.point) coordinate = substitute(coordinate, merged);
-    lanes = {index, extent, lanes.swept};
+    lanes = {index, extent, lanes.is_reduction};
     axes.pop_back();
   }
 }
@@ -36,14 +36,15 @@ LoopNest lower_to_loops(const Program& program, const Op& block, int lanes_axis)
   const auto& domain = block.as<Domain>();
   const Region& body = block.regions[0];
   // Fusion can leave a block whose reduction nobody reads.
-  const bool sweeps = std::ranges::any_of(body, [](const Op& op) { return info(op.code).group == OpGroup::Sweep; });
+  const bool has_reduction =
+      std::ranges::any_of(body, [](const Op& op) { return info(op.code).group == OpGroup::Reduction; });
   const int across = transposed_axis(program, block, lanes_axis);
   LoopNest nest;
   std::vector<Sym>& point = nest.point;
   for (int number = 0; number < std::ssize(domain.extents); ++number) {
     const Sym& extent = domain.extents[number];
     const LoopNest::Axis axis{Sym::symbol(number == lanes_axis ? "i" : "r", 0, extent - 1), extent,
-                              sweeps && domain.sweeps(number)};
+                              has_reduction && domain.reduces(number)};
     const bool is_single = extent == 1 && !has_engine(block);
     point.push_back(is_single ? Sym(0) : axis.index);
     if (number == lanes_axis) {
@@ -51,7 +52,7 @@ LoopNest lower_to_loops(const Program& program, const Op& block, int lanes_axis)
     } else if (number == across) {
       nest.across = axis;
     } else if (!is_single) {
-      (axis.swept ? nest.swept : nest.outer).push_back(axis);
+      (axis.is_reduction ? nest.reduction_axes : nest.outer).push_back(axis);
     }
   }
   for (const Op& op : body) {
@@ -59,7 +60,8 @@ LoopNest lower_to_loops(const Program& program, const Op& block, int lanes_axis)
     if (std::holds_alternative<Access>(op.attributes))
       nest.positions[&op] = substitute_axes(address(program, op), point);
   }
-  if (nest.lanes && !nest.across) merge_into_lanes(nest, *nest.lanes, nest.lanes->swept ? nest.swept : nest.outer);
+  if (nest.lanes && !nest.across)
+    merge_into_lanes(nest, *nest.lanes, nest.lanes->is_reduction ? nest.reduction_axes : nest.outer);
   return nest;
 }
 

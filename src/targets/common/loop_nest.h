@@ -13,13 +13,13 @@ struct LoopNest {
   struct Axis {
     Sym index;
     Sym extent;
-    bool swept = false;
+    bool is_reduction = false;
   };
 
-  std::vector<Axis> outer;     ///< Not swept; outermost first.
-  std::vector<Axis> swept;     ///< Inside those.
-  std::optional<Axis> across;  ///< Some loads are contiguous along this axis, and are transposed in registers.
-  std::optional<Axis> lanes;   ///< Innermost. A block with at most one point has none.
+  std::vector<Axis> outer;           ///< The parallel axes, outermost first.
+  std::vector<Axis> reduction_axes;  ///< Inside those.
+  std::optional<Axis> across;        ///< Some loads are contiguous along this axis, and are transposed in registers.
+  std::optional<Axis> lanes;         ///< Innermost. A block with at most one point has none.
 
   /// Over the axes' indices: the address of each access, without its indirect part, and each IndexValue's formula.
   std::unordered_map<const Op*, Sym> positions;

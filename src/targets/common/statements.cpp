@@ -1,6 +1,6 @@
 #include "targets/common/statements.h"
 
-#include "passes/addressing.h"
+#include "passes/analysis/addressing.h"
 
 namespace tw {
 

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "passes/dependence.h"
+#include "passes/analysis/dependence.h"
 
 namespace tw {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "ir/walk.h"
-#include "passes/addressing.h"
-#include "passes/workload.h"
-#include "targets/common/scout_emitter.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/workload.h"
+#include "targets/common/inspector_emitter.h"
 #include "targets/common/statements.h"
 #include "targets/cpu/blocks.h"
 
@@ -130,8 +130,8 @@ class CpuEmitter {
     const auto& loop = op.as<Loop>();
     const std::string work = join(std::vector{loop.trips, loop.work, loop.inner_trips}, ", ",
                                   [&](const Sym& value) { return names_(value); });
-    if (loop.runs_ahead) {
-      emit_run_ahead(op, work);
+    if (loop.inspected) {
+      emit_inspected_loop(op, work);
       return;
     }
     const std::string index = names_(loop.index);
@@ -144,9 +144,9 @@ class CpuEmitter {
   }
 
   /// Inside both functions, the names of the carried integers stand for the iteration's copies of them.
-  void emit_run_ahead(const Op& op, const std::string& work) {
-    const Scouting scouting(program_, op);
-    const std::vector<TensorId>& carried = scouting.carried();
+  void emit_inspected_loop(const Op& op, const std::string& work) {
+    const Inspection inspection(program_, op);
+    const std::vector<TensorId>& carried = inspection.carried();
     const std::string index = names_(op.as<Loop>().index);
     const auto rename_carried = [&] {
       for (std::size_t slot = 0; slot < carried.size(); ++slot)
@@ -155,9 +155,9 @@ class CpuEmitter {
     out_.open();
     out_.line("i64 carried[kMostCarried] = {", join(carried, ", ", [&](TensorId id) { return cat(names_(id), "[0]"); }),
               "};");
-    out_.open("const auto scout = [=](i64 ", index, ", i64* state, Box* boxes) TL_LAMBDA");
+    out_.open("const auto inspector = [=](i64 ", index, ", i64* state, Box* boxes) TL_LAMBDA");
     rename_carried();
-    emit_scout(program_, scouting, op.regions[0], names_, out_);
+    emit_inspector(program_, inspection, op.regions[0], names_, out_);
     out_.line("return true;");
     out_.close(";");
     out_.open("const auto step = [=](Context* context, i64 ", index, ", i64* state) TL_LAMBDA");
@@ -165,8 +165,8 @@ class CpuEmitter {
     emit_iteration(op);
     out_.line("return true;");
     out_.close(";");
-    out_.line("if (!run_ahead(context, {", work, "}, ", scouting.watched().size(), ", ", carried.size(),
-              ", carried, scout, step)) return false;");
+    out_.line("if (!inspect_and_execute(context, {", work, "}, ", inspection.watched().size(), ", ", carried.size(),
+              ", carried, inspector, step)) return false;");
     for (std::size_t slot = 0; slot < carried.size(); ++slot)
       out_.line(names_(carried[slot]), "[0] = carried[", slot, "];");
     out_.close();

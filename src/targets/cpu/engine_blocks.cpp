@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "passes/addressing.h"
-#include "passes/products.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/matmuls.h"
 #include "targets/cpu/blocks.h"
 
 namespace tw::cpu {
@@ -15,7 +15,7 @@ class EngineBlock {
         sink_(sink_of(block)),
         out_(out),
         nest_(lower_to_loops(program, block, -1)),
-        product_(is_product(block) ? std::optional(Product(program, block)) : std::nullopt) {}
+        product_(is_matmul(block) ? std::optional(Product(program, block)) : std::nullopt) {}
 
   void emit() {
     std::vector<LoopNest::Axis> loops = nest_.outer;
@@ -24,17 +24,17 @@ class EngineBlock {
       loops.pop_back();
       return axis;
     };
-    inner_ = nest_.swept;
+    inner_ = nest_.reduction_axes;
     const int depth = out_.writer.depth();
     if (sink_.code == OpCode::SortInto) {
       for (const LoopNest::Axis& axis : loops) out_.open_loop(axis);
-      emit_sort(nest_.swept[0]);
+      emit_sort(nest_.reduction_axes[0]);
     } else {
       const LoopNest::Axis columns = take();
       const LoopNest::Axis rows = take();
       const auto more_rows = adds_rows(loops) ? std::optional(take()) : std::nullopt;
       for (const LoopNest::Axis& axis : loops) out_.open_loop(axis);
-      emit_matmul(more_rows, rows, columns, nest_.swept[0]);
+      emit_matmul(more_rows, rows, columns, nest_.reduction_axes[0]);
     }
     out_.writer.close_to(depth);
   }

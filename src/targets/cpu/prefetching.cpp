@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "ir/walk.h"
-#include "passes/addressing.h"
-#include "passes/products.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/matmuls.h"
 
 namespace tw::cpu {
 namespace {
@@ -21,7 +21,7 @@ bool has_like_domain(const Op& a, const Op& b) {
 /// Whether each iteration computes a piece of a matmul's operand, whose short rows are too many for the hardware.
 bool stages_pieces(const Op& loop) {
   const Region& body = loop.regions[0];
-  return std::ranges::any_of(body, is_product) && std::ranges::any_of(body, [](const Op& op) {
+  return std::ranges::any_of(body, is_matmul) && std::ranges::any_of(body, [](const Op& op) {
            return op.code == OpCode::Block && op.as<Domain>().forced(0) == Domain::kWhole;
          });
 }

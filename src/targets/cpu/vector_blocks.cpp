@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "ir/printer.h"
-#include "passes/addressing.h"
-#include "passes/dependence.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/dependence.h"
 #include "targets/common/statements.h"
 #include "targets/cpu/blocks.h"
 
@@ -43,7 +43,7 @@ class VectorBlock {
         elements_(program, block, nest_, output.names, output.needs),
         cost_(point_cost(block)) {
     for (const Op& op : body_) {
-      if (info(op.code).group == OpGroup::Sweep) sweeps_.push_back(&op);
+      if (info(op.code).group == OpGroup::Reduction) sweeps_.push_back(&op);
     }
   }
 
@@ -66,7 +66,7 @@ class VectorBlock {
   }
 
  private:
-  [[nodiscard]] bool along_lanes() const { return !nest_.lanes || nest_.lanes->swept; }
+  [[nodiscard]] bool along_lanes() const { return !nest_.lanes || nest_.lanes->is_reduction; }
   [[nodiscard]] DType dtype_of(const Op& op) const { return program_[op.inputs[0]].dtype; }
 
   void check_for_interrupt(const std::string& guard = "") {
@@ -88,7 +88,7 @@ class VectorBlock {
     if (op.code != OpCode::ReduceInto || op.as<Access>().combiner != Combiner::Sum || !is_float(dtype_of(op)) ||
         !nest_.lanes)
       return false;
-    return !provably_le(nest_.lanes->extent * points_of(nest_.swept), 8192);
+    return !provably_le(nest_.lanes->extent * points_of(nest_.reduction_axes), 8192);
   }
 
   void declare_state(std::string_view kind, const Op& op, const std::string& more_parameters,
@@ -107,13 +107,13 @@ class VectorBlock {
       if (needs_flushes(*op)) flushed.push_back(op);
     }
     const int depth = out_.depth();
-    for (const LoopNest::Axis& axis : nest_.swept) output_.open_loop(axis);
+    for (const LoopNest::Axis& axis : nest_.reduction_axes) output_.open_loop(axis);
     if (!flushed.empty()) {
       open_pieces(cat(states_[flushed[0]], ".kChunk"));
     } else if (nest_.lanes && !provably_le(lanes().extent, kMostUninterrupted)) {
       open_pieces(cat(kMostUninterrupted));
     }
-    if (!nest_.swept.empty()) {
+    if (!nest_.reduction_axes.empty()) {
       check_for_interrupt();
     } else if (in_pieces_) {
       check_for_interrupt(cat("if (", names_(lanes().extent), " > ", kShortSide, ") "));
@@ -132,7 +132,7 @@ class VectorBlock {
     open_pieces("kStrip");
     for (const Op* op : sweeps_) declare_state("Column", *op, "", ", width");
     const int depth = out_.depth();
-    for (const LoopNest::Axis& axis : nest_.swept) output_.open_loop(axis);
+    for (const LoopNest::Axis& axis : nest_.reduction_axes) output_.open_loop(axis);
     check_for_interrupt();
     emit_row();
     if (sweeps_[0]->code == OpCode::ScanInto) return;
@@ -209,7 +209,7 @@ class VectorBlock {
 
   /// The processor cannot guess which rows a tensor of indices picks next.
   void emit_row_prefetch(const Op& op) {
-    const std::vector<LoopNest::Axis>& loops = nest_.swept.empty() ? nest_.outer : nest_.swept;
+    const std::vector<LoopNest::Axis>& loops = nest_.reduction_axes.empty() ? nest_.outer : nest_.reduction_axes;
     if (op.code != OpCode::Load || op.inputs.size() != 2 || loops.empty() || nest_.lane_step(op) != Sym(1)) return;
     const Op& index = *std::ranges::find(body_, op.inputs[1], &Op::result);
     if (index.code != OpCode::Load || index.inputs.size() != 1 || elements_.varies(index)) return;

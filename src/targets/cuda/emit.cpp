@@ -3,8 +3,8 @@
 #include "abi.h"
 #include "cuda/abi.h"
 #include "ir/walk.h"
-#include "passes/addressing.h"
-#include "passes/products.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/matmuls.h"
 #include "targets/common/statements.h"
 #include "targets/cuda/blocks.h"
 #include "targets/cuda/plan.h"
@@ -143,7 +143,7 @@ class Emitter {
     const Reporter reporter = [this](const auto&... arguments) { return report(arguments...); };
     if (plan_.variables.is_scalar(block)) {
       emit_scalar_block(output_, block, reporter);
-    } else if (is_product(block)) {
+    } else if (is_matmul(block)) {
       emit_product_block(output_, block, plan_.product_offset, nullptr, nullptr);
     } else if (sink_of(block).code == OpCode::SortInto) {
       emit_sort_block(output_, block);

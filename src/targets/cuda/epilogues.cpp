@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "passes/addressing.h"
-#include "passes/dependence.h"
-#include "passes/products.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/dependence.h"
+#include "passes/analysis/matmuls.h"
 
 namespace tw::cuda {
 namespace {
@@ -36,7 +36,7 @@ std::optional<std::vector<int>> matching_axes(const Op& product, const Op& block
 std::optional<Epilogue> find_epilogue(const Program& program, std::span<const int> uses, const Region& region,
                                       std::size_t position) {
   const Op& product = region[position];
-  if (!is_product(product)) return std::nullopt;
+  if (!is_matmul(product)) return std::nullopt;
   const Op& sink = sink_of(product);
   if (sink.as<Access>().adds != 0 || uses[number(sink.target)] != 2 ||
       std::ranges::count(region, sink.target, &Op::result) == 0)

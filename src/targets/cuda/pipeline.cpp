@@ -1,4 +1,4 @@
-#include "passes/editing.h"
+#include "passes/common/editing.h"
 #include "passes/passes.h"
 #include "targets/cuda/epilogues.h"
 #include "targets/cuda/target.h"
@@ -32,7 +32,7 @@ std::vector<Pass> pipeline(const std::vector<Layout>& layouts) {
                                {"tile", for_machine(machine, tile)},
                                {"fuse_tiles", reaching(Stage::Block, fuse)},
                                {"fold_roundings", fold_roundings},
-                               {"rehearse_checks", reaching(Stage::Execute, rehearse_checks)}});
+                               {"hoist_checks", reaching(Stage::Execute, hoist_checks)}});
   return passes;
 }
 

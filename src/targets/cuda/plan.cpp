@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "ir/walk.h"
-#include "passes/addressing.h"
-#include "passes/editing.h"
-#include "passes/products.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/matmuls.h"
+#include "passes/common/editing.h"
 
 namespace tw::cuda {
 namespace {
@@ -33,7 +33,7 @@ bool suits_one_block(const Op& loop, const Plan& plan) {
       is_small &= provably_le(op.as<Loop>().trips, kMostInnerTrips);
     if (op.code == OpCode::For && !op.as<Loop>().independent) ++steps;
     if (op.code == OpCode::Block && !plan.variables.is_scalar(op) && !plan.epilogues.contains(&op)) ++steps;
-    if (!is_product(op)) return;
+    if (!is_matmul(op)) return;
     const Shape& sides = op.as<Domain>().extents;
     is_small &=
         most_bytes({.dtype = DType::U8, .shape = {sides.begin(), sides.end() - 1}}).value_or(INT64_MAX) <= kMostSums;

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "ir/walk.h"
-#include "passes/addressing.h"
+#include "passes/analysis/addressing.h"
 #include "targets/cuda/plan.h"
 
 namespace tw::cuda {

@@ -2,8 +2,8 @@
 
 #include "cuda/abi.h"
 #include "ir/walk.h"
-#include "passes/addressing.h"
-#include "passes/products.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/matmuls.h"
 #include "targets/common/sizes.h"
 #include "targets/cuda/blocks.h"
 #include "targets/cuda/plan.h"
@@ -22,7 +22,7 @@ class MemoryPlanner {
   MemoryPlanner(const Program& program, Plan& plan) : program_(program), plan_(plan), sizes_(program, {}) {
     int product_bytes = 0;
     walk(program.body, [&](const Op& op) {
-      if (is_product(op)) product_bytes = std::max(product_bytes, product_shared_bytes(program, op));
+      if (is_matmul(op)) product_bytes = std::max(product_bytes, product_shared_bytes(program, op));
     });
     plan.product_offset = tl::gpu::kExchangeBytes;
     plan.shared_bytes = top_ = plan.product_offset + product_bytes;

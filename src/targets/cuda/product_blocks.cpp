@@ -2,8 +2,8 @@
 #include <set>
 
 #include "cuda/abi.h"
-#include "passes/addressing.h"
-#include "passes/products.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/matmuls.h"
 #include "targets/cuda/blocks.h"
 
 namespace tw::cuda {
@@ -83,7 +83,7 @@ class ProductBlock {
         batches_(nest_.outer.begin(), nest_.outer.end() - 2),
         rows_(nest_.outer.end()[-2]),
         columns_(nest_.outer.back()),
-        depth_(nest_.swept[0]) {}
+        depth_(nest_.reduction_axes[0]) {}
 
   void emit(int shared_offset, const Op* epilogue, const Epilogue* fusion) {
     out_.open();

@@ -2,8 +2,8 @@
 #include <bit>
 
 #include "ir/printer.h"
-#include "passes/addressing.h"
-#include "passes/dependence.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/dependence.h"
 #include "targets/common/literals.h"
 #include "targets/common/statements.h"
 #include "targets/cuda/blocks.h"
@@ -48,7 +48,7 @@ class VectorBlock {
             colliding_ != 0 || sink_of(block).code == OpCode::ScanInto ? -1 : vector_axis(program_, block))),
         elements_(output, nest_.positions) {
     for (const Op& op : body_) {
-      if (info(op.code).group == OpGroup::Sweep) sweeps_.push_back(&op);
+      if (info(op.code).group == OpGroup::Reduction) sweeps_.push_back(&op);
     }
     sort_axes();
     choose_packs();
@@ -57,7 +57,7 @@ class VectorBlock {
   void emit() {
     const int depth = out_.depth();
     out_.open();
-    nest_.lanes&& nest_.lanes->swept ? emit_in_groups() : emit_by_threads();
+    nest_.lanes&& nest_.lanes->is_reduction ? emit_in_groups() : emit_by_threads();
     out_.close_to(depth);
   }
 
@@ -65,15 +65,15 @@ class VectorBlock {
   void sort_axes() {
     lines_ = nest_.outer;
     if (nest_.across) lines_.push_back(*nest_.across);
-    steps_ = nest_.swept;
+    steps_ = nest_.reduction_axes;
     if (colliding_ == 0) return;
     // With no lanes, nothing has merged, and the axes can be told by their indices.
     lines_.clear();
     steps_.clear();
     for (std::size_t number = 0; number < nest_.point.size(); ++number) {
       if (nest_.point[number] == 0) continue;
-      const bool is_ordered =
-          ((colliding_ >> number) & 1U) != 0 || std::ranges::count(nest_.swept, nest_.point[number], &Axis::index) > 0;
+      const bool is_ordered = ((colliding_ >> number) & 1U) != 0 ||
+                              std::ranges::count(nest_.reduction_axes, nest_.point[number], &Axis::index) > 0;
       (is_ordered ? steps_ : lines_).push_back({nest_.point[number], block_.as<Domain>().extents[number]});
     }
   }
@@ -97,12 +97,12 @@ class VectorBlock {
     }
     length_ = std::min(16 / narrowest, 8);
     // Across a reduction, each thread has one total.
-    const bool has_own_total = !sweeps_.empty() && !nest_.lanes->swept;
+    const bool has_own_total = !sweeps_.empty() && !nest_.lanes->is_reduction;
     if (has_own_total || point_cost(block_) > kMostUnrolledCost || provably_le(nest_.lanes->extent, length_ - 1))
       length_ = 1;
     if (length_ == 1) packed_.clear();
     pack_ = length_ == 1 ? *nest_.lanes : Axis{Sym::symbol("pack", 0), ceil_div(nest_.lanes->extent, length_)};
-    (nest_.lanes->swept ? steps_ : lines_).push_back(pack_);
+    (nest_.lanes->is_reduction ? steps_ : lines_).push_back(pack_);
   }
 
   /// Each thread has whole lines.
@@ -272,7 +272,7 @@ void emit_sort_block(const Output& output, const Op& block) {
   const LoopNest nest = lower_to_loops(output.program, block, -1);
   const Op& sink = sink_of(block);
   const Op& keys = *std::ranges::find(block.regions[0], sink.inputs[0], &Op::result);
-  const Axis& along = nest.swept[0];
+  const Axis& along = nest.reduction_axes[0];
   Names& names = output.names;
   const auto strided = [&](const Op& op) {
     const Sym& position = nest.positions.at(&op);

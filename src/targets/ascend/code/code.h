@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "passes/dependence.h"
+#include "passes/analysis/dependence.h"
 #include "targets/ascend/chip.h"
 
 namespace tw::ascend {

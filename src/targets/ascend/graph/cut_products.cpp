@@ -1,8 +1,8 @@
 #include <utility>
 
-#include "passes/addressing.h"
-#include "passes/editing.h"
-#include "passes/products.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/matmuls.h"
+#include "passes/common/editing.h"
 #include "support/text.h"
 #include "targets/ascend/graph/matrices.h"
 #include "targets/ascend/graph/passes.h"
@@ -18,7 +18,7 @@ class Cutter {
   /// `outer_tasks` is how many ways the loops around the region can already be shared.
   void cut(Region& region, std::int64_t outer_tasks) {
     for (Op& op : std::exchange(region, {})) {
-      if (is_product(op)) {
+      if (is_matmul(op)) {
         cut_product(std::move(op), outer_tasks, region);
         continue;
       }

@@ -3,10 +3,10 @@
 #include <utility>
 
 #include "ir/walk.h"
-#include "passes/addressing.h"
-#include "passes/editing.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/matmuls.h"
+#include "passes/common/editing.h"
 #include "passes/passes.h"
-#include "passes/products.h"
 #include "targets/ascend/graph/matrices.h"
 #include "targets/ascend/graph/passes.h"
 
@@ -190,7 +190,7 @@ class Legaliser {
 void legalise_products(Program& program, const Chip& chip) {
   for_each_region(program.body, [&](Region& region) {
     for (Op& op : std::exchange(region, {})) {
-      if (is_product(op)) {
+      if (is_matmul(op)) {
         Legaliser(program, chip, std::move(op), region).run();
       } else {
         region.push_back(std::move(op));

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "passes/addressing.h"
-#include "passes/products.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/matmuls.h"
 #include "support/text.h"
 
 namespace tw::ascend {

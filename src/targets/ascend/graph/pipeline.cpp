@@ -21,11 +21,11 @@ std::vector<Pass> pipeline(const Chip& chip, const std::vector<Layout>& layouts,
                     {"fuse_neighbours", fuse},
                     // Before tiling, while extents are still plainly multiples.
                     {"split_divided_axes", split_divided_axes},
-                    {"tile_products", for_machine(machine, tile_products)},
+                    {"tile_matmuls", for_machine(machine, tile_matmuls)},
                     {"cut_products", [&chip, examples](Program& program) { cut_products(program, chip, examples); }},
                     {"tile", for_machine(machine, tile)},
                     {"fuse_tiles", reaching(Stage::Block, fuse)},
-                    {"rehearse_checks", rehearse_checks},
+                    {"hoist_checks", hoist_checks},
                     {"share_work", [&chip, examples](Program& program) { share_work(program, chip, examples); }},
                 });
   return passes;

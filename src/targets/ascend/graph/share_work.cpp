@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "ir/walk.h"
-#include "passes/editing.h"
+#include "passes/common/editing.h"
 #include "targets/ascend/graph/passes.h"
 #include "targets/ascend/graph/units.h"
 

@@ -1,6 +1,6 @@
 #include "ir/walk.h"
-#include "passes/addressing.h"
-#include "passes/editing.h"
+#include "passes/analysis/addressing.h"
+#include "passes/common/editing.h"
 #include "targets/ascend/graph/passes.h"
 
 namespace tw::ascend {
@@ -35,7 +35,8 @@ void split(Op& block, int axis, std::int64_t divisor) {
   domain.extents[axis] = floor_div(domain.extents[axis], divisor);
   domain.extents.insert(domain.extents.begin() + axis + 1, divisor);
   const unsigned through_axis = (2U << static_cast<unsigned>(axis)) - 1;
-  domain.swept = (domain.swept & through_axis) | (domain.swept & ~(through_axis >> 1U)) << 1U;
+  domain.reduction_axes = (domain.reduction_axes & through_axis) | (domain.reduction_axes & ~(through_axis >> 1U))
+                                                                       << 1U;
   if (domain.forced_tile.empty()) return;
   domain.forced_tile[axis] = round_up(domain.forced_tile[axis], divisor) / divisor;
   domain.forced_tile.insert(domain.forced_tile.begin() + axis + 1, 0);

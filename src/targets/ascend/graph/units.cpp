@@ -1,6 +1,6 @@
 #include "targets/ascend/graph/units.h"
 
-#include "passes/products.h"
+#include "passes/analysis/matmuls.h"
 
 namespace tw::ascend {
 
@@ -14,7 +14,7 @@ bool scalar_unit_has(OpCode code, DType type) {
 Work::Work(const Program& program) : Variables(program, scalar_unit_has) {}
 
 Units Work::units(const Op& op) const {
-  if (op.code == OpCode::Block) return is_product(op) ? kCube : is_scalar(op) ? kScalar : kVector;
+  if (op.code == OpCode::Block) return is_matmul(op) ? kCube : is_scalar(op) ? kScalar : kVector;
   unsigned found = kScalar;
   for (const Region& region : op.regions) found |= units(region);
   return static_cast<Units>(found);

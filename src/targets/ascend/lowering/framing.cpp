@@ -4,7 +4,7 @@
 #include <bit>
 #include <utility>
 
-#include "passes/addressing.h"
+#include "passes/analysis/addressing.h"
 #include "targets/ascend/graph/matrices.h"
 
 namespace tw::ascend {
@@ -52,7 +52,8 @@ class Framer {
 
   void choose_columns() {
     int& columns = framing_.axes[1];
-    columns = sink_.code == OpCode::ScanInto ? std::countr_zero(domain_.swept) : vector_axis(context_.program, block_);
+    columns = sink_.code == OpCode::ScanInto ? std::countr_zero(domain_.reduction_axes)
+                                             : vector_axis(context_.program, block_);
     if (columns < 0) columns = static_cast<int>(domain_.extents.size()) - 1;
     // A sum must read what an earlier element added.
     if (scatters() && sink_.as<Access>().combiner != Combiner::None && columns >= 0 &&
@@ -86,8 +87,9 @@ class Framer {
       const std::optional<Sym> near = stride_along(value, inner);
       return far && near && *far == *near * framing_.extents[inner];
     };
-    return domain_.sweeps(outer) == domain_.sweeps(inner) && domain_.forced(outer) == 0 && domain_.forced(inner) == 0 &&
-           std::ranges::all_of(offsets_, continues) && std::ranges::all_of(formulas_, continues);
+    return domain_.reduces(outer) == domain_.reduces(inner) && domain_.forced(outer) == 0 &&
+           domain_.forced(inner) == 0 && std::ranges::all_of(offsets_, continues) &&
+           std::ranges::all_of(formulas_, continues);
   }
 
   void choose_rows() {

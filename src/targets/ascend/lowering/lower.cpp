@@ -5,7 +5,7 @@
 
 #include "abi.h"
 #include "ir/walk.h"
-#include "passes/addressing.h"
+#include "passes/analysis/addressing.h"
 #include "targets/ascend/lowering/scalar_text.h"
 #include "targets/ascend/lowering/transfers.h"
 

@@ -1,9 +1,9 @@
 // One tile of a matmul's result, on the cube unit: down the depth through L1 and L0, with the sums in L0C.
 #include <algorithm>
 
-#include "passes/addressing.h"
-#include "passes/editing.h"
-#include "passes/products.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/matmuls.h"
+#include "passes/common/editing.h"
 #include "targets/ascend/graph/matrices.h"
 #include "targets/ascend/lowering/context.h"
 

@@ -39,11 +39,11 @@ Value TileMath::scan(Combiner combiner, const Value& value, Span present, const 
   return running;
 }
 
-Value TileMath::reduce(Combiner combiner, const Value& value, Span present, Span swept, const Value* total) {
+Value TileMath::reduce(Combiner combiner, const Value& value, Span present, Span reduced, const Value* total) {
   const DType type = compute_type(value.dtype);
-  const bool multiplies_rows = combiner == Combiner::Prod && present == kFull && swept == kByRow;
+  const bool multiplies_rows = combiner == Combiner::Prod && present == kFull && reduced == kByRow;
   if ((type != DType::F32 && type != DType::I32) || multiplies_rows) {
-    Value result = total != nullptr ? *total : identity(combiner, type, without(present, swept));
+    Value result = total != nullptr ? *total : identity(combiner, type, without(present, reduced));
     fold(combiner, value, present, result, nullptr);
     return result;
   }
@@ -52,7 +52,7 @@ Value TileMath::reduce(Combiner combiner, const Value& value, Span present, Span
   const auto row = static_cast<std::size_t>(combiner);
   Value partial = retyped(spread(value, present), type);
   for (const Span side : {kByColumn, kByRow}) {
-    if ((swept & side) == 0) continue;
+    if ((reduced & side) == 0) continue;
     const Value rest = new_value(type, type, without(partial.span, side));
     if (side == kByRow && partial.span == kFull) {
       out_.call(Pipe::V, cat("TCOL", kReductions[row]), tile(rest), {tile(partial)});

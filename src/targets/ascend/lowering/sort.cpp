@@ -2,8 +2,8 @@
 #include <bit>
 #include <cmath>
 
-#include "passes/addressing.h"
-#include "passes/editing.h"
+#include "passes/analysis/addressing.h"
+#include "passes/common/editing.h"
 #include "targets/ascend/lowering/scalar_text.h"
 #include "targets/ascend/lowering/transfers.h"
 
@@ -16,7 +16,7 @@ class Sorter {
       : context_(context),
         out_(context.out),
         extents_(block.as<Domain>().extents),
-        axis_(std::countr_zero(block.as<Domain>().swept)),
+        axis_(std::countr_zero(block.as<Domain>().reduction_axes)),
         keys_(block.regions[0][0]),
         sink_(sink_of(block)),
         count_(min(sink_.as<Access>().count, extents_[axis_])),

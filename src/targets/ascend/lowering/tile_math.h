@@ -54,8 +54,8 @@ class TileMath {
   Value hold(const Value& value, DType held);
 
   // reductions.cpp
-  /// Combines along the swept sides, into `total` if it is given.
-  Value reduce(Combiner combiner, const Value& value, Span present, Span swept, const Value* total = nullptr);
+  /// Combines along the reduced sides, into `total` if it is given.
+  Value reduce(Combiner combiner, const Value& value, Span present, Span reduced, const Value* total = nullptr);
   /// The running results along the columns, from a total for each row.
   Value scan(Combiner combiner, const Value& value, Span present, const Value& total);
   /// A new total, that has combined nothing.

@@ -1,8 +1,8 @@
 // A block that is neither a matmul nor a sort: loops over its tiles, and its body on each.
 #include <algorithm>
 
-#include "passes/addressing.h"
-#include "passes/editing.h"
+#include "passes/analysis/addressing.h"
+#include "passes/common/editing.h"
 #include "targets/ascend/lowering/framing.h"
 #include "targets/ascend/lowering/transfers.h"
 
@@ -23,7 +23,7 @@ class VectorBlock {
         point_(domain_.extents.size()) {
     for (const Span side : {kByRow, kByColumn}) {
       const int axis = framing_.axes[side - 1];
-      if (axis >= 0 && domain_.sweeps(axis)) swept_ = swept_ | side;
+      if (axis >= 0 && domain_.reduces(axis)) reduced_ = reduced_ | side;
     }
   }
 
@@ -34,20 +34,20 @@ class VectorBlock {
         for (const Op& op : body_) evaluate(op);
       });
       for (const Op& op : body_) {
-        if (op.code == OpCode::ReduceInto) store(op, totals_.at(&op), without(framing_.present(), swept_));
+        if (op.code == OpCode::ReduceInto) store(op, totals_.at(&op), without(framing_.present(), reduced_));
       }
     });
   }
 
  private:
-  /// Loops over the axes from this one on that are swept, or that are not.
-  void open(int axis, bool swept, const Assembler::Body& inside) {
+  /// Loops over the axes from this one on that are reduced, or that are not.
+  void open(int axis, bool reduced, const Assembler::Body& inside) {
     if (axis == std::ssize(point_)) {
       inside();
       return;
     }
-    if (domain_.sweeps(axis) != swept) {
-      open(axis + 1, swept, inside);
+    if (domain_.reduces(axis) != reduced) {
+      open(axis + 1, reduced, inside);
       return;
     }
     const auto side = std::ranges::find(framing_.axes, axis) - framing_.axes.begin();
@@ -55,7 +55,7 @@ class VectorBlock {
                         [&](const Sym& start, const Side& piece) {
                           point_[axis] = side < 2 ? start + Sym::axis(static_cast<int>(side)) : start;
                           if (side < 2) (side == 0 ? frame_.rows : frame_.columns) = piece;
-                          open(axis + 1, swept, inside);
+                          open(axis + 1, reduced, inside);
                         });
   }
 
@@ -68,12 +68,12 @@ class VectorBlock {
     bool is_one_tile = true;
     for (int axis = 0; axis < std::ssize(point_); ++axis) {
       const Sym& extent = framing_.extents[axis];
-      is_one_tile &= !domain_.sweeps(axis) || (provably_le(1, extent) && provably_le(extent, length_of(axis)));
+      is_one_tile &= !domain_.reduces(axis) || (provably_le(1, extent) && provably_le(extent, length_of(axis)));
     }
     for (const Op& op : body_) {
       if (op.code != OpCode::ScanInto && (op.code != OpCode::ReduceInto || is_one_tile)) continue;
       totals_[&op] =
-          math_.identity(op.as<Access>().combiner, program_[op.target].dtype, without(framing_.present(), swept_));
+          math_.identity(op.as<Access>().combiner, program_[op.target].dtype, without(framing_.present(), reduced_));
     }
   }
 
@@ -92,7 +92,7 @@ class VectorBlock {
         break;
       case OpCode::ReduceInto: {
         const Value* const so_far = totals_.contains(&op) ? &totals_[&op] : nullptr;
-        const Value total = math_.reduce(op.as<Access>().combiner, inputs[0], present, swept_, so_far);
+        const Value total = math_.reduce(op.as<Access>().combiner, inputs[0], present, reduced_, so_far);
         totals_[&op] = total;
         break;
       }
@@ -158,7 +158,7 @@ class VectorBlock {
   Frame frame_;
   TileMath math_;
   Transfers transfers_;
-  Span swept_ = kUniform;
+  Span reduced_ = kUniform;
   Index point_;  ///< Where the tile's (a0, a1) is in the block.
   std::map<TensorId, Value> values_;
   std::map<const Op*, Value> totals_;

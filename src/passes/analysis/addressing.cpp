@@ -1,0 +1,136 @@
+#include "passes/analysis/addressing.h"
+
+#include <algorithm>
+
+namespace tw {
+namespace {
+
+constexpr std::int64_t kMostLanes = 16;
+
+/// Relative to a contiguous vector load.
+double access_cost(const Program& program, const Op& op, int axis) {
+  const std::optional<Sym> step = slope_in_vector(address(program, op), Sym::axis(axis));
+  if (!step) return 16;
+  if (*step == 1 || (*step == 0 && op.code != OpCode::Store)) return 1;
+  if (*step == 2 && op.code == OpCode::Load) return 3;
+  return op.code == OpCode::Load ? 8 : 12;
+}
+
+}  // namespace
+
+Sym address(const Tensor& tensor, std::span<const Sym> index) {
+  const std::vector<Sym> strides = strides_of(tensor);
+  Sym offset = 0;
+  for (std::size_t dim = 0; dim < index.size(); ++dim) offset = offset + index[dim] * strides[dim];
+  return offset;
+}
+
+Sym address(const Program& program, const Op& access) {
+  return address(program[access.code == OpCode::Load ? access.inputs[0] : access.target], access.as<Access>().index);
+}
+
+std::optional<Sym> slope_in_vector(const Sym& position, const Sym& index) {
+  if (!mentions(position, index)) return 0;
+  if (position == index) return 1;
+  const std::span<const Sym> operands = position.operands();
+  if (position.kind() == Sym::Kind::FloorDiv) {
+    const auto is_aligned = [](const Sym& value) { return floor_mod(value, kMostLanes) == 0; };
+    const bool steady = slope(operands[0], index) == Sym(1) && is_aligned(operands[0] - index) &&
+                        operands[1].constant() > 0 && is_aligned(operands[1]);
+    return steady ? std::optional<Sym>(0) : std::nullopt;
+  }
+  if (position.kind() != Sym::Kind::Sum && position.kind() != Sym::Kind::Product) return std::nullopt;
+  Sym total = 0;
+  for (std::size_t term = 0; term < operands.size(); ++term) {
+    std::optional<Sym> step = slope_in_vector(operands[term], index);
+    if (!step) return std::nullopt;
+    if (position.kind() == Sym::Kind::Sum) {
+      step = *step * position.coefficients()[term];
+    } else {
+      for (std::size_t other = 0; other < operands.size(); ++other)
+        step = other == term ? step : *step * operands[other];
+    }
+    total = total + *step;
+  }
+  return mentions(total, index) ? std::nullopt : std::optional(total);
+}
+
+std::optional<std::int64_t> most_bytes(const Tensor& tensor) {
+  std::int64_t bytes = info(tensor.dtype).bytes;
+  for (const Sym& dim : tensor.shape) {
+    const std::optional<std::int64_t> high = bounds(dim).high;
+    if (!high || __builtin_mul_overflow(bytes, std::max<std::int64_t>(*high, 0), &bytes)) return std::nullopt;
+  }
+  return bytes;
+}
+
+std::vector<unsigned> dependent_axes(const Region& body) {
+  std::vector<unsigned> axes;
+  std::unordered_map<TensorId, unsigned> of_value;
+  for (const Op& op : body) {
+    unsigned mask = op.code == OpCode::IndexValue ? op.as<Formula>().value.axes() : 0;
+    for (const TensorId input : op.inputs) mask |= of_value[input];
+    if (const auto* access = std::get_if<Access>(&op.attributes)) {
+      for (const Sym& index : access->index) mask |= index.axes();
+    }
+    axes.push_back(of_value[op.result] = mask);
+  }
+  return axes;
+}
+
+int point_cost(const Op& block) {
+  int cost = 0;
+  for (const Op& op : block.regions[0]) cost += info(op.code).cost;
+  return cost;
+}
+
+int vector_axis(const Program& program, const Op& block) {
+  constexpr std::int64_t kTypicalLanes = 8;
+  const Shape& extents = block.as<Domain>().extents;
+  const Region& body = block.regions[0];
+  const Op& sink = sink_of(block);
+  const bool ordered = sink.code == OpCode::CheckEach || (sink.code == OpCode::Store && sink.inputs.size() == 2);
+  const std::vector<unsigned> axes = dependent_axes(body);
+  const auto gathers_along = [&](const Op& op, int axis) {
+    if (op.code != OpCode::Load || op.inputs.size() != 2) return false;
+    return ((axes[std::ranges::find(body, op.inputs[1], &Op::result) - body.begin()] >> axis) & 1U) != 0;
+  };
+  int best = -1;
+  double least = 0;
+  for (int axis = static_cast<int>(extents.size()); axis-- > 0;) {
+    const std::int64_t filled = std::min(bounds(extents[axis]).high.value_or(kTypicalLanes), kTypicalLanes);
+    if (filled <= 1) continue;
+    if (ordered) return axis;
+    double cost = point_cost(block);
+    for (const Op& op : body) {
+      // A reduction's store happens once for many points.
+      if (!std::holds_alternative<Access>(op.attributes) || op.code == OpCode::ReduceInto) continue;
+      cost += gathers_along(op, axis) ? 16 : access_cost(program, op, axis);
+    }
+    cost /= static_cast<double>(filled);
+    if (best < 0 || cost < least) {
+      best = axis;
+      least = cost;
+    }
+  }
+  return best;
+}
+
+int transposed_axis(const Program& program, const Op& block, int axis) {
+  const auto& domain = block.as<Domain>();
+  if (axis < 0 || domain.reduction_axes != 0 || sink_of(block).code != OpCode::Store ||
+      sink_of(block).inputs.size() != 1)
+    return -1;
+  for (const Op& op : block.regions[0]) {
+    if (op.code != OpCode::Load || op.inputs.size() != 1) continue;
+    const Sym offset = address(program, op);
+    const std::optional<Sym> step = slope(offset, Sym::axis(axis));
+    if (!step || *step == 0 || *step == 1) continue;
+    for (int other = 0; other < std::ssize(domain.extents); ++other) {
+      if (slope(offset, Sym::axis(other)) == Sym(1) && !provably_le(domain.extents[other], 3)) return other;
+    }
+  }
+  return -1;
+}
+
+}  // namespace tw

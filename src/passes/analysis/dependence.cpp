@@ -1,0 +1,113 @@
+#include "passes/analysis/dependence.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "ir/walk.h"
+#include "passes/common/editing.h"
+
+namespace tw {
+namespace {
+
+void collect(const Program& program, const Op& op, const Domain* domain, std::vector<Footprint>& found) {
+  if (op.code == OpCode::ReadScalar) {
+    found.push_back({.tensor = op.inputs[0], .code = op.code, .index = op.as<Binding>().values});
+  } else if (const auto* access = std::get_if<Access>(&op.attributes)) {
+    const bool loads = op.code == OpCode::Load;
+    const Shape& extents = domain != nullptr ? domain->extents : program[loads ? op.result : op.inputs[0]].shape;
+    found.push_back({loads ? op.inputs[0] : op.target, op.code, access->index, extents, access->indirect_dim});
+  }
+  for (const Region& region : op.regions) {
+    for (const Op& inner : region) collect(program, inner, std::get_if<Domain>(&op.attributes), found);
+  }
+}
+
+/// The index at any one point of the footprint, in new symbols whose bounds say where the point may be.
+std::vector<Sym> any_element(const Footprint& footprint, const Substitution& renamed) {
+  std::vector<Sym> point;
+  for (const Sym& extent : footprint.extents) point.push_back(Sym::symbol("point", 0, substitute(extent, renamed) - 1));
+  std::vector<Sym> element;
+  for (const Sym& index : footprint.index) element.push_back(substitute_axes(substitute(index, renamed), point));
+  return element;
+}
+
+/// With `b`'s symbols renamed.
+bool provably_apart(const Footprint& a, const Footprint& b, const Substitution& renamed) {
+  if (a.tensor != b.tensor) return false;
+  const std::vector<Sym> first = any_element(a, {});
+  const std::vector<Sym> second = any_element(b, renamed);
+  for (int dim = 0; dim < std::ssize(first); ++dim) {
+    if (dim == a.indirect_dim || dim == b.indirect_dim) continue;
+    if (provably_le(first[dim] + 1, second[dim]) || provably_le(second[dim] + 1, first[dim])) return true;
+  }
+  return false;
+}
+
+/// Renames the symbols of a loop to those of some later iteration.
+Substitution later_iteration(const Op& op) {
+  const auto& loop = op.as<Loop>();
+  Substitution renamed{{loop.index.id(), Sym::symbol("later", loop.index + 1, loop.trips - 1)}};
+  walk(op.regions[0], [&](const Op& inner) {
+    for (const Sym& symbol : defined_symbols(inner)) renamed.emplace(symbol.id(), copy_of_symbol(symbol, renamed));
+  });
+  return renamed;
+}
+
+}  // namespace
+
+MemoryId memory_of(const Program& program, TensorId tensor) {
+  const int alias_class = program[tensor].alias_class;
+  return alias_class != 0 ? -std::abs(alias_class) : static_cast<MemoryId>(tensor);
+}
+
+std::vector<Footprint> footprints(const Program& program, const Op& op) {
+  std::vector<Footprint> found;
+  collect(program, op, nullptr, found);
+  return found;
+}
+
+bool may_overlap(const Program& program, const Footprint& a, const Footprint& b) {
+  return memory_of(program, a.tensor) == memory_of(program, b.tensor) && !provably_apart(a, b, {});
+}
+
+bool conflict(const Program& program, std::span<const Footprint> first, std::span<const Footprint> second) {
+  return std::ranges::any_of(first, [&](const Footprint& a) {
+    return std::ranges::any_of(
+        second, [&](const Footprint& b) { return (a.writes() || b.writes()) && may_overlap(program, a, b); });
+  });
+}
+
+bool same_element_at_each_point(const Footprint& a, const Footprint& b) {
+  // The builder's stores never send two points to one element, except through an indirect index.
+  const auto pointwise = [](const Footprint& footprint) {
+    return footprint.indirect_dim < 0 && (footprint.code == OpCode::Load || footprint.code == OpCode::Store);
+  };
+  return a.tensor == b.tensor && a.index == b.index && pointwise(a) && pointwise(b);
+}
+
+bool iterations_are_independent(const Program& program, const Op& loop) {
+  // Proofs are tried in pairs, so a limit keeps compile time linear.
+  constexpr std::size_t kMostPairs = 4096;
+  std::set<TensorId> own;
+  walk(loop.regions[0], [&](const Op& op) {
+    if (op.code == OpCode::Declare) own.insert(op.result);
+  });
+  std::map<MemoryId, std::vector<Footprint>> shared;
+  for (Footprint& footprint : footprints(program, loop)) {
+    if (!own.contains(footprint.tensor)) shared[memory_of(program, footprint.tensor)].push_back(std::move(footprint));
+  }
+  const Substitution later = later_iteration(loop);
+  for (const auto& [memory, accesses] : shared) {
+    if (std::ranges::count_if(accesses, &Footprint::writes) * accesses.size() > kMostPairs) return false;
+    for (const Footprint& write : accesses) {
+      const auto apart = [&](const Footprint& other) {
+        return provably_apart(write, other, later) && (other.writes() || provably_apart(other, write, later));
+      };
+      if (write.writes() && !std::ranges::all_of(accesses, apart)) return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace tw

@@ -1,0 +1,162 @@
+#include "passes/analysis/tile_groups.h"
+
+#include <algorithm>
+#include <map>
+
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/matmuls.h"
+
+namespace tw {
+namespace {
+
+/// Both keep the search linear in the size of the program.
+constexpr int kMostBlocksPassed = 8;
+constexpr std::size_t kMostMembers = 64;
+
+/// A footprint, with its index in the dims where the tiled axis alone tells its elements apart.
+struct Slice {
+  Footprint footprint;
+  std::vector<std::optional<Sym>> keys;
+};
+
+Slice slice_along(const Footprint& footprint, int axis) {
+  Slice slice{footprint, std::vector<std::optional<Sym>>(footprint.index.size())};
+  for (int dim = 0; dim < std::ssize(footprint.index); ++dim) {
+    const Sym& index = footprint.index[dim];
+    if (dim == footprint.indirect_dim || index.axes() != Sym::axis(axis).axes()) continue;
+    const std::optional<Sym> step = slope(index, Sym::axis(axis));
+    if (step && step->constant()) slice.keys[dim] = index + *step * (Sym::axis(0) - Sym::axis(axis));
+  }
+  return slice;
+}
+
+/// Whether an element that both touch is in the same tile for both.
+bool aligned(const Slice& a, const Slice& b) {
+  if (a.footprint.tensor != b.footprint.tensor) return false;
+  for (std::size_t dim = 0; dim < a.keys.size(); ++dim) {
+    if (a.keys[dim] && a.keys[dim] == b.keys[dim]) return true;
+  }
+  return false;
+}
+
+/// The level at which an axis of a matmul is split. Its depth has none.
+TileLevel level_of(const Product& product, int axis) {
+  if (axis == product.columns) return TileLevel::Columns;
+  return axis == product.rows || axis == product.more_rows ? TileLevel::Rows : TileLevel::Batches;
+}
+
+std::vector<int> splittable_axes(const Program& program, const TileItem& item, TileLevel level) {
+  if (sink_of(item.op).code == OpCode::CheckEach) return {};
+  const auto& domain = item.op.as<Domain>();
+  const std::vector<Footprint> touched = footprints(program, item.op);
+  std::vector<int> axes;
+  for (int axis = 0; axis < std::ssize(domain.extents); ++axis) {
+    if (domain.reduces(axis) || ((item.tiled >> axis) & 1U) != 0 || provably_le(domain.extents[axis], 1)) continue;
+    if (domain.forced(axis) == Domain::kWhole || (is_matmul(item.op) && level_of({program, item.op}, axis) != level))
+      continue;
+    const bool tiles_write_apart = std::ranges::all_of(touched, [&](const Footprint& access) {
+      const Slice slice = slice_along(access, axis);
+      return !access.writes() || aligned(slice, slice);
+    });
+    if (tiles_write_apart) axes.push_back(axis);
+  }
+  // Rows are split before the axis that vectors run along, which is split only when nothing else is left.
+  if (axes.size() > 1 && level == TileLevel::Vectors) std::erase(axes, vector_axis(program, item.op));
+  return axes;
+}
+
+/// The engine blocks the rows and columns of a lone matmul itself.
+bool is_worth_a_loop(const Program& program, std::span<const TileItem> items, const TileGroup& group, TileLevel level) {
+  return level == TileLevel::Vectors || std::ranges::any_of(group.members, [&](const TileGroup::Member& member) {
+           const Op& block = items[member.position].op;
+           if (!is_matmul(block)) return false;
+           return level == TileLevel::Batches || group.members.size() > 1 ||
+                  block.as<Domain>().forced(member.axis) > 0 ||
+                  (level == TileLevel::Rows && Product(program, block).computes_right);
+         });
+}
+
+class GroupBuilder {
+ public:
+  GroupBuilder(const Program& program, std::span<const TileItem> items, TileLevel level)
+      : program_(program), items_(items), level_(level) {}
+
+  TileGroup grow_from(int axis) {
+    join(0, axis);
+    int passed = 0;
+    for (std::size_t position = 1; position < items_.size() && group_.members.size() < kMostMembers; ++position) {
+      const Op& op = items_[position].op;
+      if (op.code == OpCode::For || op.code == OpCode::If) break;
+      if (op.code == OpCode::Block && try_to_join(position)) continue;
+      if (op.code == OpCode::Block && ++passed > kMostBlocksPassed) break;
+      if (!std::ranges::all_of(footprints(program_, op),
+                               [&](const Footprint& access) { return rivals(access).empty(); }))
+        break;
+    }
+    return group_;
+  }
+
+ private:
+  /// The group's accesses whose order with this one matters.
+  std::vector<const Slice*> rivals(const Footprint& access) {
+    std::vector<const Slice*> found;
+    for (const Slice& slice : slices_[memory_of(program_, access.tensor)]) {
+      if (conflict(program_, std::span(&access, 1), std::span(&slice.footprint, 1))) found.push_back(&slice);
+    }
+    return found;
+  }
+
+  bool try_to_join(std::size_t position) {
+    const Op& block = items_[position].op;
+    const std::vector<Footprint> touched = footprints(program_, block);
+    std::vector<std::vector<const Slice*>> ordered;
+    for (const Footprint& access : touched) ordered.push_back(rivals(access));
+    const bool depends = std::ranges::any_of(ordered, [](const auto& slices) { return !slices.empty(); });
+    for (const int axis : splittable_axes(program_, items_[position], level_)) {
+      bool fits = depends || is_twin(block, axis);
+      for (std::size_t access = 0; fits && access < touched.size(); ++access) {
+        const Slice slice = slice_along(touched[access], axis);
+        fits = std::ranges::all_of(ordered[access], [&](const Slice* rival) { return aligned(slice, *rival); });
+      }
+      if (!fits) continue;
+      join(position, axis);
+      return true;
+    }
+    return false;
+  }
+
+  /// An unrelated block over the same domain usually reads the same rows, or feeds the same consumer.
+  [[nodiscard]] bool is_twin(const Op& block, int axis) const {
+    return std::ranges::any_of(group_.members, [&](const TileGroup::Member& member) {
+      return member.axis == axis && items_[member.position].op.as<Domain>().extents == block.as<Domain>().extents;
+    });
+  }
+
+  void join(std::size_t position, int axis) {
+    group_.members.push_back({position, axis});
+    for (const Footprint& access : footprints(program_, items_[position].op)) {
+      slices_[memory_of(program_, access.tensor)].push_back(slice_along(access, axis));
+    }
+  }
+
+  const Program& program_;
+  std::span<const TileItem> items_;
+  TileLevel level_;
+  TileGroup group_;
+  std::map<MemoryId, std::vector<Slice>> slices_;
+};
+
+}  // namespace
+
+TileGroup find_group(const Program& program, std::span<const TileItem> items, TileLevel level) {
+  TileGroup best;
+  if (items[0].op.code != OpCode::Block) return best;
+  for (const int axis : splittable_axes(program, items[0], level)) {
+    TileGroup group = GroupBuilder(program, items, level).grow_from(axis);
+    if (group.members.size() > best.members.size() && is_worth_a_loop(program, items, group, level))
+      best = std::move(group);
+  }
+  return best;
+}
+
+}  // namespace tw

@@ -1,0 +1,80 @@
+#include "passes/analysis/tile_lengths.h"
+
+#include <algorithm>
+
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/matmuls.h"
+
+namespace tw {
+namespace {
+
+Sym at_most(const Sym& value) {
+  const std::optional<std::int64_t> high = bounds(value).high;
+  return high && *high < (1 << 20) ? Sym(*high) : value;
+}
+
+TileLength cached_length(const Program& program, const Machine& machine, std::span<const TileRow> rows,
+                         const Sym& total) {
+  // A block on its own keeps nothing in the cache for another, so its tiles only share out the work.
+  const std::int64_t budget = machine.tile_elements * (rows.size() == 1 ? 4 : 1);
+  Sym row_size = 1;
+  std::int64_t granule = 1;
+  const TileRow* widest = rows.data();
+  for (const TileRow& row : rows) {
+    Sym size = 1;
+    for (int axis = 0; axis < std::ssize(row.extents()); ++axis) {
+      if (axis != row.axis) size = size * at_most(row.extents()[axis]);
+    }
+    if (!provably_le(size, row_size)) widest = &row;
+    row_size = max(row_size, size);
+  }
+  const Op& block = widest->item.op;
+  const int along = has_engine(block) ? -1 : vector_axis(program, block);
+  const int across = transposed_axis(program, block, along);
+  if (widest->axis == across || (widest->axis == along && across >= 0)) {
+    granule = 64;  // Whole cache lines on both sides of a transpose.
+  } else if (widest->axis == along) {
+    granule = 1024;  // Runs long enough for the prefetcher.
+  }
+  const Sym most = max(floor_div(budget / granule, row_size), 1) * granule;
+  return {most, granule == 1 && most.constant() && total.constant()};
+}
+
+/// Each tile packs the right operand again. That is cheap while it is small enough to stay in the cache.
+Sym rows_length(const Machine& machine, const TileRow& row, const Product& product) {
+  constexpr std::int64_t kElementsForEachRow = 2048;
+  const Shape& extents = row.extents();
+  const Sym right = at_most(extents[product.columns]) * at_most(extents[product.depth]);
+  Sym most = clamp(floor_div(right, kElementsForEachRow), machine.fewest_product_rows, machine.most_product_rows);
+  return row.axis == product.more_rows ? max(floor_div(most, max(at_most(extents[product.rows]), 1)), 1) : most;
+}
+
+/// A few rows stream their operand, which wants long runs.
+Sym columns_length(const Machine& machine, const TileRow& row, const Product& product) {
+  constexpr std::int64_t kPanelColumns = 256;
+  Sym rows = 1;
+  for (int axis = 0; axis <= product.rows; ++axis) rows = rows * row.extents()[axis];
+  return max(floor_div(machine.product_tile_elements / kPanelColumns, max(rows, 1)), 1) * kPanelColumns;
+}
+
+}  // namespace
+
+TileLength tile_length(const Program& program, const Machine& machine, std::span<const TileRow> rows, const Sym& total,
+                       TileLevel level) {
+  for (const TileRow& row : rows) {
+    const std::int64_t forced = row.item.op.as<Domain>().forced(row.axis);
+    if (forced > 0 && (level == TileLevel::Vectors || is_matmul(row.item.op))) return {forced};
+  }
+  if (level == TileLevel::Batches || level == TileLevel::Vectors) return cached_length(program, machine, rows, total);
+  Sym length = 1;
+  for (const TileRow& row : rows) {
+    if (!is_matmul(row.item.op)) continue;
+    const Product product(program, row.item.op);
+    length = max(length,
+                 level == TileLevel::Rows ? rows_length(machine, row, product) : columns_length(machine, row, product));
+  }
+  // A last tile of a few rows would cost a whole pass over the right operand.
+  return {length, level == TileLevel::Rows};
+}
+
+}  // namespace tw

@@ -1,0 +1,298 @@
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "ir/walk.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/dependence.h"
+#include "passes/analysis/materialisation.h"
+#include "passes/common/editing.h"
+#include "passes/passes.h"
+
+namespace tw {
+namespace {
+
+/// A block while it is being filled.
+struct OpenBlock {
+  /// Dims of size 1 get no axis, unless their bit is set in `kept`.
+  OpenBlock(const Shape& shape, unsigned reduced, unsigned kept, Location where) : where(std::move(where)) {
+    for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+      if (shape[dim] == 1 && ((kept >> dim) & 1U) == 0) {
+        point.emplace_back(0);
+        continue;
+      }
+      domain.reduction_axes |= ((reduced >> dim) & 1U) << domain.extents.size();
+      point.push_back(Sym::axis(static_cast<int>(domain.extents.size())));
+      domain.extents.push_back(shape[dim]);
+    }
+    if (this->where) force(this->where->vector_tile, shape.size());
+  }
+
+  /// Gives tile lengths to the dims that end at `end`.
+  void force(std::span<const std::int64_t> lengths, std::size_t end) {
+    domain.forced_tile.assign(lengths.empty() ? 0 : domain.extents.size(), 0);
+    for (std::size_t back = 1; back <= std::min(lengths.size(), end); ++back) {
+      const Sym& axis = point[end - back];
+      if (axis.is_axis()) domain.forced_tile[axis.id()] = lengths[lengths.size() - back];
+    }
+  }
+
+  Op close(Op sink) {
+    body.push_back(std::move(sink));
+    return {.code = OpCode::Block, .attributes = domain, .regions = {std::move(body)}, .where = where};
+  }
+
+  Domain domain;
+  Index point;
+  Region body;
+  Location where;
+  std::map<std::pair<TensorId, Index>, TensorId> elements;
+};
+
+struct MemoryElement {
+  TensorId memory;
+  Index index;
+};
+
+class BlockFormer {
+ public:
+  explicit BlockFormer(Program& program)
+      : program_(program), stored_(values_to_materialise(program)), definitions_(definitions(program)) {}
+
+  Region form(const Region& region) {
+    Region formed;
+    Region* const outer = std::exchange(out_, &formed);
+    for (const Op& op : region) form(op);
+    out_ = outer;
+    return formed;
+  }
+
+ private:
+  void form(const Op& op) {
+    switch (op.code) {
+      case OpCode::Store: form_store(op); return;
+      case OpCode::CheckEach: form_check(op); return;
+      case OpCode::ReadScalar: form_read(op); return;
+      case OpCode::Reduce:
+      case OpCode::Scan: form_reduction(op); return;
+      case OpCode::Sort: form_sort(op); return;
+      case OpCode::Matmul: form_matmul(op); return;
+      default: break;
+    }
+    if (op.result != TensorId::None && op.code != OpCode::Declare) {
+      if (op.code == OpCode::Gather) prepare_gather(op);
+      if (stored_[number(op.result)]) memory_[op.result] = copy_to_memory(op.result, op.where);
+      return;
+    }
+    Op formed{.code = op.code, .result = op.result, .attributes = op.attributes, .where = op.where};
+    for (const Region& inner : op.regions) formed.regions.push_back(form(inner));
+    out_->push_back(std::move(formed));
+  }
+
+  TensorId temporary_for(TensorId value, const Location& where) {
+    const Tensor tensor = program_[value];
+    const TensorId memory = declare(program_, *out_, tensor.dtype, tensor.shape, where);
+    program_[memory].name = tensor.name;
+    return memory;
+  }
+
+  TensorId copy_to_memory(TensorId value, const Location& where) {
+    const TensorId memory = temporary_for(value, where);
+    OpenBlock block(program_[value].shape, 0, 0, where);
+    const TensorId computed = element(block, value, block.point);
+    out_->push_back(block.close(make_store(memory, computed, block.point, where)));
+    return memory;
+  }
+
+  void form_store(const Op& op) {
+    const auto store_block = [&](const auto& input_element) {
+      OpenBlock block(program_[op.inputs[0]].shape, 0, 0, op.where);
+      Op store = op;
+      for (TensorId& input : store.inputs) input = input_element(block, input);
+      store.as<Access>().index = compose(op.as<Access>().index, block.point);
+      return block.close(std::move(store));
+    };
+    Op direct = store_block([&](OpenBlock& block, TensorId input) { return element(block, input, block.point); });
+    const std::vector<Footprint> touched = footprints(program_, direct);
+    const bool reads_what_it_wrote = std::any_of(touched.begin(), touched.end() - 1, [&](const Footprint& load) {
+      return !same_element_at_each_point(load, touched.back()) && may_overlap(program_, load, touched.back());
+    });
+    if (reads_what_it_wrote) {
+      direct = store_block([&](OpenBlock& block, TensorId input) {
+        return load(block, {copy_to_memory(input, op.where), block.point});
+      });
+    }
+    out_->push_back(std::move(direct));
+  }
+
+  void form_check(const Op& op) {
+    OpenBlock block(program_[op.inputs[0]].shape, 0, 0, op.where);
+    Op check = op;
+    for (TensorId& input : check.inputs) input = element(block, input, block.point);
+    out_->push_back(block.close(std::move(check)));
+  }
+
+  void form_read(const Op& op) {
+    Op read = op;
+    const MemoryElement source = in_memory(op.inputs[0], op.as<Binding>().values, {}, op.where);
+    read.inputs = {source.memory};
+    read.as<Binding>().values = source.index;
+    out_->push_back(std::move(read));
+  }
+
+  void finish_sweep(const Op& op, OpenBlock& block, OpCode code, std::vector<TensorId> inputs, Access access) {
+    const TensorId memory = memory_[op.result] = temporary_for(op.result, op.where);
+    out_->push_back(block.close({.code = code,
+                                 .inputs = std::move(inputs),
+                                 .target = memory,
+                                 .attributes = std::move(access),
+                                 .where = op.where}));
+  }
+
+  void form_reduction(const Op& op) {
+    const auto& reduction = op.as<Reduction>();
+    unsigned reduced = 0;
+    for (const int axis : reduction.axes) reduced |= 1U << static_cast<unsigned>(axis);
+    OpenBlock block(program_[op.inputs[0]].shape, reduced, 0, op.where);
+    const TensorId value = element(block, op.inputs[0], block.point);
+    Access access{.index = block.point};
+    if (block.domain.reduction_axes == 0) {
+      finish_sweep(op, block, OpCode::Store, {value}, access);
+      return;
+    }
+    access.combiner = reduction.combiner;
+    if (op.code == OpCode::Reduce) {
+      for (const int axis : reduction.axes) access.index[axis] = 0;
+    }
+    finish_sweep(op, block, op.code == OpCode::Reduce ? OpCode::ReduceInto : OpCode::ScanInto, {value}, access);
+  }
+
+  void form_sort(const Op& op) {
+    const auto& along = op.as<Along>();
+    const unsigned reduced = 1U << static_cast<unsigned>(along.axis);
+    OpenBlock block(program_[op.inputs[0]].shape, reduced, reduced, op.where);
+    const TensorId keys = load(block, in_memory(op.inputs[0], block.point, {block.point[along.axis]}, op.where));
+    finish_sweep(
+        op, block, OpCode::SortInto, {keys},
+        {.index = block.point, .count = program_[op.result].shape[along.axis], .descending = along.descending});
+  }
+
+  /// The domain ends in rows, columns and depth.
+  void form_matmul(const Op& op) {
+    Shape shape = program_[op.result].shape;
+    const std::size_t depth = shape.size();
+    shape.push_back(program_[op.inputs[0]].shape.back());
+    OpenBlock block(shape, 1U << depth, 7U << (depth - 2), op.where);
+    if (op.where) block.force(op.where->matrix_tile, depth);
+    const Index result(block.point.begin(), block.point.end() - 1);
+    Index left = result;
+    Index right = result;
+    left[depth - 1] = right[depth - 2] = block.point[depth];
+    std::optional<MemoryElement> a_view = with_strides(op.inputs[0], left, {left[depth - 2], left[depth - 1]});
+    std::optional<MemoryElement> b_view = with_strides(op.inputs[1], right, {right[depth - 2], right[depth - 1]});
+    // The engine multiplies bytes as integers only by bytes, so a lone operand that was widened so is not read in
+    // place.
+    const bool a_bytes = is_byte_integer(program_[a_view ? a_view->memory : op.inputs[0]].dtype);
+    const bool b_bytes = is_byte_integer(program_[b_view ? b_view->memory : op.inputs[1]].dtype);
+    if (a_bytes != b_bytes) (a_bytes ? a_view : b_view).reset();
+    if (!a_view) a_view = {copy_to_memory(op.inputs[0], op.where), left};
+    if (!b_view && !streams_right_operand(program_, op)) b_view = {copy_to_memory(op.inputs[1], op.where), right};
+    const TensorId a = load(block, *a_view);
+    const TensorId b = b_view ? load(block, *b_view) : element(block, op.inputs[1], right);
+    finish_sweep(op, block, OpCode::MatmulInto, {a, b}, {.index = result});
+  }
+
+  /// Where an element is, if the value is only a view of memory.
+  [[nodiscard]] std::optional<MemoryElement> locate(TensorId value, Index index) const {
+    for (;;) {
+      if (const auto stored = memory_.find(value); stored != memory_.end()) return MemoryElement{stored->second, index};
+      const Op* op = definitions_[number(value)];
+      if (op == nullptr) return MemoryElement{value, index};
+      if (op->code == OpCode::Load) return MemoryElement{op->inputs[0], compose(op->as<Access>().index, index)};
+      if (op->code != OpCode::Remap && op->code != OpCode::Copy) return std::nullopt;
+      if (op->code == OpCode::Remap) index = compose(op->as<Mapping>().index, index);
+      value = op->inputs[0];
+    }
+  }
+
+  /// The same, with a fixed stride along each of `axes`.
+  [[nodiscard]] std::optional<MemoryElement> with_strides(TensorId value, const Index& index, const Index& axes) const {
+    std::optional<MemoryElement> found = locate(value, index);
+    const auto strided = [&](const Sym& axis) {
+      const std::optional<Sym> step = slope(address(program_[found->memory], found->index), axis);
+      return step && step->axes() == 0;
+    };
+    return found && std::ranges::all_of(axes, strided) ? found : std::nullopt;
+  }
+
+  /// The same, from a copy of the value if need be.
+  MemoryElement in_memory(TensorId value, const Index& index, const Index& axes, const Location& where) {
+    const std::optional<MemoryElement> found = with_strides(value, index, axes);
+    return found ? *found : MemoryElement{copy_to_memory(value, where), index};
+  }
+
+  /// Finds the memory that a gather reads, and the dim of it that the index moves along.
+  void prepare_gather(const Op& op) {
+    const int axis = op.as<Along>().axis;
+    Index index = identity_index(program_[op.result].shape.size());
+    if (const std::optional<MemoryElement> found = locate(op.inputs[0], index)) {
+      const auto moves = [&](const Sym& value) { return mentions(value, index[axis]); };
+      const auto dim = std::ranges::find_if(found->index, moves);
+      if (std::ranges::count_if(found->index, moves) == 1 && slope(*dim, index[axis]) == Sym(1)) {
+        index[axis] = 0;
+        gathers_[op.result] = {{found->memory, compose(found->index, index)},
+                               static_cast<int>(dim - found->index.begin())};
+        return;
+      }
+    }
+    index[axis] = 0;
+    gathers_[op.result] = {{copy_to_memory(op.inputs[0], op.where), index}, axis};
+  }
+
+  TensorId load(OpenBlock& block, const MemoryElement& source) {
+    const auto [entry, is_new] = block.elements.try_emplace({source.memory, source.index});
+    if (!is_new) return entry->second;
+    const Op op{.code = OpCode::Load,
+                .inputs = {source.memory},
+                .attributes = Access{.index = source.index},
+                .where = block.where};
+    return entry->second = append(program_, block.body, op, program_[source.memory].dtype);
+  }
+
+  /// Computes one element of a value in the block.
+  TensorId element(OpenBlock& block, TensorId value, const Index& index) {
+    if (const auto stored = memory_.find(value); stored != memory_.end()) return load(block, {stored->second, index});
+    if (const auto known = block.elements.find({value, index}); known != block.elements.end()) return known->second;
+    Op op = *definitions_[number(value)];
+    if (op.code == OpCode::Load) return load(block, {op.inputs[0], compose(op.as<Access>().index, index)});
+    if (op.code == OpCode::Remap) return element(block, op.inputs[0], compose(op.as<Mapping>().index, index));
+    if (op.code == OpCode::Gather) {
+      const auto& [source, dim] = gathers_.at(value);
+      op.code = OpCode::Load;
+      op.inputs = {source.memory, element(block, op.inputs[1], index)};
+      op.attributes = Access{.index = compose(source.index, index), .indirect_dim = dim};
+    } else {
+      for (TensorId& input : op.inputs) input = element(block, input, index);
+      rewrite_expressions(op, [&](const Sym& formula) { return substitute_axes(formula, index); });
+    }
+    const TensorId result = append(program_, block.body, std::move(op), program_[value].dtype);
+    program_[result].name = program_[value].name;
+    return block.elements[{value, index}] = result;
+  }
+
+  Program& program_;
+  std::vector<bool> stored_;
+  std::vector<const Op*> definitions_;
+  std::unordered_map<TensorId, TensorId> memory_;  ///< Of the values that have been materialised so far.
+  std::unordered_map<TensorId, std::pair<MemoryElement, int>> gathers_;
+  Region* out_ = nullptr;
+};
+
+}  // namespace
+
+void form_blocks(Program& program) {
+  program.body = BlockFormer(program).form(program.body);
+  program.stage = Stage::Tile;
+}
+
+}  // namespace tw

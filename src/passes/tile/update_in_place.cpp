@@ -1,0 +1,99 @@
+#include <algorithm>
+#include <ranges>
+
+#include "ir/walk.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/dependence.h"
+#include "passes/common/editing.h"
+#include "passes/passes.h"
+
+namespace tw {
+namespace {
+
+/// Whether the block only moves elements from one tensor to another of the same dtype.
+bool is_copy(const Program& program, const Op& op) {
+  if (op.code != OpCode::Block || op.regions[0].size() != 2) return false;
+  const Op& load = op.regions[0][0];
+  const Op& store = op.regions[0][1];
+  return load.code == OpCode::Load && load.inputs.size() == 1 && is_plain_store(store) &&
+         program[load.inputs[0]].dtype == program[store.target].dtype;
+}
+
+/// The block that filled what `copy_back` reads from where it writes, if nothing has written there since.
+Op* find_copy_out(const Program& program, std::span<Op> before, const Op& copy_back) {
+  constexpr int kMostOpsPassed = 64;  // Keeps compile time linear.
+  const std::vector<Footprint> back = footprints(program, copy_back);
+  Shape whole = program[back[0].tensor].shape;
+  std::erase(whole, Sym(1));
+  for (Op& op : before | std::views::reverse | std::views::take(kMostOpsPassed)) {
+    const std::vector<Footprint> touched = footprints(program, op);
+    if (is_copy(program, op) && same_element_at_each_point(touched[0], back[1]) &&
+        same_element_at_each_point(touched[1], back[0])) {
+      return touched[1].extents == whole ? &op : nullptr;
+    }
+    const auto changes_slice = [&](const Footprint& access) {
+      return access.writes() && may_overlap(program, access, back[1]);
+    };
+    if (std::ranges::any_of(touched, changes_slice)) break;
+  }
+  return nullptr;
+}
+
+/// The update, working on the slice itself; or nothing, if it needs more of the slice than each element for itself.
+std::optional<Op> redirected(const Program& program, Op update, const Op& copy_back) {
+  const std::vector<Footprint> back = footprints(program, copy_back);
+  const Footprint& temporary = back[0];
+  const Footprint& slice = back[1];
+  const Shape& extents = update.as<Domain>().extents;
+  if (!std::ranges::equal(extents, slice.extents, [](const Sym& a, const Sym& b) { return provably_le(a, b); })) {
+    return std::nullopt;
+  }
+  for (const Footprint& access : footprints(program, update)) {
+    const bool is_own = access.tensor == temporary.tensor;
+    if (is_own ? !same_element_at_each_point(access, temporary) : may_overlap(program, access, slice)) {
+      return std::nullopt;
+    }
+  }
+  for (Op& op : update.regions[0]) {
+    TensorId& memory = op.code == OpCode::Load ? op.inputs[0] : op.target;
+    if (memory != temporary.tensor) continue;
+    memory = slice.tensor;
+    op.as<Access>().index = slice.index;
+  }
+  return update;
+}
+
+/// Takes the three blocks of `x[slice] += y`, of which `copy_back` is the last, and leaves one in `before`.
+bool merge_round_trip(const Program& program, Region& before, const Op& copy_back, const std::vector<int>& uses) {
+  constexpr int kRoundTripUses = 4;  // Each of the copies has one, and the update two.
+  if (!is_copy(program, copy_back) || before.empty() || before.back().code != OpCode::Block) return false;
+  const TensorId temporary = copy_back.regions[0][0].inputs[0];
+  Op& update = before.back();
+  const std::vector<Footprint> touched = footprints(program, update);
+  if (uses[number(temporary)] != kRoundTripUses || sink_of(update).target != temporary ||
+      !is_plain_store(sink_of(update)) || std::ranges::count(touched, temporary, &Footprint::tensor) != 2) {
+    return false;
+  }
+  Op* copy_out = find_copy_out(program, std::span(before).first(before.size() - 1), copy_back);
+  std::optional<Op> direct = copy_out != nullptr ? redirected(program, update, copy_back) : std::nullopt;
+  if (!direct) return false;
+  update = std::move(*direct);
+  before.erase(before.begin() + (copy_out - before.data()));
+  return true;
+}
+
+}  // namespace
+
+void update_in_place(Program& program) {
+  const std::vector<int> uses = count_private_uses(program);
+  for_each_region(program.body, [&](Region& region) {
+    Region out;
+    for (Op& op : region) {
+      if (!merge_round_trip(program, out, op, uses)) out.push_back(std::move(op));
+    }
+    region = std::move(out);
+  });
+  remove_dead_code(program);
+}
+
+}  // namespace tw
