@@ -17,7 +17,7 @@ CPP_FILES = $(shell find src include tilelib tests benchmarks examples -name bui
   -o -name '*.[ch]' -print -o -name '*.hpp' -print)
 TIDY := .venv/bin/clang-tidy --quiet
 # The build has no commands for these: users' programs, and what the tests compile themselves.
-SAMPLES = $(filter benchmarks/%.cpp examples/%.cpp tests/stand_in/%.cpp,$(CPP_FILES))
+SAMPLES = $(filter benchmarks/%.cpp examples/%.cpp tests/emulator/%.cpp,$(CPP_FILES))
 TORCH = $(shell .venv/bin/python -c 'import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)')
 SAMPLE_FLAGS = -std=c++20 -Iinclude -Iinclude/atvoss -Iinclude/torch_host -Itilelib -Itilelib/ascend_sim \
   -isystem $(TORCH)/include -isystem $(TORCH)/include/torch/csrc/api/include -DEXTENSION_MODULE_NAME=ascend_ops

@@ -5,8 +5,8 @@ import contextlib
 import pytest
 import torch
 
+from emulator import copying_to_gpu, emulating_gpu
 from helpers import simulating
-from stand_in import copying_to_gpu, standing_in
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -23,11 +23,11 @@ def fixed_seed():
 
 @pytest.fixture
 def compiled(monkeypatch, request):
-    """For the CPU or, with `--simulate`, for the Ascend simulator or the stand-in for a GPU."""
+    """For the CPU or, with `--simulate`, for the Ascend simulator or the GPU emulator."""
     monkeypatch.delenv("TILEWRIGHT_INTERPRET", raising=False)
     chip = request.config.getoption("simulate")
     if chip == "cuda":
-        with copying_to_gpu() if request.config.getoption("gpu") else standing_in(raises_at_once=True):
+        with copying_to_gpu() if request.config.getoption("gpu") else emulating_gpu(raises_at_once=True):
             yield "compiled"
         return
     with simulating(chip, request.getfixturevalue("tmp_path")) if chip else contextlib.nullcontext():

@@ -18,7 +18,7 @@ def socs():
 
 def pytest_addoption(parser):
     parser.addoption("--simulate", metavar="CHIP", help="run compiled kernels on the Ascend simulator, or `cuda`")
-    parser.addoption("--gpu", action="store_true", help="run the CUDA tests on a real GPU, and not on the stand-in")
+    parser.addoption("--gpu", action="store_true", help="run the CUDA tests on a real GPU, and not on the emulator")
     parser.addoption("--model", action="append", help="run only the operators' tests of this model or group")
     parser.addoption("--device", help="the device's number, in place of TILE_FWK_DEVICE_ID")
 
@@ -44,9 +44,9 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
         items[:] = chosen
     for item in items:
-        if item.get_closest_marker("stand_in" if config.getoption("gpu") else "real_gpu"):
+        if item.get_closest_marker("emulator" if config.getoption("gpu") else "real_gpu"):
             item.add_marker(
-                pytest.mark.skip(reason="is for the stand-in" if config.getoption("gpu") else "needs --gpu")
+                pytest.mark.skip(reason="is for the emulator" if config.getoption("gpu") else "needs --gpu")
             )
         if (wanted := _marked(item, "soc")) and not wanted & socs():
             item.add_marker(pytest.mark.skip(reason=f"needs one of these processors: {', '.join(sorted(wanted))}"))

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import pypto
+from emulator import emulating_gpu
 from helpers import Guarded, assert_close, simulating
-from stand_in import standing_in
 
 Rows = pypto.Tensor([pypto.DYNAMIC, ...], pypto.DT_FP32)
 HalfRows = pypto.Tensor[[pypto.DYNAMIC, ...], pypto.DT_BF16]
@@ -17,7 +17,7 @@ Weights = pypto.Tensor([], pypto.DT_FP32)
 @pytest.fixture(autouse=True, params=["compiled", "interpreted", "ascend910b", "ascend950", "cuda"])
 def engine(request, tmp_path):
     if request.param == "cuda":
-        with standing_in(raises_at_once=True):
+        with emulating_gpu(raises_at_once=True):
             yield
     elif request.param.startswith("ascend"):
         with simulating(request.param, tmp_path):

@@ -12,8 +12,8 @@ from cuda_kernels import shifted
 
 import pypto_gym
 import tilewright
+from emulator import emulating_gpu
 from helpers import raises_at
-from stand_in import standing_in
 from tilewright import _core
 from tilewright._benchmarks.kernels import attention, matmul, vector
 
@@ -85,12 +85,12 @@ def test_an_architecture_that_nvrtc_lacks_is_named():
 
 
 @pytest.mark.slow
-@pytest.mark.stand_in
+@pytest.mark.emulator
 @pytest.mark.parametrize("entry", pypto_gym.catalog(), ids=lambda entry: entry.path)
 def test_every_operator_compiles_for_sm_90(entry):
     arguments = entry.example()
-    with standing_in() as stand_in:
+    with emulating_gpu() as emulator:
         entry.op(*arguments)
-    assert stand_in.sources
-    for source in stand_in.sources:  # Those of the operators before it are in the cache.
+    assert emulator.sources
+    for source in emulator.sources:  # Those of the operators before it are in the cache.
         assert _core.compile_cubin(source, "sm_90").startswith(b"\x7fELF")

@@ -11,8 +11,8 @@ from cuda_kernels import Rows, centred, leading_sum, lookup, shifted
 
 import pypto
 import tilewright
+from emulator import STREAM, emulating_gpu
 from helpers import assert_close, assert_same, raises_at
-from stand_in import STREAM, standing_in
 from tilewright._benchmarks.kernels import attention, matmul
 
 TABLE = torch.arange(40.0).view(5, 8)
@@ -58,10 +58,10 @@ def test_a_capture_is_replayed_on_new_inputs(gpu):
     assert_close(gpu.call(capture_and_replay, x, longer), (longer.double() + 3) - (longer.double() + 3).sum(0))
 
 
-@pytest.mark.stand_in
-def test_attention_is_one_launch_that_does_not_wait(stand_in):
+@pytest.mark.emulator
+def test_attention_is_one_launch_that_does_not_wait(emulator):
     q, k, v, y = torch.randn(4, 2, 100, 32).bfloat16().unbind()
-    settings = stand_in.settings
+    settings = emulator.settings
     before = settings.launches, settings.synchronisations
     attention.causal_attention(q, k, v, y)
     assert (settings.launches, settings.synchronisations) == (before[0] + 1, before[1])
@@ -70,30 +70,30 @@ def test_attention_is_one_launch_that_does_not_wait(stand_in):
     )
 
 
-@pytest.mark.stand_in
+@pytest.mark.emulator
 def test_a_launch_goes_to_its_tensors_device_and_current_stream():
     for device in (1, 0):
-        with standing_in(device) as stand_in:
+        with emulating_gpu(device) as emulator:
             shifted(TABLE, 1.0)
-            assert (stand_in.settings.device, stand_in.settings.stream) == (device, STREAM + device)
+            assert (emulator.settings.device, emulator.settings.stream) == (device, STREAM + device)
 
 
-@pytest.mark.stand_in
-def test_a_bad_index_is_raised_by_the_next_call_unless_a_graph_is_being_captured(stand_in):
+@pytest.mark.emulator
+def test_a_bad_index_is_raised_by_the_next_call_unless_a_graph_is_being_captured(emulator):
     lookup(TABLE, ids(7))
-    stand_in.settings.is_capturing = 1
+    emulator.settings.is_capturing = 1
     try:
         shifted(TABLE, 1.0)
     finally:
-        stand_in.settings.is_capturing = 0
+        emulator.settings.is_capturing = 0
     with raises_at(IndexError, "pypto.index_select", match="index 7"):
         shifted(TABLE, 1.0)
     assert_same(shifted(TABLE, 1.0), TABLE + 1)
 
 
-@pytest.mark.stand_in
+@pytest.mark.emulator
 @pytest.mark.parametrize("removed", [None, 0, 1])
-def test_the_stand_in_shows_a_missing_barrier(stand_in, monkeypatch, removed):
+def test_the_emulator_shows_a_missing_barrier(emulator, monkeypatch, removed):
     scale = 2 + [None, 0, 1].index(removed)  # So that the cache does not mix the sources up.
 
     @pypto.frontend.jit
@@ -104,22 +104,22 @@ def test_the_stand_in_shows_a_missing_barrier(stand_in, monkeypatch, removed):
         parts = source.split(b"team.sync();")
         return b"".join(part + b"team.sync();" * (at not in (removed, 2)) for at, part in enumerate(parts))
 
-    monkeypatch.setattr(stand_in, "edit", without_one)
+    monkeypatch.setattr(emulator, "edit", without_one)
     x = torch.randint(-9, 9, [1000, 40]).float()
     agreed = [torch.equal(kernel(x), x * scale - x.sum(0)) for _ in ("forwards", "backwards")]
-    assert stand_in.sources[-1].count("team.sync();") == 2
+    assert emulator.sources[-1].count("team.sync();") == 2
     assert all(agreed) == (removed is None)
 
 
-@pytest.mark.stand_in
-def test_tensors_on_two_devices_are_refused(stand_in):
+@pytest.mark.emulator
+def test_tensors_on_two_devices_are_refused(emulator):
     with raises_at(ValueError, "lookup(TABLE", match="'ids' .* is on cpu, but 'table' is on cuda:0"):
         lookup(TABLE, ids(1).numpy())
 
 
-@pytest.mark.stand_in
-def test_exhausted_memory_is_a_memory_error(stand_in, monkeypatch):
-    stand_in.settings.next_status = 2
+@pytest.mark.emulator
+def test_exhausted_memory_is_a_memory_error(emulator, monkeypatch):
+    emulator.settings.next_status = 2
     with raises_at(MemoryError, "shifted(TABLE", match="could not launch the kernel: out of memory"):
         shifted(TABLE, 1.0)
 
@@ -131,10 +131,10 @@ def test_exhausted_memory_is_a_memory_error(stand_in, monkeypatch):
         shifted(TABLE, 1.0)
 
 
-@pytest.mark.stand_in
+@pytest.mark.emulator
 def test_an_exported_library_refuses_a_gpus_tensors(tmp_path):
     shifted.compile(TABLE, 1.0).save(tmp_path)
-    with standing_in(), raises_at(NotImplementedError, "tilewright.load", match="only tensors on the CPU"):
+    with emulating_gpu(), raises_at(NotImplementedError, "tilewright.load", match="only tensors on the CPU"):
         tilewright.load(tmp_path)(TABLE, 1.0)
 
 

@@ -1,4 +1,4 @@
-"""The operators, the tests of the language, random programs and models, on a GPU or its stand-in."""
+"""The operators, the tests of the language, random programs and models, on a GPU or its emulator."""
 
 import dataclasses
 import functools
@@ -21,8 +21,8 @@ ENTRIES = pypto_gym.catalog()
 
 
 def launches(gpu):
-    with gpu.active() as stand_in:
-        return stand_in.settings.launches if stand_in else None
+    with gpu.active() as emulator:
+        return emulator.settings.launches if emulator else None
 
 
 @pytest.mark.parametrize(

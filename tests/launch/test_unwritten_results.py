@@ -6,9 +6,9 @@ import torch.nn.functional as F
 
 import pypto
 import tilewright
+from emulator import emulating_gpu
 from helpers import simulating
 from poison import poisoned_memory, storage_of
-from stand_in import standing_in
 
 WIDTH = 300
 
@@ -63,6 +63,6 @@ def test_the_ascend_simulator(kernel, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_stand_in_for_a_gpu(kernel):
-    with standing_in(raises_at_once=True):
+def test_the_gpu_emulator(kernel):
+    with emulating_gpu(raises_at_once=True):
         assert_rest_is_zeros(kernel)

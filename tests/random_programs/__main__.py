@@ -8,7 +8,7 @@ import tempfile
 
 import torch
 
-from stand_in import standing_in
+from emulator import emulating_gpu
 
 from .search import CULPRITS, Search
 from .statements import generate
@@ -33,7 +33,7 @@ def main():
     if options.show:
         print(*(generate(seed).source() for seed in seeds), sep="\n")
         return
-    gpu = standing_in() if options.engine == "cuda" and not torch.cuda.is_available() else contextlib.nullcontext()
+    gpu = emulating_gpu() if options.engine == "cuda" and not torch.cuda.is_available() else contextlib.nullcontext()
     with tempfile.TemporaryDirectory() as cache, gpu:
         os.environ.setdefault("TILEWRIGHT_CACHE_DIR", cache)  # Not the user's own, which this would flood.
         os.environ["TILEWRIGHT_INTERPRET"] = "0"

@@ -12,7 +12,7 @@ import numpy as np
 
 import pypto
 import tilewright
-from stand_in import run_on_gpu
+from emulator import run_on_gpu
 from tilewright import _core
 
 from . import model

@@ -1,4 +1,4 @@
-// Everything that only a GPU can run. The tests' stand-in replaces this file, and runs the others as they are.
+// Everything that only a GPU can run. The tests' emulator replaces this file, and runs the others as they are.
 #pragma once
 
 #define TL_INLINE __forceinline__

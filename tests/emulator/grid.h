@@ -4,7 +4,7 @@
 
 #include "services.h"
 
-namespace stand_in {
+namespace emulator {
 
 struct Launch {
   Entry entry;
@@ -18,4 +18,4 @@ struct Launch {
 /// barrier. Gives what went wrong, or nothing.
 std::string run_grid(const Launch& launch);
 
-}  // namespace stand_in
+}  // namespace emulator

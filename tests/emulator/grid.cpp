@@ -13,14 +13,14 @@
 
 #include "warp.h"
 
-namespace stand_in {
+namespace emulator {
 namespace {
 
 constexpr std::size_t kStackBytes = 256 << 10;
 constexpr int kGuardBytes = 4096;
 constexpr char kPoison = '\xff';  // NaN, so that a read before any write shows.
 
-struct Meeting {
+struct Barrier {
   int arrivals = 0;
   unsigned rounds = 0;
 };
@@ -36,20 +36,20 @@ struct Thread {
   bool has_started = false;
   bool has_ended = false;
   bool is_pausing = false;
-  const Meeting* meeting = nullptr;
+  const Barrier* barrier = nullptr;
   unsigned round = 0;
   std::vector<Copy> copies;
   int groups = 0;
 };
 
 struct Warp {
-  Meeting meeting;
+  Barrier barrier;
   Collective which{};
   Lanes lanes{};
 };
 
 struct Block {
-  Meeting meeting;
+  Barrier barrier;
   bool holds = true;
   bool held = true;
   std::vector<Warp> warps;
@@ -101,12 +101,12 @@ void live() {
 
 /// The last to arrive concludes it. All then wait for their turn.
 template <class Conclude>
-void meet(Meeting& meeting, int members, const Conclude& conclude) {
-  current->meeting = &meeting;
-  current->round = meeting.rounds;
-  if (++meeting.arrivals == members) {
+void arrive_and_wait(Barrier& barrier, int members, const Conclude& conclude) {
+  current->barrier = &barrier;
+  current->round = barrier.rounds;
+  if (++barrier.arrivals == members) {
     conclude();
-    meeting = {0, meeting.rounds + 1};
+    barrier = {0, barrier.rounds + 1};
   }
   yield();
 }
@@ -119,19 +119,19 @@ bool is_aligned(const void* address) { return reinterpret_cast<std::uintptr_t>(a
 bool all_threads(bool holds) {
   Block& block = blocks[services.block];
   block.holds &= holds;
-  meet(block.meeting, launch->threads, [&] { block.held = std::exchange(block.holds, true); });
+  arrive_and_wait(block.barrier, launch->threads, [&] { block.held = std::exchange(block.holds, true); });
   return block.held;
 }
 
 void collective(Collective which, Operands operands) {
   Warp& warp = blocks[services.block].warps[services.thread / kLanes];
-  if (warp.meeting.arrivals > 0 && warp.which != which) fail("the lanes of a warp have diverged");
+  if (warp.barrier.arrivals > 0 && warp.which != which) fail("the lanes of a warp have diverged");
   const bool loads = which == Collective::LoadMatrices || which == Collective::LoadTransposed;
   if (loads && !(is_shared(operands.input) && is_aligned(operands.input)))
     fail("a row of a matrix is misaligned, or not in shared memory");
   warp.which = which;
   warp.lanes[services.thread % kLanes] = operands;
-  meet(warp.meeting, kLanes, [&] { execute(which, warp.lanes); });
+  arrive_and_wait(warp.barrier, kLanes, [&] { execute(which, warp.lanes); });
 }
 
 void pause() {
@@ -167,9 +167,9 @@ bool run_warp(int block, int warp) {
       services.thread = warp * kLanes + in_turn(turn, kLanes);
       const std::size_t number = block * launch->threads + services.thread;
       Thread& thread = threads[number];
-      if (thread.has_ended || (thread.meeting != nullptr && thread.meeting->rounds == thread.round)) continue;
+      if (thread.has_ended || (thread.barrier != nullptr && thread.barrier->rounds == thread.round)) continue;
       const bool was_pausing = std::exchange(thread.is_pausing, false);
-      thread.meeting = nullptr;
+      thread.barrier = nullptr;
       resume(thread, number);
       moves |= !(was_pausing && thread.is_pausing);
     }
@@ -204,7 +204,7 @@ std::string run_grid(const Launch& given) {
     Thread& thread = threads[at];
     thread.has_started &= thread.has_ended;  // One that a fault left midway starts afresh.
     thread.has_ended = thread.is_pausing = false;
-    thread.meeting = nullptr;
+    thread.barrier = nullptr;
     thread.copies.clear();
   }
   for (bool moves = true; moves;) {
@@ -221,4 +221,4 @@ std::string run_grid(const Launch& given) {
   return fault;
 }
 
-}  // namespace stand_in
+}  // namespace emulator

@@ -1,7 +1,7 @@
-// How a kernel that was compiled for the CPU reaches the stand-in.
+// How a kernel that was compiled for the CPU reaches the emulator.
 #pragma once
 
-namespace stand_in {
+namespace emulator {
 
 /// What one lane brings to an instruction of its whole warp.
 struct Operands {
@@ -27,4 +27,4 @@ struct Services {
 
 using Entry = void (*)(const Services* services, const void* parameter);
 
-}  // namespace stand_in
+}  // namespace emulator

@@ -8,7 +8,7 @@
 #include "exact_formats.h"
 #include "services.h"
 
-namespace stand_in {
+namespace emulator {
 
 constexpr int kLanes = 32;
 using Lanes = std::array<Operands, kLanes>;
@@ -81,4 +81,4 @@ inline void execute(Collective which, const Lanes& lanes) {
   }
 }
 
-}  // namespace stand_in
+}  // namespace emulator

@@ -14,7 +14,7 @@
 #define TL_KEEP_ROLLED
 #define TL_KERNEL(name, words)                                                                                  \
   static void body(const words);                                                                                \
-  extern "C" [[gnu::visibility("default")]] void name(const stand_in::Services* given, const void* parameter) { \
+  extern "C" [[gnu::visibility("default")]] void name(const emulator::Services* given, const void* parameter) { \
     gpu::services = given;                                                                                      \
     body(*static_cast<const Arguments*>(parameter));                                                            \
   }                                                                                                             \
@@ -22,8 +22,8 @@
 
 namespace tl::gpu {
 
-using stand_in::Collective;
-inline const stand_in::Services* services = nullptr;
+using emulator::Collective;
+inline const emulator::Services* services = nullptr;
 
 inline int thread_index() { return services->thread; }
 inline int block_index() { return services->block; }

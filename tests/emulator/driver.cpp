@@ -48,7 +48,7 @@ static int launch(void* function, unsigned blocks, unsigned threads, unsigned sh
   settings.cooperative_launches += is_cooperative ? 1 : 0;
   const bool is_reversed = settings.is_reversed < 0 ? settings.launches % 2 == 1 : settings.is_reversed != 0;
   ++settings.launches;
-  last_fault = stand_in::run_grid({reinterpret_cast<stand_in::Entry>(function), parameters[0], static_cast<int>(blocks),
+  last_fault = emulator::run_grid({reinterpret_cast<emulator::Entry>(function), parameters[0], static_cast<int>(blocks),
                                    static_cast<int>(threads), static_cast<int>(shared), is_cooperative, is_reversed});
   return last_fault.empty() ? 0 : kLaunchFailed;
 }

@@ -1,4 +1,4 @@
-"""A stand-in for a GPU: it takes the place of NVIDIA's driver and of NVRTC, and runs the emitted source on the CPU."""
+"""A GPU emulator: it takes the place of NVIDIA's driver and of NVRTC, and runs the emitted source on the CPU."""
 
 import atexit
 import contextlib
@@ -37,15 +37,15 @@ class Settings(ctypes.Structure):
     _fields_ = (("compile", Compile), *((name, ctypes.c_int) for name in COUNTS.split()), ("stream", ctypes.c_void_p))
 
 
-class StandIn:
+class Emulator:
     def __init__(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="stand_in"))
+        self.folder = Path(tempfile.mkdtemp(prefix="emulator"))
         atexit.register(shutil.rmtree, self.folder, ignore_errors=True)
         self.edit = lambda source: source
         self.sources = []
         self._kept = threading.local()
         self._headers = threading.Lock()
-        library = self.folder / "stand_in.so"
+        library = self.folder / "emulator.so"
         sources = [HERE / "driver.cpp", HERE / "grid.cpp", f"-I{HERE.parents[1] / 'tilelib'}"]
         subprocess.run(["c++", *FLAGS, "-O3", "-march=native", *sources, "-o", library], check=True)
         self.settings = Settings.in_dll(ctypes.CDLL(library), "settings")
@@ -78,14 +78,14 @@ class StandIn:
 
 
 @functools.cache
-def the_stand_in():
-    return StandIn()
+def the_emulator():
+    return Emulator()
 
 
 @contextlib.contextmanager
-def standing_in(device=0, raises_at_once=False):
+def emulating_gpu(device=0, raises_at_once=False):
     """Inside, PyTorch's CPU tensors pass for a GPU's. Fresh memory holds NaN, so that a read before any write shows."""
-    stand_in, empty = the_stand_in(), cuda.empty
+    emulator, empty = the_emulator(), cuda.empty
 
     def poisoned(*arguments):
         tensor = empty(*arguments)
@@ -101,14 +101,14 @@ def standing_in(device=0, raises_at_once=False):
             patch.setenv("CUDA_LAUNCH_BLOCKING", "1")
         _core.put_host_tensors_on(device)
         try:
-            yield stand_in
+            yield emulator
         finally:
             _core.put_host_tensors_on(-1)
             _core.synchronise_gpus()
 
 
 def run_on_gpu(call):
-    """Runs a launch of host arrays on copies that lie as they do: on the GPU or, inside `standing_in`, on that."""
+    """Runs a launch of host arrays on copies that lie as they do: on the GPU or, inside `emulating_gpu`, on that."""
     places = call.places()
     numbers = set(range(len(call.notes.arguments))) - set(call.notes.tensors)
     spans = []
