@@ -64,6 +64,7 @@ lint: build .venv/test.done .venv/lint.done
 	@.venv/bin/clang-format --dry-run --Werror $(CPP_FILES)
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
+	.venv/bin/lint-imports --no-cache
 	.venv/bin/mypy
 	$(CONFIGURE) -B build/lint -DCMAKE_BUILD_TYPE=Debug $(WITH_TESTS)
 	@printf '%s\n' $(filter-out $(SAMPLES),$(filter %.cpp,$(CPP_FILES))) | xargs -t -n 1 -P $(JOBS) $(TIDY) -p build/lint

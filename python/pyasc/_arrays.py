@@ -8,7 +8,7 @@ from typing import Any
 
 from pypto._kernel import arrays
 from pypto._kernel.gradients import guard_gradients
-from pypto._recording import structure
+from pypto._recording.objects import structure
 from pypto._types import storage_dtype
 
 from ._dtypes import IN_LANGUAGE

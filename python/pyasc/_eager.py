@@ -11,7 +11,7 @@ import pypto
 from pypto._caller import calling_line, fail
 from pypto._kernel.arrays import is_array
 from pypto._kernel.kernel import Kernel
-from pypto._recording import structure
+from pypto._recording.objects import structure
 from tilewright import KernelValueError, ShapeError, UnsupportedError
 
 from ._dtypes import IN_LANGUAGE, DataType, data_type, is_float

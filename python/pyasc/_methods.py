@@ -13,8 +13,9 @@ import pypto
 from pypto._caller import Line, fail
 from pypto._kernel.assumptions import LibraryAssumptions
 from pypto._kernel.kernel import Kernel
-from pypto._recording import ResultSlot, context, hooks
-from pypto._recording.instrument import HOOKS
+from pypto._recording import ResultSlot, hooks
+from pypto._recording.rewriting.control_flow import HOOKS
+from pypto._session import context
 from tilewright import KernelTypeError, ShapeError
 
 from ._dtypes import DataType, data_type

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pypto._caller import fail
 from pypto._kernel.export.saving import checked_name
-from pypto._recording import context, hooks
+from pypto._recording import hooks
+from pypto._session import context
 from tilewright import KernelTypeError
 
 from ._arrays import call_on_tensors

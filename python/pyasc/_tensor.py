@@ -11,7 +11,8 @@ from typing import Annotated, Any
 import pypto
 from pypto._caller import fail
 from pypto._kernel.arrays import is_array
-from pypto._recording import context, structure
+from pypto._recording.objects import structure
+from pypto._session import context
 from tilewright import KernelTypeError, KernelValueError
 
 from . import _eager

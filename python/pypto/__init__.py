@@ -1,9 +1,5 @@
 """PyPTO's tile language. Kernels written in it compile to native code; docs/language.md is the reference."""
 
-# The tensor goes first: its methods are the operations, which refer back to it only when they are called.
-from ._tensor import Tensor, tensor
-
-# isort: split
 from . import _control, _kernel, _options, _symbolic, data_type, debug, experimental, frontend, runtime
 from ._control import *
 from ._kernel import *
@@ -139,6 +135,7 @@ from ._ops.unary import (
 from ._ops.windows import assemble, atomic_add, view
 from ._options import *
 from ._symbolic import *
+from ._tensor import Tensor, tensor
 from ._types import (
     DT_BF16,
     DT_BOOL,

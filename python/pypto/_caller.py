@@ -7,8 +7,8 @@ from typing import NamedTuple, NoReturn
 
 from tilewright import Error
 
-from ._recording.context import user_frame
-from ._recording.context import warn as warn
+from ._session.context import user_frame
+from ._session.context import warn as warn
 
 _announced: set[str] = set()
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
-from pypto._recording import context
+from pypto._recording.control_flow.ranges import Loop, Range
 from pypto._recording.graph import function
-from pypto._recording.ranges import Loop, Range
+from pypto._session import context
 from pypto._symbolic import LoopPosition, SymbolicScalar
 from tilewright._core import ErrorKind
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn, SupportsIndex, TypeVar
 from pypto import _integer_types, _ratios
 from pypto._integer_types import IntegerType
 from pypto._ratios import Ratio
-from pypto._recording import context
+from pypto._session import context
 from tilewright import _core
 from tilewright._core import ErrorKind
 
@@ -197,7 +197,7 @@ class SymbolicScalar(_Number):
     def __bool__(self) -> bool:
         if self.is_concrete() or not context.active():
             return self.__index__() != 0
-        return context.session().regions.decide(context.builder().truth(self._sym))
+        return context.decide(context.builder().truth(self._sym))
 
     def __str__(self) -> str:
         return repr(self._expression)

@@ -28,7 +28,7 @@ from ._ops import (
     windows,
 )
 from ._ops.core import Int, Ints, Operand
-from ._recording import context
+from ._session import context
 from ._types import DT_BOOL, DT_FP32, DYNAMIC, CachePolicy, DataType, Declaration, Dim, TileOpFormat, data_type_of
 
 _ids = itertools.count()
@@ -466,6 +466,9 @@ class Tensor:
     matmul = matrix.matmul
     view = windows.view
     to = casting.cast
+
+
+core.set_tensor_class(Tensor)
 
 
 def tensor(

@@ -15,7 +15,7 @@ from ._kernel import arrays, probes, values
 from ._kernel.host_tensor import HostTensor
 from ._kernel.kernel import Kernel
 from ._kernel.verify import departure
-from ._recording import context
+from ._session import context
 from ._symbolic import SymbolicScalar
 from ._tensor import Tensor
 

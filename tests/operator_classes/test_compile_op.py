@@ -209,7 +209,7 @@ def test_python_only_compiles_nothing_and_shows_values(monkeypatch):
 
 @pytest.mark.parametrize("python_only", [False, True])
 def test_validation_finds_a_body_that_means_something_else_when_compiled(python_only):
-    from pypto._recording import context
+    from pypto._session import context
 
     differing = operator(lambda self, x: x + float(context.active()))
     compiled = quickly(differing, validate_results=True, python_only=python_only)

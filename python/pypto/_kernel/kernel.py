@@ -17,7 +17,8 @@ from tilewright import KernelTypeError, KernelValueError, UnsupportedError, _cor
 
 from .._caller import announce, calling_line, fail, warn
 from .._options import RunMode, store
-from .._recording import context, hooks
+from .._recording import hooks
+from .._session import context
 from . import arrays, cuda, pickling, reloading
 from .annotations import Parameter, read_parameters
 from .arguments import Described, as_integer, subject

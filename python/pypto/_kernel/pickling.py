@@ -11,9 +11,9 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from .._recording import source
-from .._recording.library import is_library_namespace
-from .._recording.reach import Reach
+from .._recording.objects.reach import Reach
+from .._recording.rewriting import source
+from .._session.library import is_library_namespace
 
 
 class _Parcel:

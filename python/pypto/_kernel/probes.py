@@ -16,7 +16,7 @@ from tilewright import KernelTypeError, _core
 from .._caller import Line, calling_line, fail
 from .._ops.casting import cast
 from .._options import store
-from .._recording import context
+from .._session import context
 from .._symbolic import RuntimeFloat, SymbolicScalar, to_sym
 from .._tensor import Tensor
 from . import values as run_time

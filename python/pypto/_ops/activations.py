@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from tilewright._core import ErrorKind
 
 from .binary import maximum, where
 from .core import (
     Operand,
+    Tensor,
     as_tensor,
     check_rank,
     fail,
@@ -19,9 +20,6 @@ from .core import (
 from .layout import reshape
 from .reduction import amax, mean, sum
 from .unary import erf, exp, log, log1p, reciprocal, rsqrt, sigmoid
-
-if TYPE_CHECKING:
-    from pypto._tensor import Tensor
 
 
 def relu(input: Tensor) -> Tensor:

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from pypto._types import NIBBLES, DataType, is_packed
 
-from .core import builder, wrap
-
-if TYPE_CHECKING:
-    from pypto._tensor import Tensor
+from .core import Tensor, builder, wrap
 
 
 def adopt(value: int, dtype: DataType) -> Tensor:

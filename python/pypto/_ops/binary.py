@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from pypto._types import DT_BOOL, PrecisionType
 from tilewright._core import ErrorKind
 
 from .core import (
     Operand,
+    Tensor,
     apply,
     as_tensor,
     builder,
@@ -22,9 +21,6 @@ from .core import (
     value_of,
     wrap,
 )
-
-if TYPE_CHECKING:
-    from pypto._tensor import Tensor
 
 
 def scaled(input: Operand, factor: Operand) -> Operand:

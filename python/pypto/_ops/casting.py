@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from pypto._types import (
     DT_BOOL,
     DT_FP8E4M3,
@@ -29,6 +27,7 @@ from tilewright._core import ErrorKind, Rounding
 from .arguments import adopt, stored_form
 from .binary import maximum, where
 from .core import (
+    Tensor,
     as_tensor,
     builder,
     check_rank,
@@ -42,9 +41,6 @@ from .core import (
 from .creation import ramp
 from .layout import repeat_each, reshape
 from .unary import clone, isinf, isnan
-
-if TYPE_CHECKING:
-    from pypto._tensor import Tensor
 
 _ROUNDINGS = {
     CastMode.CAST_NONE: Rounding.Default,

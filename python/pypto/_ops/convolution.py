@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pypto import _symbolic
 from pypto._types import (
@@ -14,6 +14,7 @@ from tilewright._core import ErrorKind
 from .casting import cast
 from .core import (
     Int,
+    Tensor,
     builder,
     check_rank,
     constant,
@@ -31,9 +32,6 @@ from .layout import fillpad, flip, merge_dims, pad, permute, reshape, transpose
 from .matrix import checked_params, finish, matmul
 from .reduction import sum
 from .windows import view
-
-if TYPE_CHECKING:
-    from pypto._tensor import Tensor
 
 
 def _constants(given: Sequence[int], count: int, least: int, name: str) -> list[int]:

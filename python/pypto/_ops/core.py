@@ -6,25 +6,33 @@ import contextlib
 import enum
 import numbers
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NoReturn, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeAlias, TypeGuard, TypeVar
 
 import numpy
 
-from pypto import _symbolic, _tensor, _types
-from pypto._recording import context
+from pypto import _symbolic, _types
+from pypto._session import context
+from pypto._symbolic import RuntimeFloat, SymbolicScalar
 from pypto._types import DataType, Element
 from tilewright._core import Builder, ElementType, ErrorKind, Sym
 
+# A tensor's methods are the operations, so its class lies above them and reaches them through `set_tensor_class`.
 if TYPE_CHECKING:
-    from pypto._symbolic import RuntimeFloat, SymbolicScalar
-    from pypto._tensor import Tensor
+    from pypto import _tensor
 
+Tensor: TypeAlias = "_tensor.Tensor"
 Int: TypeAlias = "int | SymbolicScalar"
 Ints: TypeAlias = "Sequence[int | SymbolicScalar]"
 Dims: TypeAlias = "int | Sequence[int] | None"
 Operand: TypeAlias = "Tensor | float | Element | SymbolicScalar | RuntimeFloat"
 
 _Choice = TypeVar("_Choice", bound=enum.Enum)
+_tensor_class: type[Tensor]
+
+
+def set_tensor_class(kind: type[Tensor]) -> None:
+    global _tensor_class
+    _tensor_class = kind
 
 
 def builder() -> Builder:
@@ -41,7 +49,7 @@ def require(condition: bool | Int, kind: ErrorKind, text: str, *values: Int) -> 
 
 
 def _refuse(wanted: str, given: object) -> NoReturn:
-    if isinstance(given, _tensor.Tensor):
+    if is_tensor(given):
         fail(ErrorKind.Type, f"expected {wanted}, but got {given!r}")
     if hasattr(given, "__dlpack__"):
         name = f"{type(given).__module__}.{type(given).__name__}"
@@ -50,32 +58,32 @@ def _refuse(wanted: str, given: object) -> NoReturn:
 
 
 def wrap(value: int) -> Tensor:
-    return _tensor.Tensor._wrap(value)
+    return _tensor_class._wrap(value)
 
 
-def is_tensor(given: object) -> bool:
-    return isinstance(given, _tensor.Tensor)
+def is_tensor(given: object) -> TypeGuard[Tensor]:
+    return isinstance(given, _tensor_class)
 
 
 def value_of(given: object) -> int:
-    if not isinstance(given, _tensor.Tensor):
+    if not is_tensor(given):
         _refuse("a tensor", given)
     return given._value
 
 
 def as_tensor(given: object) -> Tensor:
     """The same object, once it is known to be a tensor."""
-    if not isinstance(given, _tensor.Tensor):
+    if not is_tensor(given):
         _refuse("a tensor", given)
     return given
 
 
 def operand(given: object) -> tuple[int] | Sym | float:
-    if isinstance(given, (_tensor.Tensor, _symbolic.RuntimeFloat)):
+    if is_tensor(given) or isinstance(given, RuntimeFloat):
         return (given._value,)
     if isinstance(given, Element):
         return (builder().full([], operand(given.value), element_type(given.dtype), None),)
-    if isinstance(given, _symbolic.SymbolicScalar):
+    if isinstance(given, SymbolicScalar):
         return given._sym
     if isinstance(given, (bool, numpy.bool_)):
         return bool(given)
@@ -89,14 +97,14 @@ def operand(given: object) -> tuple[int] | Sym | float:
 
 
 def _is_bool(given: object) -> bool:
-    if isinstance(given, (_tensor.Tensor, Element)):
+    if is_tensor(given) or isinstance(given, Element):
         return given.dtype is _types.DT_BOOL
     return isinstance(given, numpy.bool_) or _symbolic.type_of(given).is_bool
 
 
 def operands(*given: object) -> list[tuple[int] | Sym | float]:
     """Operands that promote together. A run-time truth value is BOOL, as `True` is, where that decides the dtype."""
-    if not any(isinstance(each, _symbolic.SymbolicScalar) for each in given) or not all(map(_is_bool, given)):
+    if not any(isinstance(each, SymbolicScalar) for each in given) or not all(map(_is_bool, given)):
         return [operand(each) for each in given]
     as_bool = element_type(_types.DT_BOOL)
     return [operand(each) if is_tensor(each) else (builder().full([], operand(each), as_bool, None),) for each in given]
@@ -110,9 +118,9 @@ def apply(name: str, *given: Operand) -> Tensor:
 def integer(given: object) -> Int:
     """An int or a run-time integer, which may come as a quotient or as an integer tensor of rank 0."""
     given = _symbolic.floored(given)
-    if isinstance(given, _tensor.Tensor) and given.dim == 0 and given.dtype not in _types.FLOATS:
+    if is_tensor(given) and given.dim == 0 and given.dtype not in _types.FLOATS:
         return given.item()
-    if isinstance(given, _symbolic.SymbolicScalar):
+    if isinstance(given, SymbolicScalar):
         return _symbolic.from_sym(given._sym)
     if not isinstance(given, numbers.Integral):
         _refuse("an integer", given)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pypto import _symbolic
 from pypto._types import (
@@ -23,6 +23,7 @@ from .core import (
     Int,
     Ints,
     Operand,
+    Tensor,
     apply,
     builder,
     check_rank,
@@ -42,9 +43,6 @@ from .core import (
     wrap,
 )
 from .layout import unsqueeze
-
-if TYPE_CHECKING:
-    from pypto._tensor import Tensor
 
 
 def full(size: Ints, fill_value: Operand, dtype: DataType | None = None, *, valid_shape: Ints | None = None) -> Tensor:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from pypto import _symbolic
 from pypto._types import (
@@ -24,6 +23,7 @@ from .casting import cast
 from .core import (
     Int,
     Operand,
+    Tensor,
     as_tensor,
     axis_of,
     builder,
@@ -44,9 +44,6 @@ from .core import (
 from .layout import expand_clone, reshape
 from .unary import clone
 from .windows import subscripts
-
-if TYPE_CHECKING:
-    from pypto._tensor import Tensor
 
 _COMBINERS = {
     None: Combiner.Replace,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tilewright._core import ErrorKind, Padding
 
@@ -11,6 +10,7 @@ from .core import (
     Dims,
     Ints,
     Operand,
+    Tensor,
     as_tensor,
     axis_of,
     builder,
@@ -27,9 +27,6 @@ from .core import (
     value_of,
     wrap,
 )
-
-if TYPE_CHECKING:
-    from pypto._tensor import Tensor
 
 
 def reshape(input: Tensor, shape: Ints, valid_shape: Ints | None = None, inplace: bool = False) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pypto import _symbolic
 from pypto._types import (
@@ -29,6 +29,7 @@ from .binary import check, where
 from .casting import bitcast, cast, reinterpret
 from .core import (
     Operand,
+    Tensor,
     as_tensor,
     builder,
     check_rank,
@@ -52,9 +53,6 @@ from .core import (
 )
 from .layout import expand_clone, repeat_each, reshape, transpose
 from .unary import isfinite, isnan
-
-if TYPE_CHECKING:
-    from pypto._tensor import Tensor
 
 MX_BLOCK = 32
 _TF32_MASK = ~0x1FFF

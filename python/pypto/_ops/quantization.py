@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from pypto._types import (
     DT_FP4E2M1,
@@ -27,6 +26,7 @@ from .binary import check, maximum, where
 from .casting import bitcast, cast, reinterpret
 from .core import (
     Operand,
+    Tensor,
     apply,
     as_tensor,
     axis_of,
@@ -42,9 +42,6 @@ from .matrix import MX_BLOCK
 from .reduction import amax
 from .unary import isfinite, isinf, logical_not
 from .windows import view
-
-if TYPE_CHECKING:
-    from pypto._tensor import Tensor
 
 # The largest finite value of each format, as its exponent and the mantissa field that it has in FP32.
 _LARGEST = {DT_FP8E4M3: (8, 0x600000), DT_FP8E5M2: (15, 0x600000), DT_FP4E2M1: (2, 0x400000)}

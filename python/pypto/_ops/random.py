@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pypto._types import (
     DT_BF16,
@@ -22,6 +22,7 @@ from .binary import maximum
 from .casting import cast
 from .core import (
     Ints,
+    Tensor,
     checked_dtype,
     fail,
     integer,
@@ -31,9 +32,6 @@ from .core import (
 from .creation import ramp, zeros
 from .layout import reshape, stack
 from .unary import cos, log, sin, sqrt
-
-if TYPE_CHECKING:
-    from pypto._tensor import Tensor
 
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)

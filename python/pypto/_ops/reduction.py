@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from pypto._types import (
     DT_BOOL,
@@ -17,6 +17,7 @@ from .core import (
     Dims,
     Int,
     Operand,
+    Tensor,
     apply,
     as_tensor,
     axis_of,
@@ -33,9 +34,6 @@ from .core import (
 from .creation import full
 from .layout import fillpad, reshape
 from .windows import view
-
-if TYPE_CHECKING:
-    from pypto._tensor import Tensor
 
 
 class Sorted(NamedTuple):

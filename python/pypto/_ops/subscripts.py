@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pypto import _integer_types, _symbolic
 from pypto._types import (
@@ -18,6 +18,7 @@ from .core import (
     Int,
     Ints,
     Operand,
+    Tensor,
     as_tensor,
     builder,
     check_rank,
@@ -39,9 +40,6 @@ from .indexing import broadcast_together, from_either_end, gather, index_select,
 from .layout import fillpad, permute, reshape, stack
 from .reduction import cumsum, sum
 from .windows import subscripts
-
-if TYPE_CHECKING:
-    from pypto._tensor import Tensor
 
 
 def _is_gather(key: Any) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from pypto._types import (
     DT_BOOL,
@@ -18,6 +17,7 @@ from pypto._types import (
 from tilewright._core import ErrorKind
 
 from .core import (
+    Tensor,
     apply,
     as_tensor,
     builder,
@@ -30,9 +30,6 @@ from .core import (
     widened,
     wrap,
 )
-
-if TYPE_CHECKING:
-    from pypto._tensor import Tensor
 
 
 def abs(input: Tensor) -> Tensor:

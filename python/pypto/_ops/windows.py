@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 from pypto._types import (
     DataType,
@@ -13,6 +13,7 @@ from tilewright._core import Combiner, ErrorKind, Subscript, SubscriptKind
 from .casting import reinterpret
 from .core import (
     Ints,
+    Tensor,
     as_tensor,
     builder,
     fail,
@@ -22,9 +23,6 @@ from .core import (
     value_of,
     wrap,
 )
-
-if TYPE_CHECKING:
-    from pypto._tensor import Tensor
 
 
 def view(

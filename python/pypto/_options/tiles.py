@@ -11,7 +11,7 @@ from typing import Any
 from tilewright import KernelTypeError, KernelValueError
 
 from .._caller import fail
-from .._recording import context
+from .._session import context
 from .._symbolic import SymbolicScalar, floored
 from ..pypto_impl import TileL0Info, TileL1Info
 from . import store

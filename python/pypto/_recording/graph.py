@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from pypto._recording import context, recorder
+from pypto._recording import recorder
 from pypto._recording.interface import TensorArgument
+from pypto._session import context
 from pypto._tensor import Tensor
 from pypto._types import is_packed
 from tilewright._core import ErrorKind

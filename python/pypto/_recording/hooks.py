@@ -10,25 +10,27 @@ from typing import Any
 
 from pypto import _symbolic
 from pypto._ratios import Ratio
-from pypto._recording import context, values
-from pypto._recording.branches import Branch, choose, negate, truth
-from pypto._recording.comparisons import COMPARISONS
-from pypto._recording.instrument import HOOKS
-from pypto._recording.iteration import PythonLoop, RunTimeLoop, liveness, with_consumers
-from pypto._recording.library import is_library_class, is_library_namespace
-from pypto._recording.liveness import Site
-from pypto._recording.lookups import Lookup
-from pypto._recording.places import cells_of
-from pypto._recording.ranges import Loop
-from pypto._recording.reads import calls, functions, installed, records
-from pypto._recording.reads import hooks as reads
-from pypto._recording.reads.accesses import class_member, is_users
-from pypto._recording.reads.kinds import is_inert, member_of, namespace_of
-from pypto._recording.reads.ledger import current
-from pypto._recording.reads.libraries import is_display, receiver_of
-from pypto._recording.replacements import REPLACEMENTS, as_loop
-from pypto._recording.rewriter import rewritten
-from pypto._recording.watch import Statement, Watch
+from pypto._recording.control_flow.branches import Branch, choose, negate, truth
+from pypto._recording.control_flow.iteration import PythonLoop, RunTimeLoop, liveness, with_consumers
+from pypto._recording.control_flow.ranges import Loop
+from pypto._recording.control_flow.regions import regions
+from pypto._recording.guards import calls, functions, installed, records
+from pypto._recording.guards import hooks as reads
+from pypto._recording.guards.accesses import class_member, is_users
+from pypto._recording.guards.kinds import is_inert, member_of, namespace_of
+from pypto._recording.guards.ledger import current
+from pypto._recording.guards.libraries import is_display, receiver_of
+from pypto._recording.objects import values
+from pypto._recording.objects.places import cells_of
+from pypto._recording.objects.watch import Statement, Watch
+from pypto._recording.overloads.comparisons import COMPARISONS
+from pypto._recording.overloads.lookups import Lookup
+from pypto._recording.overloads.replacements import REPLACEMENTS, as_loop
+from pypto._recording.rewriting.control_flow import HOOKS
+from pypto._recording.rewriting.liveness import Site
+from pypto._recording.rewriting.rewriter import rewritten
+from pypto._session import context
+from pypto._session.library import is_library_class, is_library_namespace
 from pypto._symbolic import SymbolicScalar
 from tilewright._core import ErrorKind, GuardKind, Sym
 
@@ -86,7 +88,7 @@ class Frame:
 
     def raises_now(self, error: Any) -> bool:
         """A `raise` directly under a run-time condition becomes a check that fails when it is reached."""
-        watches = context.session().regions.open if context.active() else []
+        watches = regions().open if context.active() else []
         statement = watches[-1].statements[0] if watches and watches[-1].statements else None
         if statement is None or statement.variables is not self._variables or statement.site.is_loop:
             return True
@@ -141,7 +143,7 @@ def callee(function: Any) -> Any:
 def _callee(function: Any) -> Any:
     kind, ledger = type(function), current()
     if kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType) and context.active():
-        context.session().regions.check_method(function.__self__)
+        regions().check_method(function.__self__)
     if ledger is not None and is_display(function):
         return calls.guarded(ledger, function, function, callee)
     if kind is types.FunctionType and not is_library_namespace(function.__globals__):

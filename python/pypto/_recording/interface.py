@@ -5,11 +5,10 @@ from __future__ import annotations
 import enum
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from pypto._types import DataType
-    from tilewright import _core
+from pypto._types import DataType
+from tilewright import _core
 
 
 class Marker(enum.Enum):

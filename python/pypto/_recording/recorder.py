@@ -13,8 +13,10 @@ from typing import Any
 import tilewright
 from pypto import _types
 from pypto._ops.arguments import adopt, stored_form
-from pypto._recording import context, hooks, structure, values
-from pypto._recording.instrument import HOOKS
+from pypto._recording import hooks
+from pypto._recording.control_flow.regions import regions
+from pypto._recording.control_flow.tracing import bytecode
+from pypto._recording.guards.recording import watching
 from pypto._recording.interface import (
     Argument,
     ConstantArgument,
@@ -24,10 +26,12 @@ from pypto._recording.interface import (
     ResultSlot,
     TensorArgument,
 )
-from pypto._recording.jumps import RESULT
-from pypto._recording.reads.recording import watching
-from pypto._recording.regions import Regions, unbound_name
-from pypto._recording.tracing import bytecode
+from pypto._recording.objects import structure, values
+from pypto._recording.objects.copies import Pinned
+from pypto._recording.objects.places import LostVariables, unbound_name
+from pypto._recording.rewriting.control_flow import HOOKS
+from pypto._recording.rewriting.jumps import RESULT
+from pypto._session import context
 from pypto._symbolic import KnownQuotient, RuntimeFloat, SymbolicScalar
 from pypto._tensor import Tensor
 from tilewright import _core
@@ -126,13 +130,12 @@ def _tracebacks(error: BaseException) -> Iterator[types.TracebackType]:
         traceback = traceback.tb_next
 
 
-def _explained(error: NameError, regions: Regions) -> Exception:
+def _explained(error: NameError) -> Exception:
     """The error to raise for a name that a loop or branch left unbound."""
-    name = unbound_name(error)
-    losses = [lost for place, lost in regions.lost.values() if place.name == name]
-    if not losses:
+    lost = context.state(LostVariables).named_in(error)
+    if lost is None:
         return error
-    lost, last = losses[-1], list(_tracebacks(error))[-1]
+    name, last = unbound_name(error), list(_tracebacks(error))[-1]
     position = (last.tb_frame.f_code.co_filename, last.tb_lineno)
     subject = "the returned value" if name == RESULT else f"`{name}`"
     try:
@@ -162,18 +165,17 @@ def _without_our_frames(error: BaseException) -> types.TracebackType | None:
 @contextlib.contextmanager
 def recording(name: str) -> Iterator[context.Session]:
     session = context.Session(name.encode(errors="backslashreplace").decode())
-    session.regions = regions = Regions()
     with context.activate(session):
         try:
             yield session
         except NameError as error:
-            explained = _explained(error, regions)
+            explained = _explained(error)
             if explained is error:
                 raise
             raise explained from None
-        if regions.open:
-            regions.refuse_unfinished()
-        regions.check_pinned()
+        if regions().open:
+            regions().refuse_unfinished()
+        context.state(Pinned).check()
 
 
 def finish(session: context.Session) -> _core.Program:
@@ -188,6 +190,7 @@ def finish(session: context.Session) -> _core.Program:
 
 
 def record(function: Callable[..., object], arguments: Mapping[str, Argument]) -> Recording:
+    """Records `function`. `arguments` describes each of its parameters, in order."""
     try:
         return _record(function, arguments)
     except Exception as error:
@@ -208,8 +211,8 @@ def _record(function: Callable[..., object], arguments: Mapping[str, Argument]) 
             returned = body(*bound.args, **bound.kwargs)
             session.in_body = False
             hooks.reads.used(returned)
-        if session.regions.open:
-            session.regions.refuse_unfinished()
+        if regions().open:
+            regions().refuse_unfinished()
         returns = _add_results(returned)
         _note_dead_stores(body, given)
         reads = ledger.finish()

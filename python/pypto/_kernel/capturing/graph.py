@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from tilewright import Error, KernelTypeError, UnsupportedError, _core
 
 from ..._caller import announce, fail
-from ..._recording import context
+from ..._session import context
 from .. import arrays, cuda
 from ..arguments import as_integer
 from ..assumptions import CapturedAssumptions

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from tilewright import Error, KernelTypeError, KernelValueError, UnsupportedError, _core
 
 from ..._caller import fail
-from ..._recording import context
+from ..._session import context
 from .. import arrays
 from ..arguments import as_integer
 from ..gradients import guard_gradients

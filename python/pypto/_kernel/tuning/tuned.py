@@ -13,7 +13,7 @@ from tilewright import Error, KernelTypeError, KernelValueError, _core
 from tilewright._progress import Progress
 
 from ..._caller import announce, fail, warn
-from ..._recording import context
+from ..._session import context
 from ..annotations import Parameter
 from ..arguments import Described
 from ..kernel import Kernel, untraced

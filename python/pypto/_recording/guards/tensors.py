@@ -1,0 +1,128 @@
+"""Guards what the body reads of PyTorch's tensors. PyTorch reports each operation, whichever code asks for it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from pypto._recording.guards import kinds
+from pypto._recording.guards.ledger import Ledger, current
+from tilewright._core import Guard, GuardKind
+
+_METADATA = frozenset(
+    {
+        *("__get__", "__len__", "size", "dim", "ndimension", "numel", "nelement", "stride", "element_size", "data_ptr"),
+        *("is_contiguous", "is_floating_point", "is_complex", "storage_offset", "get_device", "__hash__"),
+    }
+)
+_WRITING = frozenset(
+    {"__setitem__", *(f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "div", "pow", "mod"))}
+)
+
+
+def default_generator(module: str) -> object:
+    """The state that `seed` or `manual_seed` of that module sets."""
+    if module.startswith("numpy"):
+        return sys.modules["numpy"].random.mtrand._rand
+    return sys.modules["torch"].default_generator if module.startswith("torch") else None
+
+
+def _tensors_in(value: Any) -> list[Any]:
+    if type(value) is slice:
+        value = (value.start, value.stop, value.step)
+    if isinstance(value, tuple | list):
+        return [tensor for item in value for tensor in _tensors_in(item)]
+    return [value] if kinds.is_torch_tensor(value) else []
+
+
+def _memory(tensor: Any) -> object:
+    try:
+        return tensor.untyped_storage()._cdata
+    except (RuntimeError, NotImplementedError):
+        return id(tensor)
+
+
+def _layout(tensor: Any) -> tuple[object, ...]:
+    return tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.data_ptr()
+
+
+def _elements(tensor: Any) -> tuple[object, ...]:
+    return tensor.dtype, tuple(tensor.shape), tensor.to_dense().tolist()
+
+
+def _note(ledger: Ledger, kind: GuardKind, tensor: Any) -> None:
+    if not ledger.is_first(kind.name, tensor):
+        return
+    if Guard(kind, tensor).holds():
+        ledger.note(kind, tensor)
+    elif not ledger.ask(_layout if kind is GuardKind.Layout else _elements, tensor):  # As on a GPU.
+        ledger.use_once()
+
+
+def note_handed_over(ledger: Ledger, tensor: Any) -> None:
+    """Some functions, such as `Parameter`, make another tensor of the same memory without reporting it."""
+    with ledger.muted():
+        ledger.done["memory", _memory(tensor)] = tensor
+
+
+def _is_outside(ledger: Ledger, tensor: Any) -> bool:
+    if ledger.is_outside(tensor):
+        return True
+    original = ledger.done.get(("memory", _memory(tensor)))
+    if original is not None:
+        _note(ledger, GuardKind.Layout, original)
+    return original is not None
+
+
+def _run(ledger: Ledger, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    torch, name = sys.modules["torch"], getattr(function, "__name__", "")
+    outside = [each for each in _tensors_in((*arguments, *keywords.values())) if _is_outside(ledger, each)]
+    state = None if name in _METADATA else torch.default_generator.get_state()
+    result = function(*arguments, **keywords)
+    results = _tensors_in(result)
+    if name in _METADATA and (not results or function == torch.Tensor.grad.__get__):
+        call = functools.partial(function, **keywords) if keywords else function
+        if outside and not ledger.note_computed(GuardKind.Result, call, arguments, result):
+            ledger.use_once()
+        return result
+    is_drawn = state is not None and not torch.equal(state, torch.default_generator.get_state())
+    is_drawn |= any(each.device.type != "cpu" for each in results) and name.startswith(("rand", "normal", "uniform"))
+    if is_drawn and not ledger.was_reset(torch.default_generator) and keywords.get("generator") is None:
+        ledger.refuse("this draws a random number")
+    if any(each.is_floating_point() for each in results):
+        ledger.note(GuardKind.Result, torch.get_default_dtype, (), torch.get_default_dtype())
+    writes = name in _WRITING or (name.endswith("_") and not name.endswith("__"))
+    if writes and any(each is arguments[0] for each in outside):
+        ledger.use_once()
+    for tensor in outside:
+        views = [each for each in results if _memory(each) == _memory(tensor)]
+        ledger.mark(tuple(views))
+        is_view = bool(views) and len(views) == len(results) and not writes
+        _note(ledger, GuardKind.Layout if is_view else GuardKind.Elements, tensor)
+    return result
+
+
+@functools.cache
+def _mode_class() -> Any:
+    class Mode(sys.modules["torch"].overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(self, function: Any, _: object, arguments: Any = (), keywords: Any = None) -> Any:
+            ledger = current()
+            if ledger is None:
+                return function(*arguments, **(keywords or {}))
+            return _run(ledger, function, arguments, keywords or {})
+
+    return Mode
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[None]:
+    torch: Any = sys.modules.get("torch")
+    if not hasattr(torch, "overrides"):
+        yield
+        return
+    # Inside an operator's implementation, PyTorch may have turned these reports off.
+    with torch._C._EnableTorchFunction(), _mode_class()():
+        yield

@@ -1,0 +1,213 @@
+"""Works out which names each loop and branch of a function reads, writes and passes on.
+
+A name that is wrongly thought dead is unbound while recording, so a mistake here gives an error, not a wrong result.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pypto._recording.rewriting import syntax
+
+Names = frozenset[str]
+_NONE: Names = frozenset()
+
+
+@dataclass(frozen=True)
+class Site:
+    """An `if` or `for` statement."""
+
+    mentioned: Names
+    attributes: Names
+    stored_attributes: Names
+    assigned: Names
+    owned: Names
+    """The function's own variables. Only these can be dead."""
+    live_after: Names
+    yields: bool
+    is_loop: bool
+    live_at_head: Names = _NONE
+    """The names whose values at the start of an iteration matter."""
+    rebound: Names = _NONE
+    """The names assigned other than by `+=` and the like, which keep a tensor the same object."""
+    self_views: Names = _NONE
+    """The names that are only ever assigned a view or reshape of themselves."""
+
+
+class _Effect(NamedTuple):
+    reads: Names = _NONE
+    """Before any write."""
+    writes: Names = _NONE
+    """On every path."""
+
+    def then(self, other: _Effect) -> _Effect:
+        return _Effect(self.reads | (other.reads - self.writes), self.writes | other.writes)
+
+    def live_before(self, live_after: Names) -> Names:
+        return self.reads | (live_after - self.writes)
+
+
+def _used_names(nodes: Iterable[ast.AST]) -> Names:
+    """The names that they take from, or give to, the scope that they are in."""
+    names: set[str] = set()
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, syntax.SCOPES + syntax.COMPREHENSIONS):
+            names |= _free_names(node)
+            continue
+        if isinstance(node, ast.Name):
+            names.add(node.id)
+        pending += ast.iter_child_nodes(node)
+    return frozenset(names)
+
+
+def _own_names(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> Names:
+    body = function.body if isinstance(function.body, list) else [function.body]
+    declarations = (node for node in syntax.walk_scope(body) if isinstance(node, ast.Global | ast.Nonlocal))
+    shared = {name for node in declarations for name in node.names}
+    return frozenset((syntax.bound_names(body) | syntax.parameter_names(function.args)) - shared)
+
+
+def _free_names(scope: ast.AST) -> Names:
+    """What a nested function, class or comprehension takes from around it."""
+    inner = _used_names(ast.iter_child_nodes(scope))
+    if isinstance(scope, syntax.FUNCTIONS):
+        return inner - _own_names(scope) | _used_names([scope.args, *getattr(scope, "decorator_list", [])])
+    if isinstance(scope, syntax.COMPREHENSIONS):
+        own = syntax.bound_names(generator.target for generator in scope.generators)
+        return inner - own | _used_names([scope.generators[0].iter])
+    return inner
+
+
+def _viewed_name(value: ast.expr) -> str | None:
+    """`x`, for `x[...]`, `x.view(...)`, `pypto.reshape(x, ...)` and the like."""
+    sources: list[ast.expr] = []
+    if isinstance(value, ast.Subscript):
+        sources = [value.value]
+    elif isinstance(value, ast.Call):
+        function = value.func
+        if getattr(function, "attr", getattr(function, "id", None)) in ("view", "reshape"):
+            first = value.args[:1] or [keyword.value for keyword in value.keywords if keyword.arg == "input"]
+            is_method = isinstance(function, ast.Attribute) and getattr(function.value, "id", None) != "pypto"
+            sources = [function.value] if is_method and isinstance(function, ast.Attribute) else first
+    if not sources:
+        return None
+    return sources[0].id if isinstance(sources[0], ast.Name) else _viewed_name(sources[0])
+
+
+class _Analysis:
+    def __init__(self, function: ast.FunctionDef) -> None:
+        nodes = list(syntax.walk_scope(function.body))
+        self._owned = _own_names(function)
+        consumed = {argument for node in nodes if isinstance(node, ast.Call) for argument in node.args}
+        self._closures = [
+            (node.lineno, _free_names(node) & self._owned)
+            for node in nodes
+            if isinstance(node, syntax.SCOPES) or (isinstance(node, ast.GeneratorExp) and node not in consumed)
+        ]
+        self._effects: dict[ast.stmt, _Effect] = {}
+        self.sites: dict[ast.stmt, Site] = {}
+
+    def _reads(self, root: ast.AST) -> Names:
+        names: set[str] = set()
+        pending = [root]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, ast.Call | ast.Return | ast.For | ast.Yield | ast.comprehension):
+                # A closure made further up may run now.
+                line = getattr(node, "end_lineno", None) or 0
+                names.update(*(free for start, free in self._closures if start <= line))
+            if isinstance(node, syntax.SCOPES + syntax.COMPREHENSIONS):
+                names |= _free_names(node)
+                if isinstance(node, syntax.COMPREHENSIONS):
+                    names.update(*(free for start, free in self._closures if start <= node.lineno))
+                continue
+            if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
+                names.add(node.id)
+            elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+                names.add(node.target.id)
+            pending += ast.iter_child_nodes(node)
+        return frozenset(names)
+
+    def _simple(self, node: ast.AST) -> _Effect:
+        nodes = list(syntax.walk_scope([node]))
+        unsure = {inner.target.id for inner in nodes if isinstance(inner, ast.NamedExpr)}
+        if isinstance(node, ast.AnnAssign) and node.value is None:
+            return _Effect()
+        return _Effect(self._reads(node), frozenset(syntax.bound_names([node]) - unsure))
+
+    def _block(self, statements: list[ast.stmt]) -> _Effect:
+        effect = _Effect()
+        for statement in statements:
+            if statement not in self._effects:
+                self._effects[statement] = self._effect(statement)
+            effect = effect.then(self._effects[statement])
+        return effect
+
+    def _iteration(self, loop: ast.For | ast.While) -> _Effect:
+        return self._simple(loop.target if isinstance(loop, ast.For) else loop.test).then(self._block(loop.body))
+
+    def _effect(self, statement: ast.stmt) -> _Effect:
+        if isinstance(statement, ast.If):
+            first, second = self._block(statement.body), self._block(statement.orelse)
+            return self._simple(statement.test).then(_Effect(first.reads | second.reads, first.writes & second.writes))
+        if isinstance(statement, ast.For | ast.While):
+            header = self._reads(statement.iter) if isinstance(statement, ast.For) else _NONE
+            return _Effect(header | self._iteration(statement).reads | self._block(statement.orelse).reads)
+        if isinstance(statement, ast.With):
+            header = _NONE.union(*map(self._reads, statement.items))
+            return _Effect(header, frozenset(syntax.bound_names(statement.items))).then(self._block(statement.body))
+        return _Effect(self._reads(statement)) if syntax.blocks(statement) else self._simple(statement)
+
+    def annotate(self, statements: list[ast.stmt], live: Names) -> None:
+        for statement in reversed(statements):
+            before = self._block([statement]).live_before(live)
+            inside = live
+            if isinstance(statement, ast.If):
+                self.sites[statement] = self._site([*statement.body, *statement.orelse], live)
+            elif isinstance(statement, ast.For):
+                after = self._block(statement.orelse).live_before(live)
+                head = self._iteration(statement).live_before(after)
+                self.sites[statement] = self._site([statement.target, *statement.body], after, head)
+                inside = after | head
+            elif not isinstance(statement, ast.With):
+                inside = live | before
+            for block in syntax.blocks(statement):
+                self.annotate(block, inside)
+            live = before
+
+    def _site(self, body: list[ast.AST], live_after: Names, live_at_head: Names | None = None) -> Site:
+        nodes = list(syntax.walk_scope(body))
+        updates = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
+        views = {
+            node.targets[0]
+            for node in nodes
+            if isinstance(node, ast.Assign) and (syntax.bound_name(node.targets[0]) or "") == _viewed_name(node.value)
+        }
+        bindings = [(node, name) for node in nodes if (name := syntax.bound_name(node))]
+        assigned = frozenset(name for _, name in bindings)
+        attributes = [node for root in body for node in ast.walk(root) if isinstance(node, ast.Attribute)]
+        return Site(
+            mentioned=_used_names(body) | assigned,
+            attributes=frozenset(node.attr for node in attributes),
+            stored_attributes=frozenset(node.attr for node in attributes if not isinstance(node.ctx, ast.Load)),
+            assigned=assigned,
+            owned=self._owned,
+            live_after=live_after,
+            yields=any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes),
+            is_loop=live_at_head is not None,
+            live_at_head=live_at_head or _NONE,
+            rebound=frozenset(name for node, name in bindings if node not in updates),
+            self_views=assigned - {name for node, name in bindings if node not in views},
+        )
+
+
+def analyse(function: ast.FunctionDef) -> dict[ast.stmt, Site]:
+    """The site of each `if` and `for` of a function whose jumps have been lowered."""
+    analysis = _Analysis(function)
+    analysis.annotate(function.body, _NONE)
+    return analysis.sites
