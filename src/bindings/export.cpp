@@ -7,8 +7,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
+#include "bindings/compiler/call.h"
 #include "bindings/gil.h"
-#include "bindings/launch/call.h"
 #include "export/library.h"
 #include "export/pointwise.h"
 #include "support/text.h"

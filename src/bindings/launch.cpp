@@ -1,10 +1,10 @@
 #include "bindings/bindings.h"
-#include "bindings/launch/call.h"
+#include "bindings/compiler/call.h"
+#include "bindings/compiler/toolkit.h"
 #include "bindings/launch/cuda.h"
 #include "bindings/launch/graph.h"
 #include "bindings/launch/launcher.h"
 #include "bindings/launch/specialisation.h"
-#include "bindings/launch/toolkit.h"
 #include "bindings/launch/torch.h"
 
 namespace tw::bindings {

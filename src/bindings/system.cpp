@@ -7,7 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
-#include "driver/peaks.h"
+#include "driver/cpu/peaks.h"
 #include "driver/toolchain/cache.h"
 #include "driver/toolchain/compiler.h"
 #include "driver/toolchain/tilelib.h"

@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "abi.h"
-#include "driver/cuda/launch.h"
-#include "driver/launch_value.h"
-#include "driver/layouts.h"
+#include "driver/arguments/launch_value.h"
+#include "driver/arguments/layouts.h"
+#include "driver/cuda/target.h"
 #include "driver/toolchain/toolchain.h"
 #include "ir/program.h"
 

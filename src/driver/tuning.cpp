@@ -6,7 +6,7 @@
 #include <cstring>
 #include <limits>
 
-#include "driver/argument_copies.h"
+#include "driver/arguments/copies.h"
 
 namespace tw {
 namespace {

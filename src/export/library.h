@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "driver/isa.h"
+#include "driver/toolchain/isa.h"
 #include "ir/program.h"
 #include "passes/pipeline.h"
 

@@ -2,8 +2,8 @@
 #include <bit>
 #include <set>
 
-#include "driver/launch_value.h"
-#include "driver/layouts.h"
+#include "driver/arguments/launch_value.h"
+#include "driver/arguments/layouts.h"
 #include "export/printing.h"
 #include "runtime/exported.h"
 #include "support/text.h"

@@ -1,4 +1,4 @@
-#include "driver/layouts.h"
+#include "driver/arguments/layouts.h"
 
 #include <gtest/gtest.h>
 
@@ -7,7 +7,7 @@
 #include <random>
 #include <set>
 
-#include "driver/argument_copies.h"
+#include "driver/arguments/copies.h"
 #include "driver/lower.h"
 
 namespace tw {

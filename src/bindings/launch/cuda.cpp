@@ -5,8 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/compiler/call.h"
 #include "bindings/gil.h"
-#include "bindings/launch/call.h"
 #include "driver/cuda/cubin.h"
 #include "driver/cuda/device.h"
 #include "driver/toolkit/program_json.h"

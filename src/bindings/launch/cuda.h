@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bindings/launch/arguments.h"
-#include "driver/cuda/launch.h"
+#include "driver/cuda/target.h"
 #include "driver/kernel.h"
 
 namespace tw::bindings {

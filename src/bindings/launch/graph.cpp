@@ -7,12 +7,12 @@
 #include <bit>
 #include <ranges>
 
+#include "bindings/compiler/call.h"
 #include "bindings/gil.h"
-#include "bindings/launch/call.h"
 #include "bindings/launch/cuda.h"
 #include "bindings/launch/results.h"
 #include "bindings/launch/torch.h"
-#include "driver/views.h"
+#include "driver/capture/views.h"
 #include "support/text.h"
 
 namespace tw::bindings {

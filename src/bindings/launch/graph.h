@@ -11,7 +11,7 @@
 
 #include "bindings/launch/arguments.h"
 #include "bindings/launch/specialisation.h"
-#include "driver/capture.h"
+#include "driver/capture/capture.h"
 
 namespace tw::bindings {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bindings/launch/call.h"
+#include "bindings/compiler/call.h"
 #include "bindings/launch/cuda.h"
 #include "bindings/launch/graph.h"
 #include "bindings/launch/results.h"

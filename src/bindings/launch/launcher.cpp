@@ -10,10 +10,10 @@
 #include <string>
 #include <utility>
 
+#include "bindings/compiler/toolkit.h"
 #include "bindings/errors.h"
 #include "bindings/launch/graph.h"
 #include "bindings/launch/invocation.h"
-#include "bindings/launch/toolkit.h"
 
 namespace tw::bindings {
 namespace {

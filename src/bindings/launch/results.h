@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bindings/launch/arrays.h"
-#include "driver/layouts.h"
+#include "driver/arguments/layouts.h"
 
 namespace tw::bindings {
 

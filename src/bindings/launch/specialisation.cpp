@@ -1,7 +1,7 @@
 #include "bindings/launch/specialisation.h"
 
 #include <algorithm>
-#include "bindings/launch/toolkit.h"
+#include "bindings/compiler/toolkit.h"
 
 namespace tw::bindings {
 namespace {

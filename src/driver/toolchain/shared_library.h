@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "driver/isa.h"
+#include "driver/toolchain/isa.h"
 
 namespace tw {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "abi.h"
-#include "driver/isa.h"
+#include "driver/toolchain/isa.h"
 #include "targets/cpu/emit.h"
 
 namespace tw {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "driver/isa.h"
+#include "driver/toolchain/isa.h"
 #include "driver/toolkit/chrome_trace.h"
 #include "driver/toolkit/hint.h"
 #include "driver/toolkit/line_table.h"

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "driver/layouts.h"
-#include "driver/peaks.h"
+#include "driver/arguments/layouts.h"
+#include "driver/cpu/peaks.h"
 #include "runtime/trace.h"
 
 namespace tw {

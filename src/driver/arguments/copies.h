@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "abi.h"
-#include "driver/layouts.h"
+#include "driver/arguments/layouts.h"
 #include "interpreter/interpreter.h"
 
 namespace tw {

@@ -1,4 +1,4 @@
-#include "driver/estimate.h"
+#include "driver/ascend/estimate.h"
 
 #include <algorithm>
 #include <map>

@@ -1,4 +1,4 @@
-#include "driver/isa.h"
+#include "driver/toolchain/isa.h"
 
 #include "driver/toolchain/files.h"
 #include "runtime/schedule.h"

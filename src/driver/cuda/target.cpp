@@ -1,4 +1,4 @@
-#include "driver/cuda/launch.h"
+#include "driver/cuda/target.h"
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,4 +1,4 @@
-#include "bindings/launch/call.h"
+#include "bindings/compiler/call.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -11,10 +11,10 @@
 #include "bindings/ir.h"
 #include "bindings/launch/cuda.h"
 #include "builder/ops/core.h"
-#include "driver/argument_copies.h"
-#include "driver/ascend_kernel.h"
+#include "driver/arguments/copies.h"
+#include "driver/ascend/target.h"
 #include "driver/lower.h"
-#include "driver/nan_finder.h"
+#include "driver/toolkit/nan_finder.h"
 #include "driver/toolkit/program_json.h"
 #include "driver/tuning.h"
 #include "interpreter/element.h"

@@ -1,9 +1,9 @@
-#include "driver/capture.h"
+#include "driver/capture/capture.h"
 
 #include <algorithm>
 #include <ranges>
 
-#include "driver/views.h"
+#include "driver/capture/views.h"
 #include "support/text.h"
 
 namespace tw {

@@ -4,10 +4,10 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/compiler/call.h"
 #include "bindings/gil.h"
-#include "bindings/launch/call.h"
 #include "bindings/launch/cuda.h"
-#include "driver/ascend_kernel.h"
+#include "driver/ascend/target.h"
 #include "driver/toolchain/tilelib.h"
 
 namespace tw::bindings {

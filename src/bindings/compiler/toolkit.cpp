@@ -1,13 +1,13 @@
-#include "bindings/launch/toolkit.h"
+#include "bindings/compiler/toolkit.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/compiler/call.h"
 #include "bindings/gil.h"
-#include "bindings/launch/call.h"
-#include "driver/ascend_kernel.h"
+#include "driver/ascend/target.h"
 #include "driver/toolkit/swimlane.h"
 #include "driver/tuning.h"
 

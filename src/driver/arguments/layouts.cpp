@@ -1,4 +1,4 @@
-#include "driver/layouts.h"
+#include "driver/arguments/layouts.h"
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "ascend_sim/entry_points.h"
-#include "driver/estimate.h"
+#include "driver/ascend/estimate.h"
 #include "driver/kernel.h"
 #include "targets/ascend/target.h"
 

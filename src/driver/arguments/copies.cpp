@@ -1,4 +1,4 @@
-#include "driver/argument_copies.h"
+#include "driver/arguments/copies.h"
 
 #include <algorithm>
 #include <cstring>

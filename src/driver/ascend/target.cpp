@@ -1,4 +1,4 @@
-#include "driver/ascend_kernel.h"
+#include "driver/ascend/target.h"
 
 #include <sys/mman.h>
 
@@ -6,7 +6,7 @@
 #include <bit>
 #include <cstring>
 
-#include "driver/argument_copies.h"
+#include "driver/arguments/copies.h"
 #include "driver/lower.h"
 #include "support/text.h"
 

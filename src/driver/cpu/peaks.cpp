@@ -1,4 +1,4 @@
-#include "driver/peaks.h"
+#include "driver/cpu/peaks.h"
 
 #include <algorithm>
 #include <chrono>

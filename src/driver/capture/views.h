@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "abi.h"
-#include "driver/layouts.h"
+#include "driver/arguments/layouts.h"
 
 namespace tw {
 

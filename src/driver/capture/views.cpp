@@ -1,4 +1,4 @@
-#include "driver/views.h"
+#include "driver/capture/views.h"
 
 #include <algorithm>
 #include <array>

@@ -1,10 +1,10 @@
-#include "driver/nan_finder.h"
+#include "driver/toolkit/nan_finder.h"
 
 #include <algorithm>
 #include <cmath>
 #include <optional>
 
-#include "driver/argument_copies.h"
+#include "driver/arguments/copies.h"
 #include "interpreter/element.h"
 #include "ir/walk.h"
 #include "support/text.h"

@@ -1,4 +1,4 @@
-#include "driver/launch_value.h"
+#include "driver/arguments/launch_value.h"
 
 #include <algorithm>
 
