@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 import torch.nn.functional as F
 
+from .baselines import Tensors, Workload, contest
 from .kernels import assorted as kernels
-from .peers import Tensors, Workload, contest
 from .suite import Row, Settings
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import torch
 import torch.nn.functional as F
 
+from .baselines import OURS, Peaks, Tensors, Workload, contest
 from .kernels import attention as kernels
-from .peers import OURS, Peaks, Tensors, Workload, contest
 from .suite import Row, Settings
 
 HEADS, SHARED_HEADS, WIDTH = 16, 8, 128
@@ -84,5 +84,5 @@ def run(names: list[str], settings: Settings) -> Iterator[Row]:
     for name in names:
         workload, target = ROWS[name]
         outcome = contest(workload, settings)
-        of_floor = peaks.floor(outcome.bytes_moved, workload.flops) / outcome.seconds(OURS)
-        yield outcome.row(name, f"{target}x", outcome.speedup.median >= target, {"floor": of_floor})
+        of_roofline = peaks.roofline_seconds(outcome.bytes_moved, workload.flops) / outcome.seconds(OURS)
+        yield outcome.row(name, f"{target}x", outcome.speedup.median >= target, {"roofline": of_roofline})

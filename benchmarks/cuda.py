@@ -11,8 +11,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from .baselines import COPY, OURS, check
 from .kernels import attention, matmul, vector
-from .peers import COPY, OURS, check
 from .suite import BenchmarkError, Row, Settings
 from .timing import Call, Ratio, take_turns
 
@@ -76,7 +76,7 @@ def _sampler(call: Call) -> Callable[[], float]:
 def _in_triton(kernel: Any) -> Any:
     if not importlib.util.find_spec("triton"):
         return None
-    return getattr(importlib.import_module(".kernels.triton_peers", __package__), kernel.__name__, None)
+    return getattr(importlib.import_module(".kernels.triton_baselines", __package__), kernel.__name__, None)
 
 
 def _row(name: str, settings: Settings) -> Row:
@@ -94,7 +94,7 @@ def _row(name: str, settings: Settings) -> Row:
         check(output, expected, 1e-4)
 
     contenders[_EAGER] = functools.partial(workload.formula, *inputs)
-    if settings.compile_peers:
+    if settings.compile_baselines:
         contenders["compile"] = functools.partial(torch.compile(workload.formula, dynamic=False), *inputs)
     source, copy = torch.ones(2, sum(each.nbytes for each in (*inputs, output)) // 8, device="cuda")
     contenders[COPY] = functools.partial(copy.copy_, source)
@@ -102,10 +102,10 @@ def _row(name: str, settings: Settings) -> Row:
 
     seconds = {contender: statistics.median(times) for contender, times in samples.items()}
     speedups = {other: Ratio.of(samples[other], samples[OURS]) for other in samples if other != OURS}
-    peer = min(speedups.keys() - {COPY}, key=seconds.__getitem__)
+    baseline = min(speedups.keys() - {COPY}, key=seconds.__getitem__)
     target, met = f"{workload.share} of {workload.yardstick}", speedups[workload.yardstick].median >= workload.share
     figures = {other: ratio.median for other, ratio in speedups.items()}
-    return Row(name, seconds[OURS], target, met, peer, seconds[peer], speedups[peer], figures, samples)
+    return Row(name, seconds[OURS], target, met, baseline, seconds[baseline], speedups[baseline], figures, samples)
 
 
 def run(names: list[str], settings: Settings) -> Iterator[Row]:

@@ -15,8 +15,8 @@ import pyasc
 import tilewright
 
 from .. import _core
+from .baselines import check
 from .kernels import front_ends as kernels
-from .peers import check
 from .suite import BenchmarkError, Row, Settings
 from .timing import Ratio, race
 
@@ -86,9 +86,9 @@ def _row(name: str, folder: Path, settings: Settings) -> Row:
     }
     samples = race(contenders, settings.rounds)
     speedup = Ratio.of(samples["PyPTO"], samples["tilewright"])
-    seconds, peer_seconds = (statistics.median(samples[contender]) for contender in contenders)
+    seconds, baseline_seconds = (statistics.median(samples[contender]) for contender in contenders)
     return Row(
-        name, seconds, "within 10%", speedup.median >= 1 / _MOST_TIME, "PyPTO", peer_seconds, speedup, {}, samples
+        name, seconds, "within 10%", speedup.median >= 1 / _MOST_TIME, "PyPTO", baseline_seconds, speedup, {}, samples
     )
 
 

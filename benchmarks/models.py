@@ -19,8 +19,8 @@ import torch
 from pypto_gym import models
 from pypto_gym.models._timing import generate_greedily, is_diffusion
 
-from . import checkpoints, llama_cpp_peer
-from .peers import Peaks
+from . import checkpoints, llama_cpp_baseline
+from .baselines import Peaks
 from .suite import BenchmarkError, Row, Settings
 from .timing import Ratio, take_turns
 
@@ -112,14 +112,16 @@ class _Race:
         for name, dtype in (("bf16", torch.bfloat16), ("fp16", torch.float16)):
             path = self._folder / f"{name}.gguf"
             if not path.exists():
-                llama_cpp_peer.write_gguf(self._model, path, dtype)
+                llama_cpp_baseline.write_gguf(self._model, path, dtype)
             for flash in (False, True):
-                peer = llama_cpp_peer.LlamaCpp(path, self._workload.batch, self._workload.context + _NEW_TOKENS, flash)
-                stack.callback(peer.close)
+                baseline = llama_cpp_baseline.LlamaCpp(
+                    path, self._workload.batch, self._workload.context + _NEW_TOKENS, flash
+                )
+                stack.callback(baseline.close)
                 if self._earlier.numel():
-                    peer.keep(self._earlier)
-                _require_agreement("llama.cpp", peer.last_logits(self._ids), self._expected[:, -1])
-                tried[f"llama.cpp {name}{' flash' * flash}"] = peer, peer.time(self._ids, 8)
+                    baseline.keep(self._earlier)
+                _require_agreement("llama.cpp", baseline.last_logits(self._ids), self._expected[:, -1])
+                tried[f"llama.cpp {name}{' flash' * flash}"] = baseline, baseline.time(self._ids, 8)
         fastest = {min(tried, key=lambda name: tried[name][1][phase]) for phase in range(2)}
         return {name: partial(tried[name][0].time, self._ids, _NEW_TOKENS) for name in sorted(fastest)}
 
@@ -132,19 +134,19 @@ class _Race:
 
 
 def _phase_rows(
-    name: str, samples: dict[str, list[float]], floor: float, tokens: int, is_judged: bool
+    name: str, samples: dict[str, list[float]], roofline: float, tokens: int, is_judged: bool
 ) -> Iterator[Row]:
     seconds = statistics.median(samples[_OURS])
     others = [each for each in samples if each not in (_OURS, _STOCK)]
     is_decode = name.endswith("decode")
-    for peer in [_STOCK, *sorted(others, key=lambda each: statistics.median(samples[each]))[:1]]:
-        speedup = Ratio.of(samples[peer], samples[_OURS])
-        least = 1.0 if peer != _STOCK else 2.0 if is_decode else 1.5
-        has_floor = is_decode and peer == _STOCK
-        target = f">= {least}x" + ", floor 75%" * has_floor if is_judged else "(no target)"
-        met = not is_judged or (speedup.median >= least and (not has_floor or floor / seconds >= 0.75))
-        figures = {"tokens/s": tokens / seconds, "floor": floor / seconds}
-        yield Row(name, seconds, target, met, peer, statistics.median(samples[peer]), speedup, figures, samples)
+    for baseline in [_STOCK, *sorted(others, key=lambda each: statistics.median(samples[each]))[:1]]:
+        speedup = Ratio.of(samples[baseline], samples[_OURS])
+        least = 1.0 if baseline != _STOCK else 2.0 if is_decode else 1.5
+        has_roofline = is_decode and baseline == _STOCK
+        target = f">= {least}x" + ", roofline 75%" * has_roofline if is_judged else "(no target)"
+        met = not is_judged or (speedup.median >= least and (not has_roofline or roofline / seconds >= 0.75))
+        figures = {"tokens/s": tokens / seconds, "roofline": roofline / seconds}
+        yield Row(name, seconds, target, met, baseline, statistics.median(samples[baseline]), speedup, figures, samples)
 
 
 class Suite:
@@ -184,7 +186,7 @@ class Suite:
         if is_too_long or (is_diffusion(model) and (workload.batch, workload.context) != (1, _PROMPT)):
             print(f"{name}: left out, since the model cannot run it", file=sys.stderr)
             return []
-        obstacle = "its weights would be wider" if workload.weights else llama_cpp_peer.obstacle(model)
+        obstacle = "its weights would be wider" if workload.weights else llama_cpp_baseline.obstacle(model)
         if obstacle:
             print(f"{name}: without llama.cpp ({obstacle})", file=sys.stderr)
         with torch.no_grad():
@@ -193,9 +195,15 @@ class Suite:
         peaks, is_judged = peaks.remeasured(), workload == _USUAL
         return [
             *_phase_rows(
-                f"{name}, prefill", prefill, peaks.floor(0, race.prompt_flops), workload.batch * _PROMPT, is_judged
+                f"{name}, prefill",
+                prefill,
+                peaks.roofline_seconds(0, race.prompt_flops),
+                workload.batch * _PROMPT,
+                is_judged,
             ),
-            *_phase_rows(f"{name}, decode", decode, peaks.floor(race.bytes_per_step, 0), workload.batch, is_judged),
+            *_phase_rows(
+                f"{name}, decode", decode, peaks.roofline_seconds(race.bytes_per_step, 0), workload.batch, is_judged
+            ),
         ]
 
     def _start(self, title: str, source: str, dtype: torch.dtype, folder: Path) -> Iterator[Row]:

@@ -11,16 +11,16 @@ from pypto_gym import Operator, Workload
 from pypto_gym._checking import as_tuple, check, copied
 from pypto_gym._operator import Arguments
 
-from .peers import CACHED_BYTES, OURS, ROTATED_BYTES, Peaks
+from .baselines import CACHED_BYTES, OURS, ROTATED_BYTES, Peaks
 from .suite import BenchmarkError, Row, Settings
 from .timing import Call, Ratio, race, seconds_per_call
 
 MEAN = "geometric mean"
 LEAST_SPEEDUP, LEAST_MEAN = 1.0, 3.0
 LEAST_SPEEDUPS = {"gated_delta_rule": 4.0}
-LEAST_FLOORS = {"moe_grouped_gemm": 0.8}
+LEAST_ROOFLINES = {"moe_grouped_gemm": 0.8}
 
-# A peer that is this many times slower than the best is not worth more rounds.
+# A baseline that is this many times slower than the best is not worth more rounds.
 _HOPELESS = 2.0
 _NARROW = (torch.bfloat16, torch.float16, torch.float8_e4m3fn, torch.float8_e5m2, torch.int8)
 
@@ -45,26 +45,28 @@ def _calling(function: Callable[..., Any], arguments: Callable[[], Arguments]) -
     return lambda: function(*arguments())
 
 
-def _finalists(peers: dict[str, Call]) -> dict[str, Call]:
-    seconds = {name: min(seconds_per_call(call) for _ in range(3)) for name, call in peers.items()}
-    return {name: peers[name] for name, taken in seconds.items() if taken < _HOPELESS * min(seconds.values())}
+def _finalists(baselines: dict[str, Call]) -> dict[str, Call]:
+    seconds = {name: min(seconds_per_call(call) for _ in range(3)) for name, call in baselines.items()}
+    return {name: baselines[name] for name, taken in seconds.items() if taken < _HOPELESS * min(seconds.values())}
 
 
-def _peers(entry: Operator, workload: Workload, given: Callable[[], Arguments], settings: Settings) -> dict[str, Call]:
+def _baselines(
+    entry: Operator, workload: Workload, given: Callable[[], Arguments], settings: Settings
+) -> dict[str, Call]:
     formula = workload.peer or entry.reference
     forms = {"": given}
     if widened := _widened(workload.arguments):
         forms["fp32 "] = _rotation(widened)
     functions = {"eager": formula}
-    if settings.compile_peers:
+    if settings.compile_baselines:
         torch.compiler.reset()  # Otherwise its limit on recompiling one function is reached.
         functions["compile"] = torch.compile(formula, dynamic=False)
-    peers = {
+    baselines = {
         form + name: _calling(function, arguments)
         for form, arguments in forms.items()
         for name, function in functions.items()
     }
-    return _finalists(peers | dict(workload.rivals))
+    return _finalists(baselines | dict(workload.rivals))
 
 
 def _measure(entry: Operator, peaks: Peaks, settings: Settings) -> Row:
@@ -75,18 +77,20 @@ def _measure(entry: Operator, peaks: Peaks, settings: Settings) -> Row:
         raise BenchmarkError(f"{entry.path}: {error}") from None
     bytes_moved = workload.bytes_moved or _bytes((*workload.arguments, *as_tuple(entry.op(*workload.arguments))))
     given = _rotation(workload.arguments)
-    peers = _peers(entry, workload, given, settings)
-    samples = race({OURS: _calling(entry.op, given)} | peers, settings.rounds)
+    baselines = _baselines(entry, workload, given, settings)
+    samples = race({OURS: _calling(entry.op, given)} | baselines, settings.rounds)
 
     seconds = {name: statistics.median(taken) for name, taken in samples.items()}
-    peer = min(peers, key=seconds.__getitem__)
-    speedup = Ratio.of(samples[peer], samples[OURS])
-    of_floor = peaks.floor(bytes_moved, workload.flops) / seconds[OURS]
-    least, least_floor = LEAST_SPEEDUPS.get(entry.name, LEAST_SPEEDUP), LEAST_FLOORS.get(entry.name, 0)
-    target = f"{least}x" + (f", floor {least_floor}" if least_floor else "")
-    met = speedup.median >= least and of_floor >= least_floor
-    figures = {"floor": of_floor}
-    return Row(entry.path, seconds[OURS], target, met, peer, seconds[peer], speedup, figures, samples, workload.sizes)
+    baseline = min(baselines, key=seconds.__getitem__)
+    speedup = Ratio.of(samples[baseline], samples[OURS])
+    of_roofline = peaks.roofline_seconds(bytes_moved, workload.flops) / seconds[OURS]
+    least, least_roofline = LEAST_SPEEDUPS.get(entry.name, LEAST_SPEEDUP), LEAST_ROOFLINES.get(entry.name, 0)
+    target = f"{least}x" + (f", roofline {least_roofline}" if least_roofline else "")
+    met = speedup.median >= least and of_roofline >= least_roofline
+    figures = {"roofline": of_roofline}
+    return Row(
+        entry.path, seconds[OURS], target, met, baseline, seconds[baseline], speedup, figures, samples, workload.sizes
+    )
 
 
 def measure(entries: Sequence[Operator], settings: Settings) -> Iterator[Row]:

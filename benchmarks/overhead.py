@@ -15,19 +15,21 @@ import torch
 import pypto
 
 from . import first_call
+from .baselines import OURS, Tensors, check
 from .kernels import attention, matmul, vector
-from .peers import OURS, Tensors, check
 from .suite import Row, Settings
 from .timing import Ratio, race, sampler, seconds_per_call, take_turns
 
 Samples = dict[str, list[float]]
 
 
-def _row(name: str, samples: Samples, peer: str, target: str, least_speedup: float, most_seconds: float = 1e9) -> Row:
-    ours, theirs = statistics.median(samples[OURS]), statistics.median(samples[peer])
-    speedup = Ratio.of(samples[peer], samples[OURS])
+def _row(
+    name: str, samples: Samples, baseline: str, target: str, least_speedup: float, most_seconds: float = 1e9
+) -> Row:
+    ours, theirs = statistics.median(samples[OURS]), statistics.median(samples[baseline])
+    speedup = Ratio.of(samples[baseline], samples[OURS])
     met = speedup.median >= least_speedup and ours <= most_seconds
-    return Row(name, ours, target, met, peer, theirs, speedup, samples=samples)
+    return Row(name, ours, target, met, baseline, theirs, speedup, samples=samples)
 
 
 def _warm_launch(name: str, settings: Settings) -> Row:
@@ -82,11 +84,11 @@ def _cold_compile(
         torch.compiler.reset()
         return seconds_per_call(lambda: torch.compile(formula, dynamic=False, fullgraph=True)(*inputs))
 
-    samplers = {OURS: ours, "compile": theirs} if settings.compile_peers else {OURS: ours}
+    samplers = {OURS: ours, "compile": theirs} if settings.compile_baselines else {OURS: ours}
     with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=empty):
         take_turns(samplers, 1)
         samples = take_turns(samplers, settings.rounds)
-    if settings.compile_peers:
+    if settings.compile_baselines:
         return _row(name, samples, "compile", f"{most_seconds} s, 5x", 5, most_seconds)
     seconds = statistics.median(samples[OURS])
     return Row(name, seconds, f"{most_seconds} s", seconds <= most_seconds, samples=samples)

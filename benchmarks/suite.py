@@ -6,25 +6,25 @@ from .timing import Ratio
 
 
 class BenchmarkError(Exception):
-    """A figure would mean nothing: a result is wrong, or a peer is not running at its real speed."""
+    """A figure would mean nothing: a result is wrong, or a baseline is not running at its real speed."""
 
 
 @dataclass(frozen=True)
 class Settings:
     rounds: int
-    compile_peers: bool
+    compile_baselines: bool
 
 
 @dataclass(frozen=True)
 class Row:
-    """One line of results. Its fields are those of the JSON file."""
+    """One line of results, and one row of the JSON file."""
 
     name: str
     seconds: float | None
     target: str
     met: bool
-    peer: str | None = None
-    peer_seconds: float | None = None
+    baseline: str | None = None
+    baseline_seconds: float | None = None
     speedup: Ratio | None = None
     figures: dict[str, float] = field(default_factory=dict)
     samples: dict[str, list[float]] = field(default_factory=dict)

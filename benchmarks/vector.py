@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 import torch
 import torch.nn.functional as F
 
+from .baselines import COPY, OURS, Peaks, Tensors, Workload, contest
 from .kernels import vector as kernels
-from .peers import COPY, OURS, Peaks, Tensors, Workload, contest
 from .suite import Row, Settings
 from .timing import Ratio
 
 EACH_SPEEDUP = 1.1
 MEAN_SPEEDUP = 2.5
-OF_FLOOR = {"column sums fp32 [8192,1024]": 0.8}
+OF_ROOFLINE = {"column sums fp32 [8192,1024]": 0.8}
 
 
 def _random(*shapes: tuple[int, ...], dtype: torch.dtype = torch.float32) -> Callable[[], Tensors]:
@@ -108,12 +108,12 @@ def run(names: list[str], settings: Settings) -> Iterator[Row]:
     for name in names:
         outcome = contest(ROWS[name], settings)
         speedups.append(outcome.speedup.median)
-        of_floor = peaks.floor(outcome.bytes_moved, ROWS[name].flops) / outcome.seconds(OURS)
+        of_roofline = peaks.roofline_seconds(outcome.bytes_moved, ROWS[name].flops) / outcome.seconds(OURS)
         yield outcome.row(
             name,
-            f"{EACH_SPEEDUP}x" + (f", floor {OF_FLOOR[name]}" if name in OF_FLOOR else ""),
-            outcome.speedup.median >= EACH_SPEEDUP and of_floor >= OF_FLOOR.get(name, 0),
-            {"floor": of_floor, "copy": Ratio.of(outcome.samples[COPY], outcome.samples[OURS]).median},
+            f"{EACH_SPEEDUP}x" + (f", roofline {OF_ROOFLINE[name]}" if name in OF_ROOFLINE else ""),
+            outcome.speedup.median >= EACH_SPEEDUP and of_roofline >= OF_ROOFLINE.get(name, 0),
+            {"roofline": of_roofline, "copy": Ratio.of(outcome.samples[COPY], outcome.samples[OURS]).median},
         )
     mean = statistics.geometric_mean(speedups)
     figures = {"speedup": mean, "GB/s": peaks.bytes_per_second / 1e9, "GFLOP/s": peaks.flops / 1e9}

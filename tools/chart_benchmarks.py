@@ -8,11 +8,11 @@ from typing import Any
 import matplotlib.pyplot as plt
 
 SUITES = ("vector", "attention", "assorted", "matmul")
-OURS, PEER, FLOOR = "#2a6fbb", "#d9822b", "#555555"
+OURS, BASELINE, ROOFLINE = "#2a6fbb", "#d9822b", "#555555"
 
 
 def draw(rows: list[dict[str, Any]], path: Path) -> None:
-    """Each row's speeds, as multiples of its peer's."""
+    """Each row's speeds, as multiples of its baseline's."""
     plt.rcParams.update({"font.size": 8, "svg.fonttype": "none", "svg.hashsalt": "tilewright"})
     figure, panels = plt.subplots(1, 2, figsize=(11, 7), layout="constrained")
     for axes, suites in zip(panels, (SUITES[:-1], SUITES[-1:])):
@@ -22,10 +22,10 @@ def draw(rows: list[dict[str, Any]], path: Path) -> None:
             spread = [[median - low], [high - median]]
             axes.barh(position, median - 1, left=1, xerr=spread, color=OURS, error_kw={"lw": 0.6}, label="Tilewright")
             if "floor" in row["figures"]:
-                axes.plot(median / row["figures"]["floor"], position, "D", color=FLOOR, ms=3, label="the floor")
-        axes.axvline(1, color=PEER, label="the fastest PyTorch")
+                axes.plot(median / row["figures"]["floor"], position, "D", color=ROOFLINE, ms=3, label="roofline")
+        axes.axvline(1, color=BASELINE, label="the fastest PyTorch")
         axes.set_yticks(range(len(shown)), [row["name"] for row in shown])
-        axes.set(xscale="log", xlim=(0.7, 40), ylim=(len(shown) - 0.4, -0.6), xlabel="speed, relative to the peer")
+        axes.set(xscale="log", xlim=(0.7, 40), ylim=(len(shown) - 0.4, -0.6), xlabel="speed, relative to the baseline")
         axes.set_xticks([1, 2, 4, 8, 16, 32], ["1x", "2x", "4x", "8x", "16x", "32x"])
         axes.minorticks_off()
         axes.grid(axis="x", alpha=0.3)

@@ -1,11 +1,11 @@
-"""Matrix products, alone and in a feed-forward layer."""
+"""Matmuls, alone and in a feed-forward layer."""
 
 import pypto
 from pypto import DT_FP32, DYNAMIC, Tensor
 
 
 @pypto.frontend.jit
-def product(x: Tensor([DYNAMIC, ...]), weights: Tensor([...]), y: Tensor([DYNAMIC, ...])) -> None:
+def matmul(x: Tensor([DYNAMIC, ...]), weights: Tensor([...]), y: Tensor([DYNAMIC, ...])) -> None:
     """`weights` is [..., inputs, outputs]."""
     y[:] = pypto.matmul(x, weights, y.dtype)
 

@@ -10,7 +10,7 @@ from pyasc._methods import Method
 from pyasc._validation import validated
 from pypto.debug import compare, watch
 from tilewright import CheckError
-from tilewright._benchmarks import peers
+from tilewright._benchmarks import baselines
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*on the interpreter")
 
@@ -48,10 +48,10 @@ def test_a_masks_huge_values_do_not_blind_validation():
 
 def test_a_benchmark_rejects_the_neighbour_of_a_large_index_and_a_result_that_only_broadcasts():
     best = torch.tensor([150_000, 150_000])
-    peers.check(best.int(), best, 1e-5)
+    baselines.check(best.int(), best, 1e-5)
     for wrong in (best + 1, best[:1]):
-        with pytest.raises(peers.BenchmarkError, match="wrong result"):
-            peers.check(wrong.int(), best, 1e-5)
+        with pytest.raises(baselines.BenchmarkError, match="wrong result"):
+            baselines.check(wrong.int(), best, 1e-5)
 
 
 def test_the_tests_own_comparison_tells_zeros_from_small_results():

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tilewright import _core
-from tilewright._benchmarks import peers, vector
+from tilewright._benchmarks import baselines, vector
 from tilewright._benchmarks.kernels.attention import causal_attention
 from tilewright._benchmarks.suite import BenchmarkError
 from tilewright._benchmarks.timing import Ratio, format_seconds, take_turns
@@ -86,7 +86,7 @@ def test_bench_refuses_to_time_the_interpreter(interpreted, capsys):
     assert "kernels would be interpreted" in capsys.readouterr().err
 
 
-def test_bench_refuses_a_scalar_peer(compiled, monkeypatch, capsys):
+def test_bench_refuses_a_scalar_baseline(compiled, monkeypatch, capsys):
     from torch._inductor import cpu_vec_isa
 
     monkeypatch.setattr(cpu_vec_isa, "pick_vec_isa", lambda: cpu_vec_isa.invalid_vec_isa)
@@ -102,12 +102,13 @@ def test_bench_writes_every_sample(compiled, tmp_path, capsys):
     norm, _, launch = report["rows"]
     assert (norm["suite"], launch["suite"]) == ("vector", "overhead")
     assert {"tilewright", "copy", "eager, fresh", "fp32 eager, fresh"} <= set(norm["samples"])
+    assert norm["peer_seconds"] > 0 and norm["figures"]["floor"] > 0 and not report["settings"]["compile_peers"]
     assert all(len(samples) == 7 for samples in norm["samples"].values())
     assert norm["name"] in capsys.readouterr().out
 
 
 @pytest.mark.slow
-def test_every_suite_runs_against_every_peer(python):
+def test_every_suite_runs_against_every_baseline(python):
     process = python.start("-m", "tilewright", "bench", "--rounds", "7", "--json", "results.json")
     assert process.wait(3600) == 0, process.communicate()
     rows = json.loads((python.folder / "results.json").read_text())["rows"]
@@ -118,14 +119,14 @@ def test_every_suite_runs_against_every_peer(python):
 @pytest.mark.parametrize("name", vector.ROWS)
 def test_the_benchmarks_kernels_are_right(compiled, name):
     workload = vector.ROWS[name]
-    assert peers.checked_outputs(workload, workload.inputs())
+    assert baselines.checked_outputs(workload, workload.inputs())
 
 
 @pytest.mark.parametrize("name", [name for name, workload in vector.ROWS.items() if workload.formula_into])
-def test_a_peers_two_forms_agree(name):
+def test_a_baselines_two_forms_agree(name):
     workload = vector.ROWS[name]
     inputs = [tensor[:3] if tensor.dim() > 1 else tensor for tensor in workload.inputs()]
-    expected = peers.as_tuple(workload.formula(*inputs))
+    expected = baselines.as_tuple(workload.formula(*inputs))
     outputs = [torch.zeros_like(output) for output in expected]
     workload.formula_into(*inputs, *outputs)
     assert all(map(torch.equal, outputs, expected))
@@ -135,14 +136,14 @@ def test_the_attention_kernel_is_right(compiled):
     q, k, v, y = torch.randn(4, 2, 150, 40)
     causal_attention(q, k, v, y)
     expected = torch.nn.functional.scaled_dot_product_attention(q.double(), k.double(), v.double(), is_causal=True)
-    peers.check(y, expected, 1e-5)
+    baselines.check(y, expected, 1e-5)
 
 
 @pytest.mark.parametrize("wrong", [2.0001, float("nan")])
 def test_a_wrong_result_is_never_timed(wrong):
-    workload = peers.Workload(lambda x, y: y.copy_(x * 2)[1].fill_(wrong), lambda: [torch.ones(3)], lambda x: x * 2)
+    workload = baselines.Workload(lambda x, y: y.copy_(x * 2)[1].fill_(wrong), lambda: [torch.ones(3)], lambda x: x * 2)
     with pytest.raises(BenchmarkError, match=r"wrong result: element \[1\]"):
-        peers.checked_outputs(workload, workload.inputs())
+        baselines.checked_outputs(workload, workload.inputs())
 
 
 def test_contenders_take_turns_and_are_compared_round_by_round():

@@ -18,6 +18,13 @@ from .operators import NAME_HELP, select
 _SUITES = ("vector", "matmul", "attention", "assorted", "overhead", "front_ends", "ops")
 _MODEL_SUITES = ("models", "model")
 _JSON_VERSION = 1
+# Version 1 of the file has names of its own for these.
+_JSON_KEYS = {
+    "baseline": "peer",
+    "baseline_seconds": "peer_seconds",
+    "compile_baselines": "compile_peers",
+    "roofline": "floor",
+}
 _FEWEST_ROUNDS = 7
 _NAME_WIDTH = 38
 _PHASE_WIDTH = 12  # A model's rows add to their names.
@@ -49,11 +56,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _line(row: Row, width: int) -> str:
-    ours, theirs = (format_seconds(seconds) if seconds else "" for seconds in (row.seconds, row.peer_seconds))
+    ours, theirs = (format_seconds(seconds) if seconds else "" for seconds in (row.seconds, row.baseline_seconds))
     verdict = f"{'met' if row.met else 'MISSED'} {row.target}"
     figures = ", ".join(f"{name} {value:.3g}" for name, value in row.figures.items())
     name = row.name.ljust(width)
-    return _COLUMNS.format(name, ours, theirs, row.peer or "", str(row.speedup or ""), verdict, figures).rstrip()
+    return _COLUMNS.format(name, ours, theirs, row.baseline or "", str(row.speedup or ""), verdict, figures).rstrip()
+
+
+def _as_json(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {_JSON_KEYS.get(key, key): _as_json(each) for key, each in value.items()}
 
 
 def _machine() -> dict[str, Any]:
@@ -91,23 +104,23 @@ def run(options: argparse.Namespace) -> int:
         raise BenchmarkError("the benchmarks compare with PyTorch, which is not installed: pip install torch")
     if _core.compiler_command() is None or host.is_interpreting():
         raise BenchmarkError("kernels would be interpreted; `tilewright doctor` says why")
-    from .._benchmarks.peers import require_vectorised_inductor
+    from .._benchmarks.baselines import require_vectorised_inductor
 
-    settings = Settings(options.rounds, compile_peers=not options.eager and options.suite not in _MODEL_SUITES)
+    settings = Settings(options.rounds, compile_baselines=not options.eager and options.suite not in _MODEL_SUITES)
     _check_request(options)
     suites = {name: _suite(name, options) for name in ([options.suite] if options.suite else _SUITES)}
     chosen = {name: list(filter(options.rows.search, suite.ROWS)) for name, suite in suites.items()}
     if not any(chosen.values()):
         listed = "".join(f"\n  {row}" for suite in suites.values() for row in suite.ROWS)
         raise BenchmarkError(f"no row matches '{options.rows.pattern}'. The rows are:{listed}")
-    if settings.compile_peers and options.suite != "cuda":
+    if settings.compile_baselines and options.suite != "cuda":
         require_vectorised_inductor()
 
     results: list[dict[str, Any]] = []
     report = {
         "version": _JSON_VERSION,
         "machine": _machine(),
-        "settings": dataclasses.asdict(settings),
+        "settings": _as_json(dataclasses.asdict(settings)),
         "rows": results,
     }
 
@@ -120,10 +133,10 @@ def run(options: argparse.Namespace) -> int:
     for name, rows in chosen.items():
         if rows:
             width = max(_NAME_WIDTH, *map(len, rows)) + _PHASE_WIDTH * (name in _MODEL_SUITES)
-            headings = name.ljust(width), "tilewright", "peer", "", "speed-up (quartiles)", "target", ""
+            headings = name.ljust(width), "tilewright", "baseline", "", "speed-up (quartiles)", "target", ""
             print("\n" + _COLUMNS.format(*headings).rstrip(), flush=True)
             for row in Progress("timing", len(rows)).track(suites[name].run(rows, settings)):
                 print(_line(row, width), flush=True)
-                results.append({"suite": name, **dataclasses.asdict(row)})
+                results.append({"suite": name, **_as_json(dataclasses.asdict(row))})
                 save()
     return 0

@@ -1,4 +1,4 @@
-"""llama.cpp as a peer, on the same weights. It needs the packages `llama-cpp-python` and `gguf`."""
+"""llama.cpp as a baseline, on the same weights. It needs the packages `llama-cpp-python` and `gguf`."""
 
 import ctypes
 import importlib

@@ -17,28 +17,28 @@ def _softmax(x: tl.tensor, y: tl.tensor, width: tl.constexpr) -> None:
 @triton.jit
 def _add_rms_norm(x: tl.tensor, residual: tl.tensor, gain: tl.tensor, y: tl.tensor, width: tl.constexpr) -> None:
     at = tl.program_id(0) * width + tl.arange(0, width)
-    total = tl.load(x + at).to(tl.float32) + tl.load(residual + at).to(tl.float32)
-    scale = tl.rsqrt(tl.sum(total * total) / width + 1e-6)
-    tl.store(y + at, total * scale * tl.load(gain + tl.arange(0, width)).to(tl.float32))
+    summed = tl.load(x + at).to(tl.float32) + tl.load(residual + at).to(tl.float32)
+    scale = tl.rsqrt(tl.sum(summed * summed) / width + 1e-6)
+    tl.store(y + at, summed * scale * tl.load(gain + tl.arange(0, width)).to(tl.float32))
 
 
 @triton.jit
 def _swiglu(gate: tl.tensor, up: tl.tensor, y: tl.tensor, block: tl.constexpr) -> None:
     at = tl.program_id(0) * block + tl.arange(0, block)
-    opening = tl.load(gate + at).to(tl.float32)
-    tl.store(y + at, opening * tl.sigmoid(opening) * tl.load(up + at).to(tl.float32))
+    gates = tl.load(gate + at).to(tl.float32)
+    tl.store(y + at, gates * tl.sigmoid(gates) * tl.load(up + at).to(tl.float32))
 
 
 @triton.jit
 def _linear(x: tl.tensor, weights: tl.tensor, y: tl.tensor, size: tl.constexpr, tile: tl.constexpr) -> None:
     rows = (tl.program_id(0) * tile + tl.arange(0, tile))[:, None]
     columns = (tl.program_id(1) * tile + tl.arange(0, tile))[None, :]
-    total = tl.zeros((tile, tile), tl.float32)
+    acc = tl.zeros((tile, tile), tl.float32)
     for start in range(0, size, 64):
-        depth = start + tl.arange(0, 64)
-        left, right = tl.load(x + rows * size + depth[None, :]), tl.load(weights + columns * size + depth[:, None])
-        total = tl.dot(left, right, total)
-    tl.store(y + rows * size + columns, total)
+        k = start + tl.arange(0, 64)
+        left, right = tl.load(x + rows * size + k[None, :]), tl.load(weights + columns * size + k[:, None])
+        acc = tl.dot(left, right, acc)
+    tl.store(y + rows * size + columns, acc)
 
 
 # The suite's sizes are powers of two, so none of these needs a mask.

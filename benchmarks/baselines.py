@@ -39,9 +39,9 @@ class Workload:
 @dataclass(frozen=True)
 class Outcome:
     samples: dict[str, list[float]]
-    peer: str
+    baseline: str
     rival: str
-    """Our entry that allocates as the peer does."""
+    """Our entry that allocates as the baseline does."""
     speedup: Ratio
     bytes_moved: int
 
@@ -49,8 +49,8 @@ class Outcome:
         return statistics.median(self.samples[contender])
 
     def row(self, name: str, target: str, met: bool, figures: dict[str, float]) -> Row:
-        ours, theirs = self.seconds(self.rival), self.seconds(self.peer)
-        return Row(name, ours, target, met, self.peer, theirs, self.speedup, figures, self.samples)
+        ours, theirs = self.seconds(self.rival), self.seconds(self.baseline)
+        return Row(name, ours, target, met, self.baseline, theirs, self.speedup, figures, self.samples)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Peaks:
         read, flops = _core.measure_peaks()
         return Peaks(max(self.bytes_per_second, read), max(self.flops, flops))
 
-    def floor(self, bytes_moved: float, flops: float) -> float:
+    def roofline_seconds(self, bytes_moved: float, flops: float) -> float:
         return max(bytes_moved / self.bytes_per_second, flops / self.flops)
 
 
@@ -146,37 +146,37 @@ class _Rotation:
         )
 
 
-def _peers(workload: Workload, inputs: Tensors, copies: int, settings: Settings) -> dict[str, Call]:
+def _baselines(workload: Workload, inputs: Tensors, copies: int, settings: Settings) -> dict[str, Call]:
     tensors = _Rotation(inputs, as_tuple(workload.formula(*inputs)), copies)
-    peers = {"eager, fresh": tensors.returning(workload.formula)}
+    baselines = {"eager, fresh": tensors.returning(workload.formula)}
     if workload.formula_into:
-        peers["eager"] = tensors.into(workload.formula_into)
-    if settings.compile_peers:
+        baselines["eager"] = tensors.into(workload.formula_into)
+    if settings.compile_baselines:
         formula, count = workload.formula, len(inputs)
 
         def stored(*arguments: torch.Tensor) -> None:
             for output, result in zip(arguments[count:], as_tuple(formula(*arguments[:count]))):
                 output.copy_(result)
 
-        peers["compile, fresh"] = tensors.returning(torch.compile(formula, dynamic=False, fullgraph=True))
-        peers["compile"] = tensors.into(torch.compile(stored, dynamic=False, fullgraph=True))
-    return peers
+        baselines["compile, fresh"] = tensors.returning(torch.compile(formula, dynamic=False, fullgraph=True))
+        baselines["compile"] = tensors.into(torch.compile(stored, dynamic=False, fullgraph=True))
+    return baselines
 
 
 def contest(workload: Workload, settings: Settings) -> Outcome:
-    """Checks the kernel, and races it against the fastest peer."""
+    """Checks the kernel, and races it against the fastest baseline."""
     torch.manual_seed(0)
-    if settings.compile_peers:
+    if settings.compile_baselines:
         torch.compiler.reset()  # Otherwise its limit on recompiling one function is reached.
     inputs = workload.inputs()
     outputs = checked_outputs(workload, inputs)
     bytes_moved = sum(tensor.nbytes for tensor in (*inputs, *outputs))
     copies = 1 if bytes_moved <= CACHED_BYTES else -(-ROTATED_BYTES // bytes_moved)
 
-    peers = _peers(workload, inputs, copies, settings)
+    baselines = _baselines(workload, inputs, copies, settings)
     if any(tensor.dtype in (torch.bfloat16, torch.float16) for tensor in inputs):
-        widened = _peers(workload, _floats_as(inputs, torch.float32), copies, settings)
-        peers |= {f"fp32 {name}": call for name, call in widened.items()}
+        widened = _baselines(workload, _floats_as(inputs, torch.float32), copies, settings)
+        baselines |= {f"fp32 {name}": call for name, call in widened.items()}
     ours = _Rotation(inputs, outputs, copies)
     half = torch.ones(bytes_moved // 8)
     contenders = {
@@ -184,8 +184,8 @@ def contest(workload: Workload, settings: Settings) -> Outcome:
         OURS_FRESH: ours.into_fresh(workload.kernel),
         COPY: _Rotation([half], [half], copies).into(torch.Tensor.copy_),
     }
-    samples = race(contenders | peers, settings.rounds)
+    samples = race(contenders | baselines, settings.rounds)
 
-    peer = min(peers, key=lambda name: statistics.median(samples[name]))
-    rival = OURS_FRESH if peer.endswith("fresh") else OURS
-    return Outcome(samples, peer, rival, Ratio.of(samples[peer], samples[rival]), bytes_moved)
+    baseline = min(baselines, key=lambda name: statistics.median(samples[name]))
+    rival = OURS_FRESH if baseline.endswith("fresh") else OURS
+    return Outcome(samples, baseline, rival, Ratio.of(samples[baseline], samples[rival]), bytes_moved)
