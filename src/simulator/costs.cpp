@@ -11,14 +11,14 @@ using npu::Pipe;
 
 constexpr std::int64_t kRepeatBytes = 256;
 
-constexpr std::int64_t pieces(std::int64_t total, std::int64_t each) { return (total + each - 1) / each; }
+constexpr std::int64_t ceil_div(std::int64_t total, std::int64_t each) { return (total + each - 1) / each; }
 
 /// Rows that fill their pitch run on as one.
 std::int64_t repeats_of(const TileView* tile) {
   if (tile == nullptr) return 0;
   const std::int64_t row_bytes = tile->valid_columns * info(tile->type).bytes;
-  if (tile->valid_columns == tile->columns) return pieces(row_bytes * tile->valid_rows, kRepeatBytes);
-  return tile->valid_rows * pieces(row_bytes, kRepeatBytes);
+  if (tile->valid_columns == tile->columns) return ceil_div(row_bytes * tile->valid_rows, kRepeatBytes);
+  return tile->valid_rows * ceil_div(row_bytes, kRepeatBytes);
 }
 
 npu::Cycles cycles_of(const npu::VectorCycles& table, Arithmetic arithmetic) {
@@ -69,7 +69,7 @@ npu::Cycles cycles_of(const npu::VectorCycles& table, const Instruction& instruc
 }
 
 Cost moving(const TileView& tile, double rate) {
-  return {static_cast<double>(pieces(tile.valid_rows * tile.valid_columns * info(tile.type).bytes, 512) * 512) / rate,
+  return {static_cast<double>(ceil_div(tile.valid_rows * tile.valid_columns * info(tile.type).bytes, 512) * 512) / rate,
           0};
 }
 
@@ -87,7 +87,7 @@ Cost cost_of(const npu::Family& family, const Instruction& instruction, Pipe pip
     const Runs runs(*instruction.global);
     const double in = tile.space == TileType::Vec ? rates.to_vec : rates.to_mat;
     const double rate = pipe == Pipe::MTE2 ? in : pipe == Pipe::FIX ? rates.from_acc : rates.from_vec;
-    const double each = static_cast<double>(pieces(runs.bytes, kBlockBytes) * kBlockBytes) / rate;
+    const double each = static_cast<double>(ceil_div(runs.bytes, kBlockBytes) * kBlockBytes) / rate;
     return {static_cast<double>(runs.count) * std::max(each, Assumed::kShortestBurst), Assumed::kTransferLatency};
   }
   switch (pipe) {
@@ -96,8 +96,8 @@ Cost cost_of(const npu::Family& family, const Instruction& instruction, Pipe pip
     case Pipe::FIX: return moving(tile, rates.from_acc);
     case Pipe::M: {
       const TileView& left = *instruction.sources[0];
-      const std::int64_t steps = pieces(left.valid_rows, 16) * pieces(instruction.sources[1]->valid_columns, 16) *
-                                 pieces(left.valid_columns * info(left.type).bytes, kBlockBytes);
+      const std::int64_t steps = ceil_div(left.valid_rows, 16) * ceil_div(instruction.sources[1]->valid_columns, 16) *
+                                 ceil_div(left.valid_columns * info(left.type).bytes, kBlockBytes);
       return {static_cast<double>(6 + steps * (left.type == Type::F32 ? 2 : 1)), 0};
     }
     default: break;

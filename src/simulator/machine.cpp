@@ -123,7 +123,7 @@ class Machine {
       case Sync::Wait: worker.core.wait_flag(pipe, static_cast<Pipe>(b), c); break;
       case Sync::Barrier: a == kAllPipes ? worker.core.drain_all() : worker.core.drain(pipe); break;
       case Sync::Invalidate: worker.core.invalidate(a, worker.line); break;
-      case Sync::All: meet(worker, static_cast<SyncCoreType>(a)); break;
+      case Sync::All: arrive_at_barrier(worker, static_cast<SyncCoreType>(a)); break;
       case Sync::IntraSet: send(worker, pipe, b); break;
       case Sync::IntraWait: await(worker, pipe, b); break;
       case Sync::CrossSet:
@@ -142,7 +142,8 @@ class Machine {
   }
 
  private:
-  /// The core that is furthest behind runs a little way ahead, so that all of them meet in L2 and HBM about on time.
+  /// The core that is furthest behind runs a little way ahead, so that all of them contend for L2 and HBM about on
+  /// time.
   bool take_turn() {
     constexpr double kTurnCycles = 2000;
     current_ = nullptr;
@@ -185,13 +186,13 @@ class Machine {
   }
 
   /// It orders only what the scalar units have waited for, so a kernel drains its pipes first.
-  void meet(Worker& worker, SyncCoreType who) {
+  void arrive_at_barrier(Worker& worker, SyncCoreType who) {
     const auto takes_part = [who](const Worker& each) {
       return who == SyncCoreType::Mix || each.is_cube == (who == SyncCoreType::AICOnly);
     };
     require(takes_part(worker), "SYNCALL is called by a kind of core that it leaves out");
     require(launch_.blocks == width_, "SYNCALL would hang, since the launch has more blocks than the chip has cores");
-    auto& [arrivals, all] = meetings_[who];
+    auto& [arrivals, all] = barriers_[who];
     const Signal signal = worker.core.signal(Pipe::S, worker.line);
     if (arrivals++ == 0) all = signal;
     all.time = std::max(all.time, signal.time + Assumed::kChipBarrier);
@@ -211,7 +212,7 @@ class Machine {
   bool is_mixed_;
   int width_;  ///< How many blocks run at once.
   std::deque<Worker> workers_;
-  std::map<SyncCoreType, std::pair<int, Signal>> meetings_;
+  std::map<SyncCoreType, std::pair<int, Signal>> barriers_;
   Worker* current_ = nullptr;
   double horizon_ = 0;
   std::int64_t calls_ = 0;

@@ -14,7 +14,7 @@ void multiply_as(Buffers& buffers, const Instruction& instruction) {
   const TileView& left = *instruction.sources[0];
   const TileView& right = *instruction.sources[1];
   const std::int64_t rows = left.valid_rows;
-  const std::int64_t depth = left.valid_columns;
+  const std::int64_t k = left.valid_columns;
   const std::int64_t columns = right.valid_columns;
   const std::int64_t width = (columns + kStrip - 1) / kStrip * kStrip;
   const auto read = [&](const TileView& tile) {
@@ -22,7 +22,7 @@ void multiply_as(Buffers& buffers, const Instruction& instruction) {
     return std::vector<Sum>(values.begin(), values.end());
   };
   const std::vector<Sum> a = read(left);
-  const std::vector<Sum> b = read(corner(right, depth, width));
+  const std::vector<Sum> b = read(corner(right, k, width));
   std::vector<T> results(rows * columns);
   if (const TileView* start = instruction.sources[2]) {
     const std::vector<T> given = buffers.read<T>(corner(*start, start->space == TileType::Bias ? 1 : rows, columns));
@@ -31,8 +31,8 @@ void multiply_as(Buffers& buffers, const Instruction& instruction) {
   for (std::int64_t row = 0; row < rows; ++row) {
     for (std::int64_t first = 0; first < columns; first += kStrip) {
       Sum sums[kStrip] = {};
-      for (std::int64_t step = 0; step < depth; ++step) {
-        const Sum factor = a[row * depth + step];
+      for (std::int64_t step = 0; step < k; ++step) {
+        const Sum factor = a[row * k + step];
         const Sum* const line = b.data() + step * width + first;
 #pragma GCC unroll 16
         for (std::int64_t lane = 0; lane < kStrip; ++lane) sums[lane] += factor * line[lane];

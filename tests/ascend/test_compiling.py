@@ -91,7 +91,7 @@ def test_cube_tile_shapes_are_followed(transposes):
 
 
 def test_a_cube_tile_that_does_not_fit_is_split_or_if_forced_refused():
-    def product(force):
+    def matmul_kernel(force):
         @pypto.frontend.jit
         def kernel(a, b, c):
             pypto.set_cube_tile_shapes([256, 256], [64, 64], [256, 256], force=force)
@@ -100,13 +100,13 @@ def test_a_cube_tile_that_does_not_fit_is_split_or_if_forced_refused():
         return kernel
 
     a, b, c = torch.randn(3, 260, 260)
-    assert "Acc<float, 256, 256>" in product(True).compile(a, b, c, target="ascend950").source
-    compiled = product(False).compile(a, b, c, target="ascend910b")
+    assert "Acc<float, 256, 256>" in matmul_kernel(True).compile(a, b, c, target="ascend950").source
+    compiled = matmul_kernel(False).compile(a, b, c, target="ascend910b")
     assert "'c' would take 262144 bytes of L0C" in notes_of(compiled)
     compiled.simulate(a, b, c)
     assert_close(c, a.double() @ b.double(), 1e-4)
     with raises_at(ValueError, "a @ b", match=r"262144 bytes of L0C.*\[128, 128\]"):
-        product(True).compile(a, b, c, target="ascend910b")
+        matmul_kernel(True).compile(a, b, c, target="ascend910b")
 
 
 def test_types_that_a_chip_lacks_are_expanded(chip):

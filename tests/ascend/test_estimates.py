@@ -73,8 +73,8 @@ def test_the_swimlane_has_a_lane_for_each_core_and_pipe(tmp_path):
     for lane in lanes.values():
         assert all(a["ts"] + a["dur"] <= b["ts"] + 0.002 for a, b in itertools.pairwise(lane))
         assert lane[-1]["ts"] + lane[-1]["dur"] <= estimate.seconds * 1e6 + 0.002
-    products = [event for lane in lanes.values() for event in lane if event["name"].startswith("TMATMUL")]
-    assert {event["args"]["line"] for event in products} == {layer.__wrapped__.__code__.co_firstlineno + 2}
+    matmuls = [event for lane in lanes.values() for event in lane if event["name"].startswith("TMATMUL")]
+    assert {event["args"]["line"] for event in matmuls} == {layer.__wrapped__.__code__.co_firstlineno + 2}
 
 
 def test_the_swimlane_of_a_long_run_stays_small(tmp_path):

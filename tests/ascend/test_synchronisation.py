@@ -95,7 +95,7 @@ def reverse_doubled(x):
     x[:] = pypto.flip(doubled, 0)
 
 
-def test_cores_meet_between_phases():
+def test_a_chip_wide_barrier_separates_phases():
     x = torch.randn(400, 300)
     expected = x.flip(0) * 2
     compiled = reverse_doubled.compile(x, target="ascend910b")

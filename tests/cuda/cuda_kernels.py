@@ -17,7 +17,7 @@ def lookup(table, ids: Rows):
 
 @pypto.frontend.jit
 def centred(x: Rows):
-    """Every block needs a sum that all of them contribute to."""
+    """Every CTA needs a sum that all of them contribute to."""
     return x - pypto.sum(x, 0, keepdim=True)
 
 

@@ -60,7 +60,7 @@ def test_cuda_means_both_architectures():
         (torch.int8, "sm_90", "IMMA.16832.S8.S8"),
     ],
 )
-def test_a_product_uses_tensor_cores_and_asynchronous_copies(disassemble, dtype, target, instruction):
+def test_a_matmul_uses_tensor_cores_and_asynchronous_copies(disassemble, dtype, target, instruction):
     x = torch.empty(4096, 4096, dtype=dtype)
     y = torch.empty_like(x, dtype=torch.int32 if dtype == torch.int8 else dtype)
     listing = disassemble(matmul.linear, x, x.clone(), y, target=target)

@@ -28,7 +28,7 @@ def run_script(text, **environment):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
-def test_a_ragged_product_is_right(gpu, dtype):
+def test_a_ragged_matmul_is_right(gpu, dtype):
     x, weights, y = torch.randn(131, 77).to(dtype), torch.randn(150, 77).to(dtype), torch.empty(131, 150)
     gpu.call(matmul.linear, x, weights, y)
     assert_close(y, x.double() @ weights.double().T)
@@ -101,13 +101,13 @@ def test_the_emulator_shows_a_missing_barrier(emulator, monkeypatch, removed):
         return x * scale - pypto.sum(x, 0, keepdim=True)
 
     def without_one(source):
-        parts = source.split(b"team.sync();")
-        return b"".join(part + b"team.sync();" * (at not in (removed, 2)) for at, part in enumerate(parts))
+        parts = source.split(b"group.sync();")
+        return b"".join(part + b"group.sync();" * (at not in (removed, 2)) for at, part in enumerate(parts))
 
     monkeypatch.setattr(emulator, "edit", without_one)
     x = torch.randint(-9, 9, [1000, 40]).float()
     agreed = [torch.equal(kernel(x), x * scale - x.sum(0)) for _ in ("forwards", "backwards")]
-    assert emulator.sources[-1].count("team.sync();") == 2
+    assert emulator.sources[-1].count("group.sync();") == 2
     assert all(agreed) == (removed is None)
 
 

@@ -48,7 +48,7 @@ struct Warp {
   Lanes lanes{};
 };
 
-struct Block {
+struct Cta {
   Barrier barrier;
   bool holds = true;
   bool held = true;
@@ -57,7 +57,7 @@ struct Block {
 };
 
 std::deque<Thread> threads;  // Kept, with their stacks, from one launch to the next.
-std::vector<Block> blocks;
+std::vector<Cta> ctas;
 const Launch* launch = nullptr;
 Thread* current = nullptr;
 std::jmp_buf scheduler;
@@ -116,15 +116,15 @@ bool is_shared(const void* address) {
 }
 bool is_aligned(const void* address) { return reinterpret_cast<std::uintptr_t>(address) % 16 == 0; }
 
-bool all_threads(bool holds) {
-  Block& block = blocks[services.block];
-  block.holds &= holds;
-  arrive_and_wait(block.barrier, launch->threads, [&] { block.held = std::exchange(block.holds, true); });
-  return block.held;
+bool sync_threads_and(bool holds) {
+  Cta& cta = ctas[services.cta];
+  cta.holds &= holds;
+  arrive_and_wait(cta.barrier, launch->threads, [&] { cta.held = std::exchange(cta.holds, true); });
+  return cta.held;
 }
 
 void collective(Collective which, Operands operands) {
-  Warp& warp = blocks[services.block].warps[services.thread / kLanes];
+  Warp& warp = ctas[services.cta].warps[services.thread / kLanes];
   if (warp.barrier.arrivals > 0 && warp.which != which) fail("the lanes of a warp have diverged");
   const bool loads = which == Collective::LoadMatrices || which == Collective::LoadTransposed;
   if (loads && !(is_shared(operands.input) && is_aligned(operands.input)))
@@ -135,7 +135,7 @@ void collective(Collective which, Operands operands) {
 }
 
 void pause() {
-  if (!launch->is_cooperative) fail("a block waits for another, which need not be resident");
+  if (!launch->is_cooperative) fail("a CTA waits for another, which need not be resident");
   current->is_pausing = true;
   yield();
 }
@@ -154,18 +154,19 @@ void await_copies(int left_pending) {
 }
 
 Services services{
-    0, 0, 0, nullptr, all_threads, collective, pause, copy_async, [] { ++current->groups; }, await_copies, fail, 0};
+    0,    0, 0, nullptr, sync_threads_and, collective, pause, copy_async, [] { ++current->groups; }, await_copies,
+    fail, 0};
 
 int in_turn(int position, int count) { return launch->is_reversed ? count - 1 - position : position; }
 
 /// Returns whether any thread did more than wait.
-bool run_warp(int block, int warp) {
+bool run_warp(int cta, int warp) {
   bool has_moved = false;
   for (bool moves = true; moves && fault.empty(); has_moved |= moves) {
     moves = false;
     for (int turn = 0; turn < kLanes && fault.empty(); ++turn) {
       services.thread = warp * kLanes + in_turn(turn, kLanes);
-      const std::size_t number = block * launch->threads + services.thread;
+      const std::size_t number = cta * launch->threads + services.thread;
       Thread& thread = threads[number];
       if (thread.has_ended || (thread.barrier != nullptr && thread.barrier->rounds == thread.round)) continue;
       const bool was_pausing = std::exchange(thread.is_pausing, false);
@@ -177,14 +178,14 @@ bool run_warp(int block, int warp) {
   return has_moved;
 }
 
-bool run_block(int block) {
-  services.block = block;
-  services.shared = blocks[block].memory.data();
+bool run_cta(int cta) {
+  services.cta = cta;
+  services.shared = ctas[cta].memory.data();
   const int warps = launch->threads / kLanes;
   bool has_moved = false;
   for (bool moves = true; moves; has_moved |= moves) {
     moves = false;
-    for (int turn = 0; turn < warps; ++turn) moves |= run_warp(block, in_turn(turn, warps));
+    for (int turn = 0; turn < warps; ++turn) moves |= run_warp(cta, in_turn(turn, warps));
   }
   return has_moved;
 }
@@ -194,11 +195,11 @@ bool run_block(int block) {
 std::string run_grid(const Launch& given) {
   launch = &given;
   fault.clear();
-  services.blocks = given.blocks;
+  services.ctas = given.ctas;
   services.shared_bytes = given.shared_bytes;
-  blocks.assign(given.blocks, {.warps = std::vector<Warp>(given.threads / kLanes),
-                               .memory = std::vector(given.shared_bytes + kGuardBytes, kPoison)});
-  const std::size_t count = given.blocks * given.threads;
+  ctas.assign(given.ctas, {.warps = std::vector<Warp>(given.threads / kLanes),
+                           .memory = std::vector(given.shared_bytes + kGuardBytes, kPoison)});
+  const std::size_t count = given.ctas * given.threads;
   threads.resize(std::max(threads.size(), count));
   for (std::size_t at = 0; at < count; ++at) {
     Thread& thread = threads[at];
@@ -209,13 +210,13 @@ std::string run_grid(const Launch& given) {
   }
   for (bool moves = true; moves;) {
     moves = false;
-    for (int turn = 0; turn < given.blocks; ++turn) moves |= run_block(in_turn(turn, given.blocks));
+    for (int turn = 0; turn < given.ctas; ++turn) moves |= run_cta(in_turn(turn, given.ctas));
   }
   if (fault.empty() &&
       !std::all_of(threads.begin(), threads.begin() + count, [](const Thread& thread) { return thread.has_ended; }))
     return "a deadlock";
-  for (const Block& block : blocks) {
-    if (std::count(block.memory.end() - kGuardBytes, block.memory.end(), kPoison) != kGuardBytes)
+  for (const Cta& cta : ctas) {
+    if (std::count(cta.memory.end() - kGuardBytes, cta.memory.end(), kPoison) != kGuardBytes)
       return "a write past the shared memory";
   }
   return fault;

@@ -9,9 +9,9 @@ namespace emulator {
 struct Launch {
   Entry entry;
   const void* parameter;
-  int blocks, threads, shared_bytes;
-  bool is_cooperative;  ///< Otherwise each block must end before the next starts.
-  bool is_reversed;     ///< The order in which blocks, warps and lanes get their turns.
+  int ctas, threads, shared_bytes;
+  bool is_cooperative;  ///< Otherwise each CTA must end before the next starts.
+  bool is_reversed;     ///< The order in which CTAs, warps and lanes get their turns.
 };
 
 /// Runs every thread on this one, each for as long as it can go on, which is the order likeliest to show a missing

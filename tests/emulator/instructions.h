@@ -26,12 +26,12 @@ using emulator::Collective;
 inline const emulator::Services* services = nullptr;
 
 inline int thread_index() { return services->thread; }
-inline int block_index() { return services->block; }
-inline int block_count() { return services->blocks; }
+inline int cta_index() { return services->cta; }
+inline int cta_count() { return services->ctas; }
 inline char* shared_memory() { return services->shared; }
 
-inline bool all_threads(bool holds) { return services->all_threads(holds); }
-inline void sync_threads() { all_threads(true); }
+inline bool sync_threads_and(bool holds) { return services->sync_threads_and(holds); }
+inline void sync_threads() { sync_threads_and(true); }
 inline unsigned shuffle_xor(unsigned value, int mask) {
   unsigned result = 0;
   services->collective(Collective::Shuffle, {&result, nullptr, value, static_cast<unsigned>(mask)});

@@ -13,9 +13,9 @@ struct Operands {
 enum class Collective : unsigned char { Shuffle, LoadMatrices, LoadTransposed, MultiplyF16, MultiplyBf16, MultiplyI8 };
 
 struct Services {
-  int thread, block, blocks;
+  int thread, cta, ctas;
   char* shared;
-  bool (*all_threads)(bool holds);
+  bool (*sync_threads_and)(bool holds);
   void (*collective)(Collective which, Operands operands);
   void (*pause)();
   void (*copy_async)(void* to, const void* from);

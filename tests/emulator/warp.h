@@ -36,7 +36,7 @@ inline void load_matrices(const Lanes& lanes, bool transposes) {
   }
 }
 
-/// m16n8, with a depth of 8 registers, each of which holds `kPacked` elements.
+/// m16n8, with a K of 8 registers, each of which holds `kPacked` elements.
 template <class Sum, int kPacked, class Decode>
 void multiply(const Lanes& lanes, const Decode& decode) {
   Sum a[16][8 * kPacked];
@@ -56,8 +56,8 @@ void multiply(const Lanes& lanes, const Decode& decode) {
   }
   Sum products[16][8] = {};
   for (int row = 0; row < 16; ++row) {
-    for (int depth = 0; depth < 8 * kPacked; ++depth) {
-      for (int column = 0; column < 8; ++column) products[row][column] += a[row][depth] * b[depth][column];
+    for (int k = 0; k < 8 * kPacked; ++k) {
+      for (int column = 0; column < 8; ++column) products[row][column] += a[row][k] * b[k][column];
     }
   }
   for (int lane = 0; lane < kLanes; ++lane) {

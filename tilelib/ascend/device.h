@@ -1,4 +1,5 @@
-// What an emitted Ascend kernel includes: short names for PTO-ISA's types, and the scalar work of sharing and failing.
+// What an emitted Ascend kernel includes: short names for PTO-ISA's types, and the scalar work of scheduling and
+// failing.
 #pragma once
 
 #include <cstddef>
@@ -74,8 +75,10 @@ TL_DEVICE __gm__ T* part_of(__gm__ std::uint8_t* workspace, i64 offset) {
   return reinterpret_cast<__gm__ T*>(workspace + offset);
 }
 
-/// Iterations are dealt out in turn, and each loop goes on where the last stopped. This is a member's first.
-TL_DEVICE i64 first_share(i64 member, i64 members, i64 turn) { return (member + members - turn % members) % members; }
+/// A member's first iteration. They are given out round-robin, going on from the `tasks` of all earlier loops.
+TL_DEVICE i64 first_iteration(i64 member, i64 members, i64 tasks) {
+  return (member + members - tasks % members) % members;
+}
 
 /// Each of two buffers has a flag of its own.
 TL_DEVICE auto event(int slot) { return slot == 0 ? EVENT_ID0 : EVENT_ID1; }
@@ -83,16 +86,16 @@ TL_DEVICE auto event(int slot) { return slot == 0 ? EVENT_ID0 : EVENT_ID1; }
 /// For ffts_cross_core_sync: a signal between a cube core and its two vector cores.
 TL_DEVICE std::uint64_t within_group(int id) { return 1 | (2 << 4) | (id << 8); }
 
-/// Team 0 is the chip, and the groups follow.
-TL_DEVICE __gm__ i64* alarm(__gm__ std::uint8_t* workspace, i64 team) {
-  return part_of<i64>(workspace, 0) + team * kStatusLine;
+/// Flag 0 is the chip's, and those of the core groups follow.
+TL_DEVICE __gm__ i64* failure_flag(__gm__ std::uint8_t* workspace, i64 number) {
+  return part_of<i64>(workspace, 0) + number * kStatusLine;
 }
 
 template <class... Values>
-TL_DEVICE void record_failure(__gm__ std::uint8_t* workspace, i64 core, Values... turns_message_and_values) {
+TL_DEVICE void record_failure(__gm__ std::uint8_t* workspace, i64 core, Values... position_message_and_values) {
   __gm__ i64* word = part_of<i64>(workspace, 0) + kFirstRecord + core * kStatusLine;
   publish(word, 1);
-  (publish(++word, static_cast<i64>(turns_message_and_values)), ...);
+  (publish(++word, static_cast<i64>(position_message_and_values)), ...);
 }
 
 }  // namespace tl::npu

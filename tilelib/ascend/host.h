@@ -44,7 +44,7 @@ inline bool is_row_major(const Argument& argument, int rank) {
 }
 
 /// Whether its strides are positive, and each steps over all that the smaller ones reach.
-inline bool is_orderly(const Argument& argument, int rank) {
+inline bool is_non_overlapping(const Argument& argument, int rank) {
   for (int dim = 0; dim < rank; ++dim) {
     i64 reach = 0;
     for (int other = 0; other < rank; ++other) {
@@ -68,8 +68,8 @@ template <int kCount>
 bool any_overlap(const Span (&spans)[kCount]) {
   for (const Span& a : spans) {
     for (const Span& b : spans) {
-      const bool meet = &a != &b && a.begin < a.end && b.begin < b.end && a.begin < b.end && b.begin < a.end;
-      if (meet && a.is_written && !(a.may_interleave && b.may_interleave)) return true;
+      const bool overlap = &a != &b && a.begin < a.end && b.begin < b.end && a.begin < b.end && b.begin < a.end;
+      if (overlap && a.is_written && !(a.may_interleave && b.may_interleave)) return true;
     }
   }
   return false;
@@ -101,8 +101,8 @@ inline bool find_fault(const void* workspace, Fault* fault) {
   const i64* first = nullptr;
   for (const i64* record = status + kFirstRecord; record != status + kStatusWords; record += kStatusLine) {
     if (record[kHasFailed] == 0) continue;
-    const int turn = first != nullptr && record[kChipTurn] == first[kChipTurn] ? kGroupTurn : kChipTurn;
-    if (first == nullptr || record[turn] < first[turn]) first = record;
+    const int task = first != nullptr && record[kChipTask] == first[kChipTask] ? kGroupTask : kChipTask;
+    if (first == nullptr || record[task] < first[task]) first = record;
   }
   if (first == nullptr) return false;
   fault->message = first[kMessage];

@@ -3,14 +3,14 @@
 
 namespace tl::gpu {
 
-constexpr int kThreads = 256;  ///< In each block.
+constexpr int kThreads = 256;  ///< In each CTA.
 constexpr int kWarp = 32;
 constexpr int kWarps = kThreads / kWarp;
 
-/// The start of a block's shared memory, through which its warps exchange a value each.
+/// The start of a CTA's shared memory, through which its warps exchange a value each.
 constexpr int kExchangeBytes = 128;
 
-/// Where the blocks of one team meet. It starts as zeros.
+/// The barrier of one CTA group. It starts as zeros.
 struct Barrier {
   unsigned arrivals;
   unsigned rounds;
@@ -32,14 +32,14 @@ struct Mailbox {
 /// A kernel's one parameter starts with these words.
 enum Word : unsigned char { kMailbox, kKernel, kLaunch, kBarriers, kFixedWords };
 
-/// A product's operand passes through shared memory 64 bytes of depth at a time. The padding spreads rows over banks.
+/// A matmul's operand passes through shared memory 64 bytes of K at a time. The padding spreads rows over banks.
 constexpr int kSliceBytes = 64;
 constexpr int kPaddedSliceBytes = kSliceBytes + 16;
 constexpr int kPipelineStages = 3;
 constexpr int kSumPadding = 4;
 
-/// The shared memory of a product with square tiles of that side, and that many slices of operands at once.
-constexpr int product_bytes(int tile, int slices) {
+/// The shared memory of a matmul with square tiles of that side, and that many slices of operands at once.
+constexpr int matmul_bytes(int tile, int slices) {
   const int operands = slices * tile * kPaddedSliceBytes;
   const int sums = tile * (tile + kSumPadding) * 4;
   return operands > sums ? operands : sums;

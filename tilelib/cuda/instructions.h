@@ -16,12 +16,12 @@ extern __shared__ __align__(128) char tilewright_shared[];
 namespace tl::gpu {
 
 TL_INLINE int thread_index() { return threadIdx.x; }
-TL_INLINE int block_index() { return blockIdx.x; }
-TL_INLINE int block_count() { return gridDim.x; }
+TL_INLINE int cta_index() { return blockIdx.x; }
+TL_INLINE int cta_count() { return gridDim.x; }
 TL_INLINE char* shared_memory() { return tilewright_shared; }
 
 TL_INLINE void sync_threads() { __syncthreads(); }
-TL_INLINE bool all_threads(bool holds) { return __syncthreads_and(holds) != 0; }
+TL_INLINE bool sync_threads_and(bool holds) { return __syncthreads_and(holds) != 0; }
 TL_INLINE unsigned shuffle_xor(unsigned value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
 
 TL_INLINE unsigned atomic_add(unsigned* place, unsigned value) { return atomicAdd(place, value); }

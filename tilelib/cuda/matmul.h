@@ -1,4 +1,4 @@
-// One block's tile of a product. Each sum goes to `finish(row, column, sum)`, which is the fused epilogue.
+// One CTA's tile of a matmul. Each sum goes to `finish(row, column, sum)`, which is the fused epilogue.
 #pragma once
 
 #include "cuda/operands.h"
@@ -6,53 +6,55 @@
 
 namespace tl {
 
-struct Sides {
-  i64 rows, columns, depth;
+struct MatmulShape {
+  i64 rows, columns, k;
 };
 
 template <class Total, class Left, class Right>
-TL_INLINE Total dot(const Left& left, const Right& right, i64 row, i64 column, i64 depth) {
+TL_INLINE Total dot(const Left& left, const Right& right, i64 row, i64 column, i64 k) {
   Total sum = 0;
   TL_KEEP_ROLLED
-  for (i64 at = 0; at < depth; ++at) sum = add<Total>(sum, mul<Total>(left(row, at), right(column, at)));
+  for (i64 at = 0; at < k; ++at) sum = add<Total>(sum, mul<Total>(left(row, at), right(column, at)));
   return sum;
 }
 
 /// For what the tensor cores lack: FP64, and integers other than INT8.
 template <class Total>
-struct PlainProduct {
-  TL_INLINE static i64 tiles(Sides sides) { return (sides.rows * sides.columns + gpu::kThreads - 1) / gpu::kThreads; }
+struct SimtMatmul {
+  TL_INLINE static i64 tiles(MatmulShape shape) {
+    return (shape.rows * shape.columns + gpu::kThreads - 1) / gpu::kThreads;
+  }
 
   template <class Left, class Right, class Finish>
-  TL_INLINE static void run(char* /*shared*/, i64 tile, Sides sides, const Left& left, const Right& right,
+  TL_INLINE static void run(char* /*shared*/, i64 tile, MatmulShape shape, const Left& left, const Right& right,
                             const Finish& finish) {
     i64 row = tile * gpu::kThreads + gpu::thread_index();
-    const i64 column = peel(row, sides.columns);
-    if (row < sides.rows) finish(row, column, dot<Total>(left, right, row, column, sides.depth));
+    const i64 column = take_coordinate(row, shape.columns);
+    if (row < shape.rows) finish(row, column, dot<Total>(left, right, row, column, shape.k));
   }
 };
 
 /// A few rows read the right operand once, so a warp streams each of its columns.
 template <class Total>
-struct StreamedProduct {
+struct Gemv {
   static constexpr int kMostRows = 4;
 
-  TL_INLINE static i64 tiles(Sides sides) { return (sides.columns + gpu::kWarps - 1) / gpu::kWarps; }
+  TL_INLINE static i64 tiles(MatmulShape shape) { return (shape.columns + gpu::kWarps - 1) / gpu::kWarps; }
 
   template <class Left, class Right, class Finish>
-  TL_INLINE static void run(i64 tile, Sides sides, const Left& left, const Right& right, const Finish& finish) {
+  TL_INLINE static void run(i64 tile, MatmulShape shape, const Left& left, const Right& right, const Finish& finish) {
     constexpr int kRun = 8;
     const int lane = gpu::thread_index() % gpu::kWarp;
     const i64 column = tile * gpu::kWarps + gpu::thread_index() / gpu::kWarp;
-    if (column >= sides.columns) return;
+    if (column >= shape.columns) return;
     Total sums[kMostRows] = {};
-    for (i64 depth = lane * kRun; depth < sides.depth; depth += gpu::kWarp * kRun) {
-      const int count = static_cast<int>(min(sides.depth - depth, kRun));
-      const auto weights = read_run<kRun, Along::Depth>(right, column, depth, count);
+    for (i64 k = lane * kRun; k < shape.k; k += gpu::kWarp * kRun) {
+      const int count = static_cast<int>(min(shape.k - k, kRun));
+      const auto weights = read_run<kRun, Along::K>(right, column, k, count);
       TL_UNROLL
       for (int row = 0; row < kMostRows; ++row) {
-        if (row >= sides.rows) continue;
-        const auto inputs = read_run<kRun, Along::Depth>(left, row, depth, count);
+        if (row >= shape.rows) continue;
+        const auto inputs = read_run<kRun, Along::K>(left, row, k, count);
         TL_UNROLL
         for (int at = 0; at < kRun; ++at) sums[row] = add<Total>(sums[row], mul<Total>(inputs.at[at], weights.at[at]));
       }
@@ -60,41 +62,41 @@ struct StreamedProduct {
     Total own = 0;
     TL_UNROLL
     for (int row = 0; row < kMostRows; ++row) {
-      if (row >= sides.rows) continue;
-      const Total sum = reduce_group<Sum>(sums[row], gpu::kWarp);
+      if (row >= shape.rows) continue;
+      const Total sum = all_reduce<Sum>(sums[row], gpu::kWarp);
       own = row == lane ? sum : own;
     }
-    if (lane < sides.rows) finish(lane, column, own);
+    if (lane < shape.rows) finish(lane, column, own);
   }
 };
 
 /// Square tiles on the tensor cores, by 2 x 4 warps. With several stages, slices are copied while others are used.
-template <class Unit, int kTile, int kStages, bool kMayStream>
-struct TensorProduct {
-  using Total = Wide<Unit>;
+template <class Mma, int kTile, int kStages, bool kMayStream>
+struct TensorCoreMatmul {
+  using Total = Wide<Mma>;
   static constexpr int kWarpRows = kTile / 2;
   static constexpr int kWarpColumns = kTile / 4;
   using Sums = Total[kWarpRows / 16][kWarpColumns / 8][4];
 
-  TL_INLINE static bool streams(Sides sides) { return kMayStream && sides.rows <= StreamedProduct<Total>::kMostRows; }
-  TL_INLINE static i64 tiles(Sides sides) {
-    if (streams(sides)) return StreamedProduct<Total>::tiles(sides);
-    return (sides.rows + kTile - 1) / kTile * ((sides.columns + kTile - 1) / kTile);
+  TL_INLINE static bool streams(MatmulShape shape) { return kMayStream && shape.rows <= Gemv<Total>::kMostRows; }
+  TL_INLINE static i64 tiles(MatmulShape shape) {
+    if (streams(shape)) return Gemv<Total>::tiles(shape);
+    return (shape.rows + kTile - 1) / kTile * ((shape.columns + kTile - 1) / kTile);
   }
 
   template <class Left, class Right, class Finish>
-  TL_INLINE static void run(char* shared, i64 tile, Sides sides, const Left& left, const Right& right,
+  TL_INLINE static void run(char* shared, i64 tile, MatmulShape shape, const Left& left, const Right& right,
                             const Finish& finish) {
     if constexpr (kMayStream) {
-      if (streams(sides)) return StreamedProduct<Total>::run(tile, sides, left, right, finish);
+      if (streams(shape)) return Gemv<Total>::run(tile, shape, left, right, finish);
     }
-    using A = Slice<Left, Unit, kTile>;
-    using B = Slice<Right, Unit, kTile>;
-    const i64 top = peel(tile, (sides.rows + kTile - 1) / kTile) * kTile;
+    using A = Slice<Left, Mma, kTile>;
+    using B = Slice<Right, Mma, kTile>;
+    const i64 top = take_coordinate(tile, (shape.rows + kTile - 1) / kTile) * kTile;
     const i64 first = tile * kTile;
-    const int rows = static_cast<int>(min(sides.rows - top, kTile));
-    const int columns = static_cast<int>(min(sides.columns - first, kTile));
-    const i64 steps = (sides.depth + A::kDepth - 1) / A::kDepth;
+    const int rows = static_cast<int>(min(shape.rows - top, kTile));
+    const int columns = static_cast<int>(min(shape.columns - first, kTile));
+    const i64 steps = (shape.k + A::kSliceK - 1) / A::kSliceK;
 
     Sums sums = {};
     int filling = 0;
@@ -105,8 +107,8 @@ struct TensorProduct {
       gpu::sync_threads();
       if (const i64 ahead = step + kStages - 1; ahead < steps) {
         char* stage = shared + filling * (A::kBytes + B::kBytes);
-        A::fill(stage, left, top, sides.rows, ahead * A::kDepth, sides.depth);
-        B::fill(stage + A::kBytes, right, first, sides.columns, ahead * A::kDepth, sides.depth);
+        A::fill(stage, left, top, shape.rows, ahead * A::kSliceK, shape.k);
+        B::fill(stage + A::kBytes, right, first, shape.columns, ahead * A::kSliceK, shape.k);
       }
       gpu::commit_copies();
       if constexpr (kStages == 1) {
@@ -129,9 +131,8 @@ struct TensorProduct {
       const int column = at % kTile;
       if (column >= columns) continue;
       Total sum = totals[row * (kTile + gpu::kSumPadding) + column];
-      // The pieces of an infinity give NaN where the whole would not.
-      if (A::kPieces * B::kPieces > 1 && is_nan(sum))
-        sum = dot<Total>(left, right, top + row, first + column, sides.depth);
+      // The splits of an infinity give NaN where the whole would not.
+      if (A::kSplits * B::kSplits > 1 && is_nan(sum)) sum = dot<Total>(left, right, top + row, first + column, shape.k);
       finish(top + row, first + column, sum);
     }
   }
@@ -141,9 +142,9 @@ struct TensorProduct {
   TL_INLINE static int warp_column() { return gpu::thread_index() / gpu::kWarp % 4 * kWarpColumns; }
 
   TL_INLINE static void multiply_parts(Total (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-    if constexpr (kIsSame<Unit, i8>) {
+    if constexpr (kIsSame<Mma, i8>) {
       gpu::multiply_i8(sums, a, b0, b1);
-    } else if constexpr (kIsSame<Unit, f16>) {
+    } else if constexpr (kIsSame<Mma, f16>) {
       gpu::multiply_f16(sums, a, b0, b1);
     } else {
       gpu::multiply_bf16(sums, a, b0, b1);
@@ -152,28 +153,28 @@ struct TensorProduct {
 
   template <class A, class B>
   TL_INLINE static void multiply(Sums& sums, const char* stage) {
-    // The product of two last pieces is far below a unit in the last place.
-    constexpr int kMostPieceSum = 3;
+    // The product of two last splits is far below a unit in the last place.
+    constexpr int kMostSplitSum = 3;
     TL_UNROLL
     for (int half = 0; half < 2; ++half) {
-      unsigned b[B::kPieces][kWarpColumns / 16][4];
+      unsigned b[B::kSplits][kWarpColumns / 16][4];
       TL_UNROLL
-      for (int at = 0; at < B::kPieces * (kWarpColumns / 16); ++at) {
-        B::read(b[at % B::kPieces][at / B::kPieces], stage + A::kBytes, at % B::kPieces,
-                warp_column() + at / B::kPieces * 16, half);
+      for (int at = 0; at < B::kSplits * (kWarpColumns / 16); ++at) {
+        B::read(b[at % B::kSplits][at / B::kSplits], stage + A::kBytes, at % B::kSplits,
+                warp_column() + at / B::kSplits * 16, half);
       }
       TL_UNROLL
-      for (int at = 0; at < kWarpRows / 16 * A::kPieces; ++at) {
-        const int row = at / A::kPieces;
-        const int a_piece = A::kPieces - 1 - at % A::kPieces;
+      for (int at = 0; at < kWarpRows / 16 * A::kSplits; ++at) {
+        const int row = at / A::kSplits;
+        const int a_split = A::kSplits - 1 - at % A::kSplits;
         unsigned a[4];
-        A::read(a, stage, a_piece, warp_row() + 16 * row, half);
+        A::read(a, stage, a_split, warp_row() + 16 * row, half);
         TL_UNROLL
-        for (int term = 0; term < B::kPieces * (kWarpColumns / 8); ++term) {
-          const int b_piece = B::kPieces - 1 - term / (kWarpColumns / 8);
+        for (int term = 0; term < B::kSplits * (kWarpColumns / 8); ++term) {
+          const int b_split = B::kSplits - 1 - term / (kWarpColumns / 8);
           const int column = term % (kWarpColumns / 8);
-          const unsigned (&parts)[4] = b[b_piece][column / 2];
-          if (a_piece + b_piece <= kMostPieceSum)
+          const unsigned (&parts)[4] = b[b_split][column / 2];
+          if (a_split + b_split <= kMostSplitSum)
             multiply_parts(sums[row][column], a, parts[column % 2], parts[column % 2 + 2]);
         }
       }

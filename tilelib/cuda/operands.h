@@ -1,4 +1,4 @@
-// A product's operands, on their way through shared memory to the tensor cores.
+// A matmul's operands, on their way through shared memory to the tensor cores.
 #pragma once
 
 #include "cuda/packs.h"
@@ -6,7 +6,7 @@
 namespace tl {
 
 /// Along which axis an operand's elements are neighbours. "Outer" is the left one's rows, or the right one's columns.
-enum class Along : u8 { Depth, Outer, Neither };
+enum class Along : u8 { K, Outer, Neither };
 
 template <class T, Along kItsAxis>
 struct Strided {
@@ -14,12 +14,10 @@ struct Strided {
   static constexpr Along kAxis = kItsAxis;
   static constexpr bool kIsInMemory = true;
   const T* data;
-  i64 outer_stride, depth_stride;
+  i64 outer_stride, k_stride;
 
-  [[nodiscard]] TL_INLINE const T* place(i64 outer, i64 depth) const {
-    return data + outer * outer_stride + depth * depth_stride;
-  }
-  TL_INLINE Wide<T> operator()(i64 outer, i64 depth) const { return widen(*place(outer, depth)); }
+  [[nodiscard]] TL_INLINE const T* place(i64 outer, i64 k) const { return data + outer * outer_stride + k * k_stride; }
+  TL_INLINE Wide<T> operator()(i64 outer, i64 k) const { return widen(*place(outer, k)); }
 };
 
 /// Dequantised, scaled or gathered as it is needed.
@@ -37,83 +35,84 @@ TL_INLINE Computed<T, kAxis, Function> computed(const Function& function) {
 
 /// `count` elements along an axis, then zeros.
 template <int kLength, Along kAxis, class Operand>
-TL_INLINE auto read_run(const Operand& operand, i64 outer, i64 depth, int count) {
+TL_INLINE auto read_run(const Operand& operand, i64 outer, i64 k, int count) {
   Pack<Wide<typename Operand::Element>, kLength> run;
   if constexpr (Operand::kIsInMemory && Operand::kAxis == kAxis) {
-    const auto stored = load<kLength>(operand.place(outer, depth), count);
+    const auto stored = load<kLength>(operand.place(outer, k), count);
     TL_UNROLL
     for (int at = 0; at < kLength; ++at) run.at[at] = at < count ? widen(stored.at[at]) : 0;
   } else {
     TL_UNROLL
     for (int at = 0; at < kLength; ++at)
-      run.at[at] = at >= count ? 0 : kAxis == Along::Depth ? operand(outer, depth + at) : operand(outer + at, depth);
+      run.at[at] = at >= count ? 0 : kAxis == Along::K ? operand(outer, k + at) : operand(outer + at, k);
   }
   return run;
 }
 
-/// One slice of one operand, as `Unit`s. A float with more bits than those is the exact sum of several pieces.
-template <class Operand, class Unit, int kTile>
+/// One slice of one operand, in `Mma`, the type that the tensor cores take. A wider float is split into an exact sum of
+/// those.
+template <class Operand, class Mma, int kTile>
 struct Slice {
   using Element = typename Operand::Element;
-  static constexpr int kPieces = kIsSame<Element, Unit> || sizeof(Element) == 1 ? 1 : sizeof(Element) == 2 ? 2 : 3;
-  static constexpr int kDepth = gpu::kSliceBytes / sizeof(Unit);
-  static constexpr int kRun = 16 / sizeof(Unit);
-  static constexpr int kPieceBytes = kTile * gpu::kPaddedSliceBytes;
-  static constexpr int kBytes = kPieces * kPieceBytes;
+  static constexpr int kSplits = kIsSame<Element, Mma> || sizeof(Element) == 1 ? 1 : sizeof(Element) == 2 ? 2 : 3;
+  static constexpr int kSliceK = gpu::kSliceBytes / sizeof(Mma);
+  static constexpr int kRun = 16 / sizeof(Mma);
+  static constexpr int kSplitBytes = kTile * gpu::kPaddedSliceBytes;
+  static constexpr int kBytes = kSplits * kSplitBytes;
   /// It keeps the order that it has in memory, and is transposed as it is read.
-  static constexpr bool kIsTransposed = Operand::kAxis == Along::Outer && sizeof(Unit) == 2;
-  static constexpr Along kRunAxis = kIsTransposed ? Along::Outer : Along::Depth;
+  static constexpr bool kIsTransposed = Operand::kAxis == Along::Outer && sizeof(Mma) == 2;
+  static constexpr Along kRunAxis = kIsTransposed ? Along::Outer : Along::K;
   static constexpr int kPitch = kIsTransposed ? 2 * kTile + 16 : gpu::kPaddedSliceBytes;
-  static constexpr bool kIsCopied = Operand::kIsInMemory && kIsSame<Element, Unit> && Operand::kAxis == kRunAxis;
+  static constexpr bool kIsCopied = Operand::kIsInMemory && kIsSame<Element, Mma> && Operand::kAxis == kRunAxis;
 
-  /// Whatever lies past `outers` or `depths` becomes zero.
-  TL_INLINE static void fill(char* slice, const Operand& operand, i64 first_outer, i64 outers, i64 first_depth,
-                             i64 depths) {
-    constexpr int kRuns = (kIsTransposed ? kTile : kDepth) / kRun;
-    constexpr int kLines = kIsTransposed ? kDepth : kTile;
+  /// Whatever lies past `outers` or `k_extent` becomes zero.
+  TL_INLINE static void fill(char* slice, const Operand& operand, i64 first_outer, i64 outers, i64 first_k,
+                             i64 k_extent) {
+    constexpr int kRuns = (kIsTransposed ? kTile : kSliceK) / kRun;
+    constexpr int kLines = kIsTransposed ? kSliceK : kTile;
     constexpr bool kLinesAreNeighbours = Operand::kAxis == Along::Outer && !kIsTransposed;
     for (int chunk = gpu::thread_index(); chunk < kLines * kRuns; chunk += gpu::kThreads) {
       const int line = kLinesAreNeighbours ? chunk % kLines : chunk / kRuns;
       const int start = (kLinesAreNeighbours ? chunk / kLines : chunk % kRuns) * kRun;
       const i64 outer = first_outer + (kIsTransposed ? start : line);
-      const i64 depth = first_depth + (kIsTransposed ? line : start);
-      const int count = outer < outers && depth < depths
-                            ? static_cast<int>(min(kIsTransposed ? outers - outer : depths - depth, kRun))
+      const i64 k = first_k + (kIsTransposed ? line : start);
+      const int count = outer < outers && k < k_extent
+                            ? static_cast<int>(min(kIsTransposed ? outers - outer : k_extent - k, kRun))
                             : 0;
-      char* to = slice + line * kPitch + start * sizeof(Unit);
+      char* to = slice + line * kPitch + start * sizeof(Mma);
       if constexpr (kIsCopied) {
-        const Unit* from = operand.place(outer, depth);
-        if (Pack<Unit, kRun>::moves_whole(from, count) && gpu::is_global(from)) {
+        const Mma* from = operand.place(outer, k);
+        if (Pack<Mma, kRun>::moves_whole(from, count) && gpu::is_global(from)) {
           gpu::copy_async(to, from);
         } else {
           gpu::store_aligned(to, same_bits<Chunk<16>>(load<kRun>(from, count)));
         }
       } else {
-        store_pieces(to, read_run<kRun, kRunAxis>(operand, outer, depth, count));
+        store_splits(to, read_run<kRun, kRunAxis>(operand, outer, k, count));
       }
     }
   }
 
-  /// 16 outer positions by 32 bytes of depth, in the order that a left operand's registers have.
-  TL_INLINE static void read(unsigned (&parts)[4], const char* slice, int piece, int outer, int half) {
+  /// 16 outer positions by 32 bytes of K, in the order that a left operand's registers have.
+  TL_INLINE static void read(unsigned (&parts)[4], const char* slice, int split, int outer, int half) {
     const int lane = gpu::thread_index() % gpu::kWarp;
     const int offset = kIsTransposed ? (16 * half + lane / 16 * 8 + lane % 8) * kPitch + 2 * (outer + (lane & 8))
                                      : (outer + lane % 16) * kPitch + 32 * half + lane / 16 * 16;
-    gpu::load_matrices<kIsTransposed>(parts, slice + piece * kPieceBytes + offset);
+    gpu::load_matrices<kIsTransposed>(parts, slice + split * kSplitBytes + offset);
   }
 
  private:
   template <class Run>
-  TL_INLINE static void store_pieces(char* to, Run run) {
+  TL_INLINE static void store_splits(char* to, Run run) {
     TL_UNROLL
-    for (int piece = 0; piece < kPieces; ++piece) {
-      Pack<Unit, kRun> units;
+    for (int split = 0; split < kSplits; ++split) {
+      Pack<Mma, kRun> units;
       TL_UNROLL
       for (int at = 0; at < kRun; ++at) {
-        units.at[at] = exact_as<Unit>(static_cast<Wide<Unit>>(run.at[at]));
-        if constexpr (kPieces > 1) run.at[at] -= widen(units.at[at]);
+        units.at[at] = exact_as<Mma>(static_cast<Wide<Mma>>(run.at[at]));
+        if constexpr (kSplits > 1) run.at[at] -= widen(units.at[at]);
       }
-      gpu::store_aligned(to + piece * kPieceBytes, same_bits<Chunk<16>>(units));
+      gpu::store_aligned(to + split * kSplitBytes, same_bits<Chunk<16>>(units));
     }
   }
 };

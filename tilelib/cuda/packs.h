@@ -1,7 +1,7 @@
 // A thread's run of neighbouring elements, which moves 16 bytes at a time where it is whole and aligned.
 #pragma once
 
-#include "cuda/teams.h"
+#include "cuda/cta_groups.h"
 
 namespace tl {
 

@@ -20,8 +20,8 @@ TL_COMBINER(Max, maximum)
 TL_COMBINER(Min, minimum)
 #undef TL_COMBINER
 
-/// How many threads share a line: a power of two, and more than a warp only if the block has too few lines.
-TL_INLINE int group_width(i64 lines, i64 steps) {
+/// How many threads share a line: a power of two, and more than a warp only if the CTA has too few lines.
+TL_INLINE int threads_per_line(i64 lines, i64 steps) {
   int width = gpu::kThreads;
   while (width > 1 && (width / 2 >= steps || (width > gpu::kWarp && lines * width > gpu::kThreads))) width /= 2;
   return width;
@@ -38,9 +38,10 @@ TL_INLINE T from_other_lane(T value, int mask) {
   }
 }
 
-/// Every thread of the block calls it, and gets its group's result. Groups of up to a warp need only their warp.
+/// Every thread of the CTA calls it, and gets the result of its `width` neighbours. Up to a warp, they need only
+/// shuffles.
 template <class Combiner, class T>
-TL_INLINE T reduce_group(T value, int width) {
+TL_INLINE T all_reduce(T value, int width) {
   for (int mask = (width < gpu::kWarp ? width : gpu::kWarp) / 2; mask > 0; mask /= 2)
     value = Combiner::apply(value, from_other_lane(value, mask));
   if (width <= gpu::kWarp) return value;
@@ -56,9 +57,9 @@ TL_INLINE T reduce_group(T value, int width) {
 
 constexpr i64 kNoFailure = 0x7fffffffffffffff;
 
-/// Whether this thread's failure is the block's first.
+/// Whether this thread's failure is the CTA's first.
 TL_INLINE bool fails_first(i64 position) {
-  return !gpu::all_threads(position == kNoFailure) && reduce_group<Min>(position, gpu::kThreads) == position;
+  return !gpu::sync_threads_and(position == kNoFailure) && all_reduce<Min>(position, gpu::kThreads) == position;
 }
 
 }  // namespace tl

@@ -1,7 +1,7 @@
-// The positions of a line's elements in stable order, found by one block. NaN is the largest.
+// The positions of a line's elements in stable order, found by one CTA. NaN is the largest.
 #pragma once
 
-#include "cuda/teams.h"
+#include "cuda/cta_groups.h"
 
 namespace tl {
 

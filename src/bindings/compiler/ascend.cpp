@@ -33,7 +33,7 @@ nb::object examples_of(nb::handle call, bool with_sizes) {
   const ReadyCall ready = ready_call(call);
   nb::list key;
   for (const Example& example : ascend_examples(ready.kernel, ready.arguments)) {
-    key.append(nb::make_tuple(example.is_orderly, example.is_interleaved,
+    key.append(nb::make_tuple(example.is_non_overlapping, example.is_interleaved,
                               nb::tuple(with_sizes ? nb::cast(example.sizes) : nb::list())));
   }
   return nb::tuple(key);

@@ -65,9 +65,9 @@ std::vector<Example> ascend_examples(const Kernel& kernel, std::span<const tl::A
       continue;
     }
     std::ranges::transform(std::span(argument.shape, rank), std::back_inserter(example.sizes), rough_size);
-    example.is_orderly = is_empty(argument, rank) || (!may_overlap_itself(argument, rank) &&
-                                                      std::all_of(argument.strides, argument.strides + rank,
-                                                                  [](tl::i64 stride) { return stride > 0; }));
+    example.is_non_overlapping = is_empty(argument, rank) || (!may_overlap_itself(argument, rank) &&
+                                                              std::all_of(argument.strides, argument.strides + rank,
+                                                                          [](tl::i64 stride) { return stride > 0; }));
     const ByteRange own = bytes_spanned(argument, infos[position]);
     for (std::size_t other = 0; other < kernel.first_result(); ++other) {
       const ByteRange theirs = bytes_spanned(arguments[other], infos[other]);

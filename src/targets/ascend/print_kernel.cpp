@@ -56,7 +56,7 @@ class CorePrinter {
 
  private:
   static std::string ring_flag(std::string_view function, int ring, const std::string& id = "") {
-    return flag_call(function, kRings[ring].emptier, kRings[ring].filler,
+    return flag_call(function, kRings[ring].consumer, kRings[ring].producer,
                      id.empty() ? cat("event(", kRings[ring].slot, ')') : id);
   }
 
@@ -89,9 +89,9 @@ class CorePrinter {
         out_.line(kRings[statement.ring].slot, " ^= 1;");
         held_.erase(statement.ring);
         return;
-      case Kind::Barrier: out_.line("pipe_barrier(", pipe_name(statement.from), ");"); return;
+      case Kind::PipeBarrier: out_.line("pipe_barrier(", pipe_name(statement.from), ");"); return;
       case Kind::Flag: {
-        // The rings have the first two ids. The rest take turns, so that a pipe that runs ahead seldom meets its own
+        // The rings have the first two ids. The rest take turns, so that a pipe that runs ahead seldom reaches its own
         // flag.
         const std::string id = cat("EVENT_ID", 2 + flags_[{statement.from, statement.to}]++ % 6);
         out_.line(flag_call("set_flag", statement.from, statement.to, id), ' ',
@@ -101,7 +101,7 @@ class CorePrinter {
       case Kind::Exit:
         for (const int ring : held_) out_.line(ring_flag("set_flag", ring));
         [[fallthrough]];
-      case Kind::Meeting: out_.line("pipe_barrier(PIPE_ALL);"); break;
+      case Kind::CoreBarrier: out_.line("pipe_barrier(PIPE_ALL);"); break;
       case Kind::Text: break;
     }
     std::istringstream lines(with_tiles(statement));
@@ -205,10 +205,10 @@ std::string print_workspace(const std::vector<Slab>& slabs, Names& names, Source
 }
 
 bool needs_control_block(const Plan& plan, const Lowered& lowered) {
-  bool meets = false;
+  bool has_barrier = false;
   for_each_statement(lowered.cores[0].statements,
-                     [&](const Statement& statement) { meets |= statement.kind == Kind::Meeting; });
-  return meets && !plan.chip.family->has_registers;
+                     [&](const Statement& statement) { has_barrier |= statement.kind == Kind::CoreBarrier; });
+  return has_barrier && !plan.chip.family->has_registers;
 }
 
 void print_kernel(const Plan& plan, const Lowered& lowered, Names& names, Sources& sources) {

@@ -90,8 +90,9 @@ class LauncherPrinter {
     }
     const Layout& layout = layouts_[position];
     if (layout.row_major) require(cat("is_row_major(", with_rank, ')'), tensor, "be contiguous");
-    if (!layout.row_major && examples_[position].is_orderly) {
-      require(cat("is_orderly(", with_rank, ')'), tensor, "have positive strides, and elements that do not overlap");
+    if (!layout.row_major && examples_[position].is_non_overlapping) {
+      require(cat("is_non_overlapping(", with_rank, ')'), tensor,
+              "have positive strides, and elements that do not overlap");
     }
     if (!layout.row_major && layout.unit_dim >= 0) {
       require(cat(argument, ".shape[", layout.unit_dim, "] <= 1 || ", argument, ".strides[", layout.unit_dim, "] == 1"),

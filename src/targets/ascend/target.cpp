@@ -36,7 +36,7 @@ class Fitting {
   }
 
  private:
-  struct Misfit {
+  struct Oversize {
     const Op* block;
     std::int64_t rows, columns, bytes;
   };
@@ -46,7 +46,7 @@ class Fitting {
     for (const Op* block : overflow.blocks) {
       TileBudget& budget = budgets_[block];
       if (budget.limit == TileBudget::kLeast) continue;
-      if (!budget.limit) misfits_.push_back({block, budget.rows, budget.columns, overflow.bytes});
+      if (!budget.limit) oversize_.push_back({block, budget.rows, budget.columns, overflow.bytes});
       budget.limit = std::max(round_up(budget.rows * round_up(budget.columns, 8) / 2, 8), TileBudget::kLeast);
       has_shrunk = true;
     }
@@ -59,7 +59,7 @@ class Fitting {
 
   /// Of the tiles that the user gave and that had to shrink.
   void report(std::vector<Remark>& remarks) {
-    for (const auto& [block, rows, columns, bytes] : misfits_) {
+    for (const auto& [block, rows, columns, bytes] : oversize_) {
       const TileBudget& budget = budgets_[block];
       if (block->as<Domain>().forced_tile.empty() || !block->where ||
           (rows == budget.rows && columns == budget.columns))
@@ -85,7 +85,7 @@ class Fitting {
 
   const Plan& plan_;
   TileBudgets budgets_;
-  std::vector<Misfit> misfits_;
+  std::vector<Oversize> oversize_;
 };
 
 bool follows_results(const Program& program, const Work& work) {

@@ -14,7 +14,7 @@ struct Example {
   /// Its dims, or an integer's value, rounded up to powers of two. They choose tiles and cores, and limit nothing.
   std::vector<std::int64_t> sizes;
   /// Its strides are positive and no two elements share memory. Compiled code relies on this.
-  bool is_orderly = true;
+  bool is_non_overlapping = true;
   /// Its span of memory meets that of another argument, and one of them is written.
   bool is_interleaved = false;
 

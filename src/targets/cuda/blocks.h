@@ -1,4 +1,4 @@
-// Each of these shares a block's points among the threads of `team`, and leaves no barrier after them.
+// Each of these shares a block's points among the threads of the CTA group, and leaves no barrier after them.
 #pragma once
 
 #include "targets/cuda/elements.h"
@@ -19,8 +19,8 @@ void emit_check_block(const Output& output, const Op& block, const Reporter& rep
 void emit_sort_block(const Output& output, const Op& block);
 
 /// `epilogue` is the block that `fusion` describes, or both are null.
-void emit_product_block(const Output& output, const Op& block, int shared_offset, const Op* epilogue,
-                        const Epilogue* fusion);
-int product_shared_bytes(const Program& program, const Op& block);
+void emit_matmul_block(const Output& output, const Op& block, int shared_offset, const Op* epilogue,
+                       const Epilogue* fusion);
+int matmul_shared_bytes(const Program& program, const Op& block);
 
 }  // namespace tw::cuda

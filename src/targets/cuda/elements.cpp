@@ -10,7 +10,7 @@ void Output::unravel(const std::string& position, std::span<const LoopNest::Axis
   const std::string rest = axes.size() == 1 ? position : names.fresh("rest");
   if (axes.size() > 1) writer.line("i64 ", rest, " = ", position, ';');
   for (std::size_t at = axes.size(); at-- > 1;)
-    writer.line("const i64 ", names(axes[at].index), " = peel(", rest, ", ", names(axes[at].extent), ");");
+    writer.line("const i64 ", names(axes[at].index), " = take_coordinate(", rest, ", ", names(axes[at].extent), ");");
   writer.line("const i64 ", names(axes[0].index), " = ", rest, ';');
 }
 

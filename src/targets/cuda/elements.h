@@ -38,7 +38,7 @@ class Elements {
 
   /// For an op with a result, or a Store.
   void emit(const Op& op);
-  /// Writes a value where a store or a sweep says.
+  /// Writes a value where a store or a reduction says.
   void store(const Op& op, const std::string& value);
   std::string element(const Op& op);
 

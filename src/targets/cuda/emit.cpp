@@ -21,7 +21,7 @@ class Emitter {
 
   Source emit_source() {
     out_.open("TL_INLINE bool run(const Arguments& words)");
-    out_.line("const Team team = whole_grid(words.at[gpu::kBarriers]);");
+    out_.line("const CtaGroup group = whole_grid(words.at[gpu::kBarriers]);");
     emit_parameters();
     emit(program_.body);
     out_.line("return true;");
@@ -77,19 +77,19 @@ class Emitter {
   }
 
   void emit(const Region& region) {
-    const Op* product = nullptr;  // It waits for its epilogue.
+    const Op* matmul = nullptr;  // It waits for its epilogue.
     for (const Op& op : region) {
       if (plan_.epilogues.contains(&op)) {
-        product = &op;
+        matmul = &op;
         continue;
       }
-      if (plan_.sync_before.contains(&op)) out_.line("team.sync();");
+      if (plan_.sync_before.contains(&op)) out_.line("group.sync();");
       if (op.code != OpCode::Declare && op.code != OpCode::Let)
-        out_.locate(product != nullptr && op.code == OpCode::Block ? product->where : op.where);
+        out_.locate(matmul != nullptr && op.code == OpCode::Block ? matmul->where : op.where);
       order_.push_back(cat(++ops_));
-      if (product != nullptr && op.code == OpCode::Block) {
-        emit_product_block(output_, *product, plan_.product_offset, &op, &plan_.epilogues.at(product));
-        product = nullptr;
+      if (matmul != nullptr && op.code == OpCode::Block) {
+        emit_matmul_block(output_, *matmul, plan_.matmul_offset, &op, &plan_.epilogues.at(matmul));
+        matmul = nullptr;
       } else {
         emit(op);
       }
@@ -126,16 +126,16 @@ class Emitter {
                join(numbers, ", ", [](const std::string& each) { return cat("i64(", each, ')'); }), ");");
   }
 
-  /// The whole team finds the same.
+  /// The whole group finds the same.
   void stop_unless(const std::string& condition, const Assertion& assertion) {
     out_.open("if (!(", condition, "))");
-    out_.line("if (thread_in(team) == 0) ", report(assertion, "0", ""));
+    out_.line("if (thread_in(group) == 0) ", report(assertion, "0", ""));
     out_.line("return false;");
     out_.close();
   }
 
   void emit_outcome(const Op& op) {
-    out_.line(plan_.agree_after.contains(&op) ? "if (!team.agree(succeeded)) return false;"
+    out_.line(plan_.agree_after.contains(&op) ? "if (!group.sync_and(succeeded)) return false;"
                                               : "if (!succeeded) return false;");
   }
 
@@ -144,7 +144,7 @@ class Emitter {
     if (plan_.variables.is_scalar(block)) {
       emit_scalar_block(output_, block, reporter);
     } else if (is_matmul(block)) {
-      emit_product_block(output_, block, plan_.product_offset, nullptr, nullptr);
+      emit_matmul_block(output_, block, plan_.matmul_offset, nullptr, nullptr);
     } else if (sink_of(block).code == OpCode::SortInto) {
       emit_sort_block(output_, block);
     } else if (sink_of(block).code == OpCode::CheckEach) {
@@ -162,25 +162,26 @@ class Emitter {
     out_.line("TL_KEEP_ROLLED");
     out_.open(loop_header(op.as<Loop>().index, op.as<Loop>().trips, names_));
     emit(op.regions[0]);
-    if (plan_.sync_after_iteration.contains(&op)) out_.line("team.sync();");
+    if (plan_.sync_after_iteration.contains(&op)) out_.line("group.sync();");
     out_.close();
   }
 
   void emit_shared_loop(const Op& op) {
     const std::string index = names_(op.as<Loop>().index);
     const std::string trips = names_(op.as<Loop>().trips);
-    const std::string share = names_.fresh("share");
+    const std::string share = names_.fresh("partition");
     out_.open();
-    out_.line("const auto ", share, " = ",
-              plan_.sharing.at(&op) == Sharing::Singly ? "share_singly(team);" : cat("share(team, ", trips, ");"));
+    out_.line(
+        "const auto ", share, " = ",
+        plan_.sharing.at(&op) == Sharing::Singly ? "partition_by_cta(group);" : cat("partition(group, ", trips, ");"));
     out_.line("bool succeeded = true;");
     out_.open("for (i64 ", index, " = ", share, ".first; succeeded && ", index, " < ", trips, "; ", index,
               " += ", share, ".step)");
-    out_.open("succeeded = [&](const auto& team)");
+    out_.open("succeeded = [&](const auto& group)");
     emit(op.regions[0]);
     if (plan_.sync_after_iteration.contains(&op)) out_.line("gpu::sync_threads();");
     out_.line("return true;");
-    out_.close(cat('(', share, ".team);"));
+    out_.close(cat('(', share, ".group);"));
     out_.close();
     emit_outcome(op);
     out_.close();
@@ -199,7 +200,7 @@ class Emitter {
       if (!plan_.slabs[slab].bytes)
         stop_unless(cat(names_(bytes), " <= ", stride), {.message = tl::Fault::kOutOfMemory, .values = {bytes}});
       const std::string in_slab = cat("gpu::in_global_memory(reinterpret_cast<char*>(words.at[", slab_word(slab),
-                                      "] + team.leader * ", stride, "))");
+                                      "] + group.leader * ", stride, "))");
       place = offset < 0 ? in_slab : cat(names_(bytes), " <= ", room, " ? ", place, " : ", in_slab);
     }
     out_.line("auto* const ", names_(id), " = reinterpret_cast<", tensor.dtype, "*>(", place, ");");

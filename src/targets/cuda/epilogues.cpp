@@ -10,9 +10,9 @@ namespace tw::cuda {
 namespace {
 
 /// A block has no axis for a dim of size 1.
-std::optional<std::vector<int>> matching_axes(const Op& product, const Op& block, const Op& load) {
-  const Shape& sides = product.as<Domain>().extents;
-  const std::vector<Sym>& written = sink_of(product).as<Access>().index;
+std::optional<std::vector<int>> matching_axes(const Op& matmul, const Op& block, const Op& load) {
+  const Shape& sides = matmul.as<Domain>().extents;
+  const std::vector<Sym>& written = sink_of(matmul).as<Access>().index;
   const std::vector<Sym>& read = load.as<Access>().index;
   std::vector<int> axes;
   Shape extents;
@@ -35,9 +35,9 @@ std::optional<std::vector<int>> matching_axes(const Op& product, const Op& block
 
 std::optional<Epilogue> find_epilogue(const Program& program, std::span<const int> uses, const Region& region,
                                       std::size_t position) {
-  const Op& product = region[position];
-  if (!is_matmul(product)) return std::nullopt;
-  const Op& sink = sink_of(product);
+  const Op& matmul = region[position];
+  if (!is_matmul(matmul)) return std::nullopt;
+  const Op& sink = sink_of(matmul);
   if (sink.as<Access>().adds != 0 || uses[number(sink.target)] != 2 ||
       std::ranges::count(region, sink.target, &Op::result) == 0)
     return std::nullopt;
@@ -56,9 +56,9 @@ std::optional<Epilogue> find_epilogue(const Program& program, std::span<const in
   const auto load =
       std::ranges::find_if(body, [&](const Op& op) { return op.code == OpCode::Load && op.inputs[0] == sink.target; });
   if (load == body.end() || load->inputs.size() != 1 || !std::ranges::all_of(body, is_pointwise)) return std::nullopt;
-  std::vector<Footprint> operands = footprints(program, product);
+  std::vector<Footprint> operands = footprints(program, matmul);
   std::erase_if(operands, [](const Footprint& access) { return access.writes(); });
-  const std::optional<std::vector<int>> axes = matching_axes(product, *block, *load);
+  const std::optional<std::vector<int>> axes = matching_axes(matmul, *block, *load);
   if (!axes || conflict(program, operands, footprints(program, *block))) return std::nullopt;
   return Epilogue{static_cast<std::size_t>(block - region.begin()), &*load, *axes};
 }

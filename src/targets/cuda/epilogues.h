@@ -7,11 +7,11 @@
 
 namespace tw::cuda {
 
-/// An elementwise block that can take each of a product's sums as it is finished, so that they never reach memory.
+/// An elementwise block that can take each of a matmul's sums as it is finished, so that they never reach memory.
 struct Epilogue {
-  std::size_t position;   ///< In the product's region. The product may run as late as this.
+  std::size_t position;   ///< In the matmul's region. The matmul may run as late as this.
   const Op* load;         ///< Of the sums.
-  std::vector<int> axes;  ///< For each of its axes, the product's.
+  std::vector<int> axes;  ///< For each of its axes, the matmul's.
 };
 
 /// `uses` are the program's `count_private_uses`.

@@ -6,7 +6,7 @@
 namespace tw::cuda {
 namespace {
 
-/// An epilogue follows its product's tiles, so it gets none of its own.
+/// An epilogue follows its matmul's tiles, so it gets none of its own.
 void hold_epilogues(Program& program) {
   const std::vector<int> uses = count_private_uses(program);
   for_each_region(program.body, [&](Region& region) {
@@ -22,7 +22,7 @@ void hold_epilogues(Program& program) {
 }  // namespace
 
 std::vector<Pass> pipeline(const std::vector<Layout>& layouts) {
-  // A tile gives each thread of a block 16 elements, and its temporaries fit shared memory.
+  // A tile gives each thread of a CTA 16 elements, and its temporaries fit shared memory.
   const Machine machine{.lanes = 32, .tile_elements = 4096};
   std::vector<Pass> passes = opening_passes(layouts);
   passes.insert(passes.end(), {{"retile_loops", for_machine(machine, retile_loops)},

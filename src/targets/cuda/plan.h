@@ -27,7 +27,7 @@ struct Plan {
 
   Variables variables;
   std::map<const Op*, Sharing> sharing;
-  std::map<const Op*, Epilogue> epilogues;  ///< By their products.
+  std::map<const Op*, Epilogue> epilogues;  ///< By their matmuls.
   std::set<TensorId> fused_sums;
 
   std::set<const Op*> sync_before;
@@ -38,7 +38,7 @@ struct Plan {
 
   std::map<TensorId, Placement> places;
   std::vector<Slab> slabs;
-  int product_offset = 0;  ///< In shared memory.
+  int matmul_offset = 0;  ///< In shared memory.
   int shared_bytes = 0;
   int barrier_depth = 0;
 };

@@ -11,7 +11,7 @@
 namespace tw::cuda {
 namespace {
 
-/// Beside no product, tiles take less, so that several blocks share a multiprocessor.
+/// Beside no matmul, tiles take less, so that several blocks share a multiprocessor.
 constexpr int kMostTileBytes = 40 << 10;
 /// For a tensor of no fixed size: a tile of floats.
 constexpr int kLikelyBytes = 16 << 10;
@@ -20,13 +20,13 @@ constexpr int kAlignment = 16;
 class MemoryPlanner {
  public:
   MemoryPlanner(const Program& program, Plan& plan) : program_(program), plan_(plan), sizes_(program, {}) {
-    int product_bytes = 0;
+    int matmul_bytes = 0;
     walk(program.body, [&](const Op& op) {
-      if (is_matmul(op)) product_bytes = std::max(product_bytes, product_shared_bytes(program, op));
+      if (is_matmul(op)) matmul_bytes = std::max(matmul_bytes, matmul_shared_bytes(program, op));
     });
-    plan.product_offset = tl::gpu::kExchangeBytes;
-    plan.shared_bytes = top_ = plan.product_offset + product_bytes;
-    limit_ = product_bytes > 0 ? kMostSharedBytes : kMostTileBytes;
+    plan.matmul_offset = tl::gpu::kExchangeBytes;
+    plan.shared_bytes = top_ = plan.matmul_offset + matmul_bytes;
+    limit_ = matmul_bytes > 0 ? kMostSharedBytes : kMostTileBytes;
   }
 
   void place(const Region& region, const std::optional<Sym>& teams, bool is_alone) {

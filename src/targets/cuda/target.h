@@ -1,4 +1,4 @@
-// The CUDA target. A kernel is one launch, in which the grid splits into teams of blocks for its independent loops.
+// The CUDA target. A kernel is one launch, in which the grid splits into CTA groups for its independent loops.
 #pragma once
 
 #include <string>
@@ -9,7 +9,7 @@
 
 namespace tw::cuda {
 
-/// Every GPU from sm_80 on gives a block this much.
+/// Every GPU from sm_80 on gives a CTA this much.
 constexpr int kMostSharedBytes = 96 << 10;
 
 std::vector<Pass> pipeline(const std::vector<Layout>& layouts);
@@ -28,10 +28,10 @@ struct ArgumentWord {
 };
 
 /// A local tensor's place in the workspace. It has two words, after those of the arguments: its address, and the bytes
-/// from one team's copy to the next.
+/// from one CTA group's copy to the next.
 struct Slab {
   std::optional<Sym> bytes;   ///< Over the arguments. None if data decides it, and the kernel then checks its room.
-  std::optional<Sym> copies;  ///< The most teams that have one at once. None is one for each block.
+  std::optional<Sym> copies;  ///< The most CTA groups that have one at once. None is one for each CTA.
 };
 
 struct Source {
@@ -39,7 +39,7 @@ struct Source {
   std::vector<ArgumentWord> words;
   std::vector<Slab> slabs;
   int shared_bytes = 0;
-  /// How deep the teams nest whose blocks wait for each other. If any do, all blocks must be resident at once.
+  /// How deep the CTA groups nest that have barriers. If any have, all CTAs must be resident at once.
   int barrier_depth = 0;
 };
 

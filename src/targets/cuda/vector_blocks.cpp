@@ -48,7 +48,7 @@ class VectorBlock {
             colliding_ != 0 || sink_of(block).code == OpCode::ScanInto ? -1 : vector_axis(program_, block))),
         elements_(output, nest_.positions) {
     for (const Op& op : body_) {
-      if (info(op.code).group == OpGroup::Reduction) sweeps_.push_back(&op);
+      if (info(op.code).group == OpGroup::Reduction) reductions_.push_back(&op);
     }
     sort_axes();
     choose_packs();
@@ -57,7 +57,7 @@ class VectorBlock {
   void emit() {
     const int depth = out_.depth();
     out_.open();
-    nest_.lanes&& nest_.lanes->is_reduction ? emit_in_groups() : emit_by_threads();
+    nest_.lanes&& nest_.lanes->is_reduction ? emit_by_thread_groups() : emit_by_threads();
     out_.close_to(depth);
   }
 
@@ -96,9 +96,9 @@ class VectorBlock {
       narrowest = std::min(narrowest, info(program_[accessed(op)].dtype).bytes);
     }
     length_ = std::min(16 / narrowest, 8);
-    // Across a reduction, each thread has one total.
-    const bool has_own_total = !sweeps_.empty() && !nest_.lanes->is_reduction;
-    if (has_own_total || point_cost(block_) > kMostUnrolledCost || provably_le(nest_.lanes->extent, length_ - 1))
+    // Across a reduction, each thread has one accumulator.
+    const bool has_own_accumulator = !reductions_.empty() && !nest_.lanes->is_reduction;
+    if (has_own_accumulator || point_cost(block_) > kMostUnrolledCost || provably_le(nest_.lanes->extent, length_ - 1))
       length_ = 1;
     if (length_ == 1) packed_.clear();
     pack_ = length_ == 1 ? *nest_.lanes : Axis{Sym::symbol("pack", 0), ceil_div(nest_.lanes->extent, length_)};
@@ -107,58 +107,60 @@ class VectorBlock {
 
   /// Each thread has whole lines.
   void emit_by_threads() {
-    out_.open("for (i64 line = thread_in(team); line < ", names_(point_count(lines_)), "; line += threads_in(team))");
+    out_.open("for (i64 line = thread_in(group); line < ", names_(point_count(lines_)), "; line += threads_in(group))");
     output_.unravel("line", lines_);
-    declare_totals(1);
+    declare_accumulators(1);
     const int depth = out_.depth();
     for (const Axis& axis : steps_) out_.open(loop_header(axis.index, axis.extent, names_));
     emit_pack();
     out_.close_to(depth);
-    store_totals();
+    store_accumulators();
   }
 
   /// Neighbouring threads share a line.
-  void emit_in_groups() {
+  void emit_by_thread_groups() {
     out_.line("const i64 lines = ", names_(point_count(lines_)), ", steps = ", names_(point_count(steps_)), ';');
     out_.line(
-        "const int width = group_width(lines, steps), groups = gpu::kThreads / width, member = gpu::thread_index() & "
+        "const int width = threads_per_line(lines, steps), lines_per_cta = gpu::kThreads / width, member = "
+        "gpu::thread_index() & "
         "(width - 1);");
-    out_.open("for (i64 first = i64{team.rank} * groups; first < lines; first += i64{team.size} * groups)");
+    out_.open(
+        "for (i64 first = i64{group.rank} * lines_per_cta; first < lines; first += i64{group.size} * lines_per_cta)");
     out_.line("const i64 line = first + gpu::thread_index() / width;");
     output_.unravel("line", lines_);
-    declare_totals(32);
+    declare_accumulators(32);
     out_.open("for (i64 step = line < lines ? member : steps; step < steps; step += width)");
     output_.unravel("step", steps_);
     emit_pack();
     out_.close();
-    for (const Op* op : sweeps_)
-      out_.line(totals_[op], " = reduce_group<", op->as<Access>().combiner, ">(", totals_[op], ", width);");
+    for (const Op* op : reductions_)
+      out_.line(accumulators_[op], " = all_reduce<", op->as<Access>().combiner, ">(", accumulators_[op], ", width);");
     out_.line("if (line >= lines || member != 0) continue;");
-    store_totals();
+    store_accumulators();
   }
 
   /// Long sums of floats, and all scans of them, would lose precision in FP32.
-  void declare_totals(std::int64_t sharers) {
+  void declare_accumulators(std::int64_t sharers) {
     constexpr std::int64_t kLongestSum = 2048;
-    for (const Op* op : sweeps_) {
+    for (const Op* op : reductions_) {
       DType dtype = program_[op->inputs[0]].dtype;
       const Combiner combiner = op->as<Access>().combiner;
       const bool is_long =
           op->code == OpCode::ScanInto || (sharers == 1 && !provably_le(point_count(steps_), kLongestSum));
       if (is_float(dtype) && is_long && (combiner == Combiner::Sum || op->code == OpCode::ScanInto)) dtype = DType::F64;
       types_[op] = wide_type(dtype);
-      out_.line(types_[op], ' ', totals_[op] = names_.fresh("total"), " = ",
+      out_.line(types_[op], ' ', accumulators_[op] = names_.fresh("acc"), " = ",
                 constant(dtype, identity_literal(combiner, dtype)), ';');
     }
   }
 
-  void store_total(const Op& op) {
-    elements_.store(op, cat("static_cast<", wide_type(program_[op.inputs[0]].dtype), ">(", totals_[&op], ')'));
+  void store_accumulator(const Op& op) {
+    elements_.store(op, cat("static_cast<", wide_type(program_[op.inputs[0]].dtype), ">(", accumulators_[&op], ')'));
   }
 
-  void store_totals() {
-    for (const Op* op : sweeps_) {
-      if (op->code == OpCode::ReduceInto) store_total(*op);
+  void store_accumulators() {
+    for (const Op* op : reductions_) {
+      if (op->code == OpCode::ReduceInto) store_accumulator(*op);
     }
   }
 
@@ -197,13 +199,13 @@ class VectorBlock {
 
   void emit_point() {
     for (const Op& op : body_) {
-      if (!totals_.contains(&op)) {
+      if (!accumulators_.contains(&op)) {
         elements_.emit(op);
         continue;
       }
-      out_.line(totals_[&op], " = ", op.as<Access>().combiner, "::apply<", types_[&op], ">(", totals_[&op], ", ",
-                names_(op.inputs[0]), ");");
-      if (op.code == OpCode::ScanInto) store_total(op);
+      out_.line(accumulators_[&op], " = ", op.as<Access>().combiner, "::apply<", types_[&op], ">(", accumulators_[&op],
+                ", ", names_(op.inputs[0]), ");");
+      if (op.code == OpCode::ScanInto) store_accumulator(op);
     }
   }
 
@@ -216,13 +218,13 @@ class VectorBlock {
   unsigned colliding_;
   LoopNest nest_;
   Elements elements_;
-  std::vector<const Op*> sweeps_;
+  std::vector<const Op*> reductions_;
   std::vector<Axis> lines_;  ///< What threads, or groups of them, share out.
   std::vector<Axis> steps_;  ///< The rest, which make one line.
   Axis pack_;
   int length_ = 1;
   std::vector<const Op*> packed_;
-  std::map<const Op*, std::string> totals_;
+  std::map<const Op*, std::string> accumulators_;
   std::map<const Op*, std::string> types_;
 };
 
@@ -244,7 +246,7 @@ void emit_scalar_block(const Output& output, const Op& block, const Reporter& re
       continue;
     }
     output.writer.open("if (!", output.names(op.inputs[0]), ')');
-    output.writer.line("if (thread_in(team) == 0) ", report(op.as<Assertion>(), "0", witness_of(output, op)));
+    output.writer.line("if (thread_in(group) == 0) ", report(op.as<Assertion>(), "0", witness_of(output, op)));
     output.writer.line("return false;");
     output.writer.close();
   }
@@ -258,14 +260,14 @@ void emit_check_block(const Output& output, const Op& block, const Reporter& rep
   Elements elements(output, nest.positions);
   SourceWriter& out = output.writer;
   out.line("i64 bad = kNoFailure, witness = 0;");
-  out.open("for (i64 at = thread_in(team); at < ", output.names(point_count(nest.outer)),
-           " && bad == kNoFailure; at += threads_in(team))");
+  out.open("for (i64 at = thread_in(group); at < ", output.names(point_count(nest.outer)),
+           " && bad == kNoFailure; at += threads_in(group))");
   output.unravel("at", nest.outer);
   for (const Op& op : std::span(block.regions[0]).first(block.regions[0].size() - 1)) elements.emit(op);
   out.line("if (!", output.names(check.inputs[0]), ") bad = at", witness.empty() ? "" : ", witness = " + witness, ';');
   out.close();
   out.line("if (fails_first(bad)) ", report(check.as<Assertion>(), "bad", witness.empty() ? "" : "witness"));
-  out.line("succeeded = gpu::all_threads(bad == kNoFailure);");
+  out.line("succeeded = gpu::sync_threads_and(bad == kNoFailure);");
 }
 
 void emit_sort_block(const Output& output, const Op& block) {
@@ -279,7 +281,7 @@ void emit_sort_block(const Output& output, const Op& block) {
     return cat(names(accessed(op)), " + (", names(substitute(position, {{along.index.id(), 0}})), "), ",
                names(slope(position, along.index).value()));
   };
-  output.writer.open("for (i64 line = team.rank; line < ", names(point_count(nest.outer)), "; line += team.size)");
+  output.writer.open("for (i64 line = group.rank; line < ", names(point_count(nest.outer)), "; line += group.size)");
   output.unravel("line", nest.outer);
   output.writer.line("sort_line<", output.program[accessed(keys)].dtype, ">({", strided(keys), ", ",
                      sink.as<Access>().descending ? "true" : "false", "}, ", names(along.extent), ", ",

@@ -40,8 +40,8 @@ struct Touch {
 
 /// Two slots of memory that one pipe fills and another empties, in turn.
 struct Ring {
-  Pipe filler;
-  Pipe emptier;
+  Pipe producer;
+  Pipe consumer;
   std::string_view slot;  ///< The variable that says which is in use.
 };
 constexpr std::array<Ring, 5> kRings = {{
@@ -57,15 +57,15 @@ using Statements = std::vector<Statement>;
 
 struct Statement {
   enum class Kind : std::uint8_t {
-    Text,     ///< Lines of C++, in which `$n` is a tile and `@n` its address.
-    Loop,     ///< `text` is its header.
-    Branch,   ///< Likewise, or empty for a plain scope.
-    Exit,     ///< A jump forwards, after a failure.
-    Meeting,  ///< With other cores. The pipes are drained first.
-    Acquire,  ///< Waits until the ring's next slot is empty.
+    Text,         ///< Lines of C++, in which `$n` is a tile and `@n` its address.
+    Loop,         ///< `text` is its header.
+    Branch,       ///< Likewise, or empty for a plain scope.
+    Exit,         ///< A jump forwards, after a failure.
+    CoreBarrier,  ///< With other cores. The pipes are drained first.
+    Acquire,      ///< Waits until the ring's next slot is empty.
     Release,
-    Flag,     ///< `to` waits for all that `from` has been given so far.
-    Barrier,  ///< `from` waits for itself.
+    Flag,         ///< `to` waits for all that `from` has been given so far.
+    PipeBarrier,  ///< `from` waits for itself.
   };
 
   Kind kind = Kind::Text;

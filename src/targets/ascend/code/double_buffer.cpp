@@ -46,8 +46,8 @@ class DoubleBufferer {
 
   [[nodiscard]] int ring_for(int buffer) const {
     const auto* ring = std::ranges::find_if(kRings, [&](const Ring& each) {
-      return uses_[buffer].writers == bit(each.filler) &&
-             (uses_[buffer].readers & ~bit(each.filler)) == bit(each.emptier);
+      return uses_[buffer].writers == bit(each.producer) &&
+             (uses_[buffer].readers & ~bit(each.producer)) == bit(each.consumer);
     });
     return ring == kRings.end() ? -1 : static_cast<int>(ring - kRings.begin());
   }

@@ -7,7 +7,7 @@ namespace tw::ascend {
 namespace {
 
 /// Buffers that take memory at the same time.
-struct Crowd {
+struct LiveSet {
   std::vector<int> buffers;
   std::int64_t bytes = 0;
 };
@@ -21,7 +21,7 @@ class Placer {
   Overflow run() {
     Overflow overflow;
     for (int memory = 0; memory < tl::npu::kMemories; ++memory) {
-      crowds_.clear();
+      live_sets_.clear();
       const std::int64_t bytes = place_others(static_cast<Memory>(memory), place_rings(static_cast<Memory>(memory)));
       if (bytes <= chip_.family->usable(static_cast<Memory>(memory))) continue;
       if (static_cast<Memory>(memory) != Memory::Vec) internal_error("a cube tile does not fit");
@@ -63,17 +63,17 @@ class Placer {
       std::int64_t slot_bytes = 0;
       std::vector<int> placed;
       for (const std::vector<int>& slot : slots) {
-        Crowd crowd;
+        LiveSet set;
         for (const int buffer : slot) {
           if (buffers_[buffer].memory != memory) continue;
-          buffers_[buffer].address = base + crowd.bytes;
-          crowd.bytes += buffers_[buffer].bytes;
-          crowd.buffers.push_back(buffer);
+          buffers_[buffer].address = base + set.bytes;
+          set.bytes += buffers_[buffer].bytes;
+          set.buffers.push_back(buffer);
           placed.push_back(buffer);
         }
-        slot_bytes = std::max(slot_bytes, crowd.bytes);
-        crowd.bytes *= 2;
-        crowds_.push_back(std::move(crowd));
+        slot_bytes = std::max(slot_bytes, set.bytes);
+        set.bytes *= 2;
+        live_sets_.push_back(std::move(set));
       }
       for (const int buffer : placed) buffers_[buffer].slot_bytes = slot_bytes;
       base += 2 * slot_bytes;
@@ -96,21 +96,21 @@ class Placer {
       }
       live[placed.address] = buffer;
       end = std::max(end, placed.address + placed.bytes);
-      Crowd& crowd = crowds_.emplace_back(Crowd{{}, placed.address + placed.bytes - base});
-      for (const auto& [address, other] : live) crowd.buffers.push_back(other);
+      LiveSet& set = live_sets_.emplace_back(LiveSet{{}, placed.address + placed.bytes - base});
+      for (const auto& [address, other] : live) set.buffers.push_back(other);
     }
     return end;
   }
 
-  /// The owners of the larger buffers in the larger crowds.
+  /// The owners of the larger buffers in the larger live sets.
   [[nodiscard]] std::vector<const Op*> blame() const {
-    const std::int64_t largest = std::ranges::max(crowds_, {}, &Crowd::bytes).bytes;
+    const std::int64_t largest = std::ranges::max(live_sets_, {}, &LiveSet::bytes).bytes;
     std::vector<const Op*> blocks;
-    for (const Crowd& crowd : crowds_) {
-      if (4 * crowd.bytes < 3 * largest) continue;
+    for (const LiveSet& set : live_sets_) {
+      if (4 * set.bytes < 3 * largest) continue;
       std::int64_t biggest = 0;
-      for (const int buffer : crowd.buffers) biggest = std::max(biggest, buffers_[buffer].bytes);
-      for (const int buffer : crowd.buffers) {
+      for (const int buffer : set.buffers) biggest = std::max(biggest, buffers_[buffer].bytes);
+      for (const int buffer : set.buffers) {
         const Op* const owner = buffers_[buffer].block;
         if (2 * buffers_[buffer].bytes >= biggest && std::ranges::count(blocks, owner) == 0) blocks.push_back(owner);
       }
@@ -123,7 +123,7 @@ class Placer {
   std::vector<Life> lives_;
   std::array<std::vector<std::vector<int>>, kRings.size()> slots_;  ///< The buffers of each use of each ring.
   std::vector<int> others_;
-  std::vector<Crowd> crowds_;
+  std::vector<LiveSet> live_sets_;
   int position_ = 0;
 };
 

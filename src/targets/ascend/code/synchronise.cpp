@@ -81,7 +81,7 @@ class Synchroniser {
       }
       const auto [from, to] = *missing;
       follow(state,
-             out.emplace_back(Statement{.kind = from == to ? Kind::Barrier : Kind::Flag, .from = from, .to = to}));
+             out.emplace_back(Statement{.kind = from == to ? Kind::PipeBarrier : Kind::Flag, .from = from, .to = to}));
     }
     out.push_back(std::move(statement));
   }
@@ -91,9 +91,9 @@ class Synchroniser {
     if (state.empty()) return std::nullopt;
     switch (statement.kind) {
       case Kind::Exit: return std::nullopt;
-      case Kind::Meeting: state.clear(); return std::nullopt;
+      case Kind::CoreBarrier: state.clear(); return std::nullopt;
       case Kind::Flag:
-      case Kind::Barrier: learn(state, statement.from, statement.to); return std::nullopt;
+      case Kind::PipeBarrier: learn(state, statement.from, statement.to); return std::nullopt;
       case Kind::Loop:
       case Kind::Branch: return follow_both_ways(state, statement);
       default: return find_missing(state, statement);
@@ -136,11 +136,11 @@ class Synchroniser {
     std::erase_if(state, [](const Pending& touch) { return touch.known_to == kEveryPipe; });
   }
 
-  /// The ring's own flags order the next use of the slot after all that its emptier has done or waited for.
+  /// The ring's own flags order the next use of the slot after all that its consumer has done or waited for.
   static void release(State& state, int ring) {
-    const Pipe emptier = kRings[ring].emptier;
+    const Pipe consumer = kRings[ring].consumer;
     std::erase_if(state, [&](const Pending& touch) {
-      return touch.ring == ring && (touch.pipe == emptier || (touch.known_to & bit(emptier)) != 0);
+      return touch.ring == ring && (touch.pipe == consumer || (touch.known_to & bit(consumer)) != 0);
     });
     for (Pending& touch : state) {
       if (touch.ring != ring) continue;

@@ -6,10 +6,10 @@
 
 namespace tw::ascend {
 
-void bind_orderly(Program& program, const std::vector<Example>& examples) {
+void bind_positive_strides(Program& program, const std::vector<Example>& examples) {
   for (std::size_t position = 0; position < program.parameters.size(); ++position) {
     const Parameter& parameter = program.parameters[position];
-    if (parameter.kind != Parameter::Kind::Tensor || !examples[position].is_orderly) continue;
+    if (parameter.kind != Parameter::Kind::Tensor || !examples[position].is_non_overlapping) continue;
     for (Sym& stride : program[parameter.tensor].strides) {
       if (stride.is_symbol()) stride = Sym::symbol(stride.name(), 1);
     }

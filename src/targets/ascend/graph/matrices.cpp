@@ -67,8 +67,8 @@ bool moves_in_runs(const Program& program, const Op& access, const Shape& extent
 
 CubeTiles cube_tiles(const Program& program, const Op& block, const Chip& chip) {
   constexpr std::int64_t kLongest = 2048;
-  const Product product(program, block);
-  const Tensor& left = program[product.left->inputs[0]];
+  const Product matmul(program, block);
+  const Tensor& left = program[matmul.left->inputs[0]];
   const std::int64_t size = info(left.dtype).bytes;
   // A whole number of boxes, whichever way an operand lies.
   const std::int64_t unit = size == 1 ? 32 : 16;
@@ -78,8 +78,8 @@ CubeTiles cube_tiles(const Program& program, const Op& block, const Chip& chip) 
     const std::vector<std::int64_t>& hint = block.where->matrix_hint;
     tiles = {{hint[0], hint[1]}, {hint[2], hint[3]}, {hint[4], hint[5]}};
   }
-  for (const auto& [lengths, axis] : {std::pair(&tiles.rows, product.rows), std::pair(&tiles.depth, product.depth),
-                                      std::pair(&tiles.columns, product.columns)}) {
+  for (const auto& [lengths, axis] : {std::pair(&tiles.rows, matmul.rows), std::pair(&tiles.k, matmul.depth),
+                                      std::pair(&tiles.columns, matmul.columns)}) {
     auto& [inner, outer] = *lengths;
     if (inner % unit != 0 || outer % inner != 0) {
       tiles.obstacle = cat("inner sizes must be multiples of ", unit, ", and outer sizes multiples of those");
@@ -89,16 +89,16 @@ CubeTiles cube_tiles(const Program& program, const Op& block, const Chip& chip) 
     inner = round_up(std::min(inner, most), unit);
     outer = round_up(std::min(outer, most), inner);
   }
-  auto& [rows, depth, columns, obstacle] = tiles;
+  auto& [rows, k, columns, obstacle] = tiles;
   const auto tile_of = [&](const Op* operand) {
     const std::string& name = program[operand == nullptr ? sink_of(block).target : operand->inputs[0]].name;
     return name.empty() ? std::string("a tile") : cat("a tile of '", name, '\'');
   };
   Fitter fitter(tiles, unit, chip);
   while (fitter.shrink(Memory::Acc, tile_of(nullptr), rows[1] * columns[1] * 4, rows, columns, 1) ||
-         fitter.shrink(Memory::Left, tile_of(product.left), rows[0] * depth[0] * size, depth, rows, 0) ||
-         fitter.shrink(Memory::Right, tile_of(product.right), depth[0] * columns[0] * size, depth, columns, 0) ||
-         fitter.shrink(Memory::Mat, "the tiles of both operands", (rows[1] + columns[1]) * depth[1] * size, depth,
+         fitter.shrink(Memory::Left, tile_of(matmul.left), rows[0] * k[0] * size, k, rows, 0) ||
+         fitter.shrink(Memory::Right, tile_of(matmul.right), k[0] * columns[0] * size, k, columns, 0) ||
+         fitter.shrink(Memory::Mat, "the tiles of both operands", (rows[1] + columns[1]) * k[1] * size, k,
                        rows[1] > columns[1] ? rows : columns, 1)) {
   }
   return tiles;

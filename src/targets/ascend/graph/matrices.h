@@ -20,11 +20,11 @@ bool moves_in_runs(const Program& program, const Op& access, const Shape& extent
 
 struct CubeTiles {
   /// The first of each pair is in L0, and the second, a multiple of it, is in L1.
-  std::array<std::int64_t, 2> rows, depth, columns;
+  std::array<std::int64_t, 2> rows, k, columns;
   std::string obstacle;  ///< Why they are not the sizes that the user gave.
 };
 
-/// Needs: a legal product.
+/// Needs: a legal matmul.
 CubeTiles cube_tiles(const Program& program, const Op& block, const Chip& chip);
 
 }  // namespace tw::ascend

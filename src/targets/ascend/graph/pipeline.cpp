@@ -4,29 +4,30 @@
 namespace tw::ascend {
 
 std::vector<Pass> pipeline(const Chip& chip, const std::vector<Layout>& layouts, const std::vector<Example>& examples) {
-  // A tile of this many floats leaves room in UB for its temporaries and for second buffers. A product's is L0C's size.
+  // A tile of this many floats leaves room in UB for its temporaries and for second buffers. A matmul's is L0C's size.
   const Machine machine{.lanes = 64,
                         .tile_elements = 4096,
                         .fewest_product_rows = 128,
                         .most_product_rows = 128,
                         .product_tile_elements = 256};
   std::vector<Pass> passes = opening_passes(layouts);
-  passes.insert(passes.begin() + 1, {{"bind_orderly", [=](Program& program) { bind_orderly(program, examples); }},
-                                     {"adopt_hints", adopt_hints}});
+  passes.insert(passes.begin() + 1,
+                {{"bind_positive_strides", [=](Program& program) { bind_positive_strides(program, examples); }},
+                 {"adopt_hints", adopt_hints}});
   passes.insert(passes.end(),
                 {
                     {"retile_loops", for_machine(machine, retile_loops)},
-                    {"legalise_products", [&chip](Program& program) { legalise_products(program, chip); }},
+                    {"legalise_matmuls", [&chip](Program& program) { legalise_matmuls(program, chip); }},
                     {"split_reductions", for_machine(machine, split_reductions)},
                     {"fuse_neighbours", fuse},
                     // Before tiling, while extents are still plainly multiples.
                     {"split_divided_axes", split_divided_axes},
                     {"tile_matmuls", for_machine(machine, tile_matmuls)},
-                    {"cut_products", [&chip, examples](Program& program) { cut_products(program, chip, examples); }},
+                    {"tile_for_cube", [&chip, examples](Program& program) { tile_for_cube(program, chip, examples); }},
                     {"tile", for_machine(machine, tile)},
                     {"fuse_tiles", reaching(Stage::Block, fuse)},
                     {"hoist_checks", hoist_checks},
-                    {"share_work", [&chip, examples](Program& program) { share_work(program, chip, examples); }},
+                    {"schedule", [&chip, examples](Program& program) { schedule(program, chip, examples); }},
                 });
   return passes;
 }

@@ -145,7 +145,7 @@ Value TileMath::compare(OpCode code, Value a, Value b, Span span) {
 Value TileMath::select(const Value& condition, const Value& a, const Value& b, Span span) {
   const Tile bits = tile(mask(condition, span));
   const Value chosen = spread(a, span);
-  const Side sixteen{16, 16};
+  const TileDim sixteen{16, 16};
   if (!b.is_tile()) {
     return call("TSELS", chosen.held, span, {bits, tile(chosen)}, b.text, out_.new_tile(chosen.held, {}, sixteen));
   }

@@ -66,7 +66,7 @@ void Assembler::shorten(const Sym& value, std::string_view hint) {
   short_names_[value] = name;
 }
 
-Tile Assembler::new_tile(DType dtype, Side rows, Side columns, Tile::Kind kind, std::int64_t copies) {
+Tile Assembler::new_tile(DType dtype, TileDim rows, TileDim columns, Tile::Kind kind, std::int64_t copies) {
   Tile tile{kind, dtype, std::move(rows), std::move(columns), static_cast<int>(code_.buffers.size())};
   code_.buffers.push_back({names_.fresh("buffer"), describe(kind).memory, tile.bytes() * copies, block_});
   return tile;
@@ -139,23 +139,23 @@ void Assembler::loop(const Sym& index, const Sym& trips, bool is_independent, co
        body);
 }
 
-void Assembler::for_pieces(const Sym& extent, std::int64_t length, std::string_view hint, bool is_independent,
-                           const std::function<void(const Sym&, const Side&)>& body) {
+void Assembler::for_each_chunk(const Sym& extent, std::int64_t length, std::string_view hint, bool is_independent,
+                               const std::function<void(const Sym&, const TileDim&)>& body) {
   if (provably_le(extent, length)) {
     shorten(extent, hint);
     body(0, {extent, length});
     return;
   }
   const Sym trips = ceil_div(extent, length);
-  const Sym index = Sym::symbol("piece", 0, trips - 1);
+  const Sym index = Sym::symbol("chunk", 0, trips - 1);
   nest({.kind = Statement::Kind::Loop,
         .text = loop_header(index, trips, names_),
         .always_runs = true,
         .is_independent = is_independent},
        [&] {
-         const Sym piece = clamp(extent - index * length, 1, length);
-         shorten(piece, hint);
-         body(index * length, {piece, length});
+         const Sym chunk = clamp(extent - index * length, 1, length);
+         shorten(chunk, hint);
+         body(index * length, {chunk, length});
        });
 }
 

@@ -9,7 +9,7 @@
 namespace tw::ascend {
 
 /// One dim of a tile.
-struct Side {
+struct TileDim {
   Sym extent = 1;  ///< From 1 to `capacity`, wherever an instruction uses the tile.
   std::int64_t capacity = 1;
 };
@@ -19,7 +19,7 @@ struct Tile {
 
   Kind kind = Kind::Vec;
   DType dtype = DType::F32;
-  Side rows, columns;
+  TileDim rows, columns;
   int buffer = -1;
   Sym offset = 0;  ///< In bytes.
 
@@ -57,7 +57,7 @@ class Assembler {
   void shorten(const Sym& value, std::string_view hint);
 
   /// In a new buffer, with room for `copies` of it.
-  Tile new_tile(DType dtype, Side rows, Side columns, Tile::Kind kind = Tile::Kind::Vec, std::int64_t copies = 1);
+  Tile new_tile(DType dtype, TileDim rows, TileDim columns, Tile::Kind kind = Tile::Kind::Vec, std::int64_t copies = 1);
 
   /// Lets a statement read or write a tile, and returns the text that stands for it. The first that it writes is what
   /// it defines.
@@ -78,9 +78,9 @@ class Assembler {
   void nest(Statement statement, const Body& body, const Body& otherwise = nullptr);
   void branch(const std::string& condition, const Body& body, const Body& otherwise = nullptr);
   void loop(const Sym& index, const Sym& trips, bool is_independent, const Body& body);
-  /// Runs `body(start, side)` for each piece of an extent that is at least 1, with no loop if there is only one.
-  void for_pieces(const Sym& extent, std::int64_t length, std::string_view hint, bool is_independent,
-                  const std::function<void(const Sym&, const Side&)>& body);
+  /// Runs `body(start, side)` for each chunk of an extent that is at least 1, with no loop if there is only one.
+  void for_each_chunk(const Sym& extent, std::int64_t length, std::string_view hint, bool is_independent,
+                      const std::function<void(const Sym&, const TileDim&)>& body);
 
  private:
   void fill(Statements& statements, const Body& body);

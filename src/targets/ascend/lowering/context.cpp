@@ -2,7 +2,7 @@
 
 namespace tw::ascend {
 
-std::optional<Value> Residents::find(const Window& window) const {
+std::optional<Value> TileCache::find(const Window& window) const {
   const auto key = [](const Window& of) {
     return std::tie(of.tensor, of.first, of.pitch, of.step, of.rows.extent, of.rows.capacity, of.columns.extent,
                     of.columns.capacity);
@@ -13,13 +13,13 @@ std::optional<Value> Residents::find(const Window& window) const {
   return std::nullopt;
 }
 
-void Residents::forget(TensorId tensor) {
+void TileCache::forget(TensorId tensor) {
   std::erase_if(entries_, [&](const Entry& entry) {
     return memory_of(program_, entry.window.tensor) == memory_of(program_, tensor);
   });
 }
 
-void Residents::leave_guard(const Sym& extent) {
+void TileCache::leave_guard(const Sym& extent) {
   --depth_;
   std::erase_if(entries_, [&](const Entry& entry) {
     return entry.depth > depth_ && entry.window.rows.extent != extent && entry.window.columns.extent != extent;
@@ -27,13 +27,13 @@ void Residents::leave_guard(const Sym& extent) {
   for (Entry& entry : entries_) entry.depth = std::min(entry.depth, depth_);
 }
 
-void Context::for_pieces(const Sym& extent, std::int64_t length, std::string_view hint, bool is_independent,
-                         const std::function<void(const Sym&, const Side&)>& body) {
+void Context::for_each_chunk(const Sym& extent, std::int64_t length, std::string_view hint, bool is_independent,
+                             const std::function<void(const Sym&, const TileDim&)>& body) {
   const auto run = [&] {
     const bool loops = !provably_le(extent, length);
-    if (loops) residents.forget_all();
-    out.for_pieces(extent, length, hint, is_independent, body);
-    if (loops) residents.forget_all();
+    if (loops) cache.forget_all();
+    out.for_each_chunk(extent, length, hint, is_independent, body);
+    if (loops) cache.forget_all();
   };
   if (provably_le(1, extent)) {
     run();
@@ -41,9 +41,9 @@ void Context::for_pieces(const Sym& extent, std::int64_t length, std::string_vie
   }
   if (provably_le(extent, 0)) return;
   out.shorten(extent, hint);
-  residents.enter_guard();
+  cache.enter_guard();
   out.branch(cat(out.text_of(extent), " > 0"), run);
-  residents.leave_guard(extent);
+  cache.leave_guard(extent);
 }
 
 }  // namespace tw::ascend

@@ -21,13 +21,13 @@ using TileBudgets = std::map<const Op*, TileBudget>;
 struct Window {
   TensorId tensor;
   Sym first, pitch, step;
-  Side rows, columns;
+  TileDim rows, columns;
 };
 
 /// The windows that are in UB, having just been loaded or stored. This is what fuses neighbouring blocks.
-class Residents {
+class TileCache {
  public:
-  explicit Residents(const Program& program) : program_(program) {}
+  explicit TileCache(const Program& program) : program_(program) {}
 
   [[nodiscard]] std::optional<Value> find(const Window& window) const;
   void add(Window window, Value value) { entries_.push_back({std::move(window), std::move(value), depth_}); }
@@ -58,18 +58,18 @@ struct Context {
   const std::set<MemoryId>& written;
   TileBudgets& budgets;
   Assembler& out;
-  Residents residents;
+  TileCache cache;
   /// Stops the kernel with a message and its values. The statement has the tiles that those read.
   std::function<void(int message, const std::vector<std::string>& values, Statement statement)> fail;
   std::set<TensorId> own;  ///< The local tensors of which each core has a copy.
 
-  /// Runs `body(start, side)` for each piece of an extent that may be zero.
-  void for_pieces(const Sym& extent, std::int64_t length, std::string_view hint, bool is_independent,
-                  const std::function<void(const Sym&, const Side&)>& body);
+  /// Runs `body(start, side)` for each chunk of an extent that may be zero.
+  void for_each_chunk(const Sym& extent, std::int64_t length, std::string_view hint, bool is_independent,
+                      const std::function<void(const Sym&, const TileDim&)>& body);
 };
 
 void lower_vector_block(Context& context, const Op& block);
 void lower_sort(Context& context, const Op& block);
-void lower_product(Context& context, const Op& block);
+void lower_matmul(Context& context, const Op& block);
 
 }  // namespace tw::ascend

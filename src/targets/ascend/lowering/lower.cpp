@@ -33,7 +33,7 @@ class CoreLowering {
             written,
             budgets,
             out_,
-            Residents(program_),
+            TileCache(program_),
             [this](int message, const auto& values, Statement tiles) { fail(message, values, std::move(tiles)); }} {}
 
   void run() {
@@ -42,11 +42,11 @@ class CoreLowering {
       out_.add(cat(varies ? "" : "const ", "i64 ", name, " = ", value, ';'), name);
     };
     define("group", "get_block_idx()");
-    define("twin", "get_subblockid()");
-    define("vector_core", is_mixed ? "2 * group + twin" : "group");
-    define("core", !is_mixed ? "group" : unit_ == kCube ? "3 * group" : "3 * group + 1 + twin");
-    for (const char* counter : {"chip_turn", "group_turn"}) define(counter, "0", true);
-    for (const char* counter : {"chip_round", "group_round"}) define(counter, "1", true);
+    define("subblock", "get_subblockid()");
+    define("vector_core", is_mixed ? "2 * group + subblock" : "group");
+    define("core", !is_mixed ? "group" : unit_ == kCube ? "3 * group" : "3 * group + 1 + subblock");
+    for (const char* counter : {"chip_tasks", "group_tasks"}) define(counter, "0", true);
+    for (const char* counter : {"chip_epoch", "group_epoch"}) define(counter, "1", true);
     scope([&] { lower(program_.body); });
   }
 
@@ -77,8 +77,8 @@ class CoreLowering {
 
   /// The alarm holds the number of the round that failed, so that a slow core never takes a later failure for this one.
   void lower_with_alarm(const Op& op) {
-    const std::string alarm = cat("alarm(workspace, ", team_ == Team::Chip ? "0" : "1 + group", ')');
-    const std::string round = counter("round");
+    const std::string alarm = cat("failure_flag(workspace, ", team_ == Team::Chip ? "0" : "1 + group", ')');
+    const std::string round = counter("epoch");
     const Exit outer = std::exchange(exit_, {out_.names().fresh("failed"), cat("publish(", alarm, ", ", round, ");")});
     scope([&] { lower(op); });
     out_.add(cat(std::exchange(exit_, outer).label, ":;"));
@@ -114,14 +114,14 @@ class CoreLowering {
       text = unit_ == kCube ? "wait_flag_dev(0);\nffts_cross_core_sync(PIPE_FIX, within_group(1));"
                             : "ffts_cross_core_sync(PIPE_MTE3, within_group(0));\nwait_flag_dev(1);";
     }
-    out_.add({.kind = Kind::Meeting, .text = std::move(text)});
+    out_.add({.kind = Kind::CoreBarrier, .text = std::move(text)});
   }
 
   /// No tile stays in UB across a loop's or a branch's edge.
   void lower_inner(const Region& region) {
-    context_.residents.forget_all();
+    context_.cache.forget_all();
     lower(region);
-    context_.residents.forget_all();
+    context_.cache.forget_all();
   }
 
   void lower(const Op& op) {
@@ -161,7 +161,7 @@ class CoreLowering {
   void lower_block(const Op& block) {
     out_.enter_block(block);
     const OpCode sink = sink_of(block).code;
-    (sink == OpCode::MatmulInto ? lower_product
+    (sink == OpCode::MatmulInto ? lower_matmul
      : sink == OpCode::SortInto ? lower_sort
                                 : lower_vector_block)(context_, block);
   }
@@ -170,21 +170,21 @@ class CoreLowering {
   void deal(const Op& op) {
     const auto& loop = op.as<Loop>();
     const Units units = plan_.work.units(op);
-    const std::string turn = counter("turn");
-    const std::string first = out_.names().fresh("first_turn");
+    const std::string turn = counter("tasks");
+    const std::string first = out_.names().fresh("first_task");
     out_.add(cat("const i64 ", first, " = ", turn, ';'), first);
     out_.add(cat(turn, " += ", out_.text_of(max(loop.trips, 0)), ';'), turn);
     if ((units & unit_) == 0) return;
 
     const bool on_chip = team_ == Team::Chip;
-    const std::string member = units == kVector ? (on_chip ? "vector_core" : "twin") : (on_chip ? "group" : "0");
+    const std::string member = units == kVector ? (on_chip ? "vector_core" : "subblock") : (on_chip ? "group" : "0");
     const std::string members = units == kVector ? (on_chip ? "vector_cores" : "2") : (on_chip ? "groups" : "1");
     const std::string index = out_.text_of(loop.index);
     std::string& order = turns_[on_chip ? 0 : 1];
     const std::string outer_order = std::exchange(order, cat("2 * (", first, " + ", index, ") + 1"));
     const Team outer = std::exchange(team_, units == kBoth ? Team::Group : Team::Core);
     out_.nest({.kind = Kind::Loop,
-               .text = cat("for (i64 ", index, " = first_share(", member, ", ", members, ", ", first, "); ", index,
+               .text = cat("for (i64 ", index, " = first_iteration(", member, ", ", members, ", ", first, "); ", index,
                            " < ", out_.text_of(loop.trips), "; ", index, " += ", members, ')'),
                .repeats = !provably_le(loop.trips, 1),
                .is_independent = true},
@@ -243,7 +243,7 @@ class CoreLowering {
   Team team_ = Team::Chip;
   Exit exit_{"done", ""};
   /// Where the current code comes in the order of the program: even between the loops that are dealt, and odd in them.
-  std::array<std::string, 2> turns_{"2 * chip_turn", "2 * group_turn"};
+  std::array<std::string, 2> turns_{"2 * chip_tasks", "2 * group_tasks"};
 };
 
 }  // namespace

@@ -34,7 +34,7 @@ class Sorter {
     } else if (axis == axis_) {
       open(axis + 1);
     } else {
-      context_.for_pieces(extents_[axis], 1, "rows", true, [&](const Sym& start, const Side& /*one*/) {
+      context_.for_each_chunk(extents_[axis], 1, "rows", true, [&](const Sym& start, const TileDim& /*one*/) {
         point_[axis] = start;
         open(axis + 1);
       });
@@ -49,9 +49,9 @@ class Sorter {
             substitute_axes(address(context_.program, access), point)};
   }
 
-  void store(int buffer, const Sym& start, const Side& length) {
-    const Frame frame{.columns = length};
-    TileMath math(out_, frame);
+  void store(int buffer, const Sym& start, const TileDim& length) {
+    const TileShape shape{.columns = length};
+    TileMath math(out_, shape);
     const Value positions{.dtype = DType::I32, .span = kByColumn, .buffer = buffer, .held = DType::I32};
     Transfers(context_, math, false)
         .store(place_of(sink_, start), math.cast(positions, context_.program[sink_.target].dtype), kByColumn);
@@ -67,8 +67,8 @@ class Sorter {
     const std::string sorted = out_.names().fresh("is_sorted");
     out_.add(cat("bool ", sorted, " = false;"), sorted);
     out_.branch(out_.text_of(le(extents_[axis_], capacity_)), [&] {
-      const Frame frame{.columns = {extents_[axis_], capacity_}};
-      TileMath math(out_, frame);
+      const TileShape shape{.columns = {extents_[axis_], capacity_}};
+      TileMath math(out_, shape);
       Value keys = math.hold(Transfers(context_, math, false).load(place_of(keys_, 0)), DType::F32);
       keys = math.spread(retyped(keys, DType::F32), kByColumn);
       if (!sink_.as<Access>().descending) keys = math.apply(OpCode::Neg, DType::F32, {keys});
@@ -83,9 +83,9 @@ class Sorter {
 
   /// The padding comes last, since it is the least value and has the highest positions.
   void sort_by_vector(const Value& keys) {
-    const Side whole{capacity_, capacity_};
-    const Frame frame{.columns = whole};
-    TileMath math(out_, frame);
+    const TileDim whole{capacity_, capacity_};
+    const TileShape shape{.columns = whole};
+    TileMath math(out_, shape);
     const Value positions = math.index(Sym::axis(1), DType::I32);
     const Value is_given = math.apply(OpCode::Lt, DType::Bool, {positions, math.index(extents_[axis_], DType::I32)});
     const Value padded = math.apply(OpCode::Select, DType::F32, {is_given, keys, TileMath::real(-INFINITY)});
@@ -105,7 +105,7 @@ class Sorter {
   void select_by_scalar() {
     const std::string last = out_.names().fresh("last");
     out_.add(cat("Ranked ", last, ';'), last);
-    out_.for_pieces(count_, capacity_, "wanted", true, [&](const Sym& start, const Side& wanted) {
+    out_.for_each_chunk(count_, capacity_, "wanted", true, [&](const Sym& start, const TileDim& wanted) {
       const DType dtype = context_.program[keys_.inputs[0]].dtype;
       const Tile order = out_.new_tile(DType::I32, {}, wanted);
       Statement pass;
@@ -137,7 +137,7 @@ class Sorter {
 }  // namespace
 
 void lower_sort(Context& context, const Op& block) {
-  context.residents.forget_all();
+  context.cache.forget_all();
   Sorter(context, block).open(0);
 }
 

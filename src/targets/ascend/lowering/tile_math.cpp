@@ -42,10 +42,10 @@ Value TileMath::index(const Sym& formula, DType dtype) {
 }
 
 Tile TileMath::tile(const Value& value) const {
-  const Side rows = value.span == kFull ? frame_.rows : Side{};
-  const Side columns = value.span == kUniform ? Side{} : value.span == kByRow ? frame_.rows : frame_.columns;
+  const TileDim rows = value.span == kFull ? shape_.rows : TileDim{};
+  const TileDim columns = value.span == kUniform ? TileDim{} : value.span == kByRow ? shape_.rows : shape_.columns;
   if (value.held != Bool) return {.dtype = value.held, .rows = rows, .columns = columns, .buffer = value.buffer};
-  const Side bytes{ceil_div(columns.extent, 8), round_up(columns.capacity, 8) / 8};
+  const TileDim bytes{ceil_div(columns.extent, 8), round_up(columns.capacity, 8) / 8};
   return {.dtype = U8, .rows = rows, .columns = bytes, .buffer = value.buffer};
 }
 
@@ -111,7 +111,7 @@ std::string TileMath::for_each_element(Span span, const std::string& body) {
   for (const Span side : {kByRow, kByColumn}) {
     if ((span & side) == 0) continue;
     const std::string name = cat('a', side - 1);
-    const Sym& extent = (side == kByRow ? frame_.rows : frame_.columns).extent;
+    const Sym& extent = (side == kByRow ? shape_.rows : shape_.columns).extent;
     text += cat(indent, "for (i64 ", name, " = 0; ", name, " < ", out_.text_of(extent), "; ++", name, ")\n");
     indent += "  ";
   }

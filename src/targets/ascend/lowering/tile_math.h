@@ -9,8 +9,8 @@
 namespace tw::ascend {
 
 /// The sides of the tile that a block is working on. Expressions call them `Sym::axis(0)` and `Sym::axis(1)`.
-struct Frame {
-  Side rows, columns;
+struct TileShape {
+  TileDim rows, columns;
 };
 
 /// The sides along which a value varies, as `Sym::axes` gives them.
@@ -34,10 +34,10 @@ struct Value {
 
 class TileMath {
  public:
-  TileMath(Assembler& out, const Frame& frame) : out_(out), frame_(frame) {}
+  TileMath(Assembler& out, const TileShape& shape) : out_(out), shape_(shape) {}
 
   Assembler& out() { return out_; }
-  [[nodiscard]] const Frame& frame() const { return frame_; }
+  [[nodiscard]] const TileShape& shape() const { return shape_; }
 
   static Value constant(DType dtype, const Literal& literal);
   static Value real(float value) { return constant(DType::F32, {.real = value}); }
@@ -108,7 +108,7 @@ class TileMath {
   void fold(Combiner combiner, const Value& value, Span present, const Value& total, const Value* running);
 
   Assembler& out_;
-  const Frame& frame_;
+  const TileShape& shape_;
   std::map<std::tuple<int, DType, bool, DType>, Value> conversions_;
 };
 

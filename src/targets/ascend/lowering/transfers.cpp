@@ -39,13 +39,13 @@ Transfers::Route Transfers::find_route(Place& place, Span span) {
   route.along = route.span == kByRow ? 0 : 1;
   if ((indirect & Sym::axis(route.along).axes()) == 0) route.step = stride_along(place.offset, route.along);
   if (indirect == kUniform) route.pitch = route.span == kFull ? stride_along(place.offset, 0) : 0;
-  const Side& columns = route.along == 0 ? math_.frame().rows : math_.frame().columns;
+  const TileDim& columns = route.along == 0 ? math_.shape().rows : math_.shape().columns;
   if (route.step && (route.span == kUniform || columns.capacity == 1)) route.step = 1;
   return route;
 }
 
 std::optional<Window> Transfers::window_of(const Place& place, const Route& route, const Tile& tile) const {
-  if (!keeps_residents_ || !route.step || !route.pitch) return std::nullopt;
+  if (!caches_tiles_ || !route.step || !route.pitch) return std::nullopt;
   const Sym pitch = tile.rows.capacity == 1 ? 0 : *route.pitch;
   return Window{place.tensor, at_start(place.offset), pitch, *route.step, tile.rows, tile.columns};
 }
@@ -73,9 +73,9 @@ Value Transfers::load(Place place) {
   const Route route = find_route(place, kUniform);
   Value value{.dtype = dtype, .span = route.span, .held = held_in_memory(dtype)};
   const std::optional<Window> window = window_of(place, route, math_.tile(value));
-  if (std::optional<Value> resident = window ? context_.residents.find(*window) : std::nullopt) {
-    resident->span = route.span;
-    return *resident;
+  if (std::optional<Value> cached = window ? context_.cache.find(*window) : std::nullopt) {
+    cached->span = route.span;
+    return *cached;
   }
   const auto read = [&](Statement& statement) {
     return scalar_read(context_, statement, place.tensor, offset_text(statement, place, place.offset));
@@ -90,7 +90,7 @@ Value Transfers::load(Place place) {
     out_.remark("the scalar unit loads these elements one at a time, since they lie in no runs");
     value = math_.fill_by_scalar(dtype, value.held, route.span, read);
   }
-  if (window) context_.residents.add(*window, value);
+  if (window) context_.cache.add(*window, value);
   return value;
 }
 
@@ -104,9 +104,9 @@ void Transfers::store(Place place, const Value& value, Span present) {
   const Value whole = value.is_tile() && value.span == route.span ? value : math_.spread(value, route.span);
   const Value stored = math_.hold(whole, held_in_memory(value.dtype));
   if (!move(place, route, math_.tile(stored), true)) scatter(place, stored);
-  context_.residents.forget(place.tensor);
+  context_.cache.forget(place.tensor);
   const std::optional<Window> window = window_of(place, route, math_.tile(stored));
-  if (window && !route.is_ordered) context_.residents.add(*window, whole);
+  if (window && !route.is_ordered) context_.cache.add(*window, whole);
 }
 
 bool Transfers::move(const Place& place, const Route& route, const Tile& tile, bool stores) {
@@ -177,14 +177,14 @@ void Transfers::move_runs(const Place& place, const Route& route, const Tile& ti
 /// For a tile whose columns are contiguous in memory, as those of a single row always are.
 void Transfers::move_transposed(const Place& place, const Sym& first, const Sym& step, const Tile& tile, bool stores) {
   const Tile codes = tile.as(code_type(tile.dtype) == DType::U16 ? DType::I16 : code_type(tile.dtype));
-  const Tile turned = out_.new_tile(tile.dtype, tile.columns, tile.rows);
+  const Tile transposed = out_.new_tile(tile.dtype, tile.columns, tile.rows);
   const auto transpose = [&](const Tile& to, const Tile& from) {
-    const Side height{1, round_up(from.rows.capacity, 32)};
+    const TileDim height{1, round_up(from.rows.capacity, 32)};
     out_.call(Pipe::V, "TTRANS", to, {from}, "", out_.new_tile(from.dtype, {1, from.columns.capacity}, height));
   };
-  if (stores) transpose(turned.as(codes.dtype), codes);
-  move_runs({place.tensor, first + Sym::axis(0) * step + Sym::axis(1)}, {kFull, 1, 1, step}, turned, stores);
-  if (!stores) transpose(codes, turned.as(codes.dtype));
+  if (stores) transpose(transposed.as(codes.dtype), codes);
+  move_runs({place.tensor, first + Sym::axis(0) * step + Sym::axis(1)}, {kFull, 1, 1, step}, transposed, stores);
+  if (!stores) transpose(codes, transposed.as(codes.dtype));
 }
 
 void Transfers::load_every_nth(const Place& place, Route route, const Tile& tile) {
@@ -207,7 +207,7 @@ void Transfers::scatter(const Place& place, const Value& value) {
   const std::function<void(Span)> open = [&](Span sides) {
     if (sides != kUniform) {
       const Span side = (sides & kByRow) != 0 ? kByRow : kByColumn;
-      const Sym& extent = (side == kByRow ? math_.frame().rows : math_.frame().columns).extent;
+      const Sym& extent = (side == kByRow ? math_.shape().rows : math_.shape().columns).extent;
       out_.loop(Sym::axis(side - 1), extent, false, [&] { open(without(sides, side)); });
       return;
     }

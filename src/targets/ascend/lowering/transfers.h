@@ -5,7 +5,7 @@
 
 namespace tw::ascend {
 
-/// Where each element of the frame is in a tensor.
+/// Where each element of the tile is in a tensor.
 struct Place {
   TensorId tensor;
   Sym offset;
@@ -20,8 +20,8 @@ std::string scalar_read(Context& context, Statement& statement, TensorId tensor,
 
 class Transfers {
  public:
-  Transfers(Context& context, TileMath& math, bool keeps_residents)
-      : context_(context), out_(context.out), math_(math), keeps_residents_(keeps_residents) {}
+  Transfers(Context& context, TileMath& math, bool caches_tiles)
+      : context_(context), out_(context.out), math_(math), caches_tiles_(caches_tiles) {}
 
   Value load(Place place);
   /// The value has the tensor's dtype. An indirect store keeps the order of its elements.
@@ -51,7 +51,7 @@ class Transfers {
   Context& context_;
   Assembler& out_;
   TileMath& math_;
-  bool keeps_residents_;
+  bool caches_tiles_;
 };
 
 }  // namespace tw::ascend

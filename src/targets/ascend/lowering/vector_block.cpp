@@ -3,7 +3,7 @@
 
 #include "passes/analysis/addressing.h"
 #include "passes/common/editing.h"
-#include "targets/ascend/lowering/framing.h"
+#include "targets/ascend/lowering/block_tiling.h"
 #include "targets/ascend/lowering/transfers.h"
 
 namespace tw::ascend {
@@ -17,24 +17,24 @@ class VectorBlock {
         out_(context.out),
         domain_(block.as<Domain>()),
         body_(block.regions[0]),
-        framing_(frame_block(context, block)),
-        math_(out_, frame_),
+        tiling_(choose_tiling(context, block)),
+        math_(out_, shape_),
         transfers_(context, math_, context.budgets[&block].limit.value_or(INT64_MAX) > TileBudget::kLeast),
         point_(domain_.extents.size()) {
     for (const Span side : {kByRow, kByColumn}) {
-      const int axis = framing_.axes[side - 1];
+      const int axis = tiling_.axes[side - 1];
       if (axis >= 0 && domain_.reduces(axis)) reduced_ = reduced_ | side;
     }
   }
 
   void run() {
     open(0, false, [&] {
-      start_totals();
+      start_accumulators();
       open(0, true, [&] {
         for (const Op& op : body_) evaluate(op);
       });
       for (const Op& op : body_) {
-        if (op.code == OpCode::ReduceInto) store(op, totals_.at(&op), without(framing_.present(), reduced_));
+        if (op.code == OpCode::ReduceInto) store(op, accumulators_.at(&op), without(tiling_.present(), reduced_));
       }
     });
   }
@@ -50,30 +50,30 @@ class VectorBlock {
       open(axis + 1, reduced, inside);
       return;
     }
-    const auto side = std::ranges::find(framing_.axes, axis) - framing_.axes.begin();
-    context_.for_pieces(framing_.extents[axis], length_of(axis), side == 1 ? "columns" : "rows", !framing_.is_ordered,
-                        [&](const Sym& start, const Side& piece) {
-                          point_[axis] = side < 2 ? start + Sym::axis(static_cast<int>(side)) : start;
-                          if (side < 2) (side == 0 ? frame_.rows : frame_.columns) = piece;
-                          open(axis + 1, reduced, inside);
-                        });
+    const auto side = std::ranges::find(tiling_.axes, axis) - tiling_.axes.begin();
+    context_.for_each_chunk(tiling_.extents[axis], length_of(axis), side == 1 ? "columns" : "rows", !tiling_.is_ordered,
+                            [&](const Sym& start, const TileDim& chunk) {
+                              point_[axis] = side < 2 ? start + Sym::axis(static_cast<int>(side)) : start;
+                              if (side < 2) (side == 0 ? shape_.rows : shape_.columns) = chunk;
+                              open(axis + 1, reduced, inside);
+                            });
   }
 
   [[nodiscard]] std::int64_t length_of(int axis) const {
-    return axis == framing_.axes[0] ? framing_.lengths[0] : axis == framing_.axes[1] ? framing_.lengths[1] : 1;
+    return axis == tiling_.axes[0] ? tiling_.lengths[0] : axis == tiling_.axes[1] ? tiling_.lengths[1] : 1;
   }
 
   /// A reduction over exactly one tile needs none.
-  void start_totals() {
+  void start_accumulators() {
     bool is_one_tile = true;
     for (int axis = 0; axis < std::ssize(point_); ++axis) {
-      const Sym& extent = framing_.extents[axis];
+      const Sym& extent = tiling_.extents[axis];
       is_one_tile &= !domain_.reduces(axis) || (provably_le(1, extent) && provably_le(extent, length_of(axis)));
     }
     for (const Op& op : body_) {
       if (op.code != OpCode::ScanInto && (op.code != OpCode::ReduceInto || is_one_tile)) continue;
-      totals_[&op] =
-          math_.identity(op.as<Access>().combiner, program_[op.target].dtype, without(framing_.present(), reduced_));
+      accumulators_[&op] =
+          math_.identity(op.as<Access>().combiner, program_[op.target].dtype, without(tiling_.present(), reduced_));
     }
   }
 
@@ -83,17 +83,17 @@ class VectorBlock {
     for (const TensorId input : std::span(op.inputs).subspan(op.code == OpCode::Load ? 1 : 0)) {
       inputs.push_back(values_.at(input));
     }
-    const Span present = framing_.present();
+    const Span present = tiling_.present();
     switch (op.code) {
       case OpCode::Store: store(op, inputs[0], present); break;
       case OpCode::CheckEach: check(op, inputs); break;
       case OpCode::ScanInto:
-        store(op, math_.scan(op.as<Access>().combiner, inputs[0], present, totals_.at(&op)), present);
+        store(op, math_.scan(op.as<Access>().combiner, inputs[0], present, accumulators_.at(&op)), present);
         break;
       case OpCode::ReduceInto: {
-        const Value* const so_far = totals_.contains(&op) ? &totals_[&op] : nullptr;
+        const Value* const so_far = accumulators_.contains(&op) ? &accumulators_[&op] : nullptr;
         const Value total = math_.reduce(op.as<Access>().combiner, inputs[0], present, reduced_, so_far);
-        totals_[&op] = total;
+        accumulators_[&op] = total;
         break;
       }
       default: values_[op.result] = compute(op, program_[op.result].dtype, inputs);
@@ -114,7 +114,7 @@ class VectorBlock {
   [[nodiscard]] Place place_of(const Op& op) const {
     const auto& access = op.as<Access>();
     Place place{op.code == OpCode::Load ? op.inputs[0] : op.target, substitute_axes(address(program_, op), point_)};
-    if (!framing_.has_merged_columns) place.index = compose(access.index, point_);
+    if (!tiling_.has_merged_columns) place.index = compose(access.index, point_);
     if (access.indirect_dim >= 0) {
       place.indirect = values_.at(op.inputs[1]);
       place.indirect_stride = strides_of(program_[place.tensor])[access.indirect_dim];
@@ -139,7 +139,7 @@ class VectorBlock {
     out_.branch(cat(math_.as_scalar(any).text, " != 0"), [&] {
       Statement search;
       search.text = cat("i64 a0 = 0, a1 = 0;\nwhile (", math_.element(search, holds), ") {\n  a1 = (a1 + 1) % (",
-                        out_.text_of(frame_.columns.extent), ");\n  if (a1 == 0) ++a0;\n}");
+                        out_.text_of(shape_.columns.extent), ");\n  if (a1 == 0) ++a0;\n}");
       out_.add(std::move(search));
       Statement report;
       std::vector<std::string> values;
@@ -154,14 +154,14 @@ class VectorBlock {
   Assembler& out_;
   const Domain& domain_;
   const Region& body_;
-  Framing framing_;
-  Frame frame_;
+  BlockTiling tiling_;
+  TileShape shape_;
   TileMath math_;
   Transfers transfers_;
   Span reduced_ = kUniform;
   Index point_;  ///< Where the tile's (a0, a1) is in the block.
   std::map<TensorId, Value> values_;
-  std::map<const Op*, Value> totals_;
+  std::map<const Op*, Value> accumulators_;
 };
 
 }  // namespace

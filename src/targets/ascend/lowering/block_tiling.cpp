@@ -1,4 +1,4 @@
-#include "targets/ascend/lowering/framing.h"
+#include "targets/ascend/lowering/block_tiling.h"
 
 #include <algorithm>
 #include <bit>
@@ -14,12 +14,12 @@ constexpr std::int64_t kUsualElements = 8192;
 /// A load takes up to 4095 rows.
 constexpr std::int64_t kMostRows = 2048;
 
-class Framer {
+class TilingChooser {
  public:
-  Framer(Context& context, const Op& block)
+  TilingChooser(Context& context, const Op& block)
       : context_(context), block_(block), domain_(block.as<Domain>()), sink_(sink_of(block)) {
-    framing_.extents = domain_.extents;
-    framing_.is_ordered = sink_.code == OpCode::CheckEach || scatters();
+    tiling_.extents = domain_.extents;
+    tiling_.is_ordered = sink_.code == OpCode::CheckEach || scatters();
     for (const Op& op : block.regions[0]) {
       if (std::holds_alternative<Access>(op.attributes)) offsets_.push_back(address(context.program, op));
       if (op.code == OpCode::IndexValue) formulas_.push_back(op.as<Formula>().value);
@@ -27,12 +27,12 @@ class Framer {
     }
   }
 
-  Framing run() {
+  BlockTiling run() {
     choose_columns();
     merge_axes();
     choose_rows();
     choose_lengths();
-    return framing_;
+    return tiling_;
   }
 
  private:
@@ -47,11 +47,11 @@ class Framer {
   }
 
   [[nodiscard]] std::int64_t most(int axis) const {
-    return std::max<std::int64_t>(bounds(framing_.extents[axis]).high.value_or(Domain::kWhole), 1);
+    return std::max<std::int64_t>(bounds(tiling_.extents[axis]).high.value_or(Domain::kWhole), 1);
   }
 
   void choose_columns() {
-    int& columns = framing_.axes[1];
+    int& columns = tiling_.axes[1];
     columns = sink_.code == OpCode::ScanInto ? std::countr_zero(domain_.reduction_axes)
                                              : vector_axis(context_.program, block_);
     if (columns < 0) columns = static_cast<int>(domain_.extents.size()) - 1;
@@ -63,8 +63,8 @@ class Framer {
   }
 
   void merge_axes() {
-    Shape& extents = framing_.extents;
-    const int columns = framing_.axes[1];
+    Shape& extents = tiling_.extents;
+    const int columns = tiling_.axes[1];
     int inner = -1;
     for (int axis = static_cast<int>(extents.size()); axis-- > 0;) {
       if (extents[axis] == 1 && axis != columns) continue;
@@ -76,7 +76,7 @@ class Framer {
       }
       extents[inner] = extents[inner] * std::exchange(extents[axis], 1);
       merged_ |= 1U << static_cast<unsigned>(axis);
-      framing_.has_merged_columns |= inner == columns;
+      tiling_.has_merged_columns |= inner == columns;
     }
   }
 
@@ -85,7 +85,7 @@ class Framer {
     const auto continues = [&](const Sym& value) {
       const std::optional<Sym> far = stride_along(value, outer);
       const std::optional<Sym> near = stride_along(value, inner);
-      return far && near && *far == *near * framing_.extents[inner];
+      return far && near && *far == *near * tiling_.extents[inner];
     };
     return domain_.reduces(outer) == domain_.reduces(inner) && domain_.forced(outer) == 0 &&
            domain_.forced(inner) == 0 && std::ranges::all_of(offsets_, continues) &&
@@ -93,14 +93,14 @@ class Framer {
   }
 
   void choose_rows() {
-    auto& [rows, columns] = framing_.axes;
+    auto& [rows, columns] = tiling_.axes;
     if (columns < 0 || (scatters() && sink_.as<Access>().combiner != Combiner::None)) return;
     const auto merit = [&](int axis) {
       const bool is_contiguous = std::ranges::any_of(
           offsets_, [&](const Sym& offset) { return stride_along(offset, axis) == Sym(1) && is_strided(offset); });
-      const std::int64_t length = std::min<std::int64_t>(context_.sizes.typical(framing_.extents[axis], 64), 64);
-      return framing_.is_ordered ? std::tuple(most(axis) > 1, false, std::int64_t{0})
-                                 : std::tuple(most(axis) > 1, is_contiguous, length);
+      const std::int64_t length = std::min<std::int64_t>(context_.sizes.typical(tiling_.extents[axis], 64), 64);
+      return tiling_.is_ordered ? std::tuple(most(axis) > 1, false, std::int64_t{0})
+                                : std::tuple(most(axis) > 1, is_contiguous, length);
     };
     for (int axis = 0; axis < std::ssize(domain_.extents); ++axis) {
       if (axis == columns || ((merged_ >> axis) & 1U) != 0) continue;
@@ -109,7 +109,7 @@ class Framer {
   }
 
   [[nodiscard]] bool is_strided(const Sym& offset) const {
-    const std::optional<Sym> step = stride_along(offset, framing_.axes[1]);
+    const std::optional<Sym> step = stride_along(offset, tiling_.axes[1]);
     return step && *step != 0 && *step != 1;
   }
 
@@ -118,13 +118,13 @@ class Framer {
     if (axis < 0) return 1;
     if (domain_.forced(axis) > 0) return std::min(domain_.forced(axis), most(axis));
     if (most(axis) <= kUsualElements) return most(axis);
-    const auto typical = static_cast<std::uint64_t>(context_.sizes.typical(framing_.extents[axis], 512));
+    const auto typical = static_cast<std::uint64_t>(context_.sizes.typical(tiling_.extents[axis], 512));
     return std::min(most(axis), std::max(static_cast<std::int64_t>(std::bit_ceil(typical)), least_if_dynamic));
   }
 
   void choose_lengths() {
-    const auto [row_axis, column_axis] = framing_.axes;
-    auto& [rows, columns] = framing_.lengths;
+    const auto [row_axis, column_axis] = tiling_.axes;
+    auto& [rows, columns] = tiling_.lengths;
     TileBudget& budget = context_.budgets[&block_];
     const bool is_forced = column_axis >= 0 && domain_.forced(column_axis) > 0;
     const std::int64_t elements =
@@ -135,7 +135,7 @@ class Framer {
       columns = std::min<std::int64_t>(columns, is_forced ? kMostRows : 128);
     }
     rows = std::clamp<std::int64_t>(std::min(wanted(row_axis, 16), elements / round_up(columns, 8)), 1, kMostRows);
-    if (framing_.is_ordered && column_axis >= 0 && most(column_axis) > columns &&
+    if (tiling_.is_ordered && column_axis >= 0 && most(column_axis) > columns &&
         (!scatters() || ((colliding_axes() >> column_axis) & 1U) != 0)) {
       rows = 1;
     }
@@ -150,11 +150,11 @@ class Framer {
   std::vector<Sym> offsets_;
   std::vector<Sym> formulas_;
   unsigned merged_ = 0;
-  Framing framing_;
+  BlockTiling tiling_;
 };
 
 }  // namespace
 
-Framing frame_block(Context& context, const Op& block) { return Framer(context, block).run(); }
+BlockTiling choose_tiling(Context& context, const Op& block) { return TilingChooser(context, block).run(); }
 
 }  // namespace tw::ascend

@@ -10,22 +10,22 @@
 namespace tw::ascend {
 namespace {
 
-class Cutter {
+class CubeTiler {
  public:
-  Cutter(Program& program, const Chip& chip, const std::vector<Example>& examples)
+  CubeTiler(Program& program, const Chip& chip, const std::vector<Example>& examples)
       : program_(program), chip_(chip), sizes_(program, examples) {}
 
   /// `outer_tasks` is how many ways the loops around the region can already be shared.
-  void cut(Region& region, std::int64_t outer_tasks) {
+  void visit(Region& region, std::int64_t outer_tasks) {
     for (Op& op : std::exchange(region, {})) {
       if (is_matmul(op)) {
-        cut_product(std::move(op), outer_tasks, region);
+        tile_matmul(std::move(op), outer_tasks, region);
         continue;
       }
       const auto* loop = std::get_if<Loop>(&op.attributes);
       const std::int64_t tasks = loop != nullptr && loop->independent ? times(outer_tasks, loop->trips) : outer_tasks;
       if (op.code != OpCode::Block) {
-        for (Region& inner : op.regions) cut(inner, tasks);
+        for (Region& inner : op.regions) visit(inner, tasks);
       }
       region.push_back(std::move(op));
     }
@@ -36,7 +36,7 @@ class Cutter {
     return std::min<std::int64_t>(tasks * std::max<std::int64_t>(sizes_.typical(trips, 8), 1), 1 << 20);
   }
 
-  /// The lengths of a tile along each axis but the depth.
+  /// The lengths of a tile along each axis but K.
   std::vector<std::int64_t> lengths_for(const Op& block, std::int64_t tasks) {
     constexpr std::int64_t kShortestSide = 64;
     const Shape& extents = block.as<Domain>().extents;
@@ -61,7 +61,7 @@ class Cutter {
 
   void report(const Location& where, const CubeTiles& tiles) {
     if (tiles.obstacle.empty()) return;
-    const std::string sizes = cat('[', join(tiles.rows), "], [", join(tiles.depth), "], [", join(tiles.columns), ']');
+    const std::string sizes = cat('[', join(tiles.rows), "], [", join(tiles.k), "], [", join(tiles.columns), ']');
     if (where->forces_matrix_tile) {
       throw Error(ErrorKind::Value,
                   cat("the forced cube tile does not suit ", chip_.name, ": ", tiles.obstacle, ". ", sizes, " does"),
@@ -70,7 +70,7 @@ class Cutter {
     remark(program_, where, cat("the cube tile is ", sizes, ", and not as suggested: ", tiles.obstacle));
   }
 
-  void cut_product(Op block, std::int64_t outer_tasks, Region& out) {
+  void tile_matmul(Op block, std::int64_t outer_tasks, Region& out) {
     const Shape extents = block.as<Domain>().extents;
     const std::vector<std::int64_t> lengths = lengths_for(block, outer_tasks);
     Region* inner = &out;
@@ -92,7 +92,7 @@ class Cutter {
     inner->push_back(std::move(block));
   }
 
-  /// What a product does when its depth is zero.
+  /// What a matmul does when K is zero.
   Region empty_sums(const Op& block) {
     const Op& sink = sink_of(block);
     const Sym overwrites = logical_not(sink.as<Access>().adds);
@@ -117,8 +117,8 @@ class Cutter {
 
 }  // namespace
 
-void cut_products(Program& program, const Chip& chip, const std::vector<Example>& examples) {
-  Cutter(program, chip, examples).cut(program.body, 1);
+void tile_for_cube(Program& program, const Chip& chip, const std::vector<Example>& examples) {
+  CubeTiler(program, chip, examples).visit(program.body, 1);
 }
 
 }  // namespace tw::ascend

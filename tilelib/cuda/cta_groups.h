@@ -1,4 +1,4 @@
-// Who runs what. A team is some blocks of the grid. All its threads run the scalar part, and they share the rest.
+// A CTA group is some CTAs of the grid. Each of its threads runs the scalar code, and they share the tensor work.
 #pragma once
 
 #include "cuda/arithmetic.h"
@@ -10,18 +10,18 @@ struct Words {
   i64 at[kCount];
 };
 
-/// A team of one block, which can keep its tiles in shared memory.
-struct Alone {
+/// A group of one CTA, which can keep its tiles in shared memory.
+struct SingleCta {
   static constexpr int rank = 0;
   static constexpr int size = 1;
   int leader;
 
   TL_INLINE static void sync() { gpu::sync_threads(); }
-  TL_INLINE static bool agree(bool succeeded) { return gpu::all_threads(succeeded); }
+  TL_INLINE static bool sync_and(bool succeeded) { return gpu::sync_threads_and(succeeded); }
 };
 
-/// Returns whether every block has succeeded. One thread of each calls it.
-TL_OUTLINED inline bool meet(gpu::Barrier* barrier, unsigned blocks, bool succeeded) {
+/// A barrier between CTAs. Returns whether every CTA has succeeded. One thread of each calls it.
+TL_OUTLINED inline bool arrive_and_wait(gpu::Barrier* barrier, unsigned ctas, bool succeeded) {
   constexpr unsigned kFailure = 1U << 16;
   // The low bit of `rounds` tells how the last round went.
   volatile unsigned& rounds = barrier->rounds;
@@ -29,7 +29,7 @@ TL_OUTLINED inline bool meet(gpu::Barrier* barrier, unsigned blocks, bool succee
   const unsigned own = succeeded ? 1 : 1 + kFailure;
   gpu::fence();
   const unsigned arrivals = gpu::atomic_add(&barrier->arrivals, own) + own;
-  if (arrivals % kFailure == blocks) {
+  if (arrivals % kFailure == ctas) {
     gpu::atomic_exchange(&barrier->arrivals, 0);
     gpu::fence();
     rounds = (before | 1) + (arrivals >= kFailure ? 2 : 1);
@@ -40,56 +40,56 @@ TL_OUTLINED inline bool meet(gpu::Barrier* barrier, unsigned blocks, bool succee
   return after % 2 == 0;
 }
 
-/// The blocks `leader + rank * stride`. `leader` is less than the product of the trips of the loops around it.
-struct Team {
+/// The CTAs `leader + rank * stride`. `leader` is less than the product of the trips of the loops around it.
+struct CtaGroup {
   int rank, size, leader, stride;
-  gpu::Barrier* barriers;  ///< One for each block, for the teams at this depth.
+  gpu::Barrier* barriers;  ///< One for each CTA, for the groups at this level.
 
-  TL_INLINE void sync() const { static_cast<void>(agree(true)); }
+  TL_INLINE void sync() const { static_cast<void>(sync_and(true)); }
   /// A barrier, which also tells each thread whether all have succeeded.
-  [[nodiscard]] TL_INLINE bool agree(bool succeeded) const {
-    succeeded = gpu::all_threads(succeeded);
+  [[nodiscard]] TL_INLINE bool sync_and(bool succeeded) const {
+    succeeded = gpu::sync_threads_and(succeeded);
     if (size == 1) return succeeded;
-    return gpu::all_threads(gpu::thread_index() != 0 || meet(barriers + leader, size, succeeded));
+    return gpu::sync_threads_and(gpu::thread_index() != 0 || arrive_and_wait(barriers + leader, size, succeeded));
   }
 };
 
-TL_INLINE Team whole_grid(i64 barriers) {
-  return {gpu::block_index(), gpu::block_count(), 0, 1, reinterpret_cast<gpu::Barrier*>(barriers)};
+TL_INLINE CtaGroup whole_grid(i64 barriers) {
+  return {gpu::cta_index(), gpu::cta_count(), 0, 1, reinterpret_cast<gpu::Barrier*>(barriers)};
 }
 
-/// One block's iterations of an independent loop, and the team that it runs them in.
-template <class Part>
-struct Share {
+/// One CTA's iterations of an independent loop, and the group that it runs them in.
+template <class AnyGroup>
+struct Partition {
   i64 first, step;
-  Part team;
+  AnyGroup group;
 };
 
-TL_INLINE Share<Alone> share_singly(const Team& team) {
-  return {team.rank, team.size, {team.leader + team.rank * team.stride}};
+TL_INLINE Partition<SingleCta> partition_by_cta(const CtaGroup& group) {
+  return {group.rank, group.size, {group.leader + group.rank * group.stride}};
 }
 
-/// With fewer iterations than blocks, each iteration gets several.
-TL_INLINE Share<Team> share(const Team& team, i64 trips) {
-  const int parts = trips <= 0 || trips >= team.size ? team.size : static_cast<int>(trips);
-  const int part = team.rank % parts;
+/// With fewer iterations than CTAs, each iteration gets several.
+TL_INLINE Partition<CtaGroup> partition(const CtaGroup& group, i64 trips) {
+  const int parts = trips <= 0 || trips >= group.size ? group.size : static_cast<int>(trips);
+  const int part = group.rank % parts;
   return {part,
           parts,
-          {team.rank / parts, (team.size - part + parts - 1) / parts, team.leader + part * team.stride,
-           team.stride * parts, team.barriers + gpu::block_count()}};
+          {group.rank / parts, (group.size - part + parts - 1) / parts, group.leader + part * group.stride,
+           group.stride * parts, group.barriers + gpu::cta_count()}};
 }
 
-template <class AnyTeam>
-TL_INLINE i64 thread_in(const AnyTeam& team) {
-  return i64{team.rank} * gpu::kThreads + gpu::thread_index();
+template <class AnyGroup>
+TL_INLINE i64 thread_in(const AnyGroup& group) {
+  return i64{group.rank} * gpu::kThreads + gpu::thread_index();
 }
-template <class AnyTeam>
-TL_INLINE i64 threads_in(const AnyTeam& team) {
-  return i64{team.size} * gpu::kThreads;
+template <class AnyGroup>
+TL_INLINE i64 threads_in(const AnyGroup& group) {
+  return i64{group.size} * gpu::kThreads;
 }
 
 /// Takes the fastest coordinate off a position.
-TL_INLINE i64 peel(i64& position, i64 extent) {
+TL_INLINE i64 take_coordinate(i64& position, i64 extent) {
   const i64 rest = floor_div(position, extent);
   const i64 coordinate = position - rest * extent;
   position = rest;

@@ -5,7 +5,7 @@
 
 namespace tw::ascend {
 
-struct Framing {
+struct BlockTiling {
   /// The block's. An axis that merged into the next has 1, and that one the product.
   Shape extents;
   std::array<int, 2> axes = {-1, -1};  ///< Of the rows and of the columns, where it has them.
@@ -19,6 +19,6 @@ struct Framing {
 };
 
 /// Also notes the choice in the block's budget.
-Framing frame_block(Context& context, const Op& block);
+BlockTiling choose_tiling(Context& context, const Op& block);
 
 }  // namespace tw::ascend

@@ -23,7 +23,7 @@ class Legaliser {
         extents_(block_.as<Domain>().extents),
         rows_(static_cast<int>(extents_.size()) - 3),
         columns_(rows_ + 1),
-        depth_(rows_ + 2),
+        k_(rows_ + 2),
         where_(block_.where),
         out_(out) {}
 
@@ -89,7 +89,7 @@ class Legaliser {
         .code = OpCode::Block, .attributes = Domain{std::move(extents)}, .regions = {std::move(body)}, .where = where_};
   }
 
-  /// Lets the product write a temporary, from which the vector unit stores or adds.
+  /// Lets the matmul write a temporary, from which the vector unit stores or adds.
   void redirect(Op& sink, DType sum_type, Region& after) {
     const Shape shape(extents_.begin(), extents_.end() - 1);
     const Index point = identity_index(shape.size());
@@ -114,12 +114,11 @@ class Legaliser {
     sink.attributes = Access{.index = point};
   }
 
-  /// A load of the value that the cube unit can make, from a copy if need be. `side` is its axis besides the depth.
+  /// A load of the value that the cube unit can make, from a copy if need be. `side` is its axis besides K.
   TensorId operand(TensorId value, DType dtype, int side) {
     const Op source = definition(value);
     if (source.code == OpCode::Load && source.inputs.size() == 1 && program_[source.inputs[0]].dtype == dtype &&
-        (moves_in_runs(program_, source, extents_, depth_, side) ||
-         moves_in_runs(program_, source, extents_, side, depth_))) {
+        (moves_in_runs(program_, source, extents_, k_, side) || moves_in_runs(program_, source, extents_, side, k_))) {
       return load(body_, source.inputs[0], source.as<Access>().index);
     }
     Region fill = ops_behind(value);
@@ -129,14 +128,14 @@ class Legaliser {
       if (((used >> batch) & 1U) != 0) axes.push_back(batch);
     }
     const bool along_side = std::ranges::any_of(fill, [&](const Op& op) { return runs_along(op, side); });
-    axes.insert(axes.end(), {along_side ? depth_ : side, along_side ? side : depth_});
+    axes.insert(axes.end(), {along_side ? k_ : side, along_side ? side : k_});
 
     Shape shape;
-    Index in_product;
+    Index in_matmul;
     Index in_fill(extents_.size(), 0);
     for (const int axis : axes) {
       in_fill[axis] = Sym::axis(static_cast<int>(shape.size()));
-      in_product.push_back(Sym::axis(axis));
+      in_matmul.push_back(Sym::axis(axis));
       shape.push_back(extents_[axis]);
     }
     for (Op& op : fill) rewrite_expressions(op, [&](const Sym& index) { return substitute_axes(index, in_fill); });
@@ -146,7 +145,7 @@ class Legaliser {
     fill.push_back(make_store(copy, converted, identity_index(shape.size()), where_));
     out_.push_back(block_of(shape, std::move(fill)));
     remark(program_, where_, "the vector unit prepares an operand of this matmul in the workspace");
-    return load(body_, copy, in_product);
+    return load(body_, copy, in_matmul);
   }
 
   /// Whether it loads a whole matrix that is contiguous along the axis, so that a copy which is too needs no transpose.
@@ -154,7 +153,7 @@ class Legaliser {
     if (op.code != OpCode::Load) return false;
     const Sym offset = address(program_, op);
     return stride_along(offset, axis) == Sym(1) && !provably_le(extents_[axis], 1) &&
-           (op.inputs.size() == 2 || mentions(offset, Sym::axis(depth_)));
+           (op.inputs.size() == 2 || mentions(offset, Sym::axis(k_)));
   }
 
   /// A copy, with new results, of the ops that compute a value.
@@ -180,14 +179,14 @@ class Legaliser {
   Op block_;
   Region& body_;
   Shape extents_;
-  int rows_, columns_, depth_;
+  int rows_, columns_, k_;
   Location where_;
   Region& out_;
 };
 
 }  // namespace
 
-void legalise_products(Program& program, const Chip& chip) {
+void legalise_matmuls(Program& program, const Chip& chip) {
   for_each_region(program.body, [&](Region& region) {
     for (Op& op : std::exchange(region, {})) {
       if (is_matmul(op)) {

@@ -9,14 +9,14 @@
 namespace tw::ascend {
 namespace {
 
-class Sharer {
+class Scheduler {
  public:
-  Sharer(Program& program, const std::vector<Example>& examples)
+  Scheduler(Program& program, const std::vector<Example>& examples)
       : program_(program), sizes_(program, examples), work_(program) {}
 
   /// `groups` is the size of the team that runs the region. It meets no barrier in the `outer_tasks` times that it
   /// does.
-  void share(Region& region, std::int64_t groups, std::int64_t outer_tasks) {
+  void schedule(Region& region, std::int64_t groups, std::int64_t outer_tasks) {
     Region ops = std::exchange(region, {});
     Region small;
     for (auto op = ops.begin(); op != ops.end(); ++op) {
@@ -83,31 +83,31 @@ class Sharer {
       return;
     }
     if (units != kScalar && op.code == OpCode::If) {
-      for (Region& branch : op.regions) share(branch, groups, outer_tasks);
+      for (Region& branch : op.regions) schedule(branch, groups, outer_tasks);
     } else if (units != kScalar) {
-      share_loop(op, units, groups, outer_tasks);
+      schedule_loop(op, units, groups, outer_tasks);
     }
     out.push_back(std::move(op));
   }
 
-  void share_loop(Op& op, Units units, std::int64_t groups, std::int64_t outer_tasks) {
+  void schedule_loop(Op& op, Units units, std::int64_t groups, std::int64_t outer_tasks) {
     // With this many for each member, a last round that is not full costs little.
     constexpr std::int64_t kRounds = 8;
     Region& body = op.regions[0];
     if (!op.as<Loop>().independent || (units == kBoth && groups == 1)) {
-      share(body, groups, 1);
+      schedule(body, groups, 1);
       return;
     }
     const std::int64_t members = units == kVector ? 2 * groups : groups;
     const std::int64_t tasks = outer_tasks * trips(op);
     const std::int64_t inside = breadth(op, units == kVector ? kVector : kCube) / trips(op);
     if (inside > 1 && tasks < kRounds * members && needs_no_barrier(body)) {
-      share(body, groups, tasks);
+      schedule(body, groups, tasks);
     } else if (std::min(inside, members) > 2 * tasks || (tasks == 1 && breadth(op, kBoth) > 2)) {
-      share(body, groups, 1);
+      schedule(body, groups, 1);
     } else {
       op.as<Loop>().parallel = true;
-      if (units == kBoth) share(body, 1, 1);
+      if (units == kBoth) schedule(body, 1, 1);
     }
   }
 
@@ -131,8 +131,8 @@ class Sharer {
 
 }  // namespace
 
-void share_work(Program& program, const Chip& chip, const std::vector<Example>& examples) {
-  Sharer(program, examples).share(program.body, chip.cube_cores, 1);
+void schedule(Program& program, const Chip& chip, const std::vector<Example>& examples) {
+  Scheduler(program, examples).schedule(program.body, chip.cube_cores, 1);
   program.stage = Stage::Execute;
 }
 

@@ -1,4 +1,4 @@
-// One tile of a matmul's result, on the cube unit: down the depth through L1 and L0, with the sums in L0C.
+// One tile of a matmul's result, on the cube unit: along K through L1 and L0, with the sums in L0C.
 #include <algorithm>
 
 #include "passes/analysis/addressing.h"
@@ -12,34 +12,32 @@ namespace {
 
 using Kind = Tile::Kind;
 
-class Multiplier {
+class MatmulLowering {
  public:
-  Multiplier(Context& context, const Op& block)
+  MatmulLowering(Context& context, const Op& block)
       : context_(context),
         program_(context.program),
         out_(context.out),
         extents_(block.as<Domain>().extents),
-        product_(program_, block),
+        matmul_(program_, block),
         sink_(sink_of(block)),
         tiles_(cube_tiles(program_, block, out_.chip())),
-        dtype_(program_[product_.left->inputs[0]].dtype),
+        dtype_(program_[matmul_.left->inputs[0]].dtype),
         point_(extents_.size()) {}
 
   /// Only axes that may be empty open anything, unless the tiles are smaller than the block.
   void open(int axis) {
-    if (axis == product_.depth) {
+    if (axis == matmul_.depth) {
       multiply();
       return;
     }
-    const std::int64_t length = axis == product_.rows      ? tiles_.rows[1]
-                                : axis == product_.columns ? tiles_.columns[1]
-                                                           : 1;
-    context_.for_pieces(extents_[axis], length, axis == product_.columns ? "columns" : "rows", true,
-                        [&](const Sym& start, const Side& piece) {
-                          point_[axis] = start;
-                          (axis == product_.columns ? columns_ : rows_) = piece;
-                          open(axis + 1);
-                        });
+    const std::int64_t length = axis == matmul_.rows ? tiles_.rows[1] : axis == matmul_.columns ? tiles_.columns[1] : 1;
+    context_.for_each_chunk(extents_[axis], length, axis == matmul_.columns ? "columns" : "rows", true,
+                            [&](const Sym& start, const TileDim& chunk) {
+                              point_[axis] = start;
+                              (axis == matmul_.columns ? columns_ : rows_) = chunk;
+                              open(axis + 1);
+                            });
   }
 
  private:
@@ -48,11 +46,11 @@ class Multiplier {
   void multiply() {
     const std::int64_t parts = tiles_.rows[1] / tiles_.rows[0] * (tiles_.columns[1] / tiles_.columns[0]);
     sums_ = out_.new_tile(compute_type(dtype_), {1, tiles_.rows[0]}, {1, tiles_.columns[0]}, Kind::Acc, parts);
-    out_.for_pieces(extents_.back(), tiles_.depth[1], "depth", true, [&](const Sym& start, const Side& depth) {
+    out_.for_each_chunk(extents_.back(), tiles_.k[1], "k", true, [&](const Sym& start, const TileDim& k) {
       point_.back() = start;
-      const Tile left = load(*product_.left, product_.rows, product_.depth, rows_, depth);
-      const Tile right = load(*product_.right, product_.depth, product_.columns, depth, columns_);
-      out_.for_pieces(depth.extent, tiles_.depth[0], "step", true, [&](const Sym& within, const Side& step) {
+      const Tile left = load(*matmul_.left, matmul_.rows, matmul_.depth, rows_, k);
+      const Tile right = load(*matmul_.right, matmul_.depth, matmul_.columns, k, columns_);
+      out_.for_each_chunk(k.extent, tiles_.k[0], "step", true, [&](const Sym& within, const TileDim& step) {
         for_each_part([&](const Sym& row, const Sym& column, const Tile& sums) {
           const Tile a = extract(left, Kind::Left, sums.rows, step, row, within);
           const Tile b = extract(right, Kind::Right, step, sums.columns, within, column);
@@ -65,14 +63,15 @@ class Multiplier {
 
   /// The parts of the tile that L0A and L0B take at once.
   void for_each_part(const PartVisitor& visit) {
-    out_.for_pieces(rows_.extent, tiles_.rows[0], "rows", true, [&](const Sym& row, const Side& rows) {
-      out_.for_pieces(columns_.extent, tiles_.columns[0], "columns", true, [&](const Sym& column, const Side& columns) {
-        Tile part = sums_;
-        part.rows = rows;
-        part.columns = columns;
-        part.offset = (row * tiles_.columns[1] + column * tiles_.rows[0]) * info(part.dtype).bytes;
-        visit(row, column, part);
-      });
+    out_.for_each_chunk(rows_.extent, tiles_.rows[0], "rows", true, [&](const Sym& row, const TileDim& rows) {
+      out_.for_each_chunk(columns_.extent, tiles_.columns[0], "columns", true,
+                          [&](const Sym& column, const TileDim& columns) {
+                            Tile part = sums_;
+                            part.rows = rows;
+                            part.columns = columns;
+                            part.offset = (row * tiles_.columns[1] + column * tiles_.rows[0]) * info(part.dtype).bytes;
+                            visit(row, column, part);
+                          });
     });
   }
 
@@ -93,7 +92,7 @@ class Multiplier {
     return window;
   }
 
-  Tile load(const Op& operand, int first, int second, const Side& rows, const Side& columns) {
+  Tile load(const Op& operand, int first, int second, const TileDim& rows, const TileDim& columns) {
     const auto is_contiguous = [&](int axis) {
       return stride_along(address(program_, operand), axis) == Sym(1) || provably_le(extents_[axis], 1);
     };
@@ -107,7 +106,7 @@ class Multiplier {
     return tile;
   }
 
-  Tile extract(const Tile& source, Kind kind, const Side& rows, const Side& columns, const Sym& row,
+  Tile extract(const Tile& source, Kind kind, const TileDim& rows, const TileDim& columns, const Sym& row,
                const Sym& column) {
     Tile tile = out_.new_tile(dtype_, rows, columns, kind);
     out_.call(Pipe::MTE1, "TEXTRACT", tile, {source}, cat(out_.text_of(row), ", ", out_.text_of(column)));
@@ -129,10 +128,10 @@ class Multiplier {
 
   void store(const Sym& row, const Sym& column, const Tile& sums) {
     Index point = point_;
-    point[product_.rows] = point[product_.rows] + row;
-    point[product_.columns] = point[product_.columns] + column;
+    point[matmul_.rows] = point[matmul_.rows] + row;
+    point[matmul_.columns] = point[matmul_.columns] + column;
     Statement statement;
-    const std::string window = define_window(statement, sink_, point, sums, product_.rows, Pipe::FIX);
+    const std::string window = define_window(statement, sink_, point, sums, matmul_.rows, Pipe::FIX);
     const std::string tile = out_.use(statement, sums, Pipe::FIX, false);
     const std::string operands = cat('(', window, ", ", tile, ");");
     const std::string adding =
@@ -148,17 +147,17 @@ class Multiplier {
   const Program& program_;
   Assembler& out_;
   const Shape& extents_;
-  Product product_;
+  Product matmul_;
   const Op& sink_;
   CubeTiles tiles_;
   DType dtype_;
   Index point_;  ///< Where the current tile starts.
-  Side rows_, columns_;
+  TileDim rows_, columns_;
   Tile sums_;
 };
 
 }  // namespace
 
-void lower_product(Context& context, const Op& block) { Multiplier(context, block).open(0); }
+void lower_matmul(Context& context, const Op& block) { MatmulLowering(context, block).open(0); }
 
 }  // namespace tw::ascend

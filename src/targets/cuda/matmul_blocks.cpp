@@ -16,54 +16,51 @@ struct Operand {
   std::string_view along;
 };
 
-std::string_view contiguous_axis(const Program& program, const Op& load, int outer, int depth) {
+std::string_view contiguous_axis(const Program& program, const Op& load, int outer, int k) {
   const Sym offset = address(program, load);
-  return slope(offset, Sym::axis(depth)) == Sym(1)   ? "Depth"
-         : slope(offset, Sym::axis(outer)) == Sym(1) ? "Outer"
-                                                     : "Neither";
+  return slope(offset, Sym::axis(k)) == Sym(1) ? "K" : slope(offset, Sym::axis(outer)) == Sym(1) ? "Outer" : "Neither";
 }
 
-/// How tilelib's matmul.h is to run one product.
+/// How tilelib's matmul.h is to run one matmul.
 struct Method {
   Method(const Program& program, const Op& block)
-      : product(program, block), total(compute_type(program[sink_of(block).inputs[0]].dtype)) {
-    left = {product.left, true, program[accessed(*product.left)].dtype,
-            contiguous_axis(program, *product.left, product.rows, product.depth)};
-    right = {product.right, !product.computes_right, program[product.right->result].dtype, "Outer"};
-    if (right.is_in_memory) right.dtype = program[accessed(*product.right)].dtype;
+      : matmul(program, block), total(compute_type(program[sink_of(block).inputs[0]].dtype)) {
+    left = {matmul.left, true, program[accessed(*matmul.left)].dtype,
+            contiguous_axis(program, *matmul.left, matmul.rows, matmul.depth)};
+    right = {matmul.right, !matmul.computes_right, program[matmul.right->result].dtype, "Outer"};
+    if (right.is_in_memory) right.dtype = program[accessed(*matmul.right)].dtype;
     // A computed operand is read in the order of its main load: the first that moves along both axes.
-    const unsigned both = Sym::axis(product.columns).axes() | Sym::axis(product.depth).axes();
+    const unsigned both = Sym::axis(matmul.columns).axes() | Sym::axis(matmul.depth).axes();
     const auto main = std::ranges::find_if(block.regions[0], [&](const Op& op) {
       return op.code == OpCode::Load && (address(program, op).axes() & both) == both;
     });
     if (right.is_in_memory || main != block.regions[0].end()) {
-      right.along =
-          contiguous_axis(program, right.is_in_memory ? *product.right : *main, product.columns, product.depth);
+      right.along = contiguous_axis(program, right.is_in_memory ? *matmul.right : *main, matmul.columns, matmul.depth);
     }
 
     const bool are_alike = left.dtype == right.dtype;
     if (total == DType::F32) unit = are_alike && left.dtype == DType::F16 ? DType::F16 : DType::BF16;
     if (total == DType::I32 && are_alike && left.dtype == DType::I8) unit = DType::I8;
     const Shape& sides = block.as<Domain>().extents;
-    slices = pieces(left) + pieces(right);
+    slices = splits(left) + splits(right);
     const bool is_large =
-        slices == 2 && !provably_le(sides[product.rows], 64) && !provably_le(sides[product.columns], 64);
+        slices == 2 && !provably_le(sides[matmul.rows], 64) && !provably_le(sides[matmul.columns], 64);
     tile = is_large ? 128 : 64;
-    stages = slices == 2 && !provably_le(sides[product.depth], 128) ? tl::gpu::kPipelineStages : 1;
-    may_stream = right.along == "Depth" && !provably_le(5, sides[product.rows]);
+    stages = slices == 2 && !provably_le(sides[matmul.depth], 128) ? tl::gpu::kPipelineStages : 1;
+    may_stream = right.along == "K" && !provably_le(5, sides[matmul.rows]);
   }
 
-  [[nodiscard]] int pieces(const Operand& operand) const {
+  [[nodiscard]] int splits(const Operand& operand) const {
     const int bytes = info(operand.dtype).bytes;
     return operand.dtype == unit || bytes == 1 ? 1 : bytes == 2 ? 2 : 3;
   }
 
   [[nodiscard]] std::string type() const {
-    if (!unit) return cat("PlainProduct<", total, '>');
-    return cat("TensorProduct<", *unit, ", ", tile, ", ", stages, ", ", may_stream ? "true>" : "false>");
+    if (!unit) return cat("SimtMatmul<", total, '>');
+    return cat("TensorCoreMatmul<", *unit, ", ", tile, ", ", stages, ", ", may_stream ? "true>" : "false>");
   }
 
-  Product product;
+  Product matmul;
   DType total;
   Operand left{}, right{};
   std::optional<DType> unit;  ///< What the tensor cores multiply, if they can.
@@ -71,9 +68,9 @@ struct Method {
   bool may_stream;
 };
 
-class ProductBlock {
+class MatmulBlock {
  public:
-  ProductBlock(const Output& output, const Op& block)
+  MatmulBlock(const Output& output, const Op& block)
       : output_(output),
         out_(output.writer),
         names_(output.names),
@@ -83,17 +80,17 @@ class ProductBlock {
         batches_(nest_.outer.begin(), nest_.outer.end() - 2),
         rows_(nest_.outer.end()[-2]),
         columns_(nest_.outer.back()),
-        depth_(nest_.reduction_axes[0]) {}
+        k_(nest_.reduction_axes[0]) {}
 
   void emit(int shared_offset, const Op* epilogue, const Epilogue* fusion) {
     out_.open();
-    out_.line("using Product = ", method_.type(), ';');
-    out_.line("const Sides sides{", names_(rows_.extent), ", ", names_(columns_.extent), ", ", names_(depth_.extent),
+    out_.line("using Matmul = ", method_.type(), ';');
+    out_.line("const MatmulShape shape{", names_(rows_.extent), ", ", names_(columns_.extent), ", ", names_(k_.extent),
               "};");
-    out_.line("const i64 tiles = Product::tiles(sides);");
-    out_.open("for (i64 item = team.rank; item < (", names_(point_count(batches_)), ") * tiles; item += team.size)");
+    out_.line("const i64 tiles = Matmul::tiles(shape);");
+    out_.open("for (i64 item = group.rank; item < (", names_(point_count(batches_)), ") * tiles; item += group.size)");
     out_.line("i64 batch = item;");
-    out_.line("const i64 tile = peel(batch, tiles);");
+    out_.line("const i64 tile = take_coordinate(batch, tiles);");
     output_.unravel("batch", batches_);
     emit_operand("left", method_.left, rows_);
     emit_operand("right", method_.right, columns_);
@@ -101,7 +98,7 @@ class ProductBlock {
               method_.total, " sum)");
     epilogue != nullptr ? emit_epilogue(*epilogue, *fusion) : emit_store();
     out_.close(";");
-    out_.line("Product::run(gpu::shared_memory() + ", shared_offset, ", tile, sides, left, right, finish);");
+    out_.line("Matmul::run(gpu::shared_memory() + ", shared_offset, ", tile, shape, left, right, finish);");
     out_.close();
     out_.close();
   }
@@ -111,10 +108,9 @@ class ProductBlock {
     const std::string type = cat('<', operand.dtype, ", Along::", operand.along, '>');
     if (operand.is_in_memory) {
       const Sym& position = nest_.positions.at(operand.op);
-      const Sym first = substitute(position, {{outer.index.id(), 0}, {depth_.index.id(), 0}});
+      const Sym first = substitute(position, {{outer.index.id(), 0}, {k_.index.id(), 0}});
       out_.line("const Strided", type, ' ', name, '{', names_(accessed(*operand.op)), " + (", names_(first), "), ",
-                names_(slope(position, outer.index).value()), ", ", names_(slope(position, depth_.index).value()),
-                "};");
+                names_(slope(position, outer.index).value()), ", ", names_(slope(position, k_.index).value()), "};");
       return;
     }
     const Region& body = block_.regions[0];
@@ -122,8 +118,8 @@ class ProductBlock {
     for (auto op = body.rbegin(); op != body.rend(); ++op) {
       if (needed.contains(op->result)) needed.insert(op->inputs.begin(), op->inputs.end());
     }
-    out_.open("const auto ", name, " = computed", type, "([&](i64 ", names_(outer.index), ", i64 ",
-              names_(depth_.index), ')');
+    out_.open("const auto ", name, " = computed", type, "([&](i64 ", names_(outer.index), ", i64 ", names_(k_.index),
+              ')');
     Elements elements(output_, nest_.positions);
     for (const Op& op : body) {
       if (needed.contains(op.result)) elements.emit(op);
@@ -163,19 +159,19 @@ class ProductBlock {
   Method method_;
   LoopNest nest_;
   std::vector<LoopNest::Axis> batches_;
-  LoopNest::Axis rows_, columns_, depth_;
+  LoopNest::Axis rows_, columns_, k_;
 };
 
 }  // namespace
 
-void emit_product_block(const Output& output, const Op& block, int shared_offset, const Op* epilogue,
-                        const Epilogue* fusion) {
-  ProductBlock(output, block).emit(shared_offset, epilogue, fusion);
+void emit_matmul_block(const Output& output, const Op& block, int shared_offset, const Op* epilogue,
+                       const Epilogue* fusion) {
+  MatmulBlock(output, block).emit(shared_offset, epilogue, fusion);
 }
 
-int product_shared_bytes(const Program& program, const Op& block) {
+int matmul_shared_bytes(const Program& program, const Op& block) {
   const Method method(program, block);
-  return method.unit ? tl::gpu::product_bytes(method.tile, method.slices * method.stages) : 0;
+  return method.unit ? tl::gpu::matmul_bytes(method.tile, method.slices * method.stages) : 0;
 }
 
 }  // namespace tw::cuda
