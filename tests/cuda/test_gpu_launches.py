@@ -1,9 +1,12 @@
 """Streams, graphs, failures and the order of threads."""
 
 import os
+import platform
+import shutil
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 import torch
@@ -132,10 +135,13 @@ def test_exhausted_memory_is_a_memory_error(emulator, monkeypatch):
 
 
 @pytest.mark.emulator
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or platform.libc_ver() < ("glibc", "2.36"), reason="the stored library needs those"
+)
 def test_an_exported_library_refuses_a_gpus_tensors(tmp_path):
-    shifted.compile(TABLE, 1.0).save(tmp_path)
+    shutil.unpack_archive(Path(__file__).parents[1] / "formats/samples/operator_v1.zip", tmp_path)
     with emulating_gpu(), raises_at(NotImplementedError, "tilewright.load", match="only tensors on the CPU"):
-        tilewright.load(tmp_path)(TABLE, 1.0)
+        tilewright.load(tmp_path)(TABLE, 1, TABLE.clone())
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a driver")
