@@ -26,6 +26,7 @@ namespace {
 /// A `Location` that Python keeps, to set it again without copying its text.
 struct Line {
   Location where;
+  std::shared_ptr<const TileHints> hints;
 };
 
 std::string type_text(const Builder& builder, Value value) {
@@ -110,9 +111,12 @@ void bind_builder(nb::module_& module) {
           "__init__",
           [](Line* line, std::string file, int number, std::string text, std::string label, const Sizes& vector_tile,
              const Sizes& matrix_tile, Sizes vector_hint, Sizes matrix_hint) {
-            new (line) Line{std::make_shared<const SourceLine>(SourceLine{
-                std::move(file), number, std::move(text), std::move(label), vector_tile, matrix_tile,
-                std::move(vector_hint), std::move(matrix_hint), !vector_tile.empty(), !matrix_tile.empty()})};
+            using enum TileHint::Strength;
+            const TileHints hints{{std::move(vector_hint), vector_tile.empty() ? Suggested : Forced},
+                                  {std::move(matrix_hint), matrix_tile.empty() ? Suggested : Forced}};
+            new (line) Line{std::make_shared<const SourceLine>(
+                                SourceLine{std::move(file), number, std::move(text), std::move(label)}),
+                            hints == TileHints() ? nullptr : std::make_shared<const TileHints>(hints)};
           },
           "file"_a, "number"_a, "text"_a, "label"_a, "vector_tile"_a, "matrix_tile"_a, "vector_hint"_a,
           "matrix_hint"_a);
@@ -120,7 +124,7 @@ void bind_builder(nb::module_& module) {
   nb::class_<Builder> builder(module, "Builder");
   builder.def(nb::init<std::string>(), "name"_a)
       .def(
-          "at", [](Builder& self, const Line& line) { self.at(line.where); }, "line"_a)
+          "at", [](Builder& self, const Line& line) { self.at(line.where, line.hints); }, "line"_a)
       .def("fail", &Builder::fail, "kind"_a, "message"_a,
            nb::sig("def fail(self, kind: ErrorKind, message: str) -> typing.NoReturn"))
       .def("resolve", nb::overload_cast<const Sym&>(&Builder::resolve), "value"_a)

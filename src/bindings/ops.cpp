@@ -93,7 +93,6 @@ void bind_op_queries(nb::class_<Builder>& builder) {
              const Variable& variable = self.describe(value);
              return std::pair(variable.dtype, variable.nibble);
            })
-      .def("is_alias", [](const Builder& self, Value value) { return self.describe(value).alias_of.has_value(); })
       .def("valid_shape_of", [](Builder& self, Value value) { return ops::extents(self, ops::read(self, value)); })
       .def("normalize_dim", &ops::normalize_dim)
       .def("broadcast_shapes",

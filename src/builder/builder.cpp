@@ -16,7 +16,10 @@ Builder::Builder(std::string name) : state_(std::make_unique<BuilderState>()) {
 
 Builder::~Builder() = default;
 
-void Builder::at(Location where) { state_->where = std::move(where); }
+void Builder::at(Location where, std::shared_ptr<const TileHints> hints) {
+  state_->where = std::move(where);
+  state_->hints = std::move(hints);
+}
 
 const Location& Builder::where() const { return state_->where; }
 

@@ -20,8 +20,8 @@ class Builder {
   Builder& operator=(const Builder&) = delete;
   ~Builder();
 
-  /// The line that the ops and errors from now on belong to.
-  void at(Location where);
+  /// The line that the ops and errors from now on belong to, and the tile shapes in force there.
+  void at(Location where, std::shared_ptr<const TileHints> hints = nullptr);
   [[noreturn]] void fail(ErrorKind kind, const std::string& message) const;
 
   [[nodiscard]] const Location& where() const;

@@ -48,6 +48,12 @@ void BuilderState::put(Place place, Op op) {
                                      "long one"));
   }
   if (!op.where) op.where = where;
+  const bool may_be_tiled = op.code == OpCode::CheckEach || op.result != TensorId::None || op.target != TensorId::None;
+  if (may_be_tiled && op.code != OpCode::Declare) op.hints = hints;
+  if (op.hints && op.code != OpCode::Matmul && !hints->matrix.lengths.empty()) {
+    op.hints =
+        hints->vector.lengths.empty() ? nullptr : std::make_shared<const TileHints>(TileHints{.vector = hints->vector});
+  }
   for (const Sym& symbol : defined_symbols(op)) {
     SymbolFacts defined{.scope = place.scope, .from_data = op.code == OpCode::ReadScalar};
     if (op.code == OpCode::Let) {

@@ -61,6 +61,7 @@ struct Rebinding {
 struct BuilderState {
   Program program;
   Location where;
+  std::shared_ptr<const TileHints> hints;
   Scopes scopes;
   std::vector<TensorFacts> tensors;
   std::unordered_map<Value, Handle> handles;

@@ -84,6 +84,15 @@ Array Array::dense_copy(DType dtype) const {
   return copy;
 }
 
+Array Array::clone() const {
+  Array copy(dtype_, shape_, valid_);
+  if (written_ != nullptr) copy.forget_contents();
+  for_each_point(valid_, [&](Point point) {
+    if (is_written(point)) copy.write(point, read(point));
+  });
+  return copy;
+}
+
 void Array::refuse(const char* what, Point point) const {
   throw Violation(
       cat(what, ": index [", join(point), "] of ", dtype_, "[", join(shape_), "], valid to [", join(valid_), "]"));

@@ -93,6 +93,8 @@ class Array {
 
   /// A copy with memory of its own for each valid element.
   [[nodiscard]] Array dense_copy(DType dtype) const;
+  /// The same, in which what was never written stays so.
+  [[nodiscard]] Array clone() const;
 
  private:
   struct Free {

@@ -82,7 +82,8 @@ class BlockRun {
   void run_step(Step& step, Point point) {
     const Op& op = *step.op;
     Operands in;
-    for (std::size_t input = 0; input < step.inputs.size(); ++input) in[input] = step.inputs[input]->result;
+    for (std::size_t input = 0; input < std::min(step.inputs.size(), in.size()); ++input)
+      in[input] = step.inputs[input]->result;
     switch (op.code) {
       case OpCode::Constant: break;
       case OpCode::IndexValue:
@@ -108,8 +109,9 @@ class BlockRun {
 
   /// Where a Load or a Store goes.
   static Point position(Step& step, Point point) {
-    if (step.op->inputs.size() == 1) return (*step.index)(point);
-    return (*step.index)(point, step.op->as<Access>().indirect_dim, step.inputs.back()->result);
+    const std::vector<int>& dims = step.op->as<Access>().indirect_dims;
+    const auto indices = std::span(step.inputs).last(dims.size());
+    return (*step.index)(point, dims, [&](std::size_t index) { return indices[index]->result; });
   }
 
   Accumulator& total(Step& step, Point point) const {

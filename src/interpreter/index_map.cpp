@@ -64,11 +64,9 @@ IndexMap::IndexMap(std::span<const Sym> index, const State& state, std::size_t r
   for (const Sym& expression : index) dims_.emplace_back(expression, state, rank);
 }
 
-Point IndexMap::operator()(Point point, int dim, Element indirect) {
-  (*this)(point);
+void IndexMap::add(int dim, Element indirect) {
   std::int64_t& index = position_.at(static_cast<std::size_t>(dim));
   if (__builtin_add_overflow(index, integer_value(indirect), &index)) throw Violation("has an index that overflows");
-  return position_;
 }
 
 Axes mentioned_axes(std::span<const Sym> expressions) {

@@ -51,10 +51,17 @@ class IndexMap {
     return position_;
   }
 
-  /// The same, with `indirect` added on one dim.
-  Point operator()(Point point, int dim, Element indirect);
+  /// The same, with `indirect(k)` added on `dims[k]`.
+  template <class Source>
+  Point operator()(Point point, std::span<const int> dims, const Source& indirect) {
+    (*this)(point);
+    for (std::size_t position = 0; position < dims.size(); ++position) add(dims[position], indirect(position));
+    return position_;
+  }
 
  private:
+  void add(int dim, Element indirect);
+
   std::vector<PointFormula> dims_;
   Extents position_;
 };

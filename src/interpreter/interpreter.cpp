@@ -1,5 +1,6 @@
 #include "interpreter/interpreter.h"
 
+#include <algorithm>
 #include <cstring>
 #include <exception>
 #include <unordered_map>
@@ -92,7 +93,7 @@ class Interpreter {
       };
       note_uses(region[position]);
       for (const Region& inner : region[position].regions) walk(inner, note_uses);
-      if (region[position].result != TensorId::None) last[region[position].result] = position;
+      for (const TensorId defined : defined_tensors(region[position])) last[defined] = position;
     }
     for (const auto& [tensor, position] : last) entry->second[position].push_back(tensor);
     return entry->second;
@@ -113,7 +114,12 @@ class Interpreter {
   void run(const Op& op) {
     switch (op.code) {
       case OpCode::For: run_loop(op); break;
-      case OpCode::If: run(op.regions.at(state_.value(op.as<Formula>().value) != 0 ? 0 : 1)); break;
+      case OpCode::If:
+        run(op.regions.at(state_.value(op.as<Formula>().value) != 0 ? 0 : 1));
+        receive(op.results);
+        break;
+      case OpCode::Yield: pass_on(op.inputs); break;
+      case OpCode::Condition: goes_on_[&op] = state_.value(op.as<Formula>().value) != 0; break;
       case OpCode::Block: run_block(op, state_); break;
       case OpCode::Let: bind(op, state_.values(op.as<Binding>().values)); break;
       case OpCode::ReadScalar:
@@ -147,9 +153,30 @@ class Interpreter {
     if (loop.independent && state_.program().stage != Stage::Recorded) {
       run_backwards(op, trips);
     } else {
-      for (std::int64_t iteration = 0; iteration < trips; ++iteration) run_iteration(op, iteration);
+      const auto condition = std::ranges::find(op.regions[0], OpCode::Condition, &Op::code);
+      pass_on(op.inputs);
+      for (std::int64_t iteration = 0; iteration < trips; ++iteration) {
+        receive(op.arguments);
+        run_iteration(op, iteration);
+        if (loop.conditional && !goes_on_.at(&*condition)) break;
+      }
+      receive(op.results);
     }
     state_.unbind(loop.index);
+  }
+
+  void pass_on(std::span<const TensorId> values) {
+    for (const TensorId value : values) passed_.push_back(state_.tensor(value).clone());
+  }
+
+  void receive(std::span<const TensorId> tensors) {
+    for (std::size_t position = 0; position < tensors.size(); ++position) {
+      if (passed_.at(position).shape() != state_.values(state_.program()[tensors[position]].shape)) {
+        throw Violation("carries a value whose shape changes");
+      }
+      state_.define(tensors[position], std::move(passed_[position]));
+    }
+    passed_.clear();
   }
 
   void run_iteration(const Op& op, std::int64_t iteration) {
@@ -218,6 +245,8 @@ class Interpreter {
   State state_;
   Observer* observer_;
   std::vector<LoopPosition> loops_;
+  std::vector<Array> passed_;                    ///< From a yield, or the start of a loop, to what takes them.
+  std::unordered_map<const Op*, bool> goes_on_;  ///< What each Condition last found.
   std::unordered_map<const Region*, std::vector<std::vector<TensorId>>> last_uses_;
   std::unordered_map<TensorId, TensorId> owners_;     ///< For a declared tensor, the first to have its memory.
   std::unordered_map<TensorId, TensorId> occupants_;  ///< For such an owner, the latest.

@@ -13,10 +13,10 @@ namespace {
 Extents copy_of(Point point) { return {point.begin(), point.end()}; }
 std::size_t axis_number(int axis) { return static_cast<std::size_t>(axis); }
 
-/// The corner that is valid in all of the op's inputs.
-Extents common_corner(const Op& op, State& state) {
-  Extents valid = state.tensor(op.inputs.front()).valid();
-  for (const TensorId input : op.inputs) valid = least(valid, state.tensor(input).valid());
+/// The corner that is valid in all of them.
+Extents common_corner(std::span<const TensorId> inputs, State& state) {
+  Extents valid = state.tensor(inputs.front()).valid();
+  for (const TensorId input : inputs) valid = least(valid, state.tensor(input).valid());
   return valid;
 }
 
@@ -28,7 +28,7 @@ Array elementwise(const Op& op, State& state) {
   std::vector<const Array*> inputs;
   Axes varying = 0;
   for (const TensorId input : op.inputs) varying |= inputs.emplace_back(&state.tensor(input))->varying();
-  Array result = state.new_result(op, common_corner(op, state), varying);
+  Array result = state.new_result(op, common_corner(op.inputs, state), varying);
   Operands operands;
   result.fill([&](Point point) {
     for (std::size_t input = 0; input < inputs.size(); ++input) operands[input] = inputs[input]->read(point);
@@ -53,7 +53,7 @@ Array index_value(const Op& op, const State& state) {
 
 Array declare(const Op& op, const State& state) {
   Array result = wholly_valid_result(op, state, kAllAxes);
-  if (!op.as<Storage>().zeroed) result.forget_contents();
+  if (op.code == OpCode::Empty || !op.as<Storage>().zeroed) result.forget_contents();
   return result;
 }
 
@@ -66,34 +66,47 @@ Array remap(const Op& op, State& state) {
   return result;
 }
 
+/// Of memory or, for a Gather, of a value.
 Array load(const Op& op, State& state) {
   const auto& access = op.as<Access>();
-  const Array& memory = state.tensor(op.inputs[0]);
+  const Array& source = state.tensor(op.inputs[0]);
   IndexMap index(access.index, state, state.program()[op.result].shape.size());
-  if (op.inputs.size() == 1) {
-    Array result = wholly_valid_result(op, state, mentioned_axes(access.index));
-    result.fill([&](Point point) { return memory.read(index(point)); });
-    return result;
-  }
-  const Array& indirect = state.tensor(op.inputs[1]);
-  Array result = state.new_result(op, indirect.valid());
-  result.fill([&](Point point) { return memory.read(index(point, access.indirect_dim, indirect.read(point))); });
+  std::vector<const Array*> indices;
+  for (const TensorId input : op.indirect_inputs()) indices.push_back(&state.tensor(input));
+  Array result = indices.empty() ? wholly_valid_result(op, state, mentioned_axes(access.index))
+                                 : state.new_result(op, common_corner(op.indirect_inputs(), state));
+  result.fill([&](Point point) {
+    return source.read(
+        index(point, access.indirect_dims, [&](std::size_t each) { return indices[each]->read(point); }));
+  });
   return result;
 }
 
-Array gather(const Op& op, State& state) {
-  const Array& input = state.tensor(op.inputs[0]);
-  const Array& index = state.tensor(op.inputs[1]);
-  const std::size_t axis = axis_number(op.as<Along>().axis);
-  Extents valid = common_corner(op, state);
-  valid.at(axis) = index.valid()[axis];
-  Array result = state.new_result(op, valid);
-  Extents source;
-  result.fill([&](Point point) {
-    source.assign(point.begin(), point.end());
-    source[axis] = integer_value(index.read(point));
-    return input.read(source);
+/// Does what a Store or an Insert does to `target`.
+void write_into(Array& target, const Op& op, State& state) {
+  const auto& access = op.as<Access>();
+  const auto operands = std::span(op.inputs).first(1 + access.indirect_dims.size());
+  std::vector<Array> snapshots;
+  snapshots.reserve(operands.size());
+  std::vector<const Array*> inputs;
+  for (const TensorId id : operands) {
+    const Array& input = state.tensor(id);
+    const bool may_overlap = &input == &target || (input.is_argument() && target.is_argument());
+    inputs.push_back(may_overlap ? &snapshots.emplace_back(input.dense_copy(input.dtype())) : &input);
+  }
+  const Extents valid = common_corner(operands, state);
+  IndexMap index(access.index, state, valid.size());
+  for_each_point(valid, [&](Point point) {
+    const Point position =
+        index(point, access.indirect_dims, [&](std::size_t each) { return inputs[1 + each]->read(point); });
+    store_element(target, position, inputs[0]->read(point), access.combiner);
+    state.tick();
   });
+}
+
+Array insert(const Op& op, State& state) {
+  Array result = state.tensor(op.inputs.back()).clone();
+  write_into(result, op, state);
   return result;
 }
 
@@ -105,7 +118,7 @@ Axes reduced_axes(const Op& op) {
 
 /// Calls `visit` for each valid point that differs from `start` only on `axes`, in row-major order.
 template <class Visit>
-void sweep(const Array& input, Point start, Axes axes, const Visit& visit) {
+void for_each_along(const Array& input, Point start, Axes axes, const Visit& visit) {
   Extents point = copy_of(start);
   for_each_point(collapsed(input.valid(), ~axes), [&](Point offset) {
     for (std::size_t axis = 0; axis < point.size(); ++axis) point[axis] = start[axis] + offset[axis];
@@ -117,7 +130,7 @@ void sweep(const Array& input, Point start, Axes axes, const Visit& visit) {
 std::vector<Element> line(const Array& input, Point start, std::size_t axis) {
   const DType dtype = compute_type(input.dtype());
   std::vector<Element> elements;
-  sweep(input, start, 1U << axis, [&](Point point) { elements.push_back(convert(input.read(point), dtype)); });
+  for_each_along(input, start, 1U << axis, [&](Point point) { elements.push_back(convert(input.read(point), dtype)); });
   return elements;
 }
 
@@ -127,7 +140,7 @@ Array reduce(const Op& op, State& state) {
   Array result = state.new_result(op, collapsed(input.valid(), axes));
   result.fill([&](Point start) {
     Accumulator total(op.as<Reduction>().combiner, result.dtype());
-    sweep(input, start, axes, [&](Point point) {
+    for_each_along(input, start, axes, [&](Point point) {
       total.add(input.read(point));
       state.tick();
     });
@@ -142,7 +155,7 @@ Array scan(const Op& op, State& state) {
   Array result = state.new_result(op, input.valid());
   for_each_point(collapsed(input.valid(), axes), [&](Point start) {
     Accumulator total(op.as<Reduction>().combiner, result.dtype());
-    sweep(input, start, axes, [&](Point point) {
+    for_each_along(input, start, axes, [&](Point point) {
       total.add(input.read(point));
       result.write(point, total.result());
     });
@@ -156,7 +169,7 @@ Array sort(const Op& op, State& state) {
   Array result = state.new_result(op, least(input.valid(), state.values(state.program()[op.result].shape)));
   for_each_point(collapsed(result.valid(), 1U << axis), [&](Point start) {
     const std::vector<std::int64_t> order = sorted_positions(input, start, axis, op.as<Along>().descending);
-    sweep(result, start, 1U << axis, [&](Point point) {
+    for_each_along(result, start, 1U << axis, [&](Point point) {
       result.write(point, wrapped(result.dtype(), static_cast<std::uint64_t>(order[point[axis]])));
     });
     state.tick(std::ssize(order));
@@ -167,12 +180,12 @@ Array sort(const Op& op, State& state) {
 Array matmul(const Op& op, State& state) {
   const Array& a = state.tensor(op.inputs[0]);
   const Array& b = state.tensor(op.inputs[1]);
-  Extents valid = common_corner(op, state);
+  Extents valid = common_corner(op.inputs, state);
   const std::size_t rows = valid.size() - 2;
   const std::size_t columns = valid.size() - 1;
   valid.at(rows) = a.valid()[rows];
   valid[columns] = b.valid()[columns];
-  const std::int64_t depth = std::min(a.valid()[columns], b.valid()[rows]);
+  const std::int64_t k_extent = std::min(a.valid()[columns], b.valid()[rows]);
   Array result = state.new_result(op, valid);
   if (volume(valid) == 0) return result;
   for_each_point(collapsed(valid, (1U << rows) | (1U << columns)), [&](Point batch) {
@@ -184,9 +197,9 @@ Array matmul(const Op& op, State& state) {
       const std::vector<Element> row = line(a, point, columns);
       for (const std::vector<Element>& column : columns_of_b) {
         Accumulator total(Combiner::Sum, result.dtype());
-        for (std::int64_t k = 0; k < depth; ++k) total.add_product(row[k], column[k]);
+        for (std::int64_t k = 0; k < k_extent; ++k) total.add_product(row[k], column[k]);
         result.write(point, total.result());
-        state.tick(depth);
+        state.tick(k_extent);
         ++point[columns];
       }
     }
@@ -201,10 +214,12 @@ Array compute(const Op& op, State& state) {
   switch (op.code) {
     case OpCode::Constant: return constant(op, state);
     case OpCode::IndexValue: return index_value(op, state);
+    case OpCode::Empty:
     case OpCode::Declare: return declare(op, state);
     case OpCode::Remap: return remap(op, state);
-    case OpCode::Load: return load(op, state);
-    case OpCode::Gather: return gather(op, state);
+    case OpCode::Load:
+    case OpCode::Gather: return load(op, state);
+    case OpCode::Insert: return insert(op, state);
     case OpCode::Reduce: return reduce(op, state);
     case OpCode::Scan: return scan(op, state);
     case OpCode::Sort: return sort(op, state);
@@ -218,29 +233,7 @@ void store_element(Array& target, Point position, Element value, Combiner combin
   target.write(position, combiner == Combiner::None ? value : combine(combiner, target.read(position), value));
 }
 
-void store(const Op& op, State& state) {
-  const auto& access = op.as<Access>();
-  const Extents valid = common_corner(op, state);
-  Array& target = state.writable(op.target);
-
-  std::vector<Array> snapshots;
-  snapshots.reserve(op.inputs.size());
-  const auto before_the_store = [&](TensorId id) -> const Array* {
-    const Array& input = state.tensor(id);
-    const bool may_overlap = id == op.target || (input.is_argument() && target.is_argument());
-    return may_overlap ? &snapshots.emplace_back(input.dense_copy(input.dtype())) : &input;
-  };
-  const Array* value = before_the_store(op.inputs[0]);
-  const Array* indirect = op.inputs.size() > 1 ? before_the_store(op.inputs[1]) : nullptr;
-
-  IndexMap index(access.index, state, valid.size());
-  for_each_point(valid, [&](Point point) {
-    const Point position =
-        indirect != nullptr ? index(point, access.indirect_dim, indirect->read(point)) : index(point);
-    store_element(target, position, value->read(point), access.combiner);
-    state.tick();
-  });
-}
+void store(const Op& op, State& state) { write_into(state.writable(op.target), op, state); }
 
 void assign(const Op& op, State& state) {
   const Array& value = state.tensor(op.inputs[0]);
@@ -253,7 +246,7 @@ void assign(const Op& op, State& state) {
 
 void check_each(const Op& op, State& state) {
   const Array& condition = state.tensor(op.inputs[0]);
-  for_each_point(common_corner(op, state), [&](Point point) {
+  for_each_point(common_corner(op.inputs, state), [&](Point point) {
     if (condition.read(point).bits != 0) return;
     fail_check(op, state,
                op.inputs.size() > 1 ? Extents{integer_value(state.tensor(op.inputs[1]).read(point))} : Extents{});

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <variant>
 #include <vector>
@@ -60,11 +62,14 @@ struct Reduction {
 
 struct Access {
   std::vector<Sym> index;  ///< One for each dim of the memory, over the axes of the value or the block.
-  int indirect_dim = -1;   ///< The dim to whose index the op's second input is added.
+  /// Distinct dims, to whose indices the op's inputs from the second on are added, in turn.
+  std::vector<int> indirect_dims;
   Combiner combiner = Combiner::None;
   Sym count;                ///< For SortInto.
   bool descending = false;  ///< For SortInto.
   Sym adds;                 ///< For MatmulInto: if not zero, the product is added to the target.
+
+  [[nodiscard]] bool is_indirect(int dim) const { return std::ranges::count(indirect_dims, dim) > 0; }
 };
 
 struct Binding {
@@ -87,8 +92,17 @@ struct Loop {
   /// Each iteration of a Phase is a branch with a different task.
   enum class Origin : std::uint8_t { User, Tiling, Phase };
 
-  Sym index;                 ///< A symbol that runs from 0 to `trips - 1`, and has those bounds.
+  static constexpr std::int64_t kUnbounded = std::numeric_limits<std::int64_t>::max();  ///< The trips of a `while`.
+
+  /// A symbol that runs from 0 to `trips - 1`. It has those bounds, unless the upper would overflow in proofs.
+  static Sym make_index(std::string name, const Sym& trips) {
+    return Sym::symbol(std::move(name), 0, is_unbounded(trips) ? std::nullopt : std::optional(trips - 1));
+  }
+  static bool is_unbounded(const Sym& trips) { return trips.constant() > kUnbounded / 2; }
+
+  Sym index;                 ///< From `make_index`.
   Sym trips;                 ///< May be negative, which is the same as 0.
+  bool conditional = false;  ///< Its body has a `Condition`, so it may end before its trips are done.
   bool independent = false;  ///< No iteration touches what another writes.
   bool inspected = false;    ///< Not shown to be independent, but its offsets can be compared at run time.
   Origin origin = Origin::User;
@@ -112,6 +126,23 @@ struct Domain {
   [[nodiscard]] std::int64_t forced(std::size_t axis) const {
     return axis < forced_tile.size() ? forced_tile[axis] : 0;
   }
+};
+
+/// One kind of the tile shapes that the user set.
+struct TileHint {
+  std::vector<std::int64_t> lengths;
+  /// Only some targets follow a suggestion. What is forced must be followed, or refused.
+  enum class Strength : std::uint8_t { Suggested, Followed, Forced } strength = Strength::Suggested;
+
+  friend bool operator==(const TileHint&, const TileHint&) = default;
+};
+
+/// They apply to the blocks that are formed for an op.
+struct TileHints {
+  TileHint vector;  ///< For the last dims of a value.
+  TileHint matrix;  ///< An inner and an outer length for a matmul's rows, for K and for its columns.
+
+  friend bool operator==(const TileHints&, const TileHints&) = default;
 };
 
 using Attributes = std::variant<std::monostate, Literal, Formula, Conversion, Storage, Mapping, Along, Reduction,

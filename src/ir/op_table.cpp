@@ -14,6 +14,9 @@ constexpr OpInfo comparison(OpCode code, std::string_view name) {
   return {code, name, OpGroup::Elementwise, 2, 2, kNumbers, true};
 }
 
+constexpr int kMostIndices = 8;
+constexpr int kAnyNumber = 1 << 30;
+
 using enum OpCode;
 constexpr auto kOps = std::to_array<OpInfo>({
     elementwise(Copy, "copy", 1, kAny, 0),
@@ -77,14 +80,16 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Constant, "constant", OpGroup::Source, 0, 0, kAny, false, 0},
     {IndexValue, "index_value", OpGroup::Source, 0, 0},
     {Declare, "declare", OpGroup::Source, 0, 0},
+    {Empty, "empty", OpGroup::Source, 0, 0, kAny, false, 0},
     {Remap, "remap", OpGroup::Whole, 1, 1, kAny, false, 0},
-    {Gather, "gather", OpGroup::Whole, 2, 2, kAny, false, 8},
+    {Gather, "gather", OpGroup::Whole, 2, 1 + kMostIndices, kAny, false, 8},
+    {Insert, "insert", OpGroup::Whole, 2, 2 + kMostIndices},
     {Reduce, "reduce", OpGroup::Whole, 1, 1, kNumbers},
     {Scan, "scan", OpGroup::Whole, 1, 1, kNumbers},
     {Sort, "sort", OpGroup::Whole, 1, 1, kNumbers},
     {Matmul, "matmul", OpGroup::Whole, 2, 2, kNumbers},
-    {Load, "load", OpGroup::Memory, 1, 2},
-    {Store, "store", OpGroup::Memory, 1, 2},
+    {Load, "load", OpGroup::Memory, 1, 1 + kMostIndices},
+    {Store, "store", OpGroup::Memory, 1, 1 + kMostIndices},
     {Assign, "assign", OpGroup::Memory, 1, 1},
     {ReduceInto, "reduce_into", OpGroup::Reduction, 1, 1, kNumbers},
     {ScanInto, "scan_into", OpGroup::Reduction, 1, 1, kNumbers, false, 8},
@@ -96,7 +101,9 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Check, "check", OpGroup::Effect, 0, 0},
     {CheckEach, "check_each", OpGroup::Effect, 1, 2, kBits},
     {Observe, "observe", OpGroup::Effect, 0, 64},
-    {For, "for", OpGroup::Structure, 0, 0},
+    {Yield, "yield", OpGroup::Control, 1, kAnyNumber},
+    {Condition, "condition", OpGroup::Control, 0, 0},
+    {For, "for", OpGroup::Structure, 0, kAnyNumber},
     {If, "if", OpGroup::Structure, 0, 0},
     {Block, "block", OpGroup::Structure, 0, 0},
 });

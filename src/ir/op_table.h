@@ -84,11 +84,13 @@ enum class OpCode : std::uint8_t {
   Constant,    ///< `Literal`, already exact in the result's dtype.
   IndexValue,  ///< `Formula`: a function of position, over `Sym::axis`. I64 or, wrapping, I32.
   Declare,     ///< `Storage`: a local tensor, anew each time the op runs.
+  Empty,       ///< A value whose elements are undefined, for `Insert` to fill.
 
   // Whole-tensor operations, outside blocks.
   Remap,   ///< `Mapping`: result[i] = input[index(i)]. Views, transposes, broadcasts and reshapes.
-  Gather,  ///< `Along`; (input, I32 or I64 index). result[i] = input[i, with `axis` replaced by index[i]], unchecked.
-           ///< Valid as far as the index is and, on other axes, the input.
+  Gather,  ///< `Access`; (input, I32 or I64 indices...). As Load, but from a value. Valid as far as all the indices
+           ///< are.
+  Insert,  ///< `Access`; (value, [indices...], destination). What Store would leave of the destination, as a new value.
   Reduce,  ///< `Reduction`. Reduced axes stay, with size 1 and valid; an empty reduction gives the identity.
   Scan,    ///< `Reduction` over one axis: the inclusive running result.
   Sort,    ///< `Along`. The I32 positions of the first result.shape[axis] elements in stable order; NaN is the largest.
@@ -96,19 +98,19 @@ enum class OpCode : std::uint8_t {
   Matmul,  ///< [..., M, K] by [..., K, N], with equal leading dims, in the compute type, over the lesser valid K.
 
   // Memory.
-  Load,    ///< `Access`; (memory, [indirect index]). Only after `resolve_extents`, where it is every read of memory.
-  Store,   ///< `Access`; (value, [indirect index]). For each valid position i of the inputs, in row-major order,
+  Load,    ///< `Access`; (memory, [indices...]). Only after `resolve_extents`, where it is every read of memory.
+  Store,   ///< `Access`; (value, [indices...]). For each valid position i of the inputs, in row-major order,
            ///< target[index(i)] takes or combines with value[i], rounded to nearest if its float dtype is narrower.
            ///< Unchecked. The inputs are read before anything is written. The target's valid extents stay.
   Assign,  ///< (value). A local target takes the value's elements, as Store would, and its valid extents.
 
-  // The sweeping ends of blocks, with an `Access` to their target. The body's last op, except that several ReduceInto
-  // and Store ops may share a block.
-  ReduceInto,  ///< (value). target[index] = `combiner` over the swept axes, or its identity if they are empty.
-  ScanInto,    ///< (value). target[index] = `combiner` of the values so far along the one swept axis.
-  SortInto,    ///< (value, a Load). As Sort along the one swept axis; only its first `count` positions are written.
-  MatmulInto,  ///< (a, b). target[index] = the sum of a * b over the one swept axis. Both are Loads, except that b
-               ///< may be computed in the block until `stage_operands`.
+  // The ends of blocks that have reduction axes, with an `Access` to their target. The body's last op, except that
+  // several ReduceInto and Store ops may share a block.
+  ReduceInto,  ///< (value). target[index] = `combiner` over the reduction axes, or its identity if they are empty.
+  ScanInto,    ///< (value). target[index] = `combiner` of the values so far along the one reduction axis.
+  SortInto,    ///< (value, a Load). As Sort along the one reduction axis; it writes the first `count` positions.
+  MatmulInto,  ///< (a, b). target[index] = the sum of a * b over the one reduction axis. Both are Loads, except
+               ///< that b may be computed in the block until `stage_operands`.
 
   // Scalars. Each defines symbols for the rest of its region.
   Let,         ///< `Binding`: symbols[0] = values[0].
@@ -121,13 +123,17 @@ enum class OpCode : std::uint8_t {
               ///< element there goes before the message's other values.
   Observe,    ///< `Probe`; (tensors...). Shows values to the interpreter's observer. `resolve_extents` drops it.
 
+  // Control. Each lies directly in the region of a loop or a branch, at most once.
+  Yield,      ///< (values...). The last op of a region whose parent has results.
+  Condition,  ///< `Formula`. If it is zero, this iteration is the last of its loop. The rest of the iteration runs.
+
   // Structure.
-  For,    ///< `Loop`; one region.
+  For,    ///< `Loop`; (initial values...); one region.
   If,     ///< `Formula`, true when non-zero; two regions.
   Block,  ///< `Domain`; one region. Its points may run in any order, except for stores that can collide.
 };
 
-enum class OpGroup : std::uint8_t { Elementwise, Source, Whole, Memory, Reduction, Scalar, Effect, Structure };
+enum class OpGroup : std::uint8_t { Elementwise, Source, Whole, Memory, Reduction, Scalar, Effect, Control, Structure };
 
 /// Sets of element kinds.
 enum Accepts : std::uint8_t { kBools = 1, kIntegers = 2, kFloats = 4, kNumbers = 6, kBits = 3, kAny = 7 };

@@ -7,7 +7,7 @@
 
 namespace tw {
 
-/// The program as text for people. Names are numbered in order of appearance, so equal programs print alike.
+/// The text that `parse_program` reads. Names are numbered in order of appearance, so equal programs print alike.
 std::string to_string(const Program& program);
 
 /// What that prints after an op's inputs: nothing, or a space and its attributes.

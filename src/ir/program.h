@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -35,6 +36,16 @@ struct Op {
   Attributes attributes;
   std::vector<Region> regions;
   Location where;
+  std::shared_ptr<const TileHints> hints;  ///< Null if there are none.
+  /// In the tensor graph, the values that a loop's body starts with: its inputs at first, and then what it yielded.
+  std::vector<TensorId> arguments;
+  /// In the tensor graph, what a loop or a branch yielded last. A loop with no trips gives its inputs.
+  std::vector<TensorId> results;
+
+  /// Of an op with an `Access`: one for each indirect dim.
+  [[nodiscard]] std::span<const TensorId> indirect_inputs() const {
+    return std::span(inputs).subspan(1, as<Access>().indirect_dims.size());
+  }
 
   template <class Kind>
   [[nodiscard]] const Kind& as() const {
@@ -75,7 +86,7 @@ struct Remark {
 /// The four graphs, after the form that front ends record. Each is a subset of one IR.
 enum class Stage : std::uint8_t {
   Recorded,  ///< Valid extents are implicit, and any tensor may be written.
-  Tensor,    ///< Every value's shape is its valid extents. Only parameters and declared tensors are memory.
+  Tensor,    ///< Every value's shape is its valid extents, and loops and branches take and yield values.
   Tile,      ///< All tensor work is in blocks, inside loops over tiles.
   Block,     ///< Blocks over one domain are fused.
   Execute,   ///< Loops are scheduled and local tensors placed.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <unordered_set>
+#include <utility>
 
 #include "abi.h"
 #include "ir/printer.h"
@@ -53,7 +54,7 @@ class Verifier {
   void verify(const Region& region) {
     for (const Op& op : region) verify(op);
     for (const Op& op : region) {
-      if (op.result != TensorId::None) state_[number(op.result)] = State::OutOfScope;
+      for (const TensorId defined : defined_tensors(op)) state_[number(defined)] = State::OutOfScope;
       for (const Sym& symbol : defined_symbols(op)) symbols_.erase(symbol.id());
     }
   }
@@ -65,6 +66,8 @@ class Verifier {
     verify_stage(op);
     try {
       verify_types(op);
+      verify_control(op);
+      verify_hints(op);
     } catch (const std::bad_variant_access&) {
       require(false, "its attributes are of its own kind");
     }
@@ -76,9 +79,55 @@ class Verifier {
       require(symbol.is_symbol() && symbols_.insert(symbol.id()).second, "a symbol is defined once");
     }
     if (op.code == OpCode::Block) domain_ = &op.as<Domain>();
+    for (const TensorId argument : op.arguments) define(argument);
+    const Op* const outer = std::exchange(parent_, &op);
     for (const Region& inner : op.regions) verify(inner);
+    parent_ = outer;
+    op_ = &op;
+    for (const TensorId argument : op.arguments) state_[number(argument)] = State::OutOfScope;
+    for (const TensorId result : op.results) define(result);
     if (op.code == OpCode::Block) domain_ = nullptr;
     if (op.code == OpCode::For) symbols_.erase(op.as<Loop>().index.id());
+  }
+
+  void verify_control(const Op& op) const {
+    const auto alike = [&](TensorId a, TensorId b) {
+      return program_[a].dtype == program_[b].dtype && program_[a].shape.size() == program_[b].shape.size();
+    };
+    if (op.code == OpCode::Yield) {
+      require(parent_ != nullptr && std::ranges::equal(op.inputs, parent_->results, alike),
+              "it gives a value of the right type for each result of its parent");
+    } else if (op.code == OpCode::Condition) {
+      require(parent_ != nullptr && parent_->code == OpCode::For, "it is directly in a loop");
+    } else if (op.code == OpCode::For) {
+      const auto& loop = op.as<Loop>();
+      require(std::ranges::equal(op.inputs, op.arguments, alike) && std::ranges::equal(op.inputs, op.results, alike),
+              "it has an argument and a result of the type of each input");
+      require(std::ranges::count(op.regions[0], OpCode::Condition, &Op::code) == (loop.conditional ? 1 : 0),
+              "it has one condition if it is conditional, and otherwise none");
+      require(!loop.may_be_shared() || (!loop.conditional && op.inputs.empty()), "its iterations run in order");
+      require(!loop.parallel || loop.may_be_shared(), "it is parallel only if it is independent or inspected");
+    }
+    require(op.arguments.empty() || op.code == OpCode::For, "only loops have arguments");
+    require(op.results.empty() || op.code == OpCode::For || op.code == OpCode::If, "only loops and branches yield");
+    for (const Region& inner : op.regions) {
+      const auto yield = std::ranges::find(inner, OpCode::Yield, &Op::code);
+      require(inner.end() - yield == (op.results.empty() ? 0 : 1), "its regions end in a yield if it has results");
+    }
+  }
+
+  void verify_hints(const Op& op) const {
+    constexpr std::size_t kMatrixLengths = 6;
+    if (const auto* domain = std::get_if<Domain>(&op.attributes)) {
+      require(domain->forced_tile.empty() || domain->forced_tile.size() == domain->extents.size(),
+              "its tile has a length for each axis");
+    }
+    if (!op.hints) return;
+    const auto& [vector, matrix] = *op.hints;
+    const auto is_positive = [](std::int64_t length) { return length > 0; };
+    require(std::ranges::all_of(vector.lengths, is_positive) && std::ranges::all_of(matrix.lengths, is_positive),
+            "its tile hints are positive");
+    require(matrix.lengths.empty() || matrix.lengths.size() == kMatrixLengths, "its matrix hint has six lengths");
   }
 
   void verify_structure(const Op& op) const {
@@ -102,7 +151,7 @@ class Verifier {
     std::size_t axes = 0;
     if (domain_ != nullptr) {
       axes = domain_->extents.size();
-    } else if (op.code == OpCode::Store) {
+    } else if (op.code == OpCode::Store || op.code == OpCode::Insert) {
       axes = program_[op.inputs[0]].shape.size();
     } else if (op.result != TensorId::None) {
       axes = program_[op.result].shape.size();
@@ -114,7 +163,10 @@ class Verifier {
       });
     };
     for_each_expression(op, in_scope);
-    if (op.result != TensorId::None) std::ranges::for_each(program_[op.result].shape, in_scope);
+    for (const TensorId defined : defined_tensors(op)) {
+      require(number(defined) < state_.size(), "what it defines exists");
+      std::ranges::for_each(program_[defined].shape, in_scope);
+    }
   }
 
   void verify_stage(const Op& op) const {
@@ -123,7 +175,9 @@ class Verifier {
                                group == OpGroup::Reduction || op.code == OpCode::Constant ||
                                op.code == OpCode::IndexValue || op.code == OpCode::CheckEach;
     require(domain_ == nullptr || element_level, "only operations on elements are in blocks");
-    require(domain_ != nullptr || group != OpGroup::Reduction, "sweeps are in blocks");
+    require(domain_ != nullptr || group != OpGroup::Reduction, "reductions into memory are in blocks");
+    const bool carries = op.code == OpCode::Empty || op.code == OpCode::Insert || !op.results.empty();
+    require(!carries || program_.stage == Stage::Tensor, "only the tensor graph carries values");
     if (program_.stage == Stage::Recorded) {
       require(op.code != OpCode::Load && op.code != OpCode::Block, "it is not recorded");
       require(op.code != OpCode::Assign || !is_parameter(op.target), "parameters are written by stores");
@@ -157,13 +211,17 @@ class Verifier {
     }
     switch (info(op.code).group) {
       case OpGroup::Elementwise: verify_elementwise(op); break;
-      case OpGroup::Whole: verify_whole(op); break;
+      case OpGroup::Whole:
+        op.code == OpCode::Gather || op.code == OpCode::Insert ? verify_access(op) : verify_whole(op);
+        break;
       case OpGroup::Memory:
       case OpGroup::Reduction: verify_access(op); break;
       default: break;
     }
-    if (op.code == OpCode::ReadScalar) {
-      require(op.as<Binding>().values.size() == input(0).shape.size(), "it indexes every dim");
+    if (op.code == OpCode::Let || op.code == OpCode::ReadScalar) {
+      require(op.as<Binding>().symbols.size() == 1, "it defines one symbol");
+      require(op.as<Binding>().values.size() == (op.code == OpCode::Let ? 1 : input(0).shape.size()),
+              "it has one value, or indexes every dim");
     } else if (op.code == OpCode::ValidShape) {
       require(op.as<Binding>().symbols.size() == input(0).shape.size(), "it has a symbol for every dim");
     } else if (op.code == OpCode::Check || op.code == OpCode::CheckEach) {
@@ -206,7 +264,7 @@ class Verifier {
     } else {
       for (const TensorId id : op.inputs) require(std::ssize(program_[id].shape) == rank, "its inputs have its rank");
     }
-    if (op.code == OpCode::Gather || op.code == OpCode::Sort) {
+    if (op.code == OpCode::Sort) {
       require(0 <= op.as<Along>().axis && op.as<Along>().axis < rank, "its axis exists");
     } else if (op.code == OpCode::Reduce || op.code == OpCode::Scan) {
       const std::vector<int>& axes = op.as<Reduction>().axes;
@@ -221,8 +279,12 @@ class Verifier {
   }
 
   void verify_access(const Op& op) const {
-    const bool loads = op.code == OpCode::Load;
-    const Tensor& memory = program_[loads ? op.inputs[0] : op.target];
+    const bool loads = op.code == OpCode::Load || op.code == OpCode::Gather;
+    const bool inserts = op.code == OpCode::Insert;
+    const Tensor& memory = program_[loads ? op.inputs[0] : inserts ? op.inputs.back() : op.target];
+    require(!inserts ||
+                (program_[op.result].dtype == memory.dtype && program_[op.result].shape.size() == memory.shape.size()),
+            "its result is like its destination");
     const Tensor& value = program_[loads ? op.result : op.inputs[0]];
     require(compute_type(memory.dtype) == (op.code == OpCode::SortInto ? DType::I32 : compute_type(value.dtype)),
             "the value and the memory share a compute type");
@@ -234,12 +296,19 @@ class Verifier {
     require(access.index.size() == memory.shape.size(), "it indexes every dim");
     if (info(op.code).group == OpGroup::Reduction) {
       require(op.code == OpCode::ReduceInto || std::popcount(domain_->reduction_axes) == 1,
-              "its block sweeps one axis");
+              "its block has one reduction axis");
       return;
     }
-    require((access.indirect_dim >= 0) == (op.inputs.size() == 2), "it has an indirect index only for an indirect dim");
-    require(access.indirect_dim < std::ssize(memory.shape), "its indirect dim exists");
-    require(op.inputs.size() == 1 || is_integer(program_[op.inputs[1]].dtype), "its indirect index is an integer");
+    require(access.indirect_dims.size() + (inserts ? 2 : 1) == op.inputs.size(),
+            "it has an index for each indirect dim");
+    for (const int dim : access.indirect_dims) {
+      require(0 <= dim && dim < std::ssize(memory.shape) && std::ranges::count(access.indirect_dims, dim) == 1,
+              "its indirect dims exist, and are distinct");
+    }
+    for (const TensorId index : op.indirect_inputs()) {
+      require(is_integer(program_[index].dtype) && program_[index].shape.size() == value.shape.size(),
+              "its indices are integers of the value's rank");
+    }
   }
 
   const Program& program_;
@@ -247,6 +316,7 @@ class Verifier {
   std::vector<bool> is_memory_;
   std::unordered_set<SymbolId> symbols_;
   const Op* op_ = nullptr;
+  const Op* parent_ = nullptr;
   const Domain* domain_ = nullptr;
 };
 

@@ -65,6 +65,13 @@ std::vector<Sym> defined_symbols(const Op& op) {
   return {};
 }
 
+std::vector<TensorId> defined_tensors(const Op& op) {
+  if (op.result != TensorId::None) return {op.result};
+  std::vector<TensorId> defined = op.arguments;
+  defined.insert(defined.end(), op.results.begin(), op.results.end());
+  return defined;
+}
+
 std::vector<bool> written_tensors(const Program& program) {
   std::vector<bool> written(program.tensors.size());
   walk(program.body, [&](const Op& op) {

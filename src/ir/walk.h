@@ -16,6 +16,8 @@ void for_each_expression(const Op& op, const std::function<void(const Sym&)>& vi
 void rewrite_expressions(Op& op, const std::function<Sym(const Sym&)>& rewrite);
 
 std::vector<Sym> defined_symbols(const Op& op);
+/// Its result, or the arguments and results of a loop or a branch.
+std::vector<TensorId> defined_tensors(const Op& op);
 
 /// For each tensor of the program, whether it is the target of some op.
 std::vector<bool> written_tensors(const Program& program);

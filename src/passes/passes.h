@@ -31,6 +31,9 @@ void narrow_integers(Program& program);
 /// nothing can see. Needs: the tensor graph.
 void localise_memory(Program& program);
 
+void promote_locals(Program& program);
+void bufferize(Program& program);
+
 /// Gives an Exp the attribute `Literal{0}` where its input provably never exceeds zero, as a value less a maximum
 /// that includes it does not. Targets have a shorter routine for that case. Needs: the tensor graph.
 void bound_exponents(Program& program);

@@ -15,8 +15,17 @@ std::vector<Pass> opening_passes(const std::vector<Layout>& layouts) {
       // Dead uses would make values look shared.
       {"remove_dead_values", remove_dead_code},
       {"narrow_integers", narrow_integers},
+      {"promote_locals", promote_locals},
+      // Constants now reach what reads them through a local tensor.
+      {"simplify_values", simplify},
+      {"remove_dead_carries", remove_dead_code},
       {"bound_exponents", bound_exponents},
-      {"form_blocks", form_blocks},
+      // As one step, so that the last tensor graph is the one with values.
+      {"form_blocks",
+       [](Program& program) {
+         bufferize(program);
+         form_blocks(program);
+       }},
       {"coalesce_copies", coalesce_copies},
       {"forward_concat_operands", forward_concat_operands},
       {"update_in_place", update_in_place},

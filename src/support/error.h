@@ -14,15 +14,6 @@ struct SourceLine {
   int line = 0;
   std::string text;   ///< The line itself, where the front end could read it.
   std::string label;  ///< The semantic label in force there.
-  /// The tile sizes forced there: for the last dims of a value, and for the rows and columns of a matmul.
-  std::vector<std::int64_t> vector_tile;
-  std::vector<std::int64_t> matrix_tile;
-  /// The sizes suggested there. A matmul's are an inner and an outer one for its rows, its depth and its columns.
-  std::vector<std::int64_t> vector_hint;
-  std::vector<std::int64_t> matrix_hint;
-  /// Whether the user forced them. A target that follows suggestions puts those among the forced sizes too.
-  bool forces_vector_tile = false;
-  bool forces_matrix_tile = false;
 };
 /// Null when no line of the user's is responsible.
 using Location = std::shared_ptr<const SourceLine>;

@@ -116,7 +116,7 @@ TEST_F(InterpreterPrograms, AssignTakesValidExtentsAndStoreKeepsThem) {
   const TensorId input = vector(x);
   const TensorId local = make(OpCode::Declare, {}, {3}, Storage{true});
   effect(OpCode::Assign, {make(OpCode::Remap, {input}, {3}, Mapping{{i}, {2}})}, local);
-  effect(OpCode::Store, {input}, local, Access{{i}, -1, Combiner::Sum});
+  effect(OpCode::Store, {input}, local, Access{{i}, {}, Combiner::Sum});
   store(local, vector(y), {i});
   run();
   EXPECT_EQ(y, (Floats{2, 4, -1}));
@@ -162,7 +162,7 @@ TEST_F(InterpreterPrograms, ScansAlongAnOuterAxis) {
   store(make(OpCode::Scan, {input}, {2, 2}, Reduction{Combiner::Prod, {0}}), vector(whole), {2 * i + j});
   nest(OpCode::Block, Domain{{2, 2}, 1}, [&] {
     effect(OpCode::ScanInto, {make(OpCode::Load, {input}, {}, Access{{i, j}})}, vector(blocked),
-           Access{{2 * i + j}, -1, Combiner::Prod});
+           Access{{2 * i + j}, {}, Combiner::Prod});
   });
   run();
   EXPECT_EQ(whole, (Floats{1, 2, 3, 8}));
@@ -172,7 +172,7 @@ TEST_F(InterpreterPrograms, ScansAlongAnOuterAxis) {
 TEST_F(InterpreterPrograms, AnEmptySweepWritesIdentities) {
   Floats y(2);
   nest(OpCode::Block, Domain{{2, 0}, 2}, [&] {
-    effect(OpCode::ReduceInto, {make(OpCode::Constant, {}, {}, Literal{1})}, vector(y), Access{{i}, -1, Combiner::Min});
+    effect(OpCode::ReduceInto, {make(OpCode::Constant, {}, {}, Literal{1})}, vector(y), Access{{i}, {}, Combiner::Min});
   });
   run();
   EXPECT_EQ(y, Floats(2, std::numeric_limits<float>::infinity()));
@@ -183,8 +183,8 @@ TEST_F(InterpreterPrograms, GathersAndScattersInOrder) {
   Integers positions{2, 0, 2};
   Floats y(4);
   const TensorId index = vector(positions);
-  const TensorId picked = make(OpCode::Gather, {vector(x), index}, {3}, Along{0});
-  effect(OpCode::Store, {picked, index}, vector(y), Access{{1}, 0, Combiner::Sum});
+  const TensorId picked = make(OpCode::Gather, {vector(x), index}, {3}, Access{{0}, {0}});
+  effect(OpCode::Store, {picked, index}, vector(y), Access{{1}, {0}, Combiner::Sum});
   run();
   EXPECT_EQ(y, (Floats{0, 10, 0, 60}));
 }

@@ -151,7 +151,7 @@ def test_temporaries_that_are_never_live_together_share_memory():
     x = torch.randn(100, 100)
     plan = Plan(turns, x)
     assert plan.temporaries.count("f32[100, 100]") == 5
-    assert plan.text.count("in place of") == 3
+    assert plan.text.count("reusing") == 3
     for _ in range(6):
         x = x.double().T.cumsum(1) * 0.01
     assert_close(plan.result, x)

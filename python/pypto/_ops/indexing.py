@@ -6,20 +6,15 @@ from collections.abc import Sequence
 
 from pypto import _symbolic
 from pypto._types import (
-    DT_FP32,
     DT_INT8,
     DT_INT16,
     DT_INT32,
     DT_INT64,
-    FLOATS,
     ScatterMode,
-    bytes_of,
-    is_packed,
 )
 from tilewright._core import Combiner, ErrorKind
 
 from .binary import scaled
-from .casting import cast
 from .core import (
     Int,
     Operand,
@@ -28,22 +23,15 @@ from .core import (
     axis_of,
     builder,
     constant,
-    element_type,
     fail,
-    from_syms,
-    is_tensor,
     operand,
     relabel,
-    repeated,
     sym,
-    syms,
-    update,
     value_of,
     wrap,
 )
-from .layout import expand_clone, reshape
+from .layout import reshape
 from .unary import clone
-from .windows import subscripts
 
 _COMBINERS = {
     None: Combiner.Replace,
@@ -62,7 +50,7 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that `index` names. The dims of `index`, however many, take the place of `dim`."""
-    return wrap(builder().index_select(value_of(input), constant(dim, "dim"), value_of(index)))
+    return take(input, [constant(dim, "dim")], [index])
 
 
 def scatter_(
@@ -134,55 +122,12 @@ def from_either_end(index: Tensor, size: Int) -> Tensor:
     return wide + relabel((wide < 0) & (wide >= -size), DT_INT64) * size
 
 
-def broadcast_together(tensors: Sequence[Tensor]) -> list[Tensor]:
-    shape = syms([])
-    for each in tensors:
-        shape = builder().broadcast_shapes(shape, syms(each.shape))
-    return [expand_clone(each, from_syms(shape)) for each in tensors]
-
-
-def selection_dim(dims: Sequence[int]) -> int:
-    """Where the dims of the index go in what is selected: in place of adjacent dims, and otherwise first."""
-    return dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
+def take(source: Tensor, dims: list[int], indices: Sequence[Tensor]) -> Tensor:
+    """Reads at the positions that the indices give along those dims, and all along the others."""
+    return wrap(builder().index_select(value_of(source), dims, [value_of(index) for index in indices]))
 
 
 def put(target: Tensor, dims: list[int], indices: Sequence[Tensor], values: Operand, accumulate: bool = False) -> None:
     """Writes at the positions that the indices give along those dims, and all along the others."""
     combiner = Combiner.Sum if accumulate else Combiner.Replace
-    if len(dims) == 1 and (target.dim == 1 or not builder().is_alias(target._value)):
-        builder().index_put(target._value, dims[0], value_of(indices[0]), operand(values), combiner)
-        return
-    if accumulate and target.dtype in FLOATS and bytes_of(target.dtype) < 4 and not is_packed(target.dtype):
-        # A store rounds, so the sums are formed apart.
-        totals = cast(target, DT_FP32)
-        put(totals, dims, indices, values, accumulate)
-        update(target, totals)
-        return
-    # A store has one indirect dim. Several, or one that an alias splits, take a loop over the positions.
-    for dim, index in zip(dims, indices):
-        builder().check_indices(value_of(index), sym(target.shape[dim]), f"dim {dim}, whose size is {{}}")
-    indices = broadcast_together(indices)
-    others = [size for dim, size in enumerate(target.shape) if dim not in dims]
-    first = selection_dim(dims)
-    shape = [*others[:first], *indices[0].shape, *others[first:]]
-    if is_tensor(values):
-        source = expand_clone(as_tensor(values), shape)
-    else:
-        source = wrap(builder().full(syms(shape), operand(values), element_type(target.dtype), None))
-    counts = source.valid_shape[first : first + indices[0].dim]
-    for index in indices:
-        counts = [_symbolic.min(a, b) for a, b in zip(counts, index.valid_shape)]
-    piece_shape = [1 if dim in dims else size for dim, size in enumerate(target.shape)]
-
-    def write_from(position: list[Int]) -> None:
-        if len(position) < len(counts):
-            with repeated(counts[len(position)]) as step:
-                write_from([*position, step])
-            return
-        offsets: list[Int] = [0] * target.dim
-        for dim, index in zip(dims, indices):
-            offsets[dim] = _symbolic.from_sym(builder().read_element(index._value, syms(position)))
-        piece = wrap(builder().subscript(source._value, subscripts([slice(None)] * first + position)))
-        builder().assemble(reshape(piece, piece_shape)._value, syms(offsets), target._value, combiner)
-
-    write_from([])
+    builder().index_put(value_of(target), dims, [value_of(index) for index in indices], operand(values), combiner)

@@ -29,15 +29,13 @@ from .core import (
     is_tensor,
     operand,
     product,
-    relabel,
-    sym,
     syms,
     update,
     wrap,
 )
 from .creation import arange, zeros
-from .indexing import broadcast_together, from_either_end, gather, index_select, put, scatter_, selection_dim
-from .layout import fillpad, permute, reshape, stack
+from .indexing import from_either_end, gather, put, scatter_, take
+from .layout import fillpad, reshape, stack
 from .reduction import cumsum, sum
 from .windows import subscripts
 
@@ -84,7 +82,7 @@ def read(tensor: Tensor, key: Any) -> Tensor | Int:
     items = _items(key)
     if any(map(_is_selector, items)):
         basic, dims, indices = _split(tensor, items)
-        return _select(tensor if all(map(_is_whole, basic)) else _window(tensor, basic), dims, indices)
+        return take(tensor if all(map(_is_whole, basic)) else _window(tensor, basic), dims, indices)
     if len(items) == tensor.dim and all(map(_is_position, items)) and tensor.dtype not in {*FLOATS, DT_UINT64}:
         element = builder().read_element(tensor._value, syms(items))
         return _symbolic.from_sym(element, _integer_types.of_element(tensor.dtype.name))
@@ -146,27 +144,6 @@ def _positions_of_true(mask: Tensor, shape: Ints) -> list[Tensor]:
         return [linear]
     strides = [_symbolic.max(product(shape[dim + 1 :]), 1) for dim in range(len(shape))]
     return [linear // stride % _symbolic.max(extent, 1) for stride, extent in zip(strides, shape)]
-
-
-def _select(tensor: Tensor, dims: list[int], indices: list[Tensor]) -> Tensor:
-    if len(dims) == 1:
-        return index_select(tensor, dims[0], indices[0])
-    shape, valid = tensor.shape, tensor.valid_shape
-    for dim, index in zip(dims, indices):
-        builder().check_indices(index._value, sym(valid[dim]), f"dim {dim}, whose size is {{}}")
-    linear, *rest = (relabel(index, DT_INT64) for index in broadcast_together(indices))
-    for dim, index in zip(dims[1:], rest):
-        linear = linear * shape[dim] + index
-    first = selection_dim(dims)
-    others = [dim for dim in range(tensor.dim) if dim not in dims]
-    merged = product([shape[dim] for dim in dims])
-
-    def with_merged(sizes: Ints) -> list[Int]:
-        return [*(sizes[dim] for dim in others[:first]), merged, *(sizes[dim] for dim in others[first:])]
-
-    order = others[:first] + dims + others[first:]
-    adjacent = tensor if order == sorted(order) else permute(tensor, order)
-    return index_select(reshape(adjacent, with_merged(shape), with_merged(valid)), first, linear)
 
 
 def _write_selected(tensor: Tensor, items: list[Any], value: Operand) -> None:

@@ -8,6 +8,7 @@
 #include "builder/ops/creation.h"
 #include "builder/ops/operand.h"
 #include "builder/ops/reshape.h"
+#include "ir/indirect_index.h"
 #include "support/text.h"
 
 namespace tw::ops {
@@ -56,33 +57,24 @@ void write_halves(Builder& builder, const Variable& bytes, const Variable& codes
 
 /// For a store that the root cannot take directly: a copy of the whole alias takes it, and is then written back.
 Variable written_copy(Builder& builder, const Variable& target, const Variable& value, const Access& access,
-                      const Variable* indirect) {
+                      const std::vector<TensorId>& indices) {
   Variable whole = target;
   whole.alias_valid = target.shape;
   Variable copy = read_alias(builder, whole);
-  write(builder, copy, value, access, indirect);
+  write(builder, copy, value, access, indices);
   return copy;
 }
 
-/// The dim of the root that is the alias's `dim` and nothing else, or -1.
-int same_dim_in_root(const Shape& root, const Shape& shape, int dim) {
-  const std::vector<Sym> index = reshape_index(root, shape, identity_index(shape.size()));
-  const auto mentions_dim = [&](const Sym& each) { return mentions(each, Sym::axis(dim)); };
-  const auto found = std::ranges::find_if(index, mentions_dim);
-  const bool direct = std::ranges::count_if(index, mentions_dim) == 1 && slope(*found, Sym::axis(dim)) == Sym(1);
-  return direct ? static_cast<int>(found - index.begin()) : -1;
-}
-
 void write_packed(Builder& builder, const Variable& target, const Variable& bytes, const Variable& value,
-                  const Access& access, const Variable* indirect) {
+                  const Access& access, const std::vector<TensorId>& indices) {
   const Shape elements = doubled_last(bytes.shape);
   const bool rows_are_bytes = !target.shape.empty() && floor_mod(target.shape.back(), 2) == 0;
-  if (indirect != nullptr || !rows_are_bytes) {
+  if (!indices.empty() || !rows_are_bytes) {
     Variable plain = target;
     plain.shape = elements;
-    const Variable copy = written_copy(builder, target, value, access, indirect);
+    const Variable copy = written_copy(builder, target, value, access, indices);
     write_packed(builder, plain, bytes, reshaped(builder, copy, elements, std::nullopt),
-                 {.index = identity_index(elements.size())}, nullptr);
+                 {.index = identity_index(elements.size())}, {});
     return;
   }
   const Variable codes = encode_nibbles(builder, convert(builder, value, type_of(target)));
@@ -102,21 +94,28 @@ void write_packed(Builder& builder, const Variable& target, const Variable& byte
 }
 
 void write_alias(Builder& builder, const Variable& target, const Variable& value, Access access,
-                 const Variable* indirect) {
+                 const std::vector<TensorId>& indices) {
   const Variable root = builder.resolve(*target.alias_of);
   if (root.nibble != target.nibble) {
-    write_packed(builder, target, root, value, access, indirect);
+    write_packed(builder, target, root, value, access, indices);
     return;
   }
-  const int root_dim = indirect != nullptr ? same_dim_in_root(root.shape, target.shape, access.indirect_dim) : -1;
-  if (indirect != nullptr && root_dim < 0) {
-    write_alias(builder, target, written_copy(builder, target, value, access, indirect),
-                {.index = identity_index(target.shape.size())}, nullptr);
-    return;
+  std::map<SymbolId, TensorId> elements;
+  for (std::size_t each = 0; each < indices.size(); ++each) {
+    const int dim = access.indirect_dims[each];
+    const Sym position = Sym::symbol("position", 0, target.shape[dim] - 1);
+    access.index[dim] = access.index[dim] + position;
+    elements[position.id()] = indices[each];
   }
-  access.index = reshape_index(root.shape, target.shape, access.index);
-  access.indirect_dim = root_dim;
-  write(builder, root, value, access, indirect);
+  IndirectIndex in_root =
+      expand_indirect_index(builder.program(), reshape_index(root.shape, target.shape, access.index), elements,
+                            [&](Op op, DType dtype) { return builder.emit(std::move(op), dtype, value.shape); });
+  in_root.access.combiner = access.combiner;
+  // An index into a dim of size 1 moves nothing, but its valid extents still limit the store.
+  Shape valid = indices.empty() ? Shape() : extents(builder, value);
+  for (const TensorId index : indices) std::ranges::transform(valid, builder.valid_shape(index), valid.begin(), min);
+  write(builder, root, indices.empty() ? value : crop(builder, value, value.shape, valid), std::move(in_root.access),
+        std::move(in_root.inputs));
 }
 
 }  // namespace
@@ -165,16 +164,15 @@ Variable ready_to_store(Builder& builder, const Variable& value, const Variable&
   return store_rounds ? value : convert(builder, value, type_of(target));
 }
 
-void write(Builder& builder, const Variable& target, Variable value, Access access, const Variable* indirect) {
+void write(Builder& builder, const Variable& target, Variable value, Access access, std::vector<TensorId> indices) {
   if (target.alias_of) {
-    write_alias(builder, target, value, std::move(access), indirect);
+    write_alias(builder, target, value, std::move(access), indices);
     return;
   }
   value =
       access.combiner == Combiner::None ? ready_to_store(builder, value, target) : coerce(builder, value, target.dtype);
-  Op op{.code = Store, .inputs = {value.tensor}, .target = target.tensor, .attributes = std::move(access)};
-  if (indirect != nullptr) op.inputs.push_back(indirect->tensor);
-  builder.emit(std::move(op));
+  indices.insert(indices.begin(), value.tensor);
+  builder.emit({.code = Store, .inputs = std::move(indices), .target = target.tensor, .attributes = std::move(access)});
 }
 
 void check_can_hold(const Builder& builder, const Variable& target, DType result) {

@@ -19,8 +19,8 @@ Value pack_nibbles(Builder& builder, Value input);
 
 Variable read_alias(Builder& builder, const Variable& alias);
 
-/// An unchecked `Store` into a resolved handle, which may be an alias. `indirect` goes with `access.indirect_dim`.
-void write(Builder& builder, const Variable& target, Variable value, Access access, const Variable* indirect = nullptr);
+/// An unchecked `Store` into a resolved handle, which may be an alias. `indices` go with `access.indirect_dims`.
+void write(Builder& builder, const Variable& target, Variable value, Access access, std::vector<TensorId> indices = {});
 
 /// The value in a dtype that a store or an assignment rounds just as `target` should.
 Variable ready_to_store(Builder& builder, const Variable& value, const Variable& target);

@@ -1,6 +1,8 @@
 #include "builder/ops/indirect.h"
 
 #include <limits>
+#include <numeric>
+#include <ranges>
 
 #include "builder/ops/alias.h"
 #include "support/text.h"
@@ -48,110 +50,123 @@ Variable leading_part(Builder& builder, const Variable& input, const Shape& shap
   return crop(builder, input, shape, valid);
 }
 
-Shape spliced(Shape outer, int dim, const Shape& inner) {
-  outer.insert(outer.erase(outer.begin() + dim), inner.begin(), inner.end());
-  return outer;
-}
-
-/// The index, repeated along the dims of `shape` on either side of `dim`.
-Variable spread(Builder& builder, const Variable& index, const Shape& shape, int dim) {
-  check_rank(builder, shape.size() - 1 + index.shape.size());
-  if (shape.size() == 1) return index;
-  std::vector<Sym> position;
-  for (int axis = 0; axis < rank_of(index); ++axis) position.push_back(Sym::axis(dim + axis));
-  return remap(builder, index, spliced(shape, dim, index.shape), position,
-               spliced(shape, dim, extents(builder, index)));
-}
-
-/// For each dim of a tensor, its axis once `dim` has become `count` dims; `at_dim` stands for `dim` itself.
-std::vector<Sym> around(int rank, int dim, int count, const Sym& at_dim) {
-  std::vector<Sym> position;
-  for (int each = 0; each < rank; ++each) {
-    position.push_back(each == dim ? at_dim : Sym::axis(each < dim ? each : each + count - 1));
-  }
-  return position;
-}
-
-Variable gathered(Builder& builder, const Variable& input, const Variable& index, int axis) {
-  return make(builder, {.code = Gather, .inputs = {input.tensor, index.tensor}, .attributes = Along{axis}},
-              stored_dtype(builder, input), type_of(input), index.shape);
-}
-
-/// `gather` and `index_select`, on positions that are known to be in range.
-Variable elements_at(Builder& builder, const Variable& source, const Variable& positions, int axis) {
-  Shape shape = positions.shape;
-  shape[axis] = source.shape[axis];
-  return gathered(builder, leading_part(builder, source, shape), positions, axis);
-}
-
-Variable slices_at(Builder& builder, Variable source, Variable positions, int axis) {
-  const Shape valid = extents(builder, source);
-  const bool single = positions.shape.empty();
-  if (single) positions = broadcast(builder, positions, {1});
-  const Variable everywhere = spread(builder, positions, source.shape, axis);
-  const int count = rank_of(positions);
-  const int last = axis + count - 1;
-  if (count > 1) {
-    Shape sizes = positions.shape;
-    Shape reached = sizes;
-    sizes.back() = source.shape[axis];
-    reached.back() = valid[axis];
-    source = remap(builder, source, spliced(source.shape, axis, sizes),
-                   around(rank_of(source), axis, count, Sym::axis(last)), spliced(valid, axis, reached));
-  }
-  Variable result = gathered(builder, source, everywhere, last);
-  if (!single) return result;
-  return remap(builder, result, spliced(result.shape, axis, {}), around(rank_of(result), axis, 0, 0),
-               spliced(valid, axis, {}));
-}
-
-/// The elements or slices of a tensor that an index names.
+/// The elements or slices of a tensor that some indices name.
 struct Selection {
-  Variable positions;  ///< In range.
-  int axis = 0;
-  bool is_of_slices = false;
+  std::vector<Variable> positions;  ///< In range, and of one shape.
+  std::vector<int> dims;            ///< One for each of those.
+  bool is_of_slices = false;        ///< Otherwise there is one dim, and the positions have the tensor's rank.
 
-  [[nodiscard]] Variable take(Builder& builder, const Variable& source) const {
-    return is_of_slices ? slices_at(builder, source, positions, axis) : elements_at(builder, source, positions, axis);
+  [[nodiscard]] const Shape& shape() const { return positions.front().shape; }
+
+  /// Of slices, where the positions' dims start in what is selected.
+  [[nodiscard]] int first() const { return dims.back() - dims.front() + 1 == std::ssize(dims) ? dims.front() : 0; }
+
+  /// The sizes of a tensor, with `inner` for those of the indexed dims.
+  [[nodiscard]] Shape spliced(Shape sizes, const Shape& inner) const {
+    for (const int dim : dims | std::views::reverse) sizes.erase(sizes.begin() + dim);
+    sizes.insert(sizes.begin() + first(), inner.begin(), inner.end());
+    return sizes;
   }
 
-  void put(Builder& builder, const Variable& target, const Variable& values, Combiner combiner = Combiner::None) const {
-    const Variable index = is_of_slices ? spread(builder, positions, target.shape, axis) : positions;
-    const int count = is_of_slices ? rank_of(positions) : 1;
-    write(builder, target, values, {around(rank_of(target), axis, count, 0), axis, combiner}, &index);
+  /// Those sizes alone.
+  [[nodiscard]] Shape indexed(const Shape& sizes) const {
+    Shape found;
+    for (const int dim : dims) found.push_back(sizes[dim]);
+    return found;
   }
 
   /// The sizes of the index along which two positions may be equal.
-  [[nodiscard]] Shape rivals() const { return is_of_slices ? positions.shape : Shape{positions.shape[axis]}; }
+  [[nodiscard]] Shape colliding_sizes() const { return is_of_slices ? shape() : indexed(shape()); }
+
+  [[nodiscard]] Variable take(Builder& builder, const Variable& source) const {
+    std::vector<TensorId> inputs = indices(builder, source.shape, extents(builder, source));
+    const Shape selected = builder.program()[inputs.front()].shape;
+    inputs.insert(inputs.begin(), source.tensor);
+    return make(builder,
+                {.code = Gather, .inputs = std::move(inputs), .attributes = access(rank_of(source), Combiner::None)},
+                stored_dtype(builder, source), type_of(source), selected);
+  }
+
+  void put(Builder& builder, const Variable& target, const Variable& values, Combiner combiner = Combiner::None) const {
+    write(builder, target, values, access(rank_of(target), combiner), indices(builder, target.shape, target.shape));
+  }
+
+ private:
+  [[nodiscard]] Access access(int rank, Combiner combiner) const {
+    Access found{.indirect_dims = dims, .combiner = combiner};
+    const int count = is_of_slices ? static_cast<int>(shape().size()) : 1;
+    for (int dim = 0, other = 0; dim < rank; ++dim) {
+      found.index.push_back(found.is_indirect(dim) ? Sym(0) : Sym::axis(other < first() ? other : other + count));
+      if (!found.is_indirect(dim)) ++other;
+    }
+    return found;
+  }
+
+  /// The positions, with the shape of what is selected from a tensor, and valid no further than it is.
+  [[nodiscard]] std::vector<TensorId> indices(Builder& builder, const Shape& sizes, const Shape& valid) const {
+    std::vector<TensorId> found;
+    for (const Variable& index : positions) {
+      Shape reached = extents(builder, index);
+      std::vector<Sym> axes = identity_index(reached.size());
+      for (int dim = 0; dim < std::ssize(reached); ++dim) {
+        if (is_of_slices) axes[dim] = Sym::axis(first() + dim);
+        if (!is_of_slices && dim != dims.front()) reached[dim] = min(reached[dim], valid[dim]);
+      }
+      const Variable spread = is_of_slices
+                                  ? remap(builder, index, spliced(sizes, shape()), axes, spliced(valid, reached))
+                                  : crop(builder, index, shape(), reached);
+      found.push_back(spread.tensor);
+    }
+    return found;
+  }
 };
 
+Selection select_slices(Builder& builder, const Shape& sizes, const std::vector<std::int64_t>& dims,
+                        const std::vector<Value>& indices) {
+  if (dims.empty() || dims.size() != indices.size()) internal_error("there is one index for each indexed dim");
+  Selection selection{.is_of_slices = true};
+  Shape common;
+  for (std::size_t each = 0; each < dims.size(); ++each) {
+    const int dim = selection.dims.emplace_back(normalize_dim(builder, dims[each], static_cast<int>(sizes.size())));
+    selection.positions.push_back(checked_index(builder, read(builder, indices[each]), sizes[dim], dim_range(dim)));
+    common = broadcast_shapes(builder, common, selection.positions.back().shape);
+  }
+  for (Variable& index : selection.positions) index = broadcast(builder, index, common);
+  check_rank(builder, sizes.size() - dims.size() + common.size());
+  return selection;
+}
+
 /// The same selection among one slot for each position, where equal positions share the slot of the last of them.
-Selection shared_slots(Builder& builder, const Selection& selection, const Sym& size) {
-  const Shape& shape = selection.positions.shape;
-  Sym own = selection.is_of_slices ? 0 : Sym::axis(selection.axis);
+Selection shared_slots(Builder& builder, const Selection& selection, const Shape& sizes) {
+  const Shape& shape = selection.shape();
+  Sym own = selection.is_of_slices ? 0 : Sym::axis(selection.first());
   for (int dim = 0; selection.is_of_slices && dim < std::ssize(shape); ++dim) own = own * shape[dim] + Sym::axis(dim);
   Selection lookup = selection;
-  if (selection.is_of_slices) lookup.axis = 0;
-  const DType dtype = selection.positions.dtype;
-  if (dtype == DType::I32) {
-    require(builder, le(product(selection.rivals()), std::numeric_limits<std::int32_t>::max()), ErrorKind::Unsupported,
-            "a DT_INT32 index cannot count its own {} elements; cast it to DT_INT64", {product(selection.rivals())});
+  if (selection.is_of_slices) std::iota(lookup.dims.begin(), lookup.dims.end(), 0);
+  const DType dtype = selection.positions.front().dtype;
+  if (const Sym count = product(selection.colliding_sizes()); dtype == DType::I32) {
+    require(builder, le(count, std::numeric_limits<std::int32_t>::max()), ErrorKind::Unsupported,
+            "a DT_INT32 index cannot count its own {} elements; cast it to DT_INT64", {count});
   }
-  const Shape table_shape = selection.is_of_slices ? Shape{size} : spliced(shape, selection.axis, {size});
-  const Variable table = declare(builder, {dtype}, dtype, table_shape, false);
+  const Shape indexed = selection.indexed(sizes);
+  const Variable table =
+      declare(builder, {dtype}, dtype, selection.is_of_slices ? indexed : selection.spliced(shape, indexed), false);
   lookup.put(builder, table, index_value(builder, dtype, shape, own));
-  return {lookup.take(builder, table), selection.axis, selection.is_of_slices};
+  return {{lookup.take(builder, table)}, {selection.first()}, selection.is_of_slices};
 }
 
 /// The selection, with the positions past the `valid` ones moved inside. What is stored for those is never seen.
-Selection within(Builder& builder, Selection selection, const Sym& valid) {
-  const Variable& given = selection.positions;
-  const Sym last = min(max(valid - 1, 0), given.dtype == DType::I32 ? std::numeric_limits<std::int32_t>::max() : valid);
-  const Variable inside =
-      compute(builder, Min, given.dtype, {given, index_value(builder, given.dtype, given.shape, last)});
-  Shape reached = extents(builder, inside);
-  reached.front() = reached.front() * lt(0, valid);
-  selection.positions = crop(builder, inside, inside.shape, reached);
+Selection within(Builder& builder, Selection selection, const Shape& valid) {
+  for (std::size_t each = 0; each < selection.dims.size(); ++each) {
+    Variable& index = selection.positions[each];
+    const Sym& extent = valid[selection.dims[each]];
+    const Sym last =
+        min(max(extent - 1, 0), index.dtype == DType::I32 ? std::numeric_limits<std::int32_t>::max() : extent);
+    index = compute(builder, Min, index.dtype, {index, index_value(builder, index.dtype, index.shape, last)});
+    Shape reached = extents(builder, index);
+    reached.front() = reached.front() * lt(0, extent);
+    index = crop(builder, index, index.shape, reached);
+  }
   return selection;
 }
 
@@ -160,24 +175,23 @@ void put_or_combine(Builder& builder, Value target, const Selection& selection, 
                     Combiner combiner) {
   const Variable destination = builder.resolve(target);
   const Variable root = destination.alias_of ? builder.resolve(*destination.alias_of) : destination;
-  const Sym count = product(selection.rivals());
+  const Sym count = product(selection.colliding_sizes());
   if (combiner == Combiner::None || !is_narrow_float(stored_dtype(builder, root)) || provably_le(count, 1)) {
     selection.put(builder, destination, values, combiner);
     return;
   }
-  const int axis = selection.axis;
   const Variable before = read(builder, target);
-  if (provably_le(destination.shape[axis], count)) {
+  if (provably_le(product(selection.indexed(destination.shape)), count)) {
     const Variable totals = compute(builder, Copy, DType::F32, {before});
     selection.put(builder, totals, values, combiner);
     write(builder, destination, totals, {.index = identity_index(destination.shape.size())});
     return;
   }
   // Only what is selected is touched, so a few rows of a large table cost little.
-  const Selection slots = shared_slots(builder, selection, destination.shape[axis]);
-  const Shape shape = selection.is_of_slices ? spliced(destination.shape, axis, {count}) : selection.positions.shape;
+  const Selection slots = shared_slots(builder, selection, destination.shape);
+  const Shape shape = selection.is_of_slices ? selection.spliced(destination.shape, {count}) : selection.shape();
   const Variable totals = declare(builder, {DType::F32}, DType::F32, shape, true);
-  slots.put(builder, totals, within(builder, selection, extents(builder, before)[axis]).take(builder, before));
+  slots.put(builder, totals, within(builder, selection, extents(builder, before)).take(builder, before));
   slots.put(builder, totals, values, combiner);
   selection.put(builder, destination, slots.take(builder, totals));
 }
@@ -194,15 +208,13 @@ Value gather(Builder& builder, Value input, std::int64_t dim, Value index) {
   const int axis = normalize_dim(builder, dim, rank_of(source));
   check_covers(builder, given.shape, source.shape, axis, "an input");
   const Variable positions = checked_index(builder, given, extents(builder, source)[axis], dim_range(axis));
-  return builder.add(elements_at(builder, source, positions, axis));
+  return builder.add(Selection{{positions}, {axis}}.take(builder, source));
 }
 
-Value index_select(Builder& builder, Value input, std::int64_t dim, Value index) {
+Value index_select(Builder& builder, Value input, const std::vector<std::int64_t>& dims,
+                   const std::vector<Value>& indices) {
   const Variable source = read(builder, input);
-  const int axis = normalize_dim(builder, dim, rank_of(source));
-  const Variable positions =
-      checked_index(builder, read(builder, index), extents(builder, source)[axis], dim_range(axis));
-  return builder.add(slices_at(builder, source, positions, axis));
+  return builder.add(select_slices(builder, extents(builder, source), dims, indices).take(builder, source));
 }
 
 void scatter(Builder& builder, Value target, std::int64_t dim, Value index, const Operand& source, Combiner combiner) {
@@ -220,23 +232,20 @@ void scatter(Builder& builder, Value target, std::int64_t dim, Value index, cons
     values = leading_part(builder, input.variable, given.shape);
   }
   const Variable positions = checked_index(builder, given, destination.shape[axis], dim_range(axis));
-  put_or_combine(builder, target, {positions, axis, false}, values, combiner);
+  put_or_combine(builder, target, {{positions}, {axis}}, values, combiner);
 }
 
-void index_put(Builder& builder, Value target, std::int64_t dim, Value index, const Operand& source,
-               Combiner combiner) {
-  const Variable given = read(builder, index);
+void index_put(Builder& builder, Value target, const std::vector<std::int64_t>& dims, const std::vector<Value>& indices,
+               const Operand& source, Combiner combiner) {
   const Input input = read_input(builder, source);
   const Variable destination = builder.resolve(target);
-  const int axis = normalize_dim(builder, dim, rank_of(destination));
   if (combiner != Combiner::None) check_can_combine(builder, destination, input.variable.dtype);
-  const Variable positions = checked_index(builder, given, destination.shape[axis], dim_range(axis));
-  const Shape shape = spliced(destination.shape, axis, positions.shape);
-  check_rank(builder, shape.size());
+  const Selection selection = select_slices(builder, destination.shape, dims, indices);
+  const Shape shape = selection.spliced(destination.shape, selection.shape());
   check_broadcasts_to(builder, input.variable.shape, shape);
   const Variable values = input.is_tensor() ? broadcast(builder, input.variable, shape)
                                             : converted(builder, input, type_of(destination), shape);
-  put_or_combine(builder, target, {positions, axis, true}, values, combiner);
+  put_or_combine(builder, target, selection, values, combiner);
 }
 
 }  // namespace tw::ops

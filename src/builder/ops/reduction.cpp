@@ -120,8 +120,10 @@ std::pair<Value, Value> sort(Builder& builder, Value input, std::int64_t dim, bo
   const Variable keys = as_numbers(builder, values);
   Variable positions = make(builder, {.code = Sort, .inputs = {keys.tensor}, .attributes = Along{axis, descending}},
                             DType::I32, {DType::I32}, shape);
+  Access access{.index = identity_index(shape.size()), .indirect_dims = {axis}};
+  access.index[axis] = 0;
   Variable sorted =
-      make(builder, {.code = Gather, .inputs = {values.tensor, positions.tensor}, .attributes = Along{axis}},
+      make(builder, {.code = Gather, .inputs = {values.tensor, positions.tensor}, .attributes = std::move(access)},
            stored_dtype(builder, values), type_of(values), shape);
   if (source.shape.empty()) {
     sorted = drop_axes(builder, sorted, {axis});

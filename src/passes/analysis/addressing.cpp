@@ -64,6 +64,22 @@ std::optional<std::int64_t> most_bytes(const Tensor& tensor) {
   return bytes;
 }
 
+bool is_leading_corner(std::span<const Sym> index, const Shape& box) {
+  if (index.size() != box.size()) return false;
+  for (int dim = 0; dim < std::ssize(box); ++dim) {
+    if (index[dim] != Sym::axis(dim) && (index[dim] != 0 || box[dim] != 1)) return false;
+  }
+  return true;
+}
+
+bool covers_memory(const Program& program, const Op& access) {
+  const bool loads = access.code == OpCode::Load && access.inputs.size() == 1;
+  if (!loads && !is_plain_store(access)) return false;
+  const Shape& shape = program[loads ? access.inputs[0] : access.target].shape;
+  return program[loads ? access.result : access.inputs[0]].shape == shape &&
+         is_leading_corner(access.as<Access>().index, shape);
+}
+
 std::vector<unsigned> dependent_axes(const Region& body) {
   std::vector<unsigned> axes;
   std::unordered_map<TensorId, unsigned> of_value;
@@ -74,6 +90,16 @@ std::vector<unsigned> dependent_axes(const Region& body) {
       for (const Sym& index : access->index) mask |= index.axes();
     }
     axes.push_back(of_value[op.result] = mask);
+  }
+  return axes;
+}
+
+unsigned indirect_axes(const Region& body, const Op& access) {
+  if (access.indirect_inputs().empty()) return 0;
+  const std::vector<unsigned> dependent = dependent_axes(body);
+  unsigned axes = 0;
+  for (const TensorId index : access.indirect_inputs()) {
+    axes |= dependent[std::ranges::find(body, index, &Op::result) - body.begin()];
   }
   return axes;
 }
@@ -89,11 +115,9 @@ int vector_axis(const Program& program, const Op& block) {
   const Shape& extents = block.as<Domain>().extents;
   const Region& body = block.regions[0];
   const Op& sink = sink_of(block);
-  const bool ordered = sink.code == OpCode::CheckEach || (sink.code == OpCode::Store && sink.inputs.size() == 2);
-  const std::vector<unsigned> axes = dependent_axes(body);
+  const bool ordered = sink.code == OpCode::CheckEach || (sink.code == OpCode::Store && sink.inputs.size() > 1);
   const auto gathers_along = [&](const Op& op, int axis) {
-    if (op.code != OpCode::Load || op.inputs.size() != 2) return false;
-    return ((axes[std::ranges::find(body, op.inputs[1], &Op::result) - body.begin()] >> axis) & 1U) != 0;
+    return op.code == OpCode::Load && (indirect_axes(body, op) & Sym::axis(axis).axes()) != 0;
   };
   int best = -1;
   double least = 0;

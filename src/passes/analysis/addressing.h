@@ -7,7 +7,7 @@ namespace tw {
 
 /// The offset of an element from the tensor's first, in elements.
 Sym address(const Tensor& tensor, std::span<const Sym> index);
-/// Of a load, store or sweep, without its indirect part.
+/// Of a load, store or reduction, without its indirect part.
 Sym address(const Program& program, const Op& access);
 
 /// How a position moves from one lane to the next, if it moves evenly. A vector starts where `index` is a multiple of
@@ -25,6 +25,11 @@ inline bool is_plain_store(const Op& op) {
   return op.code == OpCode::Store && op.inputs.size() == 1 && op.as<Access>().combiner == Combiner::None;
 }
 
+/// Whether the index takes each point of a box to the same place in a tensor.
+bool is_leading_corner(std::span<const Sym> index, const Shape& box);
+/// Whether a Load or a Store outside a block reads or replaces all of its memory, in order.
+bool covers_memory(const Program& program, const Op& access);
+
 /// Whether a library routine, and not a loop over lanes, runs the block's last axes.
 inline bool has_engine(const Op& block) {
   return sink_of(block).code == OpCode::MatmulInto || sink_of(block).code == OpCode::SortInto;
@@ -32,6 +37,9 @@ inline bool has_engine(const Op& block) {
 
 /// For each op of a block, the axes on which its value depends.
 std::vector<unsigned> dependent_axes(const Region& body);
+
+/// The axes on which the indirect indices of an access in that block depend.
+unsigned indirect_axes(const Region& body, const Op& access);
 
 /// The cost of one point of a block.
 int point_cost(const Op& block);

@@ -13,10 +13,11 @@ namespace {
 void collect(const Program& program, const Op& op, const Domain* domain, std::vector<Footprint>& found) {
   if (op.code == OpCode::ReadScalar) {
     found.push_back({.tensor = op.inputs[0], .code = op.code, .index = op.as<Binding>().values});
-  } else if (const auto* access = std::get_if<Access>(&op.attributes)) {
+  } else if (const auto* access = std::get_if<Access>(&op.attributes);
+             access != nullptr && info(op.code).group != OpGroup::Whole) {
     const bool loads = op.code == OpCode::Load;
     const Shape& extents = domain != nullptr ? domain->extents : program[loads ? op.result : op.inputs[0]].shape;
-    found.push_back({loads ? op.inputs[0] : op.target, op.code, access->index, extents, access->indirect_dim});
+    found.push_back({loads ? op.inputs[0] : op.target, op.code, access->index, extents, access->indirect_dims});
   }
   for (const Region& region : op.regions) {
     for (const Op& inner : region) collect(program, inner, std::get_if<Domain>(&op.attributes), found);
@@ -38,7 +39,7 @@ bool provably_apart(const Footprint& a, const Footprint& b, const Substitution& 
   const std::vector<Sym> first = any_element(a, {});
   const std::vector<Sym> second = any_element(b, renamed);
   for (int dim = 0; dim < std::ssize(first); ++dim) {
-    if (dim == a.indirect_dim || dim == b.indirect_dim) continue;
+    if (a.is_indirect(dim) || b.is_indirect(dim)) continue;
     if (provably_le(first[dim] + 1, second[dim]) || provably_le(second[dim] + 1, first[dim])) return true;
   }
   return false;
@@ -81,7 +82,7 @@ bool conflict(const Program& program, std::span<const Footprint> first, std::spa
 bool same_element_at_each_point(const Footprint& a, const Footprint& b) {
   // The builder's stores never send two points to one element, except through an indirect index.
   const auto pointwise = [](const Footprint& footprint) {
-    return footprint.indirect_dim < 0 && (footprint.code == OpCode::Load || footprint.code == OpCode::Store);
+    return footprint.indirect_dims.empty() && (footprint.code == OpCode::Load || footprint.code == OpCode::Store);
   };
   return a.tensor == b.tensor && a.index == b.index && pointwise(a) && pointwise(b);
 }
@@ -89,6 +90,7 @@ bool same_element_at_each_point(const Footprint& a, const Footprint& b) {
 bool iterations_are_independent(const Program& program, const Op& loop) {
   // Proofs are tried in pairs, so a limit keeps compile time linear.
   constexpr std::size_t kMostPairs = 4096;
+  if (loop.as<Loop>().conditional) return false;
   std::set<TensorId> own;
   walk(loop.regions[0], [&](const Op& op) {
     if (op.code == OpCode::Declare) own.insert(op.result);

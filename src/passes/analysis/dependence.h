@@ -16,8 +16,9 @@ struct Footprint {
   OpCode code = OpCode::Load;
   std::vector<Sym> index;  ///< Over the axes of `extents`.
   Shape extents;
-  int indirect_dim = -1;  ///< Along this dim it may be anywhere.
+  std::vector<int> indirect_dims;  ///< Along these it may be anywhere.
 
+  [[nodiscard]] bool is_indirect(int dim) const { return std::ranges::count(indirect_dims, dim) > 0; }
   [[nodiscard]] bool writes() const { return code != OpCode::Load && code != OpCode::ReadScalar; }
   friend bool operator==(const Footprint&, const Footprint&) = default;
 };

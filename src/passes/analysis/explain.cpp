@@ -78,9 +78,8 @@ class Explainer {
   void describe_access(const Op& block, const Op& op, int axis) {
     const Region& body = block.regions[0];
     const std::optional<Sym> step = slope_in_vector(address(program_, op), Sym::axis(axis));
-    const auto index = op.inputs.size() == 2 ? std::ranges::find(body, op.inputs[1], &Op::result) : body.end();
     std::string reason;
-    if (index != body.end() && (dependent_axes(body)[index - body.begin()] & Sym::axis(axis).axes()) != 0) {
+    if ((indirect_axes(body, op) & Sym::axis(axis).axes()) != 0) {
       reason = "a tensor of indices says where";
     } else if (!step) {
       reason = "its elements are unevenly spaced";

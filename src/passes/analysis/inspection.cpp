@@ -56,6 +56,7 @@ void Inspection::find_unknowns(const Region& region, bool is_reached) {
 }
 
 void Inspection::find_obstacle(const Op& loop) {
+  if (loop.as<Loop>().conditional) obstacle_ = "each iteration decides whether there is another";
   if (std::ssize(carried_) > tl::kMostCarried || std::ssize(watched_) > tl::kMostWatched) {
     obstacle_ = "it writes too many tensors to watch";
   }
@@ -68,8 +69,9 @@ void Inspection::find_obstacle(const Op& loop) {
     if (!is_watched(access.tensor)) continue;
     const bool moving = std::ranges::any_of(bounds_of(access).low, [&](const Sym& low) { return moves(low); });
     if (moving && std::ssize(tensor.shape) <= tl::kMaxRank) continue;
-    obstacle_ = access.indirect_dim >= 0 ? cat("a tensor of indices says where ", name_of(access.tensor), " is touched")
-                                         : cat("every iteration may touch the same part of ", name_of(access.tensor));
+    obstacle_ = !access.indirect_dims.empty()
+                    ? cat("a tensor of indices says where ", name_of(access.tensor), " is touched")
+                    : cat("every iteration may touch the same part of ", name_of(access.tensor));
   }
 }
 
@@ -83,7 +85,7 @@ bool Inspection::runs(const Op& op) const {
     return false;
   }
   bool known = true;
-  if (op.code == OpCode::For) return is_known(op.as<Loop>().trips);
+  if (op.code == OpCode::For) return !op.as<Loop>().conditional && is_known(op.as<Loop>().trips);
   for_each_expression(op, [&](const Sym& value) { known &= is_known(value); });
   return known;
 }
@@ -102,7 +104,7 @@ Inspection::Bounds Inspection::bounds_of(const Footprint& access) const {
   }
   for (int dim = 0; dim < std::ssize(access.index); ++dim) {
     const Sym& index = access.index[dim];
-    bool known = dim != access.indirect_dim && is_known(index);
+    bool known = !access.is_indirect(dim) && is_known(index);
     Sym low = substitute_axes(index, std::vector<Sym>(access.extents.size(), 0));
     Sym high = low + 1;
     for (int axis = 0; known && axis < std::ssize(access.extents); ++axis) {

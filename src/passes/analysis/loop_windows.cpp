@@ -107,7 +107,7 @@ class WindowFinder {
 
   [[nodiscard]] bool holds_for_own(const Op& op, int dim, const Sym& row) const {
     const auto& access = op.as<Access>();
-    if (dim < 0 ? op.code != OpCode::Load : access.indirect_dim == dim) return false;
+    if (dim < 0 ? op.code != OpCode::Load : access.is_indirect(dim)) return false;
     for (int other = 0; other < std::ssize(access.index); ++other) {
       const Sym& index = access.index[other];
       if (other == dim ? index != row : mentions(index, row) || mentions(index, loop_.index)) return false;
@@ -172,12 +172,13 @@ bool add_unit_axis(Op& block, const Sym& index, const std::set<TensorId>& with_r
   }
   domain.extents.insert(domain.extents.begin(), rows);
   domain.reduction_axes <<= 1U;
+  if (!domain.forced_tile.empty()) domain.forced_tile.insert(domain.forced_tile.begin(), 0);
   for (Op& op : block.regions[0]) {
     rewrite_expressions(op, [&](const Sym& value) { return substitute(value, moved); });
     auto* access = std::get_if<Access>(&op.attributes);
     if (access == nullptr || !with_rows.contains(memory_in(op))) continue;
     access->index.insert(access->index.begin(), Sym::axis(0));
-    if (access->indirect_dim >= 0) ++access->indirect_dim;
+    for (int& dim : access->indirect_dims) ++dim;
   }
   return true;
 }

@@ -17,7 +17,7 @@ constexpr int kMostReshapes = 2;
 constexpr std::size_t kMostLoads = 48;
 constexpr int kMostWritesChecked = 16;
 
-bool sweeps(OpCode code) {
+bool reduces(OpCode code) {
   return code == OpCode::Reduce || code == OpCode::Scan || code == OpCode::Sort || code == OpCode::Matmul;
 }
 
@@ -82,9 +82,9 @@ class Materialiser {
   void price(const Op& op) {
     constexpr int kCostly = 1000;
     if (op.result == TensorId::None) return;
-    stored_[number(op.result)] = sweeps(op.code);
+    stored_[number(op.result)] = reduces(op.code);
     int cost = info(op.code).cost;
-    if (!sweeps(op.code)) {
+    if (!reduces(op.code)) {
       for (const TensorId input : value_inputs(op)) cost += values_[number(input)].cost;
     }
     values_[number(op.result)].cost = std::min(cost, kCostly);

@@ -24,7 +24,8 @@ OpKey key_of(const Program& program, const Op& op) {
   } else if (const auto* along = std::get_if<Along>(&op.attributes)) {
     add(along->axis, along->descending);
   } else if (const auto* access = std::get_if<Access>(&op.attributes)) {
-    add(access->indirect_dim);
+    add(access->combiner);
+    for (const int dim : access->indirect_dims) add(dim);
   } else if (const auto* reduction = std::get_if<Reduction>(&op.attributes)) {
     add(reduction->combiner);
     for (const int axis : reduction->axes) add(axis);

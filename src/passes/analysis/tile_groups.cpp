@@ -23,7 +23,7 @@ Slice slice_along(const Footprint& footprint, int axis) {
   Slice slice{footprint, std::vector<std::optional<Sym>>(footprint.index.size())};
   for (int dim = 0; dim < std::ssize(footprint.index); ++dim) {
     const Sym& index = footprint.index[dim];
-    if (dim == footprint.indirect_dim || index.axes() != Sym::axis(axis).axes()) continue;
+    if (footprint.is_indirect(dim) || index.axes() != Sym::axis(axis).axes()) continue;
     const std::optional<Sym> step = slope(index, Sym::axis(axis));
     if (step && step->constant()) slice.keys[dim] = index + *step * (Sym::axis(0) - Sym::axis(axis));
   }

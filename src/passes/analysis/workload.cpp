@@ -33,12 +33,11 @@ Sym flops_of(const Op& op, const Domain& domain, unsigned axes) {
 }
 
 /// The axes along which an access moves. Those of the value that it stores do not count.
-unsigned addressed_axes(const Region& body, const std::vector<unsigned>& dependent, const Op& op) {
+unsigned addressed_axes(const Region& body, const Op& op) {
   const auto& access = op.as<Access>();
   unsigned axes = 0;
   for (const Sym& index : access.index) axes |= index.axes();
-  if (access.indirect_dim >= 0) axes |= dependent[std::ranges::find(body, op.inputs[1], &Op::result) - body.begin()];
-  return axes;
+  return axes | indirect_axes(body, op);
 }
 
 }  // namespace
@@ -60,7 +59,7 @@ Workload workload_of(const Program& program, const Op& block) {
       if (domain.reduces(axis)) touched.extents[axis] = min(domain.extents[axis], op.as<Access>().count);
     }
     workload.traffic.push_back({static_cast<std::size_t>(parameter - program.parameters.begin()), is_write,
-                                points_along(touched, addressed_axes(body, dependent, op))});
+                                points_along(touched, addressed_axes(body, op))});
   }
   return workload;
 }

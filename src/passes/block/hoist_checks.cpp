@@ -10,9 +10,9 @@ namespace tw {
 namespace {
 
 /// A copy of what a loop does before it first writes memory that is not its own.
-class Rehearsal {
+class Prologue {
  public:
-  explicit Rehearsal(Program& program) : program_(program), rebinder_(program) {}
+  explicit Prologue(Program& program) : program_(program), rebinder_(program) {}
 
   void add_first_iteration(const Op& op, Region& out) {
     const Sym runs = substitute(lt(0, op.as<Loop>().trips), rebinder_.symbols());
@@ -42,6 +42,7 @@ class Rehearsal {
 
   void add_opening(const Region& region, Region& out) {
     for (const Op& op : region) {
+      if (op.code == OpCode::Condition) continue;
       if (!writes_shared_memory(op)) {
         out.push_back(copy(op));
         continue;
@@ -99,9 +100,9 @@ void hoist_in(Program& program, Region& region) {
   Region out;
   for (Op& op : region) {
     if (op.code == OpCode::For && op.as<Loop>().may_be_shared()) {
-      Rehearsal rehearsal(program);
-      rehearsal.add_first_iteration(op, out);
-      if (!rehearsal.has_checks()) out.pop_back();
+      Prologue prologue(program);
+      prologue.add_first_iteration(op, out);
+      if (!prologue.has_checks()) out.pop_back();
     } else if (op.code != OpCode::Block) {
       for (Region& inner : op.regions) hoist_in(program, inner);
     }

@@ -4,20 +4,22 @@
 
 namespace tw {
 
+TensorId Rebinder::replacement(TensorId tensor) const {
+  const auto found = tensors_.find(tensor);
+  return found == tensors_.end() ? tensor : found->second;
+}
+
 void Rebinder::apply(Op& op) {
-  const auto rebind = [&](TensorId& tensor) {
-    if (const auto found = tensors_.find(tensor); found != tensors_.end()) tensor = found->second;
-  };
-  for (TensorId& input : op.inputs) rebind(input);
-  rebind(op.target);
+  for (TensorId& input : op.inputs) input = replacement(input);
+  op.target = replacement(op.target);
   rewrite_expressions(op, [&](const Sym& value) { return substitute(value, symbols_); });
-  if (op.result != TensorId::None) {
-    for (Sym& dim : program_[op.result].shape) dim = substitute(dim, symbols_);
+  for (const TensorId defined : defined_tensors(op)) {
+    for (Sym& dim : program_[defined].shape) dim = substitute(dim, symbols_);
   }
   if (op.code != OpCode::For) return;
   Loop& loop = op.as<Loop>();
-  if (loop.index.upper() == loop.trips - 1) return;
-  const Sym index = Sym::symbol(loop.index.name(), 0, loop.trips - 1);
+  const Sym index = Loop::make_index(loop.index.name(), loop.trips);
+  if (loop.index.upper() == index.upper()) return;
   replace(loop.index, index);
   loop.index = index;
 }
@@ -84,6 +86,17 @@ void narrow_block(Op& block, int axis, const Sym& start, const Sym& extent) {
   moved[axis] = moved[axis] + start;
   for (Op& op : block.regions[0]) {
     rewrite_expressions(op, [&](const Sym& value) { return substitute_axes(value, moved); });
+  }
+}
+
+void drop_carried(Op& construct, std::size_t position) {
+  const auto drop = [&](std::vector<TensorId>& values) {
+    if (!values.empty()) values.erase(values.begin() + static_cast<std::ptrdiff_t>(position));
+  };
+  for (std::vector<TensorId>* values : {&construct.inputs, &construct.arguments, &construct.results}) drop(*values);
+  for (Region& region : construct.regions) {
+    drop(region.back().inputs);
+    if (construct.results.empty()) region.pop_back();
   }
 }
 

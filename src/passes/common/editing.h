@@ -21,6 +21,7 @@ class Rebinder {
   /// bounds.
   void apply(Op& op);
 
+  [[nodiscard]] TensorId replacement(TensorId tensor) const;
   Substitution& symbols() { return symbols_; }
 
  private:
@@ -44,11 +45,14 @@ Op make_independent_loop(std::string name, const Sym& trips, const Location& whe
 /// `value` if it is a constant or a symbol, and otherwise a symbol that a new `Let` binds to it.
 Sym name_value(Region& region, std::string name, const Sym& value, const Location& where);
 
-/// The least length that cuts `total` into as few pieces as `most` does, named like a value of `name_value`.
+/// The least length that cuts `total` into as few parts as `most` does, named like a value of `name_value`.
 Sym even_length(Region& region, const Sym& total, const Sym& most, const Location& where);
 
 /// Restricts a block to `extent` positions along an axis, starting from `start`.
 void narrow_block(Op& block, int axis, const Sym& start, const Sym& extent);
+
+/// Removes one of the values that a loop or a branch carries.
+void drop_carried(Op& construct, std::size_t position);
 
 /// Where an index map leads from the point `at`.
 Index compose(const Index& map, const Index& at);

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "ir/walk.h"
+#include "passes/common/editing.h"
 #include "passes/passes.h"
 
 namespace tw {
@@ -10,7 +11,11 @@ namespace {
 
 class Liveness {
  public:
-  explicit Liveness(const Program& program) : program_(program), makers_(program.tensors.size()) {
+  explicit Liveness(const Program& program)
+      : program_(program),
+        makers_(program.tensors.size()),
+        sources_(program.tensors.size()),
+        is_needed_(program.tensors.size()) {
     index(program.body, nullptr);
     for (const Parameter& parameter : program.parameters) {
       if (parameter.kind != Parameter::Kind::Integer) need(parameter.tensor);
@@ -22,11 +27,14 @@ class Liveness {
     }
   }
 
-  void sweep(Region& region) const {
+  void prune(Region& region) const {
     Region kept;
     for (Op& op : region) {
       if (!live_.contains(&op)) continue;
-      for (Region& inner : op.regions) sweep(inner);
+      for (Region& inner : op.regions) prune(inner);
+      for (std::size_t position = op.results.size(); position-- > 0;) {
+        if (!is_needed_[number(op.results[position])]) drop_carried(op, position);
+      }
       kept.push_back(std::move(op));
     }
     region = std::move(kept);
@@ -39,30 +47,55 @@ class Liveness {
       for (const TensorId tensor : {op.result, op.target}) {
         if (tensor != TensorId::None) makers_[number(tensor)].push_back(&op);
       }
+      for (std::size_t position = 0; position < op.results.size(); ++position) index_carried(op, position);
       for (const Sym& symbol : defined_symbols(op)) definers_[symbol.id()] = &op;
       if (info(op.code).group == OpGroup::Effect) pending_.push_back(&op);
       for (const Region& inner : op.regions) index(inner, &op);
     }
   }
 
-  void need(TensorId tensor) {
-    std::vector<const Op*>& makers = makers_[number(tensor)];
-    pending_.insert(pending_.end(), makers.begin(), makers.end());
-    makers.clear();
+  /// A carried value needs only its own input and yields, so a cycle that nothing else uses is dead.
+  void index_carried(const Op& op, std::size_t position) {
+    const std::size_t result = number(op.results[position]);
+    for (const Region& region : op.regions) {
+      makers_[result].push_back(&region.back());
+      sources_[result].push_back(region.back().inputs[position]);
+    }
+    if (op.code != OpCode::For) return;
+    sources_[result].push_back(op.inputs[position]);
+    sources_[number(op.arguments[position])].push_back(op.results[position]);
+  }
+
+  void need(TensorId first) {
+    for (std::vector<TensorId> tensors{first}; !tensors.empty();) {
+      const TensorId tensor = tensors.back();
+      tensors.pop_back();
+      if (is_needed_[number(tensor)]) continue;
+      is_needed_[number(tensor)] = true;
+      pending_.insert(pending_.end(), makers_[number(tensor)].begin(), makers_[number(tensor)].end());
+      tensors.insert(tensors.end(), sources_[number(tensor)].begin(), sources_[number(tensor)].end());
+      for (const Sym& dim : program_[tensor].shape) need_symbols(dim);
+    }
+  }
+
+  void need_symbols(const Sym& value) {
+    for_each_symbol(value, [&](const Sym& symbol) { pending_.push_back(definers_[symbol.id()]); });
   }
 
   void need_operands(const Op& op) {
-    const auto need_symbols = [&](const Sym& value) {
-      for_each_symbol(value, [&](const Sym& symbol) { pending_.push_back(definers_[symbol.id()]); });
-    };
     pending_.push_back(parents_[&op]);
+    if (op.code == OpCode::For && op.as<Loop>().conditional) {
+      pending_.push_back(&*std::ranges::find(op.regions[0], OpCode::Condition, &Op::code));
+    }
+    for_each_expression(op, [&](const Sym& value) { need_symbols(value); });
+    if (op.code == OpCode::For || op.code == OpCode::Yield) return;
     for (const TensorId input : op.inputs) need(input);
-    for_each_expression(op, need_symbols);
-    if (op.result != TensorId::None) std::ranges::for_each(program_[op.result].shape, need_symbols);
   }
 
   const Program& program_;
   std::vector<std::vector<const Op*>> makers_;  ///< The ops that define or write each tensor.
+  std::vector<std::vector<TensorId>> sources_;  ///< Of carried values.
+  std::vector<bool> is_needed_;
   std::unordered_map<SymbolId, const Op*> definers_;
   std::unordered_map<const Op*, const Op*> parents_;
   std::vector<const Op*> pending_;
@@ -71,6 +104,6 @@ class Liveness {
 
 }  // namespace
 
-void remove_dead_code(Program& program) { Liveness(program).sweep(program.body); }
+void remove_dead_code(Program& program) { Liveness(program).prune(program.body); }
 
 }  // namespace tw

@@ -74,6 +74,7 @@ class WorkEstimate {
   [[nodiscard]] Sym guess(const Sym& extent) const {
     constexpr std::int64_t kPlausibleBound = 1 << 16;
     constexpr std::int64_t kSmallTile = 128;
+    if (Loop::is_unbounded(extent)) return kUnknownExtent;
     const std::optional<std::int64_t> high = bounds(extent).high;
     // Most tiles are whole, and a constant costs nothing at run time.
     if (high && *high <= kSmallTile && extent.kind() == Sym::Kind::Min) return *high;

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "ir/walk.h"
+#include "passes/analysis/addressing.h"
 #include "passes/common/editing.h"
 #include "passes/passes.h"
 
@@ -10,16 +11,6 @@ namespace tw {
 namespace {
 
 using TensorSet = std::set<TensorId>;
-
-bool overwrites_target(const Program& program, const Op& op) {
-  if (op.code != OpCode::Store || op.inputs.size() != 1 || op.as<Access>().combiner != Combiner::None) return false;
-  const Shape& shape = program[op.target].shape;
-  if (program[op.inputs[0]].shape != shape) return false;
-  for (int dim = 0; dim < std::ssize(shape); ++dim) {
-    if (shape[dim] != 1 && op.as<Access>().index[dim] != Sym::axis(dim)) return false;
-  }
-  return true;
-}
 
 class Localiser {
  public:
@@ -54,7 +45,7 @@ class Localiser {
  private:
   void step_back(const Op& op, TensorSet& live) const {
     if (op.code == OpCode::Declare) live.erase(op.result);
-    if (overwrites_target(program_, op)) live.erase(op.target);
+    if (op.code == OpCode::Store && covers_memory(program_, op)) live.erase(op.target);
     if (!op.inputs.empty() && locals_.contains(op.inputs[0])) live.insert(op.inputs[0]);
   }
 
@@ -92,6 +83,7 @@ class Localiser {
     for (const TensorId shared : own) {
       const Tensor tensor = program_[shared];
       rebinder.replace(shared, declare(program_, declarations, tensor.dtype, tensor.shape, loop.where));
+      program_[declarations.back().result].name = tensor.name;
     }
     if (own.empty()) return;
     walk_mutable(body, [&](Op& op) { rebinder.apply(op); });

@@ -13,7 +13,7 @@ using enum OpCode;
 
 bool accumulates(Combiner combiner) { return combiner == Combiner::Sum || combiner == Combiner::Prod; }
 
-bool is_wide_sweep(const Program& program, const Op& op) {
+bool is_wide_reduction(const Program& program, const Op& op) {
   return (op.code == Reduce || op.code == Scan) && program[op.result].dtype == DType::I64;
 }
 
@@ -49,7 +49,7 @@ bool wraps(const Program& program, const Op& op) {
 }
 
 bool is_position(const Op& op, std::size_t input) {
-  return input == 1 && (op.code == Gather || op.code == Load || op.code == Store);
+  return input >= 1 && (op.code == Gather || op.code == Load || op.code == Store);
 }
 
 TensorId output_of(const Op& op) { return op.result != TensorId::None ? op.result : op.target; }
@@ -126,7 +126,7 @@ class Narrower {
 
   /// Whether it adds too few elements of 8 or 16 bits to overflow 32.
   [[nodiscard]] bool is_short_sum(const Op& op) const {
-    if (!is_wide_sweep(program_, op) || op.as<Reduction>().combiner != Combiner::Sum) return false;
+    if (!is_wide_reduction(program_, op) || op.as<Reduction>().combiner != Combiner::Sum) return false;
     const TensorId source = widened_from_[number(op.inputs[0])];
     if (source == TensorId::None || info(program_[source].dtype).bytes > 2) return false;
     Sym count = 1;
@@ -153,9 +153,9 @@ class Narrower {
 }  // namespace
 
 void narrow_integers(Program& program) {
-  bool has_wide_sweep = false;
-  walk(program.body, [&](const Op& op) { has_wide_sweep = has_wide_sweep || is_wide_sweep(program, op); });
-  if (!has_wide_sweep) return;
+  bool has_wide_reduction = false;
+  walk(program.body, [&](const Op& op) { has_wide_reduction = has_wide_reduction || is_wide_reduction(program, op); });
+  if (!has_wide_reduction) return;
   program.body = Narrower(program).narrow(std::move(program.body));
   simplify(program);
   remove_dead_code(program);

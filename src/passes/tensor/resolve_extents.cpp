@@ -52,6 +52,7 @@ class ExtentResolver {
 
   void resolve(Op op) {
     where_ = op.where;
+    hints_ = op.hints;
     rebinder_.apply(op);
     rewrite_expressions(op, [&](const Sym& value) { return substitute(value, equalities_); });
     switch (op.code) {
@@ -72,7 +73,7 @@ class ExtentResolver {
       case OpCode::Declare: resolve_declaration(std::move(op)); return;
       case OpCode::Check: learn(op.as<Assertion>().condition); break;
       case OpCode::Store:
-      case OpCode::CheckEach: crop_inputs(op); break;
+      case OpCode::CheckEach: crop(op.inputs); break;
       default: break;
     }
     if (op.result == TensorId::None) {
@@ -119,6 +120,7 @@ class ExtentResolver {
       return;
     }
     const TensorId first_value = append(program_, *out_, std::move(op), program_[result].dtype, valid);
+    program_[first_value].name = program_[result].name;
     out_->push_back({.code = OpCode::Declare, .result = result, .attributes = Storage{}, .where = where_});
     declare_slots(result);
     if (combined_.contains(result)) clear(result);
@@ -135,7 +137,7 @@ class ExtentResolver {
       case OpCode::Gather: return resolve_gather(op);
       default: break;
     }
-    Shape valid = crop_inputs(op);
+    Shape valid = crop(op.inputs);
     if (op.code == OpCode::Reduce) {
       for (const int axis : op.as<Reduction>().axes) valid[axis] = 1;
     } else if (op.code == OpCode::Sort) {
@@ -157,21 +159,16 @@ class ExtentResolver {
   }
 
   Shape resolve_gather(Op& op) {
-    const Shape source = extents(op.inputs[0]);
-    Shape valid = extents(op.inputs[1]);
-    for (int dim = 0; dim < std::ssize(valid); ++dim) {
-      if (dim != op.as<Along>().axis) valid[dim] = min(valid[dim], source[dim]);
-    }
-    op.inputs = {use(op.inputs[0], source), use(op.inputs[1], valid)};
-    return valid;
+    op.inputs[0] = use(op.inputs[0], extents(op.inputs[0]));
+    return crop(std::span(op.inputs).subspan(1));
   }
 
-  Shape crop_inputs(Op& op) {
-    Shape common = extents(op.inputs[0]);
-    for (const TensorId input : std::span(op.inputs).subspan(1)) {
+  Shape crop(std::span<TensorId> inputs) {
+    Shape common = extents(inputs[0]);
+    for (const TensorId input : inputs.subspan(1)) {
       std::ranges::transform(common, extents(input), common.begin(), min);
     }
-    for (TensorId& input : op.inputs) input = use(input, common);
+    for (TensorId& input : inputs) input = use(input, common);
     return common;
   }
 
@@ -179,7 +176,7 @@ class ExtentResolver {
   TensorId use(TensorId tensor, const Shape& corner) {
     const bool loads = is_memory_[number(tensor)];
     if (!loads && with_equalities(program_[tensor].shape) == corner) return tensor;
-    Op op{.code = loads ? OpCode::Load : OpCode::Remap, .inputs = {tensor}, .where = where_};
+    Op op{.code = loads ? OpCode::Load : OpCode::Remap, .inputs = {tensor}, .where = where_, .hints = hints_};
     const std::vector<Sym> index = identity_index(corner.size());
     op.attributes = loads ? Attributes(Access{.index = index}) : Attributes(Mapping{index, corner});
     return append(program_, *out_, std::move(op), program_[tensor].dtype, corner);
@@ -226,6 +223,7 @@ class ExtentResolver {
 
   void assign(TensorId memory, TensorId value, const Shape& valid) {
     out_->push_back(make_store(memory, value, identity_index(valid.size()), where_));
+    out_->back().hints = hints_;
     set_extents(memory, valid);
   }
 
@@ -287,6 +285,7 @@ class ExtentResolver {
   Substitution equalities_;
   Region* out_ = nullptr;
   Location where_;
+  std::shared_ptr<const TileHints> hints_;  ///< Of the op being resolved, for those that do its work.
 };
 
 }  // namespace

@@ -5,13 +5,14 @@
 #include "passes/analysis/op_key.h"
 #include "passes/common/editing.h"
 #include "passes/passes.h"
+#include "passes/tensor/folding.h"
 
 namespace tw {
 namespace {
 
 class Simplifier {
  public:
-  explicit Simplifier(Program& program) : program_(program), rebinder_(program) {}
+  explicit Simplifier(Program& program) : program_(program), rebinder_(program), folder_(program) {}
 
   Region simplify(Region region) {
     Scope scope;
@@ -40,22 +41,56 @@ class Simplifier {
     } else if (op.target != TensorId::None) {
       ++versions_[memory_of(program_, op.target)];
       scope.ops.push_back(std::move(op));
-    } else if (op.code == OpCode::Declare) {
+    } else if (op.code == OpCode::Declare || op.code == OpCode::Empty) {
       scope.ops.push_back(std::move(op));
-    } else if (!fold(op)) {
+    } else if (!fold(op, scope)) {
       add_once(std::move(op), scope);
     }
   }
 
   void add_construct(Op op, Scope& scope) {
     if (op.code == OpCode::If && op.as<Formula>().value.constant()) {
-      add_all(std::move(op.regions[op.as<Formula>().value == 0 ? 1 : 0]), scope);
+      add_inline(op, std::move(op.regions[op.as<Formula>().value == 0 ? 1 : 0]), scope);
     } else if (op.code == OpCode::For && op.as<Loop>().trips == 1) {
       rebinder_.replace(op.as<Loop>().index, 0);
-      add_all(std::move(op.regions[0]), scope);
-    } else if (op.code == OpCode::If || !provably_le(op.as<Loop>().trips, 0)) {
+      replace_all(op.arguments, op.inputs);
+      add_inline(op, std::move(op.regions[0]), scope);
+    } else if (op.code == OpCode::For && provably_le(op.as<Loop>().trips, 0)) {
+      replace_all(op.results, op.inputs);
+    } else {
+      drop_unchanged(op);
       for (Region& region : op.regions) region = simplify(std::move(region));
       scope.ops.push_back(std::move(op));
+    }
+  }
+
+  void add_inline(const Op& construct, Region region, Scope& scope) {
+    for (Op& op : region) {
+      if (op.code == OpCode::Yield) {
+        rebinder_.apply(op);
+        replace_all(construct.results, op.inputs);
+      } else if (op.code != OpCode::Condition) {
+        add(std::move(op), scope);
+      }
+    }
+  }
+
+  void replace_all(std::span<const TensorId> tensors, std::span<const TensorId> by) {
+    for (std::size_t position = 0; position < tensors.size(); ++position)
+      rebinder_.replace(tensors[position], by[position]);
+  }
+
+  /// A value that a loop passes on as it is, or that both sides of a branch yield, is not carried.
+  void drop_unchanged(Op& op) {
+    for (std::size_t position = op.results.size(); position-- > 0;) {
+      const TensorId yielded = rebinder_.replacement(op.regions.front().back().inputs[position]);
+      const bool loops = op.code == OpCode::For;
+      const TensorId other =
+          loops ? op.inputs[position] : rebinder_.replacement(op.regions.back().back().inputs[position]);
+      if (yielded != other && !(loops && yielded == op.arguments[position])) continue;
+      if (loops) rebinder_.replace(op.arguments[position], other);
+      rebinder_.replace(op.results[position], other);
+      drop_carried(op, position);
     }
   }
 
@@ -68,25 +103,37 @@ class Simplifier {
     }
     const auto [earlier, is_new] = scope.seen.emplace(std::move(key), scope.ops.size());
     if (is_new) {
+      folder_.note(op);
       scope.ops.push_back(std::move(op));
     } else if (op.result != TensorId::None) {
-      rebinder_.replace(op.result, scope.ops[earlier->second].result);
+      replace(op.result, scope.ops[earlier->second].result);
     } else if (std::holds_alternative<Binding>(op.attributes)) {
       rebinder_.replace(op.as<Binding>().symbols[0], scope.ops[earlier->second].as<Binding>().symbols[0]);
     }
   }
 
   /// Makes the op simpler, and returns true if nothing is left of it.
-  bool fold(Op& op) {
+  bool fold(Op& op, Scope& scope) {
     if (op.code == OpCode::Check) return op.as<Assertion>().condition.constant().value_or(0) != 0;
+    if (op.code == OpCode::CheckEach) return folder_.integer_constant(op.inputs[0]).value_or(0) != 0;
+    if (const auto known = op.code == OpCode::ReadScalar ? folder_.integer_constant(op.inputs[0]) : std::nullopt) {
+      rebinder_.replace(op.as<Binding>().symbols[0], *known);
+      return true;
+    }
+    folder_.fold(op, scope.ops);
     if (op.code == OpCode::Cast && is_exact(op)) {
       op.code = OpCode::Copy;
       op.attributes = {};
     }
     const bool copies = op.code == OpCode::Copy || (op.code == OpCode::Remap && is_identity(op));
     if (!copies || program_[op.inputs[0]].dtype != program_[op.result].dtype) return false;
-    rebinder_.replace(op.result, op.inputs[0]);
+    replace(op.result, op.inputs[0]);
     return true;
+  }
+
+  void replace(TensorId value, TensorId by) {
+    if (program_[by].name.empty()) program_[by].name = program_[value].name;
+    rebinder_.replace(value, by);
   }
 
   [[nodiscard]] bool is_exact(const Op& cast) const {
@@ -107,6 +154,7 @@ class Simplifier {
 
   Program& program_;
   Rebinder rebinder_;
+  Folder folder_;
   std::map<MemoryId, std::int64_t> versions_;
 };
 

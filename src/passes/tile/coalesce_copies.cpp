@@ -20,7 +20,7 @@ std::optional<Copy> as_copy(const Program& program, const Op& op) {
   if (load.code != OpCode::Load || store.code != OpCode::Store || store.as<Access>().combiner != Combiner::None)
     return std::nullopt;
   const std::vector<Footprint> touched = footprints(program, op);
-  const bool alike = touched[0].index == touched[1].index && touched[1].indirect_dim < 0 &&
+  const bool alike = touched[0].index == touched[1].index && touched[1].indirect_dims.empty() &&
                      program[load.inputs[0]].dtype == program[store.target].dtype;
   return alike ? std::optional(Copy{load.inputs[0], store.target}) : std::nullopt;
 }

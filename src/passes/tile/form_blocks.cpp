@@ -2,6 +2,7 @@
 #include <map>
 #include <utility>
 
+#include "ir/indirect_index.h"
 #include "ir/walk.h"
 #include "passes/analysis/addressing.h"
 #include "passes/analysis/dependence.h"
@@ -12,10 +13,15 @@
 namespace tw {
 namespace {
 
+bool is_followed(const TileHint& hint) {
+  return !hint.lengths.empty() && hint.strength != TileHint::Strength::Suggested;
+}
+
 /// A block while it is being filled.
 struct OpenBlock {
   /// Dims of size 1 get no axis, unless their bit is set in `kept`.
-  OpenBlock(const Shape& shape, unsigned reduced, unsigned kept, Location where) : where(std::move(where)) {
+  OpenBlock(const Shape& shape, unsigned reduced, unsigned kept, const Op& origin)
+      : where(origin.where), hints(origin.hints) {
     for (std::size_t dim = 0; dim < shape.size(); ++dim) {
       if (shape[dim] == 1 && ((kept >> dim) & 1U) == 0) {
         point.emplace_back(0);
@@ -25,7 +31,7 @@ struct OpenBlock {
       point.push_back(Sym::axis(static_cast<int>(domain.extents.size())));
       domain.extents.push_back(shape[dim]);
     }
-    if (this->where) force(this->where->vector_tile, shape.size());
+    if (hints && is_followed(hints->vector)) force(hints->vector.lengths, shape.size());
   }
 
   /// Gives tile lengths to the dims that end at `end`.
@@ -39,19 +45,26 @@ struct OpenBlock {
 
   Op close(Op sink) {
     body.push_back(std::move(sink));
-    return {.code = OpCode::Block, .attributes = domain, .regions = {std::move(body)}, .where = where};
+    for (Op& op : body) op.hints = nullptr;
+    return {.code = OpCode::Block, .attributes = domain, .regions = {std::move(body)}, .where = where, .hints = hints};
   }
 
   Domain domain;
   Index point;
   Region body;
   Location where;
+  std::shared_ptr<const TileHints> hints;
   std::map<std::pair<TensorId, Index>, TensorId> elements;
 };
 
 struct MemoryElement {
   TensorId memory;
   Index index;
+};
+
+struct Gathered {
+  MemoryElement source;        ///< Over the result's axes and the positions.
+  std::vector<Sym> positions;  ///< A symbol for the element of each index.
 };
 
 class BlockFormer {
@@ -81,7 +94,7 @@ class BlockFormer {
     }
     if (op.result != TensorId::None && op.code != OpCode::Declare) {
       if (op.code == OpCode::Gather) prepare_gather(op);
-      if (stored_[number(op.result)]) memory_[op.result] = copy_to_memory(op.result, op.where);
+      if (stored_[number(op.result)]) memory_[op.result] = copy_to_memory(op.result, op);
       return;
     }
     Op formed{.code = op.code, .result = op.result, .attributes = op.attributes, .where = op.where};
@@ -96,17 +109,17 @@ class BlockFormer {
     return memory;
   }
 
-  TensorId copy_to_memory(TensorId value, const Location& where) {
-    const TensorId memory = temporary_for(value, where);
-    OpenBlock block(program_[value].shape, 0, 0, where);
+  TensorId copy_to_memory(TensorId value, const Op& origin) {
+    const TensorId memory = temporary_for(value, origin.where);
+    OpenBlock block(program_[value].shape, 0, 0, origin);
     const TensorId computed = element(block, value, block.point);
-    out_->push_back(block.close(make_store(memory, computed, block.point, where)));
+    out_->push_back(block.close(make_store(memory, computed, block.point, origin.where)));
     return memory;
   }
 
   void form_store(const Op& op) {
     const auto store_block = [&](const auto& input_element) {
-      OpenBlock block(program_[op.inputs[0]].shape, 0, 0, op.where);
+      OpenBlock block(program_[op.inputs[0]].shape, 0, 0, op);
       Op store = op;
       for (TensorId& input : store.inputs) input = input_element(block, input);
       store.as<Access>().index = compose(op.as<Access>().index, block.point);
@@ -118,15 +131,14 @@ class BlockFormer {
       return !same_element_at_each_point(load, touched.back()) && may_overlap(program_, load, touched.back());
     });
     if (reads_what_it_wrote) {
-      direct = store_block([&](OpenBlock& block, TensorId input) {
-        return load(block, {copy_to_memory(input, op.where), block.point});
-      });
+      direct = store_block(
+          [&](OpenBlock& block, TensorId input) { return load(block, {copy_to_memory(input, op), block.point}); });
     }
     out_->push_back(std::move(direct));
   }
 
   void form_check(const Op& op) {
-    OpenBlock block(program_[op.inputs[0]].shape, 0, 0, op.where);
+    OpenBlock block(program_[op.inputs[0]].shape, 0, 0, op);
     Op check = op;
     for (TensorId& input : check.inputs) input = element(block, input, block.point);
     out_->push_back(block.close(std::move(check)));
@@ -134,13 +146,13 @@ class BlockFormer {
 
   void form_read(const Op& op) {
     Op read = op;
-    const MemoryElement source = in_memory(op.inputs[0], op.as<Binding>().values, {}, op.where);
+    const MemoryElement source = in_memory(op.inputs[0], op.as<Binding>().values, {}, op);
     read.inputs = {source.memory};
     read.as<Binding>().values = source.index;
     out_->push_back(std::move(read));
   }
 
-  void finish_sweep(const Op& op, OpenBlock& block, OpCode code, std::vector<TensorId> inputs, Access access) {
+  void finish_reduction(const Op& op, OpenBlock& block, OpCode code, std::vector<TensorId> inputs, Access access) {
     const TensorId memory = memory_[op.result] = temporary_for(op.result, op.where);
     out_->push_back(block.close({.code = code,
                                  .inputs = std::move(inputs),
@@ -153,53 +165,56 @@ class BlockFormer {
     const auto& reduction = op.as<Reduction>();
     unsigned reduced = 0;
     for (const int axis : reduction.axes) reduced |= 1U << static_cast<unsigned>(axis);
-    OpenBlock block(program_[op.inputs[0]].shape, reduced, 0, op.where);
+    OpenBlock block(program_[op.inputs[0]].shape, reduced, 0, op);
     const TensorId value = element(block, op.inputs[0], block.point);
     Access access{.index = block.point};
     if (block.domain.reduction_axes == 0) {
-      finish_sweep(op, block, OpCode::Store, {value}, access);
+      finish_reduction(op, block, OpCode::Store, {value}, access);
       return;
     }
     access.combiner = reduction.combiner;
     if (op.code == OpCode::Reduce) {
       for (const int axis : reduction.axes) access.index[axis] = 0;
     }
-    finish_sweep(op, block, op.code == OpCode::Reduce ? OpCode::ReduceInto : OpCode::ScanInto, {value}, access);
+    finish_reduction(op, block, op.code == OpCode::Reduce ? OpCode::ReduceInto : OpCode::ScanInto, {value}, access);
   }
 
   void form_sort(const Op& op) {
     const auto& along = op.as<Along>();
     const unsigned reduced = 1U << static_cast<unsigned>(along.axis);
-    OpenBlock block(program_[op.inputs[0]].shape, reduced, reduced, op.where);
-    const TensorId keys = load(block, in_memory(op.inputs[0], block.point, {block.point[along.axis]}, op.where));
-    finish_sweep(
+    OpenBlock block(program_[op.inputs[0]].shape, reduced, reduced, op);
+    const TensorId keys = load(block, in_memory(op.inputs[0], block.point, {block.point[along.axis]}, op));
+    finish_reduction(
         op, block, OpCode::SortInto, {keys},
         {.index = block.point, .count = program_[op.result].shape[along.axis], .descending = along.descending});
   }
 
-  /// The domain ends in rows, columns and depth.
+  /// The domain ends in rows, columns and K.
   void form_matmul(const Op& op) {
     Shape shape = program_[op.result].shape;
-    const std::size_t depth = shape.size();
+    const std::size_t k = shape.size();
     shape.push_back(program_[op.inputs[0]].shape.back());
-    OpenBlock block(shape, 1U << depth, 7U << (depth - 2), op.where);
-    if (op.where) block.force(op.where->matrix_tile, depth);
+    OpenBlock block(shape, 1U << k, 7U << (k - 2), op);
+    const bool follows = op.hints && is_followed(op.hints->matrix);
+    block.force(
+        follows ? std::vector{op.hints->matrix.lengths[1], op.hints->matrix.lengths[5]} : std::vector<std::int64_t>(),
+        k);
     const Index result(block.point.begin(), block.point.end() - 1);
     Index left = result;
     Index right = result;
-    left[depth - 1] = right[depth - 2] = block.point[depth];
-    std::optional<MemoryElement> a_view = with_strides(op.inputs[0], left, {left[depth - 2], left[depth - 1]});
-    std::optional<MemoryElement> b_view = with_strides(op.inputs[1], right, {right[depth - 2], right[depth - 1]});
+    left[k - 1] = right[k - 2] = block.point[k];
+    std::optional<MemoryElement> a_view = with_strides(op.inputs[0], left, {left[k - 2], left[k - 1]});
+    std::optional<MemoryElement> b_view = with_strides(op.inputs[1], right, {right[k - 2], right[k - 1]});
     // The engine multiplies bytes as integers only by bytes, so a lone operand that was widened so is not read in
     // place.
     const bool a_bytes = is_byte_integer(program_[a_view ? a_view->memory : op.inputs[0]].dtype);
     const bool b_bytes = is_byte_integer(program_[b_view ? b_view->memory : op.inputs[1]].dtype);
     if (a_bytes != b_bytes) (a_bytes ? a_view : b_view).reset();
-    if (!a_view) a_view = {copy_to_memory(op.inputs[0], op.where), left};
-    if (!b_view && !streams_right_operand(program_, op)) b_view = {copy_to_memory(op.inputs[1], op.where), right};
+    if (!a_view) a_view = {copy_to_memory(op.inputs[0], op), left};
+    if (!b_view && !streams_right_operand(program_, op)) b_view = {copy_to_memory(op.inputs[1], op), right};
     const TensorId a = load(block, *a_view);
     const TensorId b = b_view ? load(block, *b_view) : element(block, op.inputs[1], right);
-    finish_sweep(op, block, OpCode::MatmulInto, {a, b}, {.index = result});
+    finish_reduction(op, block, OpCode::MatmulInto, {a, b}, {.index = result});
   }
 
   /// Where an element is, if the value is only a view of memory.
@@ -226,27 +241,46 @@ class BlockFormer {
   }
 
   /// The same, from a copy of the value if need be.
-  MemoryElement in_memory(TensorId value, const Index& index, const Index& axes, const Location& where) {
+  MemoryElement in_memory(TensorId value, const Index& index, const Index& axes, const Op& origin) {
     const std::optional<MemoryElement> found = with_strides(value, index, axes);
-    return found ? *found : MemoryElement{copy_to_memory(value, where), index};
+    return found ? *found : MemoryElement{copy_to_memory(value, origin), index};
   }
 
-  /// Finds the memory that a gather reads, and the dim of it that the index moves along.
+  /// Finds the memory that a gather reads, and where in it.
   void prepare_gather(const Op& op) {
-    const int axis = op.as<Along>().axis;
-    Index index = identity_index(program_[op.result].shape.size());
-    if (const std::optional<MemoryElement> found = locate(op.inputs[0], index)) {
-      const auto moves = [&](const Sym& value) { return mentions(value, index[axis]); };
-      const auto dim = std::ranges::find_if(found->index, moves);
-      if (std::ranges::count_if(found->index, moves) == 1 && slope(*dim, index[axis]) == Sym(1)) {
-        index[axis] = 0;
-        gathers_[op.result] = {{found->memory, compose(found->index, index)},
-                               static_cast<int>(dim - found->index.begin())};
-        return;
-      }
+    constexpr std::int64_t kQuickCopy = 1 << 12;
+    const Shape& shape = program_[op.inputs[0]].shape;
+    Gathered& gathered = gathers_[op.result];
+    Index index = op.as<Access>().index;
+    for (const int dim : op.as<Access>().indirect_dims) {
+      const Sym position = Sym::symbol("position", index[dim] == 0 ? std::optional<Sym>(0) : std::nullopt,
+                                       index[dim] == 0 ? std::optional(shape[dim] - 1) : std::nullopt);
+      index[dim] = index[dim] + gathered.positions.emplace_back(position);
     }
-    index[axis] = 0;
-    gathers_[op.result] = {{copy_to_memory(op.inputs[0], op.where), index}, axis};
+    const std::optional<MemoryElement> found = locate(op.inputs[0], index);
+    const auto divides = [&](const Sym& value) {
+      return std::ranges::any_of(gathered.positions, [&](const Sym& position) { return !slope(value, position); });
+    };
+    // Positions in a reshaped tensor take a division each, which costs more than copying a small one.
+    const bool copies = !found || (std::ranges::any_of(found->index, divides) &&
+                                   provably_le(product(shape), max(product(program_[op.result].shape), kQuickCopy)));
+    gathered.source = copies ? MemoryElement{copy_to_memory(op.inputs[0], op), index} : *found;
+  }
+
+  /// The load for one element of a gather.
+  Op gather(OpenBlock& block, const Op& op, const Index& index) {
+    const auto& [source, positions] = gathers_.at(op.result);
+    std::map<SymbolId, TensorId> elements;
+    for (std::size_t each = 0; each < positions.size(); ++each) {
+      elements[positions[each].id()] = element(block, op.indirect_inputs()[each], index);
+    }
+    auto [access, inputs] =
+        expand_indirect_index(program_, compose(source.index, index), elements, [&](Op step, DType dtype) {
+          step.where = op.where;
+          return append(program_, block.body, std::move(step), dtype);
+        });
+    inputs.insert(inputs.begin(), source.memory);
+    return {.code = OpCode::Load, .inputs = std::move(inputs), .attributes = std::move(access), .where = op.where};
   }
 
   TensorId load(OpenBlock& block, const MemoryElement& source) {
@@ -267,10 +301,7 @@ class BlockFormer {
     if (op.code == OpCode::Load) return load(block, {op.inputs[0], compose(op.as<Access>().index, index)});
     if (op.code == OpCode::Remap) return element(block, op.inputs[0], compose(op.as<Mapping>().index, index));
     if (op.code == OpCode::Gather) {
-      const auto& [source, dim] = gathers_.at(value);
-      op.code = OpCode::Load;
-      op.inputs = {source.memory, element(block, op.inputs[1], index)};
-      op.attributes = Access{.index = compose(source.index, index), .indirect_dim = dim};
+      op = gather(block, op, index);
     } else {
       for (TensorId& input : op.inputs) input = element(block, input, index);
       rewrite_expressions(op, [&](const Sym& formula) { return substitute_axes(formula, index); });
@@ -284,7 +315,7 @@ class BlockFormer {
   std::vector<bool> stored_;
   std::vector<const Op*> definitions_;
   std::unordered_map<TensorId, TensorId> memory_;  ///< Of the values that have been materialised so far.
-  std::unordered_map<TensorId, std::pair<MemoryElement, int>> gathers_;
+  std::unordered_map<TensorId, Gathered> gathers_;
   Region* out_ = nullptr;
 };
 

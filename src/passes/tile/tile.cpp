@@ -96,7 +96,7 @@ class Tiler {
       for (const Footprint& access : footprints(program_, row.item.op)) {
         unsigned dims = 0;
         for (int dim = 0; dim < std::ssize(access.index); ++dim) {
-          if (dim != access.indirect_dim && access.index[dim] == Sym::axis(row.axis))
+          if (!access.is_indirect(dim) && access.index[dim] == Sym::axis(row.axis))
             dims |= 1U << static_cast<unsigned>(dim);
         }
         ++seen[access.tensor].uses;

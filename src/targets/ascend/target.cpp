@@ -61,14 +61,15 @@ class Fitting {
   void report(std::vector<Remark>& remarks) {
     for (const auto& [block, rows, columns, bytes] : oversize_) {
       const TileBudget& budget = budgets_[block];
-      if (block->as<Domain>().forced_tile.empty() || !block->where ||
+      if (block->as<Domain>().forced_tile.empty() || !block->hints ||
           (rows == budget.rows && columns == budget.columns))
         continue;
       const std::string text =
           cat("with tiles of ", rows, " x ", columns, " for ", subject(*block), ", the kernel needs ", bytes,
               " bytes of UB, and ", plan_.chip.name, " has ", plan_.chip.family->usable_vec_bytes, ". Tiles of ",
               budget.rows, " x ", budget.columns);
-      if (block->where->forces_vector_tile) throw Error(ErrorKind::Memory, cat(text, " fit"), block->where);
+      if (block->hints->vector.strength == TileHint::Strength::Forced)
+        throw Error(ErrorKind::Memory, cat(text, " fit"), block->where);
       remarks.push_back({block->where, cat(text, " are used")});
     }
   }

@@ -27,6 +27,7 @@ Sizes::Sizes(const Program& program, const std::vector<Example>& examples) {
   }
   walk(program.body, [&](const Op& op) {
     if (op.code != OpCode::Let && op.code != OpCode::For) return;
+    if (op.code == OpCode::For && op.as<Loop>().conditional) return;
     const SymbolId id = defined_symbols(op)[0].id();
     const Sym value = op.code == OpCode::Let ? op.as<Binding>().values[0] : floor_div(op.as<Loop>().trips - 1, 2);
     if (op.code == OpCode::Let) definitions_[id] = value;
@@ -45,6 +46,7 @@ std::optional<std::int64_t> Sizes::evaluated(const Sym& value) const {
 }
 
 std::int64_t Sizes::typical(const Sym& value, std::int64_t guess) const {
+  if (Loop::is_unbounded(value)) return guess;
   if (const std::optional<std::int64_t> known = evaluated(value)) return std::clamp<std::int64_t>(*known, 0, 1 << 30);
   const std::optional<Sym> limit = most(value);
   return std::clamp<std::int64_t>(limit ? evaluated(*limit).value_or(guess) : guess, 0, guess);

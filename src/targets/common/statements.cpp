@@ -23,6 +23,16 @@ std::string loop_header(const Sym& index, const Sym& trips, Names& names) {
   return cat("for (i64 ", name, " = 0; ", name, " < ", names(trips), "; ++", name, ')');
 }
 
+std::string loop_header(const Loop& loop, Names& names) {
+  if (!loop.conditional) return loop_header(loop.index, loop.trips, names);
+  const std::string name = names(loop.index);
+  return cat("for (i64 ", name, " = 0, more = 1; more != 0 && ", name, " < ", names(loop.trips), "; ++", name, ')');
+}
+
+std::string condition_statement(const Op& op, Names& names) {
+  return cat("more = ", names(op.as<Formula>().value), ';');
+}
+
 std::string failure_call(const Assertion& assertion, Names& names, std::string_view witness) {
   std::string call = cat("fail(context, ", assertion.message, witness.empty() ? "" : ", ", witness);
   for (const Sym& value : assertion.values) call += cat(", ", names(value));

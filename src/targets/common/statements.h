@@ -14,6 +14,10 @@ std::string scalar_definition(const Program& program, const Op& op, Names& names
 
 /// "for (i64 i = 0; i < n; ++i)"
 std::string loop_header(const Sym& index, const Sym& trips, Names& names);
+/// The same, with a variable `more` if the loop is conditional.
+std::string loop_header(const Loop& loop, Names& names);
+/// The statement for a Condition, which sets `more`.
+std::string condition_statement(const Op& op, Names& names);
 
 void emit_branch(const Op& op, Names& names, SourceWriter& out, const std::function<void(const Region&)>& emit_side);
 

@@ -86,26 +86,32 @@ std::string Elements::lane_positions(const Op& op, DType dtype) {
   return cat("convert<", dtype, ">(per_lane([&](i64 ", parameter, ") TL_LAMBDA { return ", names_(moved), "; }))");
 }
 
-Sym Elements::indirect_stride(const Op& op) const {
-  return strides_of(program_[memory(op)])[op.as<Access>().indirect_dim];
+Sym Elements::indirect_stride(const Op& op, std::size_t index) const {
+  return strides_of(program_[memory(op)])[op.as<Access>().indirect_dims[index]];
 }
 
 bool Elements::is_scattered(const Op& op) const {
-  return !nest_.lane_step(op) || (op.as<Access>().indirect_dim >= 0 && varying_.contains(op.inputs[1]));
+  return !nest_.lane_step(op) ||
+         std::ranges::any_of(op.indirect_inputs(), [&](TensorId index) { return varying_.contains(index); });
 }
 
 std::string Elements::pointer(const Op& op) {
   std::string text = names_(memory(op));
   if (const Sym& position = nest_.positions.at(&op); position != 0) text += cat(" + (", names_(position), ')');
-  if (op.as<Access>().indirect_dim < 0) return text;
-  return cat(text, " + static_cast<i64>(", names_(op.inputs[1]), "[0]) * (", names_(indirect_stride(op)), ')');
+  for (std::size_t index = 0; index < op.indirect_inputs().size(); ++index) {
+    text += cat(" + static_cast<i64>(", names_(op.indirect_inputs()[index]), "[0]) * (",
+                names_(indirect_stride(op, index)), ')');
+  }
+  return text;
 }
 
 std::string Elements::offsets(const Op& op) {
-  std::string direct = lane_positions(op, DType::I64);
-  if (op.as<Access>().indirect_dim < 0) return direct;
-  return cat(direct, " + convert<i64>(", names_(op.inputs[1]), ") * static_cast<i64>(", names_(indirect_stride(op)),
-             ')');
+  std::string text = lane_positions(op, DType::I64);
+  for (std::size_t index = 0; index < op.indirect_inputs().size(); ++index) {
+    text += cat(" + convert<i64>(", names_(op.indirect_inputs()[index]), ") * static_cast<i64>(",
+                names_(indirect_stride(op, index)), ')');
+  }
+  return text;
 }
 
 std::string Elements::load(const Op& op) {
@@ -120,7 +126,7 @@ std::string Elements::load(const Op& op) {
 std::string Elements::store(const Op& op, const std::string& value, bool exact) {
   const Combiner combiner = op.code == OpCode::Store ? op.as<Access>().combiner : Combiner::None;
   const Sym step = nest_.lane_step(op).value_or(0);
-  // Only a sweep writes once for all the lanes; the lanes of a scatter take turns.
+  // Only a reduction writes once for all the lanes; the lanes of a scatter take turns.
   if (is_scattered(op) || (step == 0 && op.code == OpCode::Store && nest_.lanes)) {
     return cat("scatter<", combiner, ">(", names_(op.target), ", ", offsets(op), ", ", value, ", lanes);");
   }

@@ -27,7 +27,7 @@ class Elements {
   /// Stores a vector where a Store or a sweep says. `exact` promises that the memory's dtype holds it.
   std::string store(const Op& op, const std::string& value, bool exact = false);
   std::string pointer(const Op& op);
-  [[nodiscard]] Sym indirect_stride(const Op& op) const;
+  [[nodiscard]] Sym indirect_stride(const Op& op, std::size_t index) const;
 
  private:
   std::string elementwise(const Op& op);

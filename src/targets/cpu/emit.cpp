@@ -88,13 +88,14 @@ class CpuEmitter {
         out_.line("if (!(", holds, ")) return ", failure_call(op.as<Assertion>(), names_), ';');
         break;
       }
+      case OpCode::Condition: out_.line(condition_statement(op, names_)); break;
       case OpCode::If: emit_branch(op, names_, out_, [&](const Region& side) { emit(side); }); break;
       case OpCode::For: {
         if (op.as<Loop>().parallel) {
           emit_parallel_loop(op);
           break;
         }
-        out_.open(loop_header(op.as<Loop>().index, op.as<Loop>().trips, names_));
+        out_.open(loop_header(op.as<Loop>(), names_));
         emit_iteration(op);
         out_.close();
         break;

@@ -23,7 +23,7 @@ Sym points_of(const std::vector<LoopNest::Axis>& axes) {
 }
 
 std::string lanes_loop(int unroll, const Sym& extent) {
-  // Strips and chunks are multiples of this too, so a piece of a row is no more ragged than the row.
+  // Strips and chunks are multiples of this too, so a part of a row is no more ragged than the row.
   constexpr std::int64_t kLargestMultiple = 64;
   std::int64_t multiple = kLargestMultiple;
   while (floor_mod(extent, multiple) != 0) multiple /= 2;
@@ -43,7 +43,7 @@ class VectorBlock {
         elements_(program, block, nest_, output.names, output.needs),
         cost_(point_cost(block)) {
     for (const Op& op : body_) {
-      if (info(op.code).group == OpGroup::Reduction) sweeps_.push_back(&op);
+      if (info(op.code).group == OpGroup::Reduction) reductions_.push_back(&op);
     }
   }
 
@@ -55,12 +55,12 @@ class VectorBlock {
     if (!nest_.lanes) out_.line("constexpr Few lanes{1};");
     if (nest_.across) {
       emit_transposing();
-    } else if (sweeps_.empty()) {
+    } else if (reductions_.empty()) {
       emit_row();
     } else if (along_lanes()) {
-      emit_sweep_along_lanes();
+      emit_reduction_along_lanes();
     } else {
-      emit_sweep_across_rows();
+      emit_reduction_across_rows();
     }
     out_.close_to(depth);
   }
@@ -100,69 +100,69 @@ class VectorBlock {
               more_parameters, "> ", name, '(', identity_of(combiner, dtype_of(op)), more_arguments, ");");
   }
 
-  void emit_sweep_along_lanes() {
+  void emit_reduction_along_lanes() {
     std::vector<const Op*> flushed;
-    for (const Op* op : sweeps_) {
+    for (const Op* op : reductions_) {
       declare_state("Row", *op, op->code == OpCode::ScanInto ? "" : cat(", ", unroll()), "");
       if (needs_flushes(*op)) flushed.push_back(op);
     }
     const int depth = out_.depth();
     for (const LoopNest::Axis& axis : nest_.reduction_axes) output_.open_loop(axis);
     if (!flushed.empty()) {
-      open_pieces(cat(states_[flushed[0]], ".kChunk"));
+      open_chunks(cat(states_[flushed[0]], ".kChunk"));
     } else if (nest_.lanes && !provably_le(lanes().extent, kMostUninterrupted)) {
-      open_pieces(cat(kMostUninterrupted));
+      open_chunks(cat(kMostUninterrupted));
     }
     if (!nest_.reduction_axes.empty()) {
       check_for_interrupt();
-    } else if (in_pieces_) {
+    } else if (in_chunks_) {
       check_for_interrupt(cat("if (", names_(lanes().extent), " > ", kShortSide, ") "));
     }
     emit_row();
     for (const Op* op : flushed) out_.line(states_[op], ".flush();");
     out_.close_to(depth);
-    for (const Op* op : sweeps_) {
+    for (const Op* op : reductions_) {
       if (op->code != OpCode::ReduceInto) continue;
       const SourceWriter::OnBehalf owner(out_, *op);
       out_.line(elements_.store(*op, cat(states_[op], needs_flushes(*op) ? ".flushed_result()" : ".result()")));
     }
   }
 
-  void emit_sweep_across_rows() {
-    open_pieces("kStrip");
-    for (const Op* op : sweeps_) declare_state("Column", *op, "", ", width");
+  void emit_reduction_across_rows() {
+    open_chunks("kStrip");
+    for (const Op* op : reductions_) declare_state("Column", *op, "", ", width");
     const int depth = out_.depth();
     for (const LoopNest::Axis& axis : nest_.reduction_axes) output_.open_loop(axis);
     check_for_interrupt();
     emit_row();
-    if (sweeps_[0]->code == OpCode::ScanInto) return;
-    for (const Op* op : sweeps_) out_.line(states_[op], ".end_row();");
+    if (reductions_[0]->code == OpCode::ScanInto) return;
+    for (const Op* op : reductions_) out_.line(states_[op], ".end_row();");
     out_.close_to(depth);
     open_lanes(lanes_loop(1, lanes().extent));
-    for (const Op* op : sweeps_) out_.line(elements_.store(*op, cat(states_[op], ".result(column)")));
+    for (const Op* op : reductions_) out_.line(elements_.store(*op, cat(states_[op], ".result(column)")));
     out_.close(");");
   }
 
-  /// Opens a loop that cuts the lanes' axis into pieces, each with a `start` and a `width`.
-  void open_pieces(const std::string& longest) {
+  /// Opens a loop that cuts the lanes' axis into chunks, each with a `start` and a `width`.
+  void open_chunks(const std::string& longest) {
     const std::string extent = names_(lanes().extent);
     out_.open("for (i64 start = 0; start < ", extent, "; start += ", longest, ')');
     out_.line("const i64 width = min(", extent, " - start, ", longest, ");");
-    in_pieces_ = true;
+    in_chunks_ = true;
   }
 
   void open_lanes(const std::string& loop) {
     const std::string index = names_(lanes().index);
-    out_.open(loop, '(', in_pieces_ ? "width" : names_(lanes().extent), ", [&](i64 ", in_pieces_ ? "column" : index,
+    out_.open(loop, '(', in_chunks_ ? "width" : names_(lanes().extent), ", [&](i64 ", in_chunks_ ? "column" : index,
               ", auto lanes) TL_LAMBDA");
-    if (in_pieces_) out_.line("const i64 ", index, " = start + column;");
+    if (in_chunks_) out_.line("const i64 ", index, " = start + column;");
   }
 
   void emit_row() {
     const int depth = out_.depth();
     // What is computed once for a row may be out of bounds when the row is empty.
     const auto hoists_a_load = [&](const Op& op) { return op.code == OpCode::Load && !elements_.varies(op); };
-    if (nest_.lanes && !in_pieces_ && !provably_le(1, lanes().extent) && std::ranges::any_of(body_, hoists_a_load)) {
+    if (nest_.lanes && !in_chunks_ && !provably_le(1, lanes().extent) && std::ranges::any_of(body_, hoists_a_load)) {
       out_.open("if (", names_(lanes().extent), " > 0)");
     }
     for (const Op& op : body_) {
@@ -221,9 +221,10 @@ class VectorBlock {
     const Tensor& indices = program_[index.inputs[0]];
     const bool is_list = strides_of(indices) == Shape{1} && *step == 1;
     const Sym left = is_list ? indices.shape[0] - nest_.positions.at(&index) : rows.extent - rows.index;
-    out_.line("prefetch_rows(", names_(op.inputs[0]), ", ", names_(first), ", ", names_(elements_.indirect_stride(op)),
-              ", ", names_(lanes().extent), ", ", elements_.pointer(index), ", ", names_(*step), ", ",
-              is_list ? "false" : cat(names_(rows.index), " == 0"), ", ", names_(left), ");");
+    out_.line("prefetch_rows(", names_(op.inputs[0]), ", ", names_(first), ", ",
+              names_(elements_.indirect_stride(op, 0)), ", ", names_(lanes().extent), ", ", elements_.pointer(index),
+              ", ", names_(*step), ", ", is_list ? "false" : cat(names_(rows.index), " == 0"), ", ", names_(left),
+              ");");
   }
 
   void emit_prefetches(int unrolled) {
@@ -231,7 +232,7 @@ class VectorBlock {
     if (planned == output_.prefetches.end()) return;
     for (const auto& [tensor, address] : planned->second) {
       out_.line("prefetch<", unrolled, ">(", names_(tensor), ", ", names_(substitute_axes(address, nest_.point)), ", ",
-                in_pieces_ ? "column" : names_(lanes().index), ");");
+                in_chunks_ ? "column" : names_(lanes().index), ");");
     }
   }
 
@@ -242,7 +243,7 @@ class VectorBlock {
     constexpr int kShortestStage = 4;
     constexpr std::size_t kMostStages = 8;
     const Op& sink = body_.back();
-    const bool unordered = sweeps_.empty() && sink.code == OpCode::Store && sink.inputs.size() == 1;
+    const bool unordered = reductions_.empty() && sink.code == OpCode::Store && sink.inputs.size() == 1;
     std::vector<std::span<const Op>> stages{body_};
     if (!unordered || !nest_.lanes || provably_le(nest_.lanes->extent, 63)) return stages;
     int left = cost_;
@@ -263,7 +264,7 @@ class VectorBlock {
     const auto reads = [](std::span<const Op> ops, TensorId value) {
       return std::ranges::any_of(ops, [&](const Op& op) { return std::ranges::count(op.inputs, value) > 0; });
     };
-    open_pieces("kBurst");
+    open_chunks("kBurst");
     std::map<TensorId, std::string> kept;
     for (const std::span<const Op> stage : stages) {
       const std::span<const Op> later(stage.data() + stage.size(), body_.data() + body_.size());
@@ -292,7 +293,7 @@ class VectorBlock {
     // Squares go in groups that use up whole cache lines on both sides.
     const std::string rows = names_(across.extent);
     out_.open("for (i64 band = 0; band < ", rows, "; band += kBand)");
-    open_pieces("kBand");
+    open_chunks("kBand");
     out_.open(lanes_loop(1, across.extent), "(min(", rows, " - band, kBand), [&](i64 top, auto height) TL_LAMBDA");
     open_lanes(lanes_loop(1, lanes().extent));
     out_.line("i64 ", row, " = band + top;");
@@ -359,10 +360,10 @@ class VectorBlock {
   LoopNest nest_;
   Elements elements_;
   int cost_;
-  std::vector<const Op*> sweeps_;
+  std::vector<const Op*> reductions_;
   std::map<const Op*, std::string> states_;
   std::map<const Op*, const Op*> evens_;  ///< For a store of odd places, its partner.
-  bool in_pieces_ = false;
+  bool in_chunks_ = false;
 };
 
 }  // namespace

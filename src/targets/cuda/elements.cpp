@@ -53,8 +53,9 @@ std::string Elements::element(const Op& op) {
   if (const auto found = redirected_.find(&op); found != redirected_.end()) return found->second;
   Names& names = output_.names;
   std::string offset = names(positions_.at(&op));
-  if (const int dim = op.as<Access>().indirect_dim; dim >= 0) {
-    offset += cat(" + static_cast<i64>(", names(op.inputs[1]), ") * (",
+  for (std::size_t index = 0; index < op.indirect_inputs().size(); ++index) {
+    const int dim = op.as<Access>().indirect_dims[index];
+    offset += cat(" + static_cast<i64>(", names(op.indirect_inputs()[index]), ") * (",
                   names(strides_of(output_.program[accessed(op)])[dim]), ')');
   }
   return cat(names(accessed(op)), '[', offset, ']');

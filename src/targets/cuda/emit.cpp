@@ -104,6 +104,7 @@ class Emitter {
       case OpCode::Let:
       case OpCode::ReadScalar: out_.line(scalar_definition(program_, op, names_)); break;
       case OpCode::Check: stop_unless(names_(op.as<Assertion>().condition), op.as<Assertion>()); break;
+      case OpCode::Condition: out_.line(condition_statement(op, names_)); break;
       case OpCode::If: emit_branch(op, names_, out_, [&](const Region& side) { emit(side); }); break;
       case OpCode::For:
         order_.push_back(names_(op.as<Loop>().index));
@@ -160,7 +161,7 @@ class Emitter {
 
   void emit_loop(const Op& op) {
     out_.line("TL_KEEP_ROLLED");
-    out_.open(loop_header(op.as<Loop>().index, op.as<Loop>().trips, names_));
+    out_.open(loop_header(op.as<Loop>(), names_));
     emit(op.regions[0]);
     if (plan_.sync_after_iteration.contains(&op)) out_.line("group.sync();");
     out_.close();

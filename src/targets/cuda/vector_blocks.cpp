@@ -20,10 +20,10 @@ unsigned colliding_axes(const Program& program, const Op& block) {
   for (const Op& op : block.regions[0]) {
     if (op.code != OpCode::Store) continue;
     const auto& access = op.as<Access>();
-    unsigned apart = access.indirect_dim < 0 ? address(program, op).axes() : 0;
+    unsigned apart = access.indirect_dims.empty() ? address(program, op).axes() : 0;
     for (int dim = 0; dim < std::ssize(access.index); ++dim) {
       const Sym& index = access.index[dim];
-      if (dim == access.indirect_dim || !std::has_single_bit(index.axes())) continue;
+      if (access.is_indirect(dim) || !std::has_single_bit(index.axes())) continue;
       const std::optional<Sym> step = slope(index, Sym::axis(std::countr_zero(index.axes())));
       if (step && step->constant()) apart |= index.axes();
     }

@@ -1,5 +1,5 @@
 // The two passes that take what the caller said or showed into the program.
-#include <map>
+#include <algorithm>
 
 #include "ir/walk.h"
 #include "targets/ascend/graph/passes.h"
@@ -17,17 +17,12 @@ void bind_positive_strides(Program& program, const std::vector<Example>& example
 }
 
 void adopt_hints(Program& program) {
-  std::map<Location, Location> adopted;
   walk_mutable(program.body, [&](Op& op) {
-    if (!op.where) return;
-    Location& line = adopted[op.where];
-    if (!line) {
-      SourceLine copy = *op.where;
-      if (copy.vector_tile.empty()) copy.vector_tile = copy.vector_hint;
-      if (!copy.matrix_hint.empty()) copy.matrix_tile = {copy.matrix_hint[1], copy.matrix_hint[5]};
-      line = std::make_shared<const SourceLine>(std::move(copy));
-    }
-    op.where = line;
+    if (!op.hints) return;
+    TileHints hints = *op.hints;
+    for (TileHint* hint : {&hints.vector, &hints.matrix})
+      hint->strength = std::max(hint->strength, TileHint::Strength::Followed);
+    op.hints = std::make_shared<const TileHints>(std::move(hints));
   });
 }
 

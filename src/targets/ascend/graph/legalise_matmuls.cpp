@@ -153,7 +153,7 @@ class Legaliser {
     if (op.code != OpCode::Load) return false;
     const Sym offset = address(program_, op);
     return stride_along(offset, axis) == Sym(1) && !provably_le(extents_[axis], 1) &&
-           (op.inputs.size() == 2 || mentions(offset, Sym::axis(k_)));
+           (op.inputs.size() > 1 || mentions(offset, Sym::axis(k_)));
   }
 
   /// A copy, with new results, of the ops that compute a value.

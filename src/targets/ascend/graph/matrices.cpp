@@ -74,8 +74,8 @@ CubeTiles cube_tiles(const Program& program, const Op& block, const Chip& chip) 
   const std::int64_t unit = size == 1 ? 32 : 16;
   // By default two of each operand's tiles fit, and a row in L1 is a granule of global memory.
   CubeTiles tiles{{128, 128}, {128 / size, 512 / size}, {256, 256}};
-  if (block.where && !block.where->matrix_hint.empty()) {
-    const std::vector<std::int64_t>& hint = block.where->matrix_hint;
+  if (block.hints && !block.hints->matrix.lengths.empty()) {
+    const std::vector<std::int64_t>& hint = block.hints->matrix.lengths;
     tiles = {{hint[0], hint[1]}, {hint[2], hint[3]}, {hint[4], hint[5]}};
   }
   for (const auto& [lengths, axis] : {std::pair(&tiles.rows, matmul.rows), std::pair(&tiles.k, matmul.depth),

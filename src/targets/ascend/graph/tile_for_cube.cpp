@@ -43,8 +43,8 @@ class CubeTiler {
     const CubeTiles tiles = cube_tiles(program_, block, chip_);
     std::vector<std::int64_t> lengths(extents.size() - 3, 1);
     lengths.insert(lengths.end(), {tiles.rows[1], tiles.columns[1]});
-    if (block.where && !block.where->matrix_hint.empty()) {
-      report(block.where, tiles);
+    if (block.hints && !block.hints->matrix.lengths.empty()) {
+      report(block, tiles);
       return lengths;
     }
     // Smaller tiles load more in all, but leave no core idle.
@@ -59,10 +59,11 @@ class CubeTiler {
     }
   }
 
-  void report(const Location& where, const CubeTiles& tiles) {
+  void report(const Op& block, const CubeTiles& tiles) {
+    const Location& where = block.where;
     if (tiles.obstacle.empty()) return;
     const std::string sizes = cat('[', join(tiles.rows), "], [", join(tiles.k), "], [", join(tiles.columns), ']');
-    if (where->forces_matrix_tile) {
+    if (block.hints->matrix.strength == TileHint::Strength::Forced) {
       throw Error(ErrorKind::Value,
                   cat("the forced cube tile does not suit ", chip_.name, ": ", tiles.obstacle, ". ", sizes, " does"),
                   where);

@@ -36,14 +36,14 @@ class TilingChooser {
   }
 
  private:
-  [[nodiscard]] bool scatters() const { return sink_.code == OpCode::Store && sink_.inputs.size() == 2; }
+  [[nodiscard]] bool scatters() const { return sink_.code == OpCode::Store && sink_.inputs.size() > 1; }
 
   /// The axes on which a scatter's place in its indirect dim depends.
   [[nodiscard]] unsigned colliding_axes() const {
-    const Region& body = block_.regions[0];
     const auto& access = sink_.as<Access>();
-    return dependent_axes(body)[std::ranges::find(body, sink_.inputs[1], &Op::result) - body.begin()] |
-           access.index[access.indirect_dim].axes();
+    unsigned axes = indirect_axes(block_.regions[0], sink_);
+    for (const int dim : access.indirect_dims) axes |= access.index[dim].axes();
+    return axes;
   }
 
   [[nodiscard]] std::int64_t most(int axis) const {

@@ -8,6 +8,7 @@
 #include "passes/analysis/addressing.h"
 #include "targets/ascend/lowering/scalar_text.h"
 #include "targets/ascend/lowering/transfers.h"
+#include "targets/common/statements.h"
 
 namespace tw::ascend {
 namespace {
@@ -137,6 +138,7 @@ class CoreLowering {
         out_.branch(cat("!(", out_.text_of(assertion.condition), ')'), [&] { fail(assertion.message, values, {}); });
         break;
       }
+      case OpCode::Condition: out_.add(condition_statement(op, out_.names()), "more"); break;
       case OpCode::If:
         out_.branch(
             out_.text_of(op.as<Formula>().value), [&] { lower_inner(op.regions[0]); },
@@ -145,6 +147,9 @@ class CoreLowering {
       case OpCode::For:
         if (op.as<Loop>().parallel) {
           deal(op);
+        } else if (const auto& loop = op.as<Loop>(); loop.conditional) {
+          out_.nest({.kind = Kind::Loop, .text = loop_header(loop, out_.names()), .repeats = true},
+                    [&] { lower_iteration(op); });
         } else {
           out_.loop(op.as<Loop>().index, op.as<Loop>().trips, op.as<Loop>().independent, [&] { lower_iteration(op); });
         }

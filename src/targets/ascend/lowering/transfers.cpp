@@ -26,15 +26,17 @@ std::string scalar_read(Context& context, Statement& statement, TensorId tensor,
 }
 
 Transfers::Route Transfers::find_route(Place& place, Span span) {
-  const bool is_indirect = place.indirect.has_value();
-  if (is_indirect && place.indirect->span == kUniform) {
+  const bool is_indirect = !place.indirect.empty();
+  Span indirect = kUniform;
+  for (const auto& [position, stride] : place.indirect) {
+    indirect = indirect | position.span;
+    if (position.span != kUniform) continue;
     const Sym index = Sym::symbol("index");
     const std::string name = out_.text_of(index);
-    out_.add(cat("const i64 ", name, " = ", math_.as_scalar(*place.indirect).text, ';'), name);
-    place.offset = place.offset + index * place.indirect_stride;
-    place.indirect.reset();
+    out_.add(cat("const i64 ", name, " = ", math_.as_scalar(position).text, ';'), name);
+    place.offset = place.offset + index * stride;
   }
-  const Span indirect = place.indirect ? place.indirect->span : kUniform;
+  std::erase_if(place.indirect, [](const auto& each) { return each.first.span == kUniform; });
   Route route{.span = span | indirect | static_cast<Span>(place.offset.axes()), .is_ordered = is_indirect};
   route.along = route.span == kByRow ? 0 : 1;
   if ((indirect & Sym::axis(route.along).axes()) == 0) route.step = stride_along(place.offset, route.along);
@@ -51,9 +53,11 @@ std::optional<Window> Transfers::window_of(const Place& place, const Route& rout
 }
 
 std::string Transfers::offset_text(Statement& statement, const Place& place, const Sym& offset) {
-  if (!place.indirect) return out_.text_of(offset);
-  return cat(out_.text_of(offset), " + i64(", math_.element(statement, *place.indirect), ") * (",
-             out_.text_of(place.indirect_stride), ')');
+  std::string text = out_.text_of(offset);
+  for (const auto& [position, stride] : place.indirect) {
+    text += cat(" + i64(", math_.element(statement, position), ") * (", out_.text_of(stride), ')');
+  }
+  return text;
 }
 
 /// A store to a local tensor can go if nothing loads it. One to a parameter stays.
@@ -123,7 +127,7 @@ bool Transfers::move(const Place& place, const Route& route, const Tile& tile, b
     load_every_nth(place, route, tile);
     return true;
   }
-  if (size == 8 || place.indirect || (stores && route.is_ordered)) return false;
+  if (size == 8 || !place.indirect.empty() || (stores && route.is_ordered)) return false;
   if (route.span != kFull || route.pitch == Sym(1)) {
     move_transposed(place, at_start(place.offset), *route.step, tile, stores);
     return true;
@@ -192,7 +196,7 @@ void Transfers::load_every_nth(const Place& place, Route route, const Tile& tile
   // The last run stops at its last element, since the tensor may end there.
   Tile all =
       out_.new_tile(tile.dtype, tile.rows, {(tile.columns.extent - 1) * period + 1, tile.columns.capacity * period});
-  const Place dense{place.tensor, at_start(place.offset, route.along), {}, place.indirect, place.indirect_stride};
+  const Place dense{place.tensor, at_start(place.offset, route.along), {}, place.indirect};
   route.step = 1;
   move_runs(dense, route, all, false);
   all.columns.extent = tile.columns.extent * period;

@@ -11,8 +11,7 @@ struct Place {
   Sym offset;
   /// The index behind the offset, if it still tells elements apart. It only helps to show that rows do not overlap.
   std::vector<Sym> index;
-  std::optional<Value> indirect;  ///< Times `indirect_stride`, it is added to the offset.
-  Sym indirect_stride;
+  std::vector<std::pair<Value, Sym>> indirect;  ///< Each index, times its stride, is added to the offset.
 };
 
 /// A read by the scalar unit, as an expression of the tensor's code type. `offset` is C++.

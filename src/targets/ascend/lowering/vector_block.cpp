@@ -115,9 +115,9 @@ class VectorBlock {
     const auto& access = op.as<Access>();
     Place place{op.code == OpCode::Load ? op.inputs[0] : op.target, substitute_axes(address(program_, op), point_)};
     if (!tiling_.has_merged_columns) place.index = compose(access.index, point_);
-    if (access.indirect_dim >= 0) {
-      place.indirect = values_.at(op.inputs[1]);
-      place.indirect_stride = strides_of(program_[place.tensor])[access.indirect_dim];
+    for (std::size_t index = 0; index < access.indirect_dims.size(); ++index) {
+      place.indirect.emplace_back(values_.at(op.indirect_inputs()[index]),
+                                  strides_of(program_[place.tensor])[access.indirect_dims[index]]);
     }
     return place;
   }
