@@ -6,10 +6,10 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pypto._kernel import arrays
-from pypto._kernel.gradients import guard_gradients
 from pypto._recording.objects import structure
 from pypto._types import storage_dtype
+from tilewright._interop import arrays
+from tilewright._interop.gradients import guard_gradients
 
 from ._dtypes import IN_LANGUAGE
 from ._tensor import Tensor
@@ -26,7 +26,7 @@ def _as_array(tensor: Tensor, like: Any = None) -> Any:
 
 def _converted(returned: Any, inputs: Sequence[tuple[Any, Any]], is_result: Callable[[Any], bool], convert: Any) -> Any:
     """An input that is returned stays the object that the caller gave."""
-    originals = {id(stand_in): original for original, stand_in in inputs}
+    originals = {id(converted_input): original for original, converted_input in inputs}
 
     def converted(leaf: Any) -> Any:
         return originals[id(leaf)] if id(leaf) in originals else convert(leaf) if is_result(leaf) else leaf

@@ -11,17 +11,18 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from pypto._caller import fail
-from pypto._kernel import arrays
-from pypto._kernel.export import description, files, loading, saving
-from pypto._kernel.kernel import Kernel
+from pypto._kernel.export import files, saving
+from pypto._kernel.generated import TracedKernel
 from pypto._types import storage_dtype
 from tilewright import KernelTypeError, KernelValueError, ShapeError, UnsupportedError
+from tilewright._caller import fail
+from tilewright._export import description, loading
+from tilewright._interop import arrays
 
 from ._arrays import call_on_arrays, call_on_tensors
 from ._config import CompileConfig
 from ._dtypes import IN_LANGUAGE
-from ._kernels import interpret
+from ._eager import interpret
 from ._methods import Method
 from ._overloads import Overloads, Recorded
 from ._tensor import Tensor
@@ -64,7 +65,7 @@ class CompiledOperator:
             fail(UnsupportedError, f"the operator '{self.name}' has no backward")
         return self._call(self._methods["backward"], args, kwargs)
 
-    def kernel(self, /, *args: Any, **kwargs: Any) -> Kernel:
+    def kernel(self, /, *args: Any, **kwargs: Any) -> TracedKernel:
         """`forward` as a PyPTO kernel, for arrays of these ranks. It can explain itself, or be simulated on a chip."""
         forward = self._methods["forward"]
         return forward.kernel(forward.bind(args, kwargs))

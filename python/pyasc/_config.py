@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pypto._caller import fail
 from tilewright import Error, KernelValueError, _core
+from tilewright._caller import fail
 
 from ._dtypes import DataType, data_type
 
@@ -65,7 +65,7 @@ class CompileConfig:
         target = str(self.target).lower()
         chip = "ascend910b" if target in ("cpu", "cuda", "ascend910") else target
         try:
-            _core.require_chip(chip)
+            _core.AscendTarget.named(chip)
         except Error as error:
             fail(type(error), error.message)
         return chip if (target not in ("cpu", "cuda") if self.gen_ascend_c is None else self.gen_ascend_c) else None

@@ -6,8 +6,8 @@ import enum
 from typing import Any
 
 import pypto
-from pypto._caller import fail
 from tilewright import KernelTypeError
+from tilewright._caller import fail
 
 
 class DataType(enum.Enum):

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy
 
 import pypto
-from pypto._caller import calling_line, fail
-from pypto._kernel.arrays import is_array
-from pypto._kernel.kernel import Kernel
+from pypto._kernel.annotations import Parameter
+from pypto._kernel.generated import TracedKernel
 from pypto._recording.objects import structure
 from tilewright import KernelValueError, ShapeError, UnsupportedError
+from tilewright._caller import calling_line, fail
+from tilewright._interop.arrays import is_array
 
 from ._dtypes import IN_LANGUAGE, DataType, data_type, is_float
 from ._foreign import refuse_unseen
-from ._kernels import interpret, with_parameters
 
 _MOST_CONSTANT_ELEMENTS = 64
 
@@ -69,6 +69,10 @@ def values_of(data: Any, shape: Sequence[int] | None, dtype: DataType | None) ->
     return rounded
 
 
+def interpret(kernel: TracedKernel, *arguments: Any) -> Any:
+    return kernel._launch_with(lambda call: call.interpret(), True, *arguments)
+
+
 def evaluate(operation: Callable[..., Any], operands: Sequence[Values]) -> Any:
     """Gives what `operation` returns for tensors of these values, with `Values` for each tensor in that."""
 
@@ -91,8 +95,8 @@ def evaluate(operation: Callable[..., Any], operands: Sequence[Values]) -> Any:
             return Values(value.tensor, value.dtype)
         return type(value)(map(restored, value)) if type(value) in (tuple, list) else value
 
-    parameters = {f"operand{at}": pypto.Tensor for at in range(len(operands))}
-    kernel = Kernel(with_parameters(body, "eager", parameters, calling_line()[:2]), {})
+    parameters = [Parameter(f"operand{at}", is_tensor=True) for at in range(len(operands))]
+    kernel = TracedKernel("eager", parameters, body, calling_line()[:2])
     return restored(interpret(kernel, *(operand.array for operand in operands)))
 
 

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from pypto._caller import fail
-from pypto._kernel import arrays
-from pypto._kernel.tracers import is_intercepted, refuse_tracers
 from tilewright import UnsupportedError
+from tilewright._caller import fail
+from tilewright._interop import arrays
+from tilewright._interop.tracers import is_intercepted, refuse_tracers
 
 
 def refuse_unseen(subject: str, tensors: Sequence[Any]) -> None:

@@ -10,16 +10,17 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pypto
-from pypto._caller import Line, fail
+from pypto._kernel.annotations import Parameter
 from pypto._kernel.assumptions import LibraryAssumptions
-from pypto._kernel.kernel import Kernel
+from pypto._kernel.generated import TracedKernel
 from pypto._recording import ResultSlot, hooks
 from pypto._recording.rewriting.control_flow import HOOKS
 from pypto._session import context
+from pypto._types import Declaration
 from tilewright import KernelTypeError, ShapeError
+from tilewright._caller import Line, fail
 
 from ._dtypes import DataType, data_type
-from ._kernels import with_parameters
 from ._shape import Shape, assuming_equal
 from ._tensor import Tensor
 
@@ -68,7 +69,7 @@ class Method:
     inputs: list[Input]
     line: Line
     run: Callable[..., Any]
-    _kernels: dict[tuple[int, ...], Kernel] = field(default_factory=dict, init=False)
+    _kernels: dict[tuple[int, ...], TracedKernel] = field(default_factory=dict, init=False)
     assumptions: LibraryAssumptions = field(default_factory=LibraryAssumptions, init=False)
     """While they hold, the operator's library computes what the method does."""
 
@@ -123,18 +124,18 @@ class Method:
 
         return tuple(map(result, returned)) if type(returned) in (tuple, list) else result(returned)
 
-    def function(self, ranks: Sequence[int] = ()) -> Callable[..., Any]:
-        """With `ranks`, its annotations make every dim dynamic."""
-        tensors = (pypto.Tensor([pypto.DYNAMIC] * rank) for rank in ranks)
-        numbers = {int: pypto.SymbolicScalar, float: float}
-        annotations = {each.name: numbers.get(each.kind) or next(tensors, None) for each in self.inputs}
-        return with_parameters(self.record_body, self.operator_name, annotations, self.line[:2])
-
-    def kernel(self, arguments: Sequence[Any]) -> Kernel:
-        """The kernel for arrays of these ranks."""
+    def kernel(self, arguments: Sequence[Any]) -> TracedKernel:
+        """The kernel for arrays of these ranks, whose dims are all dynamic."""
         ranks = tuple(getattr(value, "ndim", 0) for each, value in zip(self.inputs, arguments) if each.kind is Tensor)
         if ranks not in self._kernels:
-            self._kernels[ranks] = Kernel(self.function(ranks), {})
+            declarations = (Declaration((pypto.DYNAMIC,) * rank) for rank in ranks)
+            parameters = [
+                Parameter(each.name, is_tensor=True, declaration=next(declarations))
+                if each.kind is Tensor
+                else Parameter(each.name, is_integer=each.kind is int)
+                for each in self.inputs
+            ]
+            self._kernels[ranks] = TracedKernel(self.operator_name, parameters, self.record_body, self.line[:2])
         return self._kernels[ranks]
 
 

@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 
 import torch
 
-from pypto._caller import fail
-from pypto._kernel.export.description import encode_value
-from pypto._kernel.export.loading import ExportedOperator
 from tilewright import KernelTypeError, KernelValueError, ShapeError, UnsupportedError
+from tilewright._caller import fail
+from tilewright._export.description import encode_value
+from tilewright._export.loading import ExportedOperator
 
 from ._foreign import refuse_unseen
 from ._methods import outputs_of

@@ -5,19 +5,17 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from pypto._caller import fail
 from pypto._kernel.export.saving import checked_name
 from pypto._recording import hooks
 from pypto._session import context
 from tilewright import KernelTypeError
+from tilewright._caller import fail
 
 from ._arrays import call_on_tensors
-
-if TYPE_CHECKING:
-    from ._compiling import CompiledOperator
-    from ._config import CompileConfig
+from ._compiling import CompiledOperator, compile_op
+from ._config import CompileConfig
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -63,6 +61,4 @@ class Operator:
     @staticmethod
     def compile(op: Any, config: CompileConfig | None = None) -> CompiledOperator:
         """The same as `compile_op`."""
-        from ._compiling import compile_op
-
         return compile_op(op, config)

@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 
 import pypto
 from pypto import _recording
-from pypto._caller import fail
 from pypto._kernel.calling import Calling
 from pypto._kernel.export import saving
 from pypto._options import store
 from pypto._recording import Argument, FloatArgument, IntegerArgument, Recording, TensorArgument
 from pypto._types import data_type_of
 from tilewright import Error, InternalError, KernelTypeError, UnsupportedError, _core
+from tilewright._caller import fail
 
 from ._config import CompileConfig
 from ._dtypes import IN_LANGUAGE, DataType, data_type, is_float
-from ._kernels import with_parameters
 from ._methods import Method, outputs_of
 from ._tensor import Tensor
 
@@ -47,9 +46,9 @@ class Recorded(NamedTuple):
     overload: _core.Overload
 
     def output_types(self) -> list[Type]:
-        slots = self.overload.parameters()
+        slots = self.overload.program.parameters
         outputs = [slots[output.parameter_index] for output in outputs_of(self.calling.returns) if output is not None]
-        return [Type(data_type(data_type_of(dtype)), tuple(dims)) for dtype, dims, _ in outputs]
+        return [Type(data_type(data_type_of(each.dtype)), tuple(each.shape)) for each in outputs]
 
 
 class Recorder:
@@ -59,10 +58,10 @@ class Recorder:
         self.method = method
         self.refusals: list[Exception] = []
 
-    def _attempt(self, function: Callable[..., Any], arguments: dict[str, Argument]) -> Recording | None:
+    def _attempt(self, body: Callable[..., Any], arguments: dict[str, Argument]) -> Recording | None:
         try:
             with store.kernel_scope({}):
-                recording = _recording.record(function, arguments)
+                recording = _recording.record_body(body, self.method.operator_name, self.method.line[:2], arguments)
         except InternalError:
             raise
         except _REFUSALS as refusal:
@@ -84,7 +83,7 @@ class Recorder:
         method, numbers = self.method, self._numbers()
         tensors = (TensorArgument(IN_LANGUAGE[dtype], dims) for dtype, dims in types)
         arguments = {each.name: numbers.get(each.name) or next(tensors) for each in method.inputs}
-        recording = self._attempt(method.function(), arguments)
+        recording = self._attempt(method.record_body, arguments)
         if recording is None:
             return None
         for name in recording.specialised_floats:
@@ -107,7 +106,7 @@ class Recorder:
             return tensors, returned
 
         arguments = {"_layers": TensorArgument(pypto.DT_FP32, (len(dtypes), *[None] * rank)), **numbers}
-        recording = self._attempt(with_parameters(body, "probe", dict.fromkeys(arguments), method.line[:2]), arguments)
+        recording = self._attempt(body, arguments)
         return None if recording is None else _core.pointwise_formula(recording.program, rank)
 
     def flattened(self, dtypes: Sequence[DataType]) -> list[Recorded]:
@@ -195,7 +194,7 @@ class Overloads:
 
     def _writes(self) -> bool:
         given = len(self._forward.method.inputs)
-        return any(written for each in self.recorded for _, _, written in each.overload.parameters()[:given])
+        return any(slot.is_written for each in self.recorded for slot in each.overload.program.parameters[:given])
 
     def _broadcasts(self) -> bool:
         """Whether calling it is the same as first broadcasting its inputs together."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from pypto._caller import fail, warn
-from pypto._kernel.export import description
-from pypto._kernel.export.loading import ExportedOperator
 from pypto._kernel.export.saving import checked_name
 from tilewright import KernelValueError
+from tilewright._caller import fail, warn
+from tilewright._export import description
+from tilewright._export.loading import ExportedOperator
 
 registered: dict[str, ExportedOperator] = {}
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any
 
 import pypto
-from pypto._caller import fail
-from pypto._kernel.arrays import is_array
 from pypto._recording.objects import structure
 from pypto._session import context
 from tilewright import KernelTypeError, KernelValueError
+from tilewright._caller import fail
+from tilewright._interop.arrays import is_array
 
 from . import _eager
 from ._dtypes import IN_LANGUAGE, DataType, data_type

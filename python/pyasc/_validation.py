@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy
 
-from pypto._caller import fail
-from pypto._kernel import arrays, values
+from pypto._kernel import values
 from tilewright import CheckError
+from tilewright._caller import fail
+from tilewright._interop import arrays
 
 from ._dtypes import DataType
 from ._methods import Method, outputs_of

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tilewright import KernelTypeError, KernelValueError, _core
+from tilewright._caller import announce, fail
+from tilewright._interop import arrays
 
-from ._caller import announce, fail
-from ._kernel import arrays, probes, values
+from ._kernel import probes, values
+from ._kernel.base import BaseKernel
 from ._kernel.host_tensor import HostTensor
-from ._kernel.kernel import Kernel
 from ._kernel.verify import departure
 from ._session import context
 from ._symbolic import SymbolicScalar
@@ -73,10 +74,16 @@ class Comparison:
 
 
 def compare(
-    kernel: Kernel, reference: Callable[..., Any], /, *args: Any, rtol: float = 1e-3, atol: float = 1e-3, **kwargs: Any
+    kernel: BaseKernel,
+    reference: Callable[..., Any],
+    /,
+    *args: Any,
+    rtol: float = 1e-3,
+    atol: float = 1e-3,
+    **kwargs: Any,
 ) -> Comparison:
     """Runs a kernel and a PyTorch or NumPy function on copies of the same arguments, and compares what they `watch`."""
-    if not isinstance(kernel, Kernel):
+    if not isinstance(kernel, BaseKernel):
         fail(KernelTypeError, f"compare takes a kernel and then its reference, but the first is {kernel!r}")
     expected: dict[str, list[Any]] = {}
     token = _expected.set(expected)
@@ -96,6 +103,12 @@ def compare(
 
 
 def _copy(value: Any) -> Any:
+    if isinstance(value, dict):
+        copied = copy.copy(value)
+        copied.update((key, _copy(item)) for key, item in value.items())
+        return copied
+    if type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_make")):
+        return getattr(value, "_make", type(value))(map(_copy, value))
     value = value._array if isinstance(value, HostTensor) else value
     return value.detach().clone() if arrays.is_instance(value, "torch", "Tensor") else copy.copy(value)
 

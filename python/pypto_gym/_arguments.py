@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 import torch
 
-from pypto._kernel.gradients import zero_or_refusal
 from tilewright import Error, KernelTypeError, KernelValueError, ShapeError, UnsupportedError
+from tilewright._interop.gradients import zero_or_refusal
 
 Dtypes = Collection[torch.dtype]
 
@@ -21,7 +21,7 @@ INT8 = (torch.int8,)
 BYTES = (torch.uint8,)
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
-_NOT_THE_CALLER = ("pypto_gym", "pypto", "torch")
+_NOT_THE_CALLER = ("pypto_gym", "pypto", "tilewright", "torch")
 
 
 def _caller() -> tuple[str, int]:

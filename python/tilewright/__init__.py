@@ -20,7 +20,7 @@ from ._errors import (
 )
 
 if TYPE_CHECKING:
-    from pypto._kernel.export.loading import load
+    from ._export.loading import load
 
 __all__ = [
     "CheckError",
@@ -49,9 +49,9 @@ def cmake_dir() -> _Path:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """`pypto` imports this package, so what comes from it is fetched on use."""
+        """`load` needs the native module, which the build imports this package without."""
         if name != "load":
             raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
-        from pypto._kernel.export.loading import load
+        from ._export.loading import load
 
         return load

@@ -9,6 +9,7 @@
 #include "bindings/bindings.h"
 #include "bindings/compiler/call.h"
 #include "bindings/gil.h"
+#include "bindings/launch/signals.h"
 #include "export/library.h"
 #include "export/pointwise.h"
 #include "support/text.h"
@@ -29,7 +30,7 @@ nb::tuple build_library(const std::string& name, const std::string& scope, const
   exported::Built built;
   {
     const ReleasedGil unlocked;
-    built = exported::build(std::move(library), python_hooks(nb::none()).poll);
+    built = exported::build(std::move(library), raise_pending_signals);
   }
   return nb::make_tuple(nb::bytes(built.binary.data(), built.binary.size()), built.header, built.sources);
 }
@@ -43,25 +44,13 @@ void bind_overload(nb::module_& module) {
   const auto of_program = [](const Program& program) {
     return exported::Overload{program, std::vector<Layout>(program.parameters.size())};
   };
-  const auto parameters = [](const exported::Overload& self) {
-    nb::list listed;
-    const std::vector<ArgumentInfo> infos = describe_arguments(self.program);
-    for (std::size_t at = 0; at < infos.size(); ++at) {
-      std::vector<std::optional<std::int64_t>> dims;
-      for (int dim = 0; dim < infos[at].rank; ++dim)
-        dims.push_back(self.program[self.program.parameters[at].tensor].shape[dim].constant());
-      listed.append(nb::make_tuple(infos[at].dtype, dims, infos[at].written));
-    }
-    return listed;
-  };
   nb::class_<exported::Overload>(module, "Overload", "A recording, and the layouts to export it for.")
       .def_static("of_call", of_call, "call"_a)
       .def_static("of_program", of_program, "program"_a)
       .def_rw("fixed_floats", &exported::Overload::fixed_floats)
       .def_rw("workspace_limit", &exported::Overload::workspace_limit)
       .def_rw("flattens", &exported::Overload::flattens)
-      .def("parameters", parameters, nb::sig("def parameters(self) -> list[tuple[DType, list[int | None], bool]]"),
-           "The dtype and dims of each, and whether it is written.");
+      .def_ro("program", &exported::Overload::program);
 }
 
 }  // namespace

@@ -2,10 +2,13 @@
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
+#include "bindings/launch/python.h"
 #include "ir/printer.h"
 #include "ir/verifier.h"
+#include "ir/walk.h"
 
 namespace tw::bindings {
 
@@ -47,6 +50,55 @@ void bind_enums(nb::module_& module) {
       .value("Internal", ErrorKind::Internal);
 }
 
+/// What a caller must know of a program's parameter.
+struct ParameterView {
+  std::string name;
+  Parameter::Kind kind;
+  DType dtype;
+  std::vector<std::optional<std::int64_t>> shape;
+  bool is_written;
+};
+
+std::vector<ParameterView> parameters_of(const Program& program) {
+  const std::vector<bool> written = written_tensors(program);
+  std::vector<ParameterView> views;
+  for (const Parameter& parameter : program.parameters) {
+    if (parameter.kind == Parameter::Kind::Integer) {
+      views.push_back({std::string(parameter.symbol.name()), parameter.kind, DType::I64});
+      continue;
+    }
+    const Tensor& tensor = program[parameter.tensor];
+    views.push_back({tensor.name, parameter.kind, tensor.dtype, {}, written[number(parameter.tensor)]});
+    for (const Sym& dim : tensor.shape) views.back().shape.push_back(dim.constant());
+  }
+  return views;
+}
+
+void bind_program(nb::module_& module) {
+  nb::enum_<Stage>(module, "Stage")
+      .value("Recorded", Stage::Recorded)
+      .value("Tensor", Stage::Tensor)
+      .value("Tile", Stage::Tile)
+      .value("Block", Stage::Block)
+      .value("Execute", Stage::Execute);
+  nb::enum_<Parameter::Kind>(module, "ParameterKind")
+      .value("Tensor", Parameter::Kind::Tensor)
+      .value("Integer", Parameter::Kind::Integer)
+      .value("Result", Parameter::Kind::Result);
+  nb::class_<ParameterView>(module, "Parameter")
+      .def_ro("name", &ParameterView::name)
+      .def_ro("kind", &ParameterView::kind)
+      .def_ro("dtype", &ParameterView::dtype)
+      .def_ro("shape", &ParameterView::shape, "None is a dim that is not static.")
+      .def_ro("is_written", &ParameterView::is_written);
+  nb::class_<Program>(module, "Program")
+      .def_ro("name", &Program::name)
+      .def_ro("stage", &Program::stage)
+      .def_prop_ro("parameters", parameters_of)
+      .def("verify", [](const Program& program) { verify(program); })
+      .def("__str__", [](const Program& program) { return lenient_text(to_string(program)); });
+}
+
 }  // namespace
 
 void bind_ir(nb::module_& module) {
@@ -65,10 +117,7 @@ void bind_ir(nb::module_& module) {
       .def("__hash__", &Sym::hash)
       .def("__repr__", [](const Sym& value) { return to_string(value); });
 
-  nb::class_<Program>(module, "Program")
-      .def_ro("name", &Program::name)
-      .def("verify", [](const Program& program) { verify(program); })
-      .def("__str__", [](const Program& program) { return to_string(program); });
+  bind_program(module);
 }
 
 }  // namespace tw::bindings

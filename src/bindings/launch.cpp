@@ -1,7 +1,6 @@
 #include "bindings/bindings.h"
 #include "bindings/compiler/call.h"
 #include "bindings/compiler/toolkit.h"
-#include "bindings/launch/cuda.h"
 #include "bindings/launch/graph.h"
 #include "bindings/launch/launcher.h"
 #include "bindings/launch/specialisation.h"
@@ -10,9 +9,9 @@
 namespace tw::bindings {
 
 void bind_launch(nanobind::module_& module) {
+  bind_targets(module);
   bind_call(module);
   bind_ascend(module);
-  bind_cuda(module);
   bind_toolkit(module);
   bind_specialisation(module);
   bind_launcher(module);

@@ -1,4 +1,4 @@
-// What the `tilewright` command, the benchmarks and the tests ask about the toolchain, the threads and the cache.
+// What the `tilewright` command and the benchmarks ask about the toolchain, the threads and the cache.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -27,8 +27,7 @@ void share_openmp_with_torch() {
     if (spec.is_none() || spec.attr("origin").is_none()) return;
     runtime::prefer_openmp_in(nb::cast<std::filesystem::path>(spec.attr("origin")).parent_path() / "lib");
   } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_ImportError))
-      throw;  // A stand-in, or a blocked import.
+    if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_ImportError)) throw;  // A mock, or a blocked import.
   }
 }
 

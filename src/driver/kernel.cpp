@@ -2,41 +2,15 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <limits>
 #include <memory>
 #include <memory_resource>
 #include <set>
-#include <string_view>
 
-#include "driver/lower.h"
-#include "driver/toolkit/profile.h"
-#include "interpreter/interpreter.h"
+#include "driver/arguments/examples.h"
 #include "ir/verifier.h"
-#include "passes/analysis/workload.h"
-#include "runtime/run.h"
-#include "runtime/threads.h"
 #include "support/text.h"
-#include "targets/cpu/emit.h"
 
 namespace tw {
-namespace {
-
-std::string dims_text(const tl::i64* dims, int rank) { return cat('[', join(std::span(dims, dims + rank)), ']'); }
-
-class Poller : public Observer {
- public:
-  explicit Poller(const LaunchHooks& hooks) : hooks_(hooks) {}
-
-  void poll() override {
-    if (hooks_.poll) hooks_.poll();
-  }
-
- private:
-  const LaunchHooks& hooks_;
-};
-
-}  // namespace
 
 Kernel::Kernel(Program program, std::span<const std::pair<Sym, Sym>> equal_dims, KernelOptions options)
     : program_(std::move(program)), options_(std::move(options)) {
@@ -71,17 +45,12 @@ void Kernel::assume_equal(const Sym& dim, const Sym& other) {
   assumptions_.push_back({.dim = std::move(*value), .other = LaunchValue::of(other, program_)});
 }
 
-std::size_t Kernel::variant_count() const {
-  std::size_t count = 0;
-  for (const Variant* variant = variants_.load(); variant != nullptr; variant = variant->next) ++count;
-  return count;
-}
-
-std::vector<std::vector<Layout>> Kernel::variant_layouts() const {
-  std::vector<std::vector<Layout>> all;
-  for (const Variant* variant = variants_.load(); variant != nullptr; variant = variant->next)
-    all.push_back(variant->layouts);
-  return all;
+std::vector<VariantKey> Kernel::keys_for(const Target& target) const {
+  std::vector<VariantKey> keys;
+  for (const Variant* variant = variants_.load(); variant != nullptr; variant = variant->next) {
+    if (variant->target == &target) keys.push_back(variant->key);
+  }
+  return keys;
 }
 
 std::string Kernel::argument_name(std::size_t parameter) const {
@@ -132,109 +101,46 @@ std::vector<Layout> Kernel::layouts(std::span<tl::Argument> arguments) const {
   return found;
 }
 
-std::vector<Pass> Kernel::passes(const std::vector<Layout>& layouts) const {
-  Machine machine = machine_for(host_isa());
-  machine.retiles_loops = options_.workspace_limit <= 0;
-  return pipeline(machine, layouts);
+std::vector<Example> Kernel::examples(const Target& target, std::span<const tl::Argument> arguments) const {
+  if (!target.describe().specialises_on_sizes) return {};
+  return find_examples(program_, infos_, arguments);
 }
 
-const Kernel::Variant& Kernel::variant_for(std::span<tl::Argument> arguments, const LaunchHooks& hooks) {
+VariantKey Kernel::key(const Target& target, std::span<tl::Argument> arguments) const {
+  return {layouts(arguments), examples(target, arguments)};
+}
+
+const Kernel::Variant* Kernel::find_variant(const Variant* head, const Target& target, std::span<const Layout> layouts,
+                                            std::span<const Example> examples) {
+  for (const Variant* variant = head; variant != nullptr; variant = variant->next) {
+    if (variant->target == &target && std::ranges::equal(variant->key.layouts, layouts) &&
+        std::ranges::equal(variant->key.examples, examples)) {
+      return variant;
+    }
+  }
+  return nullptr;
+}
+
+const Kernel::Variant& Kernel::add_variant(const Target& target, VariantKey key, const Host& host) {
+  std::shared_ptr<Executable> executable = target.compile(program_, key, options_, host);
+  auto added = std::make_unique<Variant>(Variant{&target, std::move(key), std::move(executable), variants_.load()});
+  do {
+    // Another thread may have been faster.
+    if (const Variant* known = find_variant(added->next, target, added->key.layouts, added->key.examples))
+      return *known;
+  } while (!variants_.compare_exchange_weak(added->next, added.get()));
+  return *added.release();
+}
+
+const std::shared_ptr<Executable>& Kernel::compile(const Target& target, std::span<tl::Argument> arguments,
+                                                   const Host& host) {
   std::array<std::byte, 64 * sizeof(Layout)> buffer;  // NOLINT(*-member-init)
   std::pmr::monotonic_buffer_resource memory(buffer.data(), buffer.size());
   std::pmr::vector<Layout> found(infos_.size(), &memory);
   find_layouts(infos().first(first_result()), arguments, found);
-  for (const Variant* variant = variants_.load(); variant != nullptr; variant = variant->next) {
-    if (std::ranges::equal(variant->layouts, found)) return *variant;
-  }
-  return add_variant({found.begin(), found.end()}, hooks);
-}
-
-const Kernel::Variant& Kernel::add_variant(std::vector<Layout> layouts, const LaunchHooks& hooks) {
-  const BuildOptions options{.debug = options_.debug_info, .poll = hooks.poll};
-  auto added = std::make_unique<Variant>(std::move(layouts));
-  if (options_.profile) {
-    const std::vector<Snapshot> stages = stages_of(program_, passes(added->layouts));
-    added->binary = build_binary(cpu::emit_traced(stages.back().program), options);
-    added->block_count = blocks_of(stages.back().program).size();
-    // A fork may have caught the profile locked, so a child records nothing.
-    if (!runtime::is_forked_child()) added->number_in_profile = options_.profile->add_kernel(stages);
-  } else {
-    added->binary = build_binary(cpu::emit(lower(program_, passes(added->layouts))), options);
-  }
-  if (!added->binary.notice.empty() && hooks.notify) hooks.notify(added->binary.notice);
-
-  const Variant* head = variants_.load();
-  while (true) {
-    for (const Variant* variant = head; variant != nullptr; variant = variant->next) {
-      if (variant->layouts == added->layouts) return *variant;  // Another thread was faster.
-    }
-    added->next = head;
-    if (variants_.compare_exchange_weak(head, added.get())) return *added.release();
-  }
-}
-
-tl::Entry Kernel::compile(std::span<tl::Argument> arguments, const LaunchHooks& hooks) {
-  return variant_for(arguments, hooks).binary.entry;
-}
-
-void Kernel::run(std::span<tl::Argument> arguments, const LaunchHooks& hooks) {
-  run(compile(arguments, hooks), arguments, hooks);
-}
-
-void Kernel::run(tl::Entry entry, std::span<const tl::Argument> arguments, const LaunchHooks& hooks) const {
-  if (entry == nullptr) {
-    interpret(arguments, hooks);
-    return;
-  }
-  const auto fault = options_.profile ? run_profiled(entry, arguments, !hooks.is_trial && !runtime::is_forked_child())
-                                      : runtime::run(entry, arguments.data(), options_.workspace_limit);
-  if (!fault) return;
-  if (fault->message == tl::Fault::kInterrupted && hooks.poll) hooks.poll();  // It throws the application's own error.
-  throw explain(*fault);
-}
-
-std::optional<tl::Fault> Kernel::run_profiled(tl::Entry entry, std::span<const tl::Argument> arguments,
-                                              bool is_recorded) const {
-  const Variant* variant = variants_.load();
-  while (variant->binary.entry != entry) variant = variant->next;
-  runtime::Trace trace(variant->block_count, infos_.size());
-  const auto fault = runtime::run_traced(entry, arguments.data(), options_.workspace_limit, trace);
-  if (is_recorded && !fault) options_.profile->add_launch(variant->number_in_profile, trace, infos_, arguments);
-  return fault;
-}
-
-void Kernel::interpret(std::span<const tl::Argument> arguments, const LaunchHooks& hooks) const {
-  Poller poller(hooks);
-  tw::interpret(program_, arguments, &poller);
-}
-
-Error Kernel::explain(const tl::Fault& fault) const {
-  if (fault.message == tl::Fault::kInterrupted) {
-    return {ErrorKind::Check, cat("the kernel '", program_.name, "' was stopped before its end")};
-  }
-  if (fault.message != tl::Fault::kOutOfMemory) return failure(program_.messages.at(fault.message), fault.values);
-  const std::string wanted =
-      cat("the kernel '", program_.name, "' could not get ", fault.values[0], " more bytes of workspace");
-  if (options_.workspace_limit <= 0) return {ErrorKind::Memory, cat(wanted, ". Work on smaller tiles, in a loop")};
-  return {ErrorKind::Memory, cat(wanted, " with max_workspace_kb=", options_.workspace_limit / 1024,
-                                 ". Raise the limit, or work on smaller tiles")};
-}
-
-std::int64_t result_bytes(const tl::Argument& result, const ArgumentInfo& info) {
-  if (is_empty(result, info.rank)) return 0;
-  std::int64_t bytes = info.element_bytes;
-  for (int dim = 0; dim < info.rank; ++dim) {
-    if (__builtin_mul_overflow(bytes, result.shape[dim], &bytes) ||
-        bytes > std::numeric_limits<std::int64_t>::max() / 2) {
-      throw Error(ErrorKind::Memory, cat("a result of shape ", dims_text(result.shape, info.rank), " is too large"));
-    }
-  }
-  return bytes;
-}
-
-bool interpreter_requested() {
-  const char* value = std::getenv("TILEWRIGHT_INTERPRET");  // NOLINT(concurrency-mt-unsafe)
-  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+  std::vector<Example> sizes = examples(target, arguments);
+  if (const Variant* known = find_variant(variants_.load(), target, found, sizes)) return known->executable;
+  return add_variant(target, {{found.begin(), found.end()}, std::move(sizes)}, host).executable;
 }
 
 }  // namespace tw

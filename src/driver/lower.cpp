@@ -39,4 +39,15 @@ Program lower(Program program, const std::vector<Pass>& passes, const PassWatche
   return program;
 }
 
+std::vector<Snapshot> stages_of(const Program& recorded, const std::vector<Pass>& passes) {
+  std::vector<Snapshot> stages;
+  lower(recorded, passes, [&](std::string_view pass, const Program& program) {
+    if (program.stage == Stage::Recorded) return true;
+    if (stages.empty() || stages.back().program.stage != program.stage) stages.emplace_back();
+    stages.back() = {std::string(pass), program};
+    return true;
+  });
+  return stages;
+}
+
 }  // namespace tw

@@ -49,19 +49,20 @@ bool SizeClass::contains(const Kernel& kernel, std::span<const tl::Argument> arg
   return same;
 }
 
-double time_launch(Kernel& kernel, std::span<const tl::Argument> arguments, double duration, const LaunchHooks& hooks) {
+double time_launch(Kernel& kernel, std::span<const tl::Argument> arguments, double duration,
+                   const LaunchContext& context) {
   using Clock = std::chrono::steady_clock;
   const auto seconds_since = [](Clock::time_point start) {
     return std::chrono::duration<double>(Clock::now() - start).count();
   };
   ArgumentCopies copies(kernel.infos(), arguments, ArgumentCopies::Which::Written);
-  const tl::Entry entry = kernel.compile(copies.arguments(), hooks);
+  const Executable& executable = *kernel.compile(context.placement.target(), copies.arguments(), context.host);
   double least = std::numeric_limits<double>::infinity();
   const Clock::time_point began = Clock::now();
   do {
     reset_written(kernel, arguments, copies.arguments());
     const Clock::time_point start = Clock::now();
-    kernel.run(entry, copies.arguments(), hooks);
+    executable.launch(copies.arguments(), context);
     least = std::min(least, seconds_since(start));
   } while (seconds_since(began) < duration);
   return least;

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "driver/cpu/target.h"
 #include "driver/lower.h"
 #include "driver/toolchain/compiler.h"
 #include "driver/toolchain/digest.h"
@@ -48,9 +49,8 @@ void add_kernel_units(const Library& library, std::size_t isa_index, std::vector
   std::size_t number = 0;
   for (const Function& function : library.functions) {
     for (const Overload& overload : function.overloads) {
-      Machine machine = machine_for(isa);
-      machine.retiles_loops = overload.workspace_limit <= 0;
-      const cpu::Source source = cpu::emit(lower(overload.program, pipeline(machine, overload.layouts)));
+      const std::vector<Pass> passes = CpuTarget::of(isa).passes({overload.layouts}, {overload.workspace_limit});
+      const cpu::Source source = cpu::emit(lower(overload.program, passes));
       support.insert(source.support.begin(), source.support.end());
       if (number % kKernelsInUnit == 0)
         units.push_back({cat(library.name, "_kernels_", isa, '_', number / kKernelsInUnit), "", isa, flags});

@@ -1,7 +1,7 @@
 import pytest
 
 import pypto
-from pypto import _caller
+from tilewright import _caller
 
 
 @pytest.fixture(autouse=True)

@@ -19,13 +19,13 @@ QUICK = {"ascend910b": range(0, len(ENTRIES), 8), "ascend950": range(4, len(ENTR
 @pytest.fixture
 def simulations(monkeypatch):
     """Shows that nothing fell back to the CPU unnoticed."""
-    runs, simulate = [], _core.AscendKernel.simulate
+    runs, simulate = [], _core.AscendExecutable.simulate
 
     def counted(*args, **kwargs):
         runs.append(simulate(*args, **kwargs))
         return runs[-1]
 
-    monkeypatch.setattr(_core.AscendKernel, "simulate", counted)
+    monkeypatch.setattr(_core.AscendExecutable, "simulate", counted)
     return runs
 
 

@@ -1,6 +1,7 @@
 """What NVRTC makes of the emitted source. No GPU is needed."""
 
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
@@ -14,11 +15,15 @@ import pypto_gym
 import tilewright
 from emulator import emulating_gpu
 from helpers import raises_at
+from pypto._kernel import modes
 from tilewright import _core
 from tilewright._benchmarks.kernels import attention, matmul, vector
 
+REAL_NVRTC = os.environ.get("TILEWRIGHT_NVRTC", "")
+CUBINS = []
+
 try:
-    _core.nvrtc_name()
+    COMPILER = _core.targets_named("sm_80")[0].compiler
 except tilewright.Error as missing:
     pytest.skip(missing.message, allow_module_level=True)
 
@@ -84,13 +89,20 @@ def test_an_architecture_that_nvrtc_lacks_is_named():
         shifted.compile(torch.ones(3, 8), 1.0, target="sm_199")
 
 
+def compile_and_run(call):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILEWRIGHT_NVRTC", REAL_NVRTC)
+        CUBINS.append(call.compile(*_core.targets_named("sm_90")).cubin)
+    call.run()
+
+
 @pytest.mark.slow
 @pytest.mark.emulator
 @pytest.mark.parametrize("entry", pypto_gym.catalog(), ids=lambda entry: entry.path)
-def test_every_operator_compiles_for_sm_90(entry):
+def test_every_operator_compiles_for_sm_90(entry, monkeypatch):
+    monkeypatch.setattr(modes, "action_for", lambda *_: compile_and_run)
+    CUBINS.clear()
     arguments = entry.example()
-    with emulating_gpu() as emulator:
+    with emulating_gpu(device=7):  # No other test has recordings for that GPU, which keep their action.
         entry.op(*arguments)
-    assert emulator.sources
-    for source in emulator.sources:  # Those of the operators before it are in the cache.
-        assert _core.compile_cubin(source, "sm_90").startswith(b"\x7fELF")
+    assert CUBINS and all(cubin.startswith(b"\x7fELF") for cubin in CUBINS)

@@ -150,13 +150,15 @@ def test_a_missing_driver_and_a_missing_compiler_are_named():
         """
         import torch, pypto, tilewright
         from tilewright._benchmarks.kernels.vector import softmax
-        tilewright._core.put_host_tensors_on(0)
+        from emulator import host_tensors_on
         for attempt in (softmax, lambda *given: softmax.compile(*given, target="cuda")):
             try:
-                attempt(torch.ones(2, 2), torch.ones(2, 2))
+                with host_tensors_on(0):
+                    attempt(torch.ones(2, 2), torch.ones(2, 2))
             except tilewright.Error as error:
                 print(error.message)
         """,
+        PYTHONPATH=os.pathsep.join(sys.path),
         TILEWRIGHT_NVRTC="/nowhere/libnvrtc.so",
     )
     assert done.returncode == 0, done.stderr

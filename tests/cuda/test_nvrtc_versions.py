@@ -10,6 +10,7 @@ import torch
 from cuda_kernels import centred, lookup
 
 import pypto
+from emulator import the_emulator
 from tilewright._benchmarks.kernels import attention, matmul
 
 LIBRARIES = dict(
@@ -25,14 +26,13 @@ OLDEST, NEWEST = min(LIBRARIES), max(LIBRARIES)
 
 def run(code, *arguments, **variables):
     """In a process of its own, where a hang can be ended."""
-    command = [sys.executable, "-c", f"import sys\nfrom tilewright import Error, _core\n{code}", *arguments]
+    command = [sys.executable, "-c", f"import ctypes, os, sys\nfrom tilewright import Error, _core\n{code}", *arguments]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
 
 
-@pytest.fixture(scope="module")
-def sources(tmp_path_factory):
+def compile_samples():
     x, halves = torch.ones(40, 64), torch.ones(4, 2, 128, 64, dtype=torch.bfloat16)
     calls = [
         (pypto.jit(lambda x: x + 1), x),
@@ -42,10 +42,19 @@ def sources(tmp_path_factory):
         (matmul.linear, x, x.clone(), torch.empty(40, 40)),
         (attention.causal_attention, *halves.unbind()),
     ]
-    folder = tmp_path_factory.mktemp("sources")
-    for at, (kernel, *arguments) in enumerate(calls):
-        (folder / f"{at}.cu").write_text(kernel.compile(*arguments, target="sm_80").source)
-    return sorted(folder.iterdir())
+    for kernel, *arguments in calls:
+        print(*(kernel.compile(*arguments, target=each).cubins[each][1:4].decode() for each in ("sm_86", "sm_90")))
+
+
+def compiler_for(gpu, driver_major, capability):
+    """Code that prints which NVRTC a launch would use on such a GPU of the emulator's."""
+    return (
+        "driver = ctypes.CDLL(os.environ['TILEWRIGHT_CUDA_DRIVER'])\n"
+        f"ctypes.c_int.in_dll(driver, 'driver_version').value = {driver_major * 1000}\n"
+        f"ctypes.c_int.in_dll(driver, 'major_capability').value = {capability}\n"
+        f"try: print(_core.CudaTarget.of_gpu({gpu}).compiler)\n"
+        "except Error as error: print(error)\n"
+    )
 
 
 @pytest.mark.parametrize(
@@ -53,27 +62,21 @@ def sources(tmp_path_factory):
     [pytest.param(each, marks=() if each in (OLDEST, (13, 0), NEWEST) else pytest.mark.slow) for each in LIBRARIES],
     ids=str,
 )
-def test_a_release_compiles(version, sources):
-    code = (
-        "print(_core.nvrtc_name())\n"
-        "for path in sys.argv[1:]:\n"
-        "    print(*(_core.compile_cubin(open(path).read(), each)[1:4].decode() for each in ('sm_86', 'sm_90')))"
-    )
-    name, *headers = run(code, *sources, TILEWRIGHT_NVRTC=str(LIBRARIES[version]))
-    assert name == "NVRTC {}.{}".format(*version) and headers == ["ELF ELF"] * len(sources)
+def test_a_release_compiles(version):
+    code = f"import {__name__} as tests\nprint(_core.targets_named('sm_90')[0].compiler)\ntests.compile_samples()"
+    name, *headers = run(code, TILEWRIGHT_NVRTC=str(LIBRARIES[version]), PYTHONPATH=os.pathsep.join(sys.path))
+    assert name == "NVRTC {}.{}".format(*version) and headers == ["ELF ELF"] * 6
 
 
 def test_the_first_that_suits_the_driver_and_the_gpu_is_chosen():
-    code = (
-        "_core.search_for_nvrtc_in(sys.argv[1:])\n"
-        "print(_core.nvrtc_name('sm_90', 12), _core.nvrtc_name('sm_120', 13), sep='\\n')"
-    )
+    code = "_core.search_for_nvrtc_in(sys.argv[1:])\n" + compiler_for(0, 12, 9) + compiler_for(1, 13, 12)
     old, new = LIBRARIES[OLDEST].parent, LIBRARIES[NEWEST].parent
     expected = ["NVRTC {}.{}".format(*version) for version in (OLDEST, NEWEST)]
-    assert run(code, new, old, TILEWRIGHT_NVRTC="") == run(code, old, new, TILEWRIGHT_NVRTC="") == expected
+    variables = {"TILEWRIGHT_NVRTC": "", "TILEWRIGHT_CUDA_DRIVER": str(the_emulator().library)}
+    assert run(code, new, old, **variables) == run(code, old, new, **variables) == expected
 
 
 def test_one_that_the_driver_cannot_load_is_refused():
-    code = "try: _core.nvrtc_name('sm_90', 12)\nexcept Error as error: print(error)"
-    [message] = run(code, TILEWRIGHT_NVRTC=str(LIBRARIES[NEWEST]))
+    variables = {"TILEWRIGHT_NVRTC": str(LIBRARIES[NEWEST]), "TILEWRIGHT_CUDA_DRIVER": str(the_emulator().library)}
+    [message] = run(compiler_for(0, 12, 9), **variables)
     assert "too new for the driver, which is of CUDA 12" in message

@@ -5,17 +5,23 @@ import contextlib
 import ctypes
 import functools
 import os
+import secrets
 import shutil
 import subprocess
 import tempfile
 import threading
+import types
 from pathlib import Path
 
 import pytest
 import torch
 
 from pypto._kernel import cuda, modes
+from pypto._kernel.generated import ProgramKernel
 from tilewright import _core
+from tilewright._interop.arrays import dtype_name
+
+from .dlpack import CUDA, editing_views
 
 HERE = Path(__file__).parent
 FLAGS = ["-std=c++20", "-shared", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing", "-pipe", "-w"]
@@ -45,12 +51,13 @@ class Emulator:
         self.sources = []
         self._kept = threading.local()
         self._headers = threading.Lock()
-        library = self.folder / "emulator.so"
+        self.library = library = self.folder / "emulator.so"
         sources = [HERE / "driver.cpp", HERE / "grid.cpp", f"-I{HERE.parents[1] / 'tilelib'}"]
         subprocess.run(["c++", *FLAGS, "-O3", "-march=native", *sources, "-o", library], check=True)
         self.settings = Settings.in_dll(ctypes.CDLL(library), "settings")
         self.settings.compile = self._callback = Compile(self._compile)
-        _core.launch_cuda_through(library)
+        # The disk cache knows a compiler by its release, and must have nothing from an earlier emulator.
+        ctypes.c_int.in_dll(ctypes.CDLL(library), "nvrtc_release").value = secrets.randbits(31)
 
     def _write_headers(self, headers):
         """Those that NVRTC is given, but for the standard one and the GPU's own instructions."""
@@ -82,6 +89,16 @@ def the_emulator():
     return Emulator()
 
 
+def host_tensors_on(device):
+    """Inside, PyTorch's CPU tensors pass for that GPU's, unless kernels are being interpreted."""
+
+    def move(_, view):
+        if not _core.interpreter_requested():
+            view.device_type, view.device_id = CUDA, device
+
+    return editing_views(move)
+
+
 @contextlib.contextmanager
 def emulating_gpu(device=0, raises_at_once=False):
     """Inside, PyTorch's CPU tensors pass for a GPU's. Fresh memory holds NaN, so that a read before any write shows."""
@@ -92,19 +109,48 @@ def emulating_gpu(device=0, raises_at_once=False):
         ctypes.memset(tensor.data_ptr(), 0xFF, tensor.untyped_storage().nbytes())
         return tensor
 
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, host_tensors_on(device):
+        patch.setenv("TILEWRIGHT_CUDA_DRIVER", str(emulator.library))
+        patch.setenv("TILEWRIGHT_NVRTC", str(emulator.library))
         patch.setenv("TILEWRIGHT_INTERPRET", "0")
         patch.setattr(cuda, "current_stream", lambda device: STREAM + device)
         patch.setattr(cuda, "_torch_device", lambda device: "cpu")
         patch.setattr(cuda, "empty", poisoned)
         if raises_at_once:
             patch.setenv("CUDA_LAUNCH_BLOCKING", "1")
-        _core.put_host_tensors_on(device)
         try:
             yield emulator
         finally:
-            _core.put_host_tensors_on(-1)
             _core.synchronise_gpus()
+
+
+def _launch_at(call, addresses):
+    """Launches the call's program on GPU 0, with its tensors and results at these addresses. A number has None."""
+    arguments, views = [], {}
+    for parameter, (_, shape, strides, place, *_), address in zip(call.program.parameters, call.places(), addresses):
+        if address is None:
+            kind = ctypes.c_int64 if parameter.kind == _core.ParameterKind.Integer else ctypes.c_double
+            arguments.append(kind.from_address(place).value)
+            continue
+        # It only carries the dtype, since no tensor of PyTorch's could have NumPy's negative strides.
+        arguments.append(torch.empty(0, dtype=getattr(torch, dtype_name(parameter.dtype)), device="cpu"))
+        views[id(arguments[-1])] = address, len(shape), *((ctypes.c_int64 * 8)(*each) for each in (shape, strides))
+
+    def relocate(tensor, view):
+        view.data, view.rank, view.shape, view.strides = views[id(tensor)]
+        view.device_type, view.device_id, view.byte_offset = CUDA, 0, 0
+
+    given = len(call.notes.arguments)
+    results = arguments[given:]
+    if not hasattr(call.notes.seen, "on_gpu"):
+        call.notes.seen.on_gpu = ProgramKernel(call.program)
+    kernel = call.notes.seen.on_gpu
+    # A launch allocates its results, and then its workspace.
+    kernel._cuda = types.SimpleNamespace(
+        current_stream=cuda.current_stream, empty=lambda *asked: results.pop(0) if results else cuda.empty(*asked)
+    )
+    with editing_views(relocate):
+        kernel(*arguments[:given])
 
 
 def run_on_gpu(call):
@@ -131,7 +177,7 @@ def run_on_gpu(call):
         return next((copies[at].data_ptr() + starts[at] + address - spans[at][0] for at in within), 0)
 
     try:
-        call.run_on_gpu(0, [None if slot in numbers else moved(place[3]) for slot, place in enumerate(places)])
+        _launch_at(call, [None if slot in numbers else moved(place[3]) for slot, place in enumerate(places)])
         _core.synchronise_gpus()
     finally:
         for copy, start, host in zip(copies, starts, hosts):
@@ -145,7 +191,7 @@ def copying_to_gpu():
     action_for = modes.action_for
 
     def run(call):
-        return call.run() if os.environ.get("TILEWRIGHT_INTERPRET") == "1" else run_on_gpu(call)
+        return call.run() if call.is_on_gpu or os.environ.get("TILEWRIGHT_INTERPRET") == "1" else run_on_gpu(call)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(modes, "action_for", lambda *given: action_for(*given) or run)

@@ -37,6 +37,9 @@ thread_local int contexts = 0;
 extern "C" {
 
 Settings settings{nullptr, 3, -1};
+int driver_version = 0;
+int major_capability = 9;
+int nvrtc_release = 0;
 
 static int launch(void* function, unsigned blocks, unsigned threads, unsigned shared, void* stream, void** parameters,
                   bool is_cooperative) {
@@ -54,11 +57,11 @@ static int launch(void* function, unsigned blocks, unsigned threads, unsigned sh
 }
 
 int cuInit(unsigned) { return 0; }
-int cuDriverGetVersion(int* version) { return *version = 0; }
+int cuDriverGetVersion(int* version) { return *version = driver_version, 0; }
 int cuGetErrorString(int, const char** text) { return *text = last_fault.c_str(), 0; }
 int cuDeviceGet(int* device, int index) { return *device = index, 0; }
 int cuDeviceGetAttribute(int* value, int which, int) {
-  return *value = which == 16 ? settings.multiprocessors : which == 75 ? 9 : 0, 0;
+  return *value = which == 16 ? settings.multiprocessors : which == 75 ? major_capability : 0, 0;
 }
 int cuDevicePrimaryCtxRetain(void** context, int device) { return *context = reinterpret_cast<void*>(device + 1L), 0; }
 int cuCtxPushCurrent_v2(void* context) {
@@ -102,9 +105,9 @@ int cuLaunchCooperativeKernel(void* function, unsigned blocks, unsigned, unsigne
   return launch(function, blocks, threads, shared, stream, parameters, true);
 }
 
-int nvrtcVersion(int* major, int* minor) { return *major = *minor = 0; }
-int nvrtcGetNumSupportedArchs(int* count) { return *count = 0; }
-int nvrtcGetSupportedArchs(int*) { return 0; }
+int nvrtcVersion(int* major, int* minor) { return *minor = nvrtc_release, *major = 0; }
+int nvrtcGetNumSupportedArchs(int* count) { return *count = 2, 0; }
+int nvrtcGetSupportedArchs(int* numbers) { return numbers[0] = 80, numbers[1] = 90, 0; }
 int nvrtcCreateProgram(std::string** program, const char* source, const char*, int count, const char* const* headers,
                        const char* const* names) {
   std::size_t size = 0;

@@ -12,8 +12,8 @@ from export_kernels import softmax
 import pypto
 import tilewright
 from helpers import assert_close, raises_at
-from pypto._kernel.export import description
 from tilewright import _core
+from tilewright._export import description
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 import pypto
+from tilewright import _core
 
 DYN, FP32 = pypto.DYNAMIC, pypto.DT_FP32
 jit = pypto.frontend.jit
@@ -30,7 +31,17 @@ def copy_of(x):
 
 
 def recordings(kernel):
-    return len(kernel._variant_counts())
+    return len(kernel._recorded())
+
+
+def variant_counts(kernel):
+    """For each recording, as `show` would list them."""
+    return [len(native.programs()) for _, native in kernel._recorded()]
+
+
+def builds():
+    """How many binaries this process has compiled, or loaded from the disk cache."""
+    return sum(_core.build_counts())
 
 
 def fresh(kernel, **options):

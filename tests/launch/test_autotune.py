@@ -6,6 +6,7 @@ import io
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from launch_kernels import Vector, jit, run_python
 import pypto
 import tilewright
 from helpers import assert_same, interpreting, raises_at
+from pypto._kernel.tuning import tuned as tuning
 from pypto._kernel.tuning import winners
 from pypto._kernel.tuning.measure import Measure
 from tilewright import _core
@@ -50,10 +52,14 @@ def ranked(costs, kernel=marked, **options):
     tuned.measured = []
 
     def seconds(call):
-        tuned.measured.append(next(mark for mark in costs if str(mark) in call.recorded_text))
+        tuned.measured.append(next(mark for mark in costs if str(mark) in str(call.program)))
         return costs[tuned.measured[-1]]
 
-    tuned._measure_for = lambda _: Measure(seconds, "a test", True)
+    def find_winner(*arguments):
+        with mock.patch.object(tuning, "measure_for", lambda _: Measure(seconds, "a test", True)):
+            return type(tuned)._find_winner(tuned, *arguments)
+
+    tuned._find_winner = find_winner
     return tuned
 
 

@@ -82,8 +82,6 @@ def test_what_cannot_be_a_kernel():
         jit(print)
     with raises_at(NotImplementedError, "lambda *tensors", match=r"cannot take \*tensors"):
         jit(lambda *tensors: None)
-    with raises_at(NotImplementedError, "torch.ones", match="holds tensors"):
-        jit(lambda parts: None)([(torch.ones(1),)])
 
 
 @pytest.mark.parametrize(

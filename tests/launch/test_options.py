@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from launch_kernels import Matrix, Vector, add, fresh, jit, recordings
+from launch_kernels import Matrix, Vector, add, builds, fresh, jit, recordings
 
 import pypto
 import tilewright
@@ -142,13 +142,15 @@ def test_labels_show_in_errors_and_graphs(mode):
 def test_compile_stage_stops_without_running(compiled, stage, monkeypatch):
     monkeypatch.setenv("TILE_FWK_OUTPUT_DIR", "elsewhere")
     kernel = fresh(add, host_options={"compile_stage": stage})
+    before = builds()
     with pytest.warns(KernelWarning, match=f"not run, since compile_stage is {stage.name}"):
         assert run_add(kernel) == [0, 0, 0]
+    built = builds() - before
     (graph,) = written("elsewhere/output_*/add_0/graph.txt")
     last = {CompStage.TENSOR_GRAPH: "tensor", CompStage.TILE_GRAPH: "tile"}.get(stage, "execute")
     assert graph.read_text() == add.compile(*torch.ones(3, 3)).graphs[last]
     assert len(written("kernel.cpp")) == (stage >= CompStage.CODEGEN_INSTRUCTION)
-    assert kernel._variant_counts() == [stage == CompStage.CODEGEN_BINARY]
+    assert (built > 0) == (stage == CompStage.CODEGEN_BINARY)
 
 
 def test_compile_debug_mode_writes_every_graph_once(compiled):

@@ -13,7 +13,7 @@ import types
 import numpy as np
 import pytest
 import torch
-from launch_kernels import DYN, FP32, Matrix, Vector, add, double, fresh, jit, recordings, run_python
+from launch_kernels import DYN, FP32, Matrix, Vector, add, double, fresh, jit, recordings, run_python, variant_counts
 
 import pypto
 import tilewright
@@ -170,10 +170,10 @@ def test_lengths_share_one_variant_and_strides_add_few(compiled):
         check(torch.randn(length, 3))
     for x in (torch.randn(5, 1).T, torch.randn(1, 9)[:, :4], torch.randn(3, 0).T):
         check(x)
-    assert kernel._variant_counts() == [1]
+    assert variant_counts(kernel) == [1]
     for width in (1, 2, 30):
         check(torch.randn(4, 40)[:, :width])
-    assert kernel._variant_counts() == [2]
+    assert variant_counts(kernel) == [2]
 
 
 def test_overlapping_arguments(mode):

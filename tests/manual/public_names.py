@@ -24,7 +24,7 @@ RETURNED = {
     "<compiled for Ascend>": "pypto._kernel.ascend.compiled.AscendKernel",
     "<compiled for CUDA>": "pypto._kernel.cuda.CudaKernel",
     "<estimate>": "pypto._kernel.ascend.estimate.Estimate",
-    "<loaded library>": "pypto._kernel.export.loading.ExportedOperator",
+    "<loaded library>": "tilewright._export.loading.ExportedOperator",
 }
 
 

@@ -113,7 +113,7 @@ class Trial:
         """Code that was made for one call's sizes runs the later ones too, except that a large call gets its own."""
         key = call.variant, _core.ascend_examples(call, False), model.Run.work > EVERY_PASS_BUDGET
         if key not in self.simulated:
-            self.simulated[key] = _core.AscendKernel(call, chip)
+            self.simulated[key] = call.compile(_core.AscendTarget.named(chip))
         self.simulated[key].simulate(call, True)
 
     def check_chip(self, chip, case, arguments, reference):

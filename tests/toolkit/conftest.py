@@ -1,8 +1,8 @@
 import pytest
 
 import pypto
-from pypto import _caller
 from pypto._kernel.toolkit import run_files
+from tilewright import _caller
 
 
 @pytest.fixture(autouse=True)

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
-from tilewright import KernelTypeError, KernelValueError, ShapeError, UnsupportedError, _core
+from tilewright import KernelTypeError, ShapeError, UnsupportedError, _core
+from tilewright._caller import fail, warn
+from tilewright._interop import arrays
 
-from .._caller import fail, warn
 from .._options import store
-from .._recording import ConstantArgument, FloatArgument, IntegerArgument, TensorArgument
+from .._recording import Argument, ConstantArgument, ContainerArgument, FloatArgument, IntegerArgument, TensorArgument
 from .._tensor import Tensor
 from .._types import DYNAMIC, STATIC, DataType, data_type_of, is_packed, refusal, storage_dtype
-from . import arrays
 from .annotations import Parameter
 from .host_tensor import Marks
 
 # An `ArgumentKind` and the value. A tensor has its marks in place of that, then its dtype, whether it holds FP4 pairs,
-# and its shape.
+# and its shape. A container has its class and its length, and its keys and items follow it in the list.
 Described = tuple[Any, ...]
 
 _STRICT_SIZES = 3  # A runtime_debug_mode.
@@ -28,22 +27,77 @@ def subject(kernel: str, parameter: Parameter) -> str:
     return f"the argument '{parameter.name}' of '{kernel}'"
 
 
-def as_integer(value: Any, what: str) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        fail(KernelTypeError, f"{what} is annotated SymbolicScalar, so it must be an integer, but got {value!r}")
-    if not -(2**63) <= number < 2**63:
-        fail(KernelValueError, f"{what} must fit a signed 64-bit integer, but got {number}")
-    return number
+def specialise_arguments(
+    kernel: str, parameters: Sequence[Parameter], described: Sequence[Described], static_dims: Sequence[tuple[int, int]]
+) -> dict[str, Argument]:
+    """`static_dims` pairs a position in `described` with a dim that must be static, whatever its annotation."""
+    rest = enumerate(described)
+
+    def next_argument(parameter: Parameter) -> Argument:
+        index, given = next(rest)
+        if given[0] != _core.ArgumentKind.Container:
+            return _specialise_leaf(kernel, parameter, given, {dim for at, dim in static_dims if at == index})
+        _, kind, length = given
+        _check_container(subject(kernel, parameter), parameter, kind, length)
+        keys, items = [], []
+        for position in range(length):
+            if issubclass(kind, dict):
+                keys.append(next(rest)[1][1])
+            item = parameter.item(kind, keys[-1] if keys else position)
+            items.append((item.name, next_argument(item)))
+        if _holds_array(keys, set()):
+            fail(UnsupportedError, f"{subject(kernel, parameter)} has a tensor as a key. Pass it as a value")
+        return ContainerArgument(kind, tuple(keys), tuple(items))
+
+    return {parameter.name: next_argument(parameter) for parameter in parameters}
 
 
-def specialise_argument(
-    kernel: str, parameter: Parameter, described: Described, static_dims: Collection[int]
-) -> TensorArgument | IntegerArgument | FloatArgument | ConstantArgument:
+def _check_container(what: str, parameter: Parameter, kind: type, length: int) -> None:
+    if parameter.is_tensor:
+        _refuse_non_tensor(what, kind)
+    if not parameter.items:
+        return
+    if not issubclass(kind, dict if parameter.is_mapping else list | tuple):
+        _refuse_non_container(what, parameter, f"a {kind.__name__}")
+    if not parameter.is_uniform and length != len(parameter.items):
+        fail(KernelTypeError, f"{what} is annotated with {len(parameter.items)} items, but has {length}")
+
+
+def _refuse_non_tensor(what: str, kind: type) -> NoReturn:
+    fail(KernelTypeError, f"{what} must be a PyTorch tensor or a NumPy array, but got {kind.__name__}")
+
+
+def _refuse_non_container(what: str, parameter: Parameter, given: str) -> NoReturn:
+    wanted = "a dict" if parameter.is_mapping else "a list or a tuple"
+    fail(KernelTypeError, f"{what} is annotated as {wanted} that holds tensors, but got {given}")
+
+
+def _check_constant(kernel: str, parameter: Parameter, value: Any) -> None:
+    what = subject(kernel, parameter)
+    if isinstance(value, Tensor):
+        fail(KernelTypeError, f"{what} is a pypto.Tensor, which holds no data. Pass a PyTorch tensor or a NumPy array")
+    if value is None and parameter.accepts_none:
+        return
+    if parameter.is_tensor:
+        _refuse_non_tensor(what, type(value))
+    if _holds_array(value, set()):
+        fail(
+            UnsupportedError,
+            f"{what} is a {type(value).__name__} that holds tensors, but a launch looks for those only in plain "
+            "tuples, named tuples, lists, dicts and OrderedDicts. Convert it, and the containers inside it",
+        )
+    if parameter.items:
+        _check_container(what, parameter, type(value), len(value) if isinstance(value, list | tuple | dict) else 0)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _check_constant(kernel, parameter.item(type(value), key), item)
+
+
+def _specialise_leaf(kernel: str, parameter: Parameter, described: Described, static_dims: Collection[int]) -> Argument:
     kind, value, *array = described
     what = subject(kernel, parameter)
     if kind == _core.ArgumentKind.Tensor:
+        if parameter.items:
+            _refuse_non_container(what, parameter, "an array")
         stored, fp4_pairs, shape = array
         marks = value or Marks()
         dtype = _choose_dtype(what, parameter, stored, marks.dtype or (DataType.DT_FP4E2M1 if fp4_pairs else None))
@@ -51,18 +105,8 @@ def specialise_argument(
         return TensorArgument(dtype, tuple(None if dim in dynamic else size for dim, size in enumerate(shape)))
     if kind == _core.ArgumentKind.Integer:
         return IntegerArgument()
-    if isinstance(value, Tensor):
-        fail(KernelTypeError, f"{what} is a pypto.Tensor, which holds no data. Pass a PyTorch tensor or a NumPy array")
-    if parameter.is_tensor and not (value is None and parameter.accepts_none):
-        fail(KernelTypeError, f"{what} must be a PyTorch tensor or a NumPy array, but got {type(value).__name__}")
-    if kind == _core.ArgumentKind.Float:
-        return FloatArgument(value)
-    if _holds_array(value, set()):
-        fail(
-            UnsupportedError,
-            f"{what} is a {type(value).__name__} that holds tensors. Give each tensor a parameter of its own",
-        )
-    return ConstantArgument(value)
+    _check_constant(kernel, parameter, value)
+    return FloatArgument(value) if kind == _core.ArgumentKind.Float else ConstantArgument(value)
 
 
 def _holds_array(value: object, seen: set[int]) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from contextvars import ContextVar
 
 from tilewright import KernelValueError, _core
+from tilewright._caller import Line, calling_line, fail
 
-from .._caller import Line, calling_line, fail
 from .._recording import Read
 
 _capturing: ContextVar[CapturedAssumptions | None] = ContextVar("capturing", default=None)

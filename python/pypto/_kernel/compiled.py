@@ -3,13 +3,30 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Protocol, TypeVar
 
 from tilewright import _core
 
 from .export import files, saving
+
+Targets = Sequence[_core.Target]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+_Answer = TypeVar("_Answer")
+
+
+class Compilable(Protocol):
+    """What these classes need of a kernel."""
+
+    __name__: str
+
+    def _ask(self, question: Callable[[_core.Call], _Answer], /, *args: Any, **kwargs: Any) -> _Answer: ...
+    def _launch_with(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    def _with_options(self, options: Mapping[str, Any]) -> Compilable: ...
 
 
 @dataclass(frozen=True)
@@ -36,12 +53,16 @@ class CpuKernel(CompiledKernel):
     _function: saving.Function = field(repr=False, compare=False)
 
     @staticmethod
-    def _of(name: str, target: str, call: _core.Call) -> CpuKernel:
-        graphs = call.lower()
-        call.compile()
-        calling = call.notes.calling
-        function = saving.Function("run", calling, [saving.completed(_core.Overload.of_call(call), calling)])
-        return CpuKernel(name, target, graphs[-1].emit(), stage_texts(graphs), function)
+    def _of(kernel: Compilable, name: str, targets: Targets, args: Args, kwargs: Kwargs) -> CpuKernel:
+        [target] = targets
+
+        def build(call: _core.Call) -> CpuKernel:
+            graphs, calling = call.lower(target=target), call.notes.calling
+            call.compile(target)
+            function = saving.Function("run", calling, [saving.completed(_core.Overload.of_call(call), calling)])
+            return CpuKernel(kernel.__name__, name, call.emit(graphs[-1], target), stage_texts(graphs), function)
+
+        return kernel._ask(build, *args, **kwargs)
 
     def save(
         self, folder: str | os.PathLike[str], *, name: str | None = None, isas: str | Sequence[str] | None = None

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import atexit
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tilewright import Error, KernelMemoryError, _core
+from tilewright._caller import at_caller, fail
+from tilewright._interop import arrays
 
-from .._caller import fail
-from . import arrays
-from .compiled import CompiledKernel, stage_texts
-
-_ARCHITECTURES = ("sm_80", "sm_90")
+from .compiled import Args, Compilable, CompiledKernel, Kwargs, Targets, stage_texts
 
 # Where NVIDIA's wheels, which PyTorch's CUDA builds bring, put NVRTC.
 _core.search_for_nvrtc_in([Path(root, "nvidia", name, "lib") for root in sys.path for name in ("cu13", "cuda_nvrtc")])
@@ -50,11 +47,6 @@ def _report_last_failure() -> None:
         print(f"tilewright: a kernel failed on the GPU, and no later call raised it:\n{error}", file=sys.stderr)
 
 
-def architectures_of(target: str) -> tuple[str, ...]:
-    """Empty if the target is no GPU."""
-    return _ARCHITECTURES if target == "cuda" else (target,) if re.fullmatch(r"sm_([89]\d|1\d\d)", target) else ()
-
-
 @dataclass(frozen=True)
 class CudaKernel(CompiledKernel):
     """A kernel as CUDA C++.
@@ -66,11 +58,10 @@ class CudaKernel(CompiledKernel):
     cubins: dict[str, bytes] = field(repr=False)
 
     @staticmethod
-    def _of(name: str, target: str, call: _core.Call) -> CudaKernel:
-        graphs = call.lower(chip="cuda")
-        source = _core.cuda_source(graphs[-1])
-        try:
-            cubins = {each: _core.compile_cubin(source, each) for each in architectures_of(target)}
-        except Error as error:
-            fail(type(error), error.message)
-        return CudaKernel(name, target, source, stage_texts(graphs), cubins)
+    def _of(kernel: Compilable, name: str, targets: Targets, args: Args, kwargs: Kwargs) -> CudaKernel:
+        def build(call: _core.Call) -> CudaKernel:
+            graphs = call.lower(target=targets[0])
+            cubins = {each.name: cast("_core.CudaExecutable", at_caller(call.compile, each)).cubin for each in targets}
+            return CudaKernel(kernel.__name__, name, call.emit(graphs[-1], targets[0]), stage_texts(graphs), cubins)
+
+        return kernel._ask(build, *args, **kwargs)

@@ -9,15 +9,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from tilewright import KernelTypeError, KernelValueError, UnsupportedError, _core
+from tilewright._caller import fail
+from tilewright._interop.gradients import zero_or_refusal
+from tilewright._interop.tracers import is_intercepted
 
-from .._caller import fail
 from .capturing.torch_watch import current
-from .gradients import zero_or_refusal
 from .operators.autograd import AutogradRule
 from .operators.batching import call_for_each
 from .operators.schema import implementation_of
 from .skipping import without_launches
-from .tracers import is_intercepted
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result", covariant=True)

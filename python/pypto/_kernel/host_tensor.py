@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tilewright import KernelIndexError, KernelTypeError
+from tilewright._caller import fail
+from tilewright._interop import arrays
 
-from .._caller import fail
 from .._tensor import Tensor
 from .._types import DataType, Declaration, TileOpFormat, bytes_of, data_type_of, is_packed, refusal
-from . import arrays
 
 
 class Marks(NamedTuple):

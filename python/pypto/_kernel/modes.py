@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tilewright import _core
+from tilewright._caller import announce
 from tilewright._toolkit import runs
 
-from .._caller import announce
 from .._options import CompStage
 from . import output, probes
 from .ascend.simulation import Simulation
@@ -53,9 +53,10 @@ class _DebugMode:
         variant = native or call.variant
         if variant not in self._written and (self.stops or settings.writes_output):
             folder = output.new_folder(kernel) if settings.writes_output else None
-            graphs = self._lower(call, native, folder)
-            self._written[variant] = self._describe(graphs, native, folder) if folder else None
-            self._generate(call, graphs, native, folder)
+            target = self._notes.target if native else _core.CpuTarget.of_host()
+            graphs = self._lower(call, target, folder)
+            self._written[variant] = self._describe(call, graphs, target, folder) if folder else None
+            self._generate(call, graphs, target, folder)
         if self.stops:
             announce(f"the kernel '{kernel}' is not run, since compile_stage is {settings.compile_stage.name}")
             return False
@@ -71,7 +72,7 @@ class _DebugMode:
         call.interpret(None, on_probe, settings.check_nan)
         return True
 
-    def _run(self, call: _core.Call, native: _core.AscendKernel | None, written: _Written | None) -> None:
+    def _run(self, call: _core.Call, native: _core.AscendExecutable | None, written: _Written | None) -> None:
         if self._simulation and native:
             timeline = self._simulation.run(call, native)
             if written:  # The run's folder has the latest launch of any kernel.
@@ -92,7 +93,7 @@ class _DebugMode:
         else:
             announce(f"the kernel '{self._notes.kernel}' leaves no swimlane, since it is interpreted")
 
-    def _lower(self, call: _core.Call, native: _core.AscendKernel | None, folder: Path | None) -> list[_core.Graph]:
+    def _lower(self, call: _core.Call, target: _core.Target, folder: Path | None) -> list[_core.Graph]:
         settings, stage = self._settings, self._settings.compile_stage
         graphs: list[_core.Graph] = []
 
@@ -106,29 +107,27 @@ class _DebugMode:
                 output.write(folder / "graph.txt", graph.text)
             graphs.append(graph)
 
-        call.lower(on_graph, _LAST_GRAPH.get(stage, _core.Stage.Execute), native.chip if native else None)
+        call.lower(on_graph, _LAST_GRAPH.get(stage, _core.Stage.Execute), target)
         if stage not in _LAST_GRAPH:
             warn_of_unknown_passes(settings.named_dumps, [graph.after for graph in graphs[1:]])
         return graphs
 
-    def _describe(self, graphs: list[_core.Graph], native: _core.AscendKernel | None, folder: Path) -> _Written:
-        program = programs.parse(_core.program_json(programs.to_show(graphs, self._settings.dumps_around), native))
+    def _describe(self, call: _core.Call, graphs: list[_core.Graph], target: _core.Target, folder: Path) -> _Written:
+        program = programs.parse(call.program_json(programs.to_show(graphs, self._settings.dumps_around), target))
         self._notes.seen.programs.append(program)
         files = self._profiled_to if self._profiled_to and not _core.is_forked_child() else run_files.current()
         files.add(program, folder)
         return _Written(folder, program["kernels"][0]["id"])
 
-    def _generate(
-        self, call: _core.Call, graphs: list[_core.Graph], native: _core.AscendKernel | None, folder: Path | None
-    ) -> None:
+    def _generate(self, call: _core.Call, graphs: list[_core.Graph], target: _core.Target, folder: Path | None) -> None:
         settings, stage = self._settings, self._settings.compile_stage
         if stage in _LAST_GRAPH or stage == CompStage.EXECUTE_GRAPH:
             return
-        source = native.source if native else graphs[-1].emit()
+        source = call.emit(graphs[-1], target)
         if folder:
             output.write(folder / "kernel.cpp", source)
         if settings.compile_debug_mode == 2:
             fixed = Path(os.environ.get("ASCEND_WORK_PATH") or runs.root()).expanduser()
             output.write(fixed / "pypto" / output.file_name(self._notes.kernel) / "kernel.cpp", source)
-        if stage == CompStage.CODEGEN_BINARY and not native:
-            call.compile()
+        if stage == CompStage.CODEGEN_BINARY:
+            call.compile(target)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tilewright import _core
+
 from .calling import Calling
 from .probes import Probe
 
@@ -27,6 +29,11 @@ class Notes:
     chip: str | None  # What the simulator is, if the kernel runs on it.
     calling: Calling
     seen: Seen = field(default_factory=Seen)
+
+    @property
+    def target(self) -> _core.Target:
+        """What the tools that work on the host compile for."""
+        return _core.AscendTarget.named(self.chip) if self.chip else _core.CpuTarget.of_host()
 
     def name(self, slot: int) -> str:
         return self.arguments[slot] if slot < len(self.arguments) else f"result {slot - len(self.arguments)}"

@@ -6,9 +6,8 @@ import re
 from pathlib import Path
 
 from tilewright import KernelValueError
+from tilewright._caller import fail
 from tilewright._toolkit import runs
-
-from .._caller import fail
 
 
 def file_name(text: str) -> str:

@@ -11,9 +11,10 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from tilewright._library_code import is_library_namespace
+
 from .._recording.objects.reach import Reach
 from .._recording.rewriting import source
-from .._session.library import is_library_namespace
 
 
 class _Parcel:

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from tilewright import KernelTypeError, _core
+from tilewright._caller import Line, calling_line, fail
 
-from .._caller import Line, calling_line, fail
 from .._ops.casting import cast
 from .._options import store
 from .._session import context

@@ -7,9 +7,9 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 
+from tilewright._caller import announce
 from tilewright._toolkit import runs
 
-from .._caller import announce
 from .._options import CompStage, RunMode, store
 
 

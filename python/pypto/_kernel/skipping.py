@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from tilewright import UnsupportedError, _core
-
-from .._caller import fail
+from tilewright._caller import fail
 
 
 class Skipped:
@@ -55,7 +54,7 @@ def skipping_launches() -> Iterator[list[Any]]:
 
 
 def without_launches(function: Callable[..., Any]) -> Callable[..., Any]:
-    def rehearse(*args: Any, **kwargs: Any) -> Any:
+    def for_shapes(*args: Any, **kwargs: Any) -> Any:
         with skipping_launches():
             results = function(*args, **kwargs)
         for result in results if isinstance(results, (tuple, list)) else (results,):
@@ -63,4 +62,4 @@ def without_launches(function: Callable[..., Any]) -> Callable[..., Any]:
                 result.refuse()
         return results
 
-    return rehearse
+    return for_shapes

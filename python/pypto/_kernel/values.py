@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from tilewright import _core
+from tilewright._interop import arrays
 
-from . import arrays, output
+from . import output
 from .host_tensor import HostTensor
 
 

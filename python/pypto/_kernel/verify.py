@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from tilewright import CheckError, Error, KernelTypeError, KernelValueError, _core
+from tilewright._caller import announce, fail
 
-from .._caller import announce, fail
 from . import output, probes, values
 from .notes import Notes
 from .settings import Settings, warn_of_unknown_passes

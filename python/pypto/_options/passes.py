@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilewright import KernelTypeError
+from tilewright._caller import fail
 
-from .._caller import fail
 from . import store
 from .table import PassConfigKey
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright import KernelTypeError
+from tilewright._caller import fail, warn
 
-from .._caller import fail, warn
 from .table import GROUPS, OPTIONS
 
 # A kernel depends on an entry here once it has read it. One entry sums up the options that every kernel depends on.

@@ -9,8 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from tilewright import KernelValueError, UnsupportedError, _core
-
-from .._caller import fail
+from tilewright._caller import fail
 
 Check = Callable[[str, Any], Any]
 
@@ -97,7 +96,7 @@ def _chip(key: str, value: Any) -> str:
     if not isinstance(value, str):
         _refuse(key, "the name of an Ascend chip", value)
     try:
-        _core.require_chip(value.lower().encode(errors="backslashreplace").decode())
+        _core.AscendTarget.named(value.lower().encode(errors="backslashreplace").decode())
     except UnsupportedError as error:
         fail(UnsupportedError, error.message)
     return value.lower()

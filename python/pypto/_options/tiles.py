@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilewright import KernelTypeError, KernelValueError
+from tilewright._caller import fail
 
-from .._caller import fail
 from .._session import context
 from .._symbolic import SymbolicScalar, floored
 from ..pypto_impl import TileL0Info, TileL1Info

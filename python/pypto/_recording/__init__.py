@@ -4,24 +4,31 @@ from pypto._recording.interface import (
     ABSENT,
     Argument,
     ConstantArgument,
+    ContainerArgument,
     FloatArgument,
     IntegerArgument,
     Read,
     Recording,
     ResultSlot,
     TensorArgument,
+    flattened,
+    run_time_arguments,
 )
-from pypto._recording.recorder import record
+from pypto._recording.recorder import record, record_body
 
 __all__ = [
     "ABSENT",
     "Argument",
     "ConstantArgument",
+    "ContainerArgument",
     "FloatArgument",
     "IntegerArgument",
     "Read",
     "Recording",
     "ResultSlot",
     "TensorArgument",
+    "flattened",
     "record",
+    "record_body",
+    "run_time_arguments",
 ]

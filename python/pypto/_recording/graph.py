@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from pypto._recording import recorder
 from pypto._recording.interface import TensorArgument
+from pypto._recording.tracers import tracer_for
 from pypto._session import context
 from pypto._tensor import Tensor
 from pypto._types import is_packed
@@ -56,7 +57,7 @@ def function(name: str, *args: Tensor | list[Tensor], **kwargs: object) -> Itera
         with recorder.recording(str(name)) as session:
             session.in_body = True
             for position, (tensor, argument) in enumerate(zip(tensors, arguments, strict=True)):
-                tensor._value = recorder.stand_in(tensor.name or f"tensor{position}", argument)._value
+                tensor._value = tracer_for(tensor.name or f"tensor{position}", argument)._value
             yield graph
         graph._text = str(recorder.finish(session))
     finally:

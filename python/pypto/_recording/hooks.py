@@ -30,9 +30,9 @@ from pypto._recording.rewriting.control_flow import HOOKS
 from pypto._recording.rewriting.liveness import Site
 from pypto._recording.rewriting.rewriter import rewritten
 from pypto._session import context
-from pypto._session.library import is_library_class, is_library_namespace
 from pypto._symbolic import SymbolicScalar
 from tilewright._core import ErrorKind, GuardKind, Sym
+from tilewright._library_code import is_library_class, is_library_namespace
 
 __all__ = ["choose", "negate", "reads", "truth"]
 

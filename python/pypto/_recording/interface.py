@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pypto._types import DataType
 from tilewright import _core
@@ -42,7 +42,34 @@ class ConstantArgument:
     value: object
 
 
-Argument = TensorArgument | IntegerArgument | FloatArgument | ConstantArgument
+@dataclass(frozen=True)
+class ContainerArgument:
+    """A tuple, a named tuple, a list or a dict that holds tensors."""
+
+    kind: type[Any]
+    keys: tuple[object, ...]
+    """Empty unless it is a dict."""
+    items: tuple[tuple[str, Argument], ...]
+    """Each with its path, such as `weights['a'][0]`."""
+
+
+Argument = TensorArgument | IntegerArgument | FloatArgument | ConstantArgument | ContainerArgument
+
+
+def flattened(arguments: Iterable[tuple[str, Argument]]) -> Iterator[tuple[str, Argument]]:
+    """Depth first, as a launch lists them: a container comes before its items, and a dict's key before each."""
+    for name, argument in arguments:
+        yield name, argument
+        if isinstance(argument, ContainerArgument):
+            for position, item in enumerate(argument.items):
+                if argument.keys:
+                    yield name, ConstantArgument(argument.keys[position])
+                yield from flattened([item])
+
+
+def run_time_arguments(arguments: Iterable[tuple[str, Argument]]) -> list[tuple[str, Argument]]:
+    """One for each of the program's parameters, up to its results."""
+    return [each for each in flattened(arguments) if not isinstance(each[1], ConstantArgument | ContainerArgument)]
 
 
 class Read(NamedTuple):
@@ -65,7 +92,7 @@ class ResultSlot:
 @dataclass
 class Recording:
     program: _core.Program
-    """It has a parameter for each argument that is not constant, and then one for each result."""
+    """It has a parameter for each of `run_time_arguments`, and then one for each result."""
     specialised_floats: frozenset[str]
     """The float arguments whose values were needed."""
     reads: list[Read]

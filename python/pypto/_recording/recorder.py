@@ -1,4 +1,4 @@
-"""Calls a kernel with stand-ins for its arguments, and collects what it did."""
+"""Calls a kernel with tracers for its arguments, and collects what it did."""
 
 from __future__ import annotations
 
@@ -11,43 +11,24 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import tilewright
-from pypto import _types
-from pypto._ops.arguments import adopt, stored_form
+from pypto._ops.arguments import stored_form
 from pypto._recording import hooks
 from pypto._recording.control_flow.regions import regions
 from pypto._recording.control_flow.tracing import bytecode
 from pypto._recording.guards.recording import watching
-from pypto._recording.interface import (
-    Argument,
-    ConstantArgument,
-    FloatArgument,
-    IntegerArgument,
-    Recording,
-    ResultSlot,
-    TensorArgument,
-)
+from pypto._recording.interface import Argument, ConstantArgument, Recording, ResultSlot, flattened
 from pypto._recording.objects import structure, values
 from pypto._recording.objects.copies import Pinned
 from pypto._recording.objects.places import LostVariables, unbound_name
 from pypto._recording.rewriting.control_flow import HOOKS
 from pypto._recording.rewriting.jumps import RESULT
+from pypto._recording.tracers import Tracers
 from pypto._session import context
 from pypto._symbolic import KnownQuotient, RuntimeFloat, SymbolicScalar
 from pypto._tensor import Tensor
 from tilewright import _core
 from tilewright._core import ErrorKind
-
-
-def stand_in(name: str, argument: Argument) -> Any:
-    builder = context.session().builder
-    if isinstance(argument, TensorArgument):
-        value = builder.add_tensor_parameter(name, _types.storage_dtype(argument.dtype), list(argument.shape))
-        return adopt(value, argument.dtype)
-    if isinstance(argument, IntegerArgument):
-        return SymbolicScalar._wrap(builder.add_integer_parameter(name))
-    if isinstance(argument, FloatArgument):
-        return RuntimeFloat(builder.add_float_parameter(name), argument.value, frozenset([name]))
-    return argument.value
+from tilewright._library_code import is_own_namespace
 
 
 def _held_by(value: Any) -> list[Any]:
@@ -151,7 +132,7 @@ def _explained(error: NameError) -> Exception:
 
 def _without_our_frames(error: BaseException) -> types.TracebackType | None:
     entries = list(_tracebacks(error))
-    is_ours = [str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0] == "pypto" for entry in entries]
+    is_ours = [is_own_namespace(entry.tb_frame.f_globals) for entry in entries]
     if isinstance(error, tilewright.InternalError):
         return error.__traceback__
     kept = None
@@ -190,31 +171,54 @@ def finish(session: context.Session) -> _core.Program:
 
 
 def record(function: Callable[..., object], arguments: Mapping[str, Argument]) -> Recording:
-    """Records `function`. `arguments` describes each of its parameters, in order."""
+    """`arguments` describes each of the function's parameters, in order."""
+    code = function.__code__
+    where = code.co_filename, code.co_firstlineno
+    return record_body(function, function.__name__, where, arguments, inspect.signature(function))
+
+
+def record_body(
+    body: Callable[..., object],
+    name: str,
+    where: tuple[str, int],
+    arguments: Mapping[str, Argument],
+    signature: inspect.Signature | None = None,
+) -> Recording:
+    """With no signature, `body` takes the arguments by position. Errors about it as a whole point to `where`."""
     try:
-        return _record(function, arguments)
+        return _record(body, name, where, arguments, signature)
     except Exception as error:
         error.__traceback__ = _without_our_frames(error)
         raise error  # In Python 3.10, a bare `raise` would restore the frames.
 
 
-def _record(function: Callable[..., object], arguments: Mapping[str, Argument]) -> Recording:
-    with recording(getattr(function, "__name__", "kernel")) as session:
-        if code := getattr(function, "__code__", None):
-            session.move_to(code.co_filename, code.co_firstlineno)
-        given = {name: stand_in(name, argument) for name, argument in arguments.items()}
-        bound = inspect.signature(function).bind_partial()
-        bound.arguments.update(given)
-        with watching(each.value for each in arguments.values() if isinstance(each, ConstantArgument)) as ledger:
+def _record(
+    function: Callable[..., object],
+    name: str,
+    where: tuple[str, int],
+    arguments: Mapping[str, Argument],
+    signature: inspect.Signature | None,
+) -> Recording:
+    with recording(name) as session:
+        session.move_to(*where)
+        tracers = Tracers(arguments)
+        args, kwargs = tuple(tracers.given.values()), {}
+        if signature is not None:
+            bound = signature.bind_partial()
+            bound.arguments.update(tracers.given)
+            args, kwargs = bound.args, bound.kwargs
+        constants = (each.value for _, each in flattened(arguments.items()) if isinstance(each, ConstantArgument))
+        with watching(constants) as ledger:
             body = hooks.callee(function)
             session.in_body = True
-            returned = body(*bound.args, **bound.kwargs)
+            returned = body(*args, **kwargs)
             session.in_body = False
             hooks.reads.used(returned)
         if regions().open:
             regions().refuse_unfinished()
+        tracers.refuse_changed_containers(where)
         returns = _add_results(returned)
-        _note_dead_stores(body, given)
+        _note_dead_stores(body, tracers.given)
         reads = ledger.finish()
     equal_dims = session.builder.equal_dims()
     return Recording(finish(session), frozenset(session.specialised_floats), reads, returns, equal_dims)

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import linecache
-import sys
 import threading
-import types
-import warnings
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-import tilewright
-from pypto._session.library import is_library_namespace
 from tilewright import _core
+from tilewright._caller import position as position
+from tilewright._caller import this_thread
+from tilewright._caller import warn as warn
 
 _State = TypeVar("_State")
 
@@ -66,28 +64,16 @@ _current = _Current()
 @contextlib.contextmanager
 def activate(session: Session | None) -> Iterator[None]:
     outer, _current.session = _current.session, session
+    this_thread.is_recording = session is not None
     try:
         yield
     finally:
-        _current.session = outer
+        _current.session, this_thread.is_recording = outer, outer is not None
 
 
 def active() -> bool:
     """Whether a kernel is being recorded on this thread."""
     return _current.session is not None
-
-
-def user_frame() -> types.FrameType:
-    """The innermost frame that is not a library's."""
-    frame = sys._getframe(1)
-    while frame.f_back is not None and is_library_namespace(frame.f_globals):
-        frame = frame.f_back
-    return frame
-
-
-def position() -> tuple[str, int]:
-    frame = user_frame()
-    return frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno
 
 
 def session() -> Session:
@@ -143,10 +129,3 @@ def fail_at(where: tuple[str, int], kind: _core.ErrorKind, message: str) -> NoRe
     current = _current.session or Session("")
     current.move_to(*where)
     current.builder.fail(kind, message.encode(errors="backslashreplace").decode())
-
-
-def warn(message: str) -> None:
-    """Warns at the user's current line."""
-    namespace = user_frame().f_globals
-    registry = namespace.setdefault("__warningregistry__", {})
-    warnings.warn_explicit(message, tilewright.KernelWarning, *position(), namespace.get("__name__", "?"), registry)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from pypto._kernel.tracers import is_intercepted
+from tilewright._interop.tracers import is_intercepted
 
 from . import _int8
 from ._errors import Decline

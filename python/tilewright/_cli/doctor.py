@@ -49,7 +49,7 @@ def _devices() -> str:
     if gpus:
         import pypto  # noqa: F401  It says where NVRTC may be.
 
-        devices.append(f"{gpus} NVIDIA GPU, with {_core.nvrtc_name()}")
+        devices.append(f"{gpus} NVIDIA GPU, with {_core.CudaTarget.of_gpu(0).compiler}")
     if npus:
         devices.append(f"{npus} Ascend NPU, which only a saved project can use")
     return "; ".join(devices)

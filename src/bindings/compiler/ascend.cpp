@@ -1,38 +1,31 @@
-// Ascend kernels, and their runs on the simulator.
+// Ascend executables, and their runs on the simulator.
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/compiler/call.h"
 #include "bindings/gil.h"
-#include "bindings/launch/cuda.h"
-#include "driver/ascend/target.h"
+#include "driver/arguments/examples.h"
+#include "driver/ascend/executable.h"
 #include "driver/toolchain/tilelib.h"
 
 namespace tw::bindings {
 namespace {
 
-Estimate simulate(AscendKernel& self, nb::handle call, bool computes_values) {
+Estimate simulate(const AscendExecutable& self, nb::handle call, bool computes_values) {
   const ReadyCall ready = ready_call(call);
-  require_cpu(ready.site, "the simulator");
-  const LaunchHooks hooks = python_hooks(ready.launcher);
+  require_cpu(ready.placement, "the simulator");
   static_cast<void>(ready.kernel.layouts(ready.arguments));  // The launcher expects the strides that this leaves.
-  AscendKernel built = self;  // Another thread may use the original while this one has let go of the GIL.
-  Estimate estimate;
-  {
-    const ReleasedGil unlocked;
-    built.build(hooks);
-    estimate = built.simulate(ready.arguments, computes_values, hooks);
-  }
-  self = std::move(built);
-  return estimate;
+  const ReleasedGil unlocked;
+  return self.simulate(ready.arguments, computes_values, PythonHost(ready.launcher));
 }
 
 nb::object examples_of(nb::handle call, bool with_sizes) {
   const ReadyCall ready = ready_call(call);
   nb::list key;
-  for (const Example& example : ascend_examples(ready.kernel, ready.arguments)) {
+  for (const Example& example : find_examples(ready.kernel.program(), ready.kernel.infos(), ready.arguments)) {
     key.append(nb::make_tuple(example.is_non_overlapping, example.is_interleaved,
                               nb::tuple(with_sizes ? nb::cast(example.sizes) : nb::list())));
   }
@@ -56,7 +49,6 @@ void bind_estimate(nb::module_& module) {
 void bind_ascend(nb::module_& module) {
   using namespace nb::literals;
   bind_estimate(module);
-  module.def("require_chip", [](std::string_view name) { ascend::chip_named(name); }, "name"_a);
   module.def("ascend_examples", examples_of, "call"_a, "with_sizes"_a,
              "With the variant, it decides a launch's Ascend code.");
   module.def("embedded_files", [] {
@@ -65,25 +57,20 @@ void bind_ascend(nb::module_& module) {
     return files;
   });
 
-  const auto construct = [](AscendKernel* self, nb::handle call, std::string_view chip) {
-    const ReadyCall ready = ready_call(call);
-    new (self) AscendKernel(ready.kernel, ready.arguments, ascend::chip_named(chip));
-  };
   const auto text = [](std::string ascend::Sources::* member) {
-    return [member](const AscendKernel& self) { return self.sources().*member; };
+    return [member](const AscendExecutable& self) { return self.sources().*member; };
   };
-  nb::class_<AscendKernel>(module, "AscendKernel", "One variant of a kernel, as Ascend source.")
-      .def("__init__", construct, "call"_a, "chip"_a)
+  nb::class_<AscendExecutable, Executable>(module, "AscendExecutable", "One variant of a kernel, as Ascend source.")
       .def_prop_ro("identifier", text(&ascend::Sources::name))
       .def_prop_ro("source", text(&ascend::Sources::kernel))
       .def_prop_ro("launcher", text(&ascend::Sources::launcher))
       .def_prop_ro("header", text(&ascend::Sources::header))
       .def_prop_ro("aicore_arch", text(&ascend::Sources::aicore_arch))
-      .def_prop_ro("chip", [](const AscendKernel& self) { return self.chip().name; })
-      .def_prop_ro("cube_cores", [](const AscendKernel& self) { return self.chip().cube_cores; })
-      .def_prop_ro("has_registers", [](const AscendKernel& self) { return self.chip().family->has_registers; })
-      .def_prop_ro("remarks", [](const AscendKernel& self) { return remarks_list(self.sources().remarks); })
-      .def("with_source", &AscendKernel::with_kernel_source, "text"_a)
+      .def_prop_ro("chip", [](const AscendExecutable& self) { return self.chip().name; })
+      .def_prop_ro("cube_cores", [](const AscendExecutable& self) { return self.chip().cube_cores; })
+      .def_prop_ro("has_registers", [](const AscendExecutable& self) { return self.chip().family->has_registers; })
+      .def_prop_ro("remarks", [](const AscendExecutable& self) { return remarks_list(self.sources().remarks); })
+      .def("with_source", &AscendExecutable::with_kernel_source, "text"_a)
       .def("simulate", simulate, "call"_a, "computes_values"_a);
 }
 

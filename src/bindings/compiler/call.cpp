@@ -1,18 +1,18 @@
 #include "bindings/compiler/call.h"
 
-#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <cstring>
-#include <optional>
 
 #include "bindings/gil.h"
 #include "bindings/ir.h"
-#include "bindings/launch/cuda.h"
+#include "bindings/launch/signals.h"
 #include "builder/ops/core.h"
 #include "driver/arguments/copies.h"
-#include "driver/ascend/target.h"
+#include "driver/cpu/target.h"
+#include "driver/interpreted.h"
 #include "driver/lower.h"
 #include "driver/toolkit/nan_finder.h"
 #include "driver/toolkit/program_json.h"
@@ -20,8 +20,6 @@
 #include "interpreter/element.h"
 #include "ir/printer.h"
 #include "passes/analysis/explain.h"
-#include "targets/cpu/emit.h"
-#include "targets/cuda/target.h"
 
 namespace tw::bindings {
 namespace {
@@ -72,24 +70,24 @@ void add_probe(Builder& builder, int id, const std::vector<Value>& tensors, cons
 
 class Call {
  public:
-  Call(std::shared_ptr<Kernel> kernel, nb::handle notes, std::span<tl::Argument> arguments, cuda::Site site,
+  Call(std::shared_ptr<Kernel> kernel, nb::handle notes, std::span<tl::Argument> arguments, DevicePlacement placement,
        nb::handle launcher)
       : kernel_(std::move(kernel)),
         notes_(nb::borrow(notes)),
         arguments_(arguments),
-        site_(std::move(site)),
+        placement_(std::move(placement)),
         launcher_(nb::borrow(launcher)) {}
 
   /// Once the launch is over, the caller's memory is no longer ours to touch.
   void close() { kernel_ = nullptr; }
 
-  [[nodiscard]] ReadyCall ready() const { return {kernel(), arguments_, launcher_, site_}; }
+  [[nodiscard]] ReadyCall ready() const { return {kernel(), arguments_, launcher_, placement_}; }
   [[nodiscard]] nb::object notes() const { return notes_; }
 
   [[nodiscard]] nb::object copy() const {
-    require_cpu(site_, "checking a call");
+    require_cpu(placement_, "checking a call");
     auto copies = std::make_shared<ArgumentCopies>(kernel().infos(), arguments_);
-    Call copied(kernel_, notes_, copies->arguments(), site_, launcher_);
+    Call copied(kernel_, notes_, copies->arguments(), placement_, launcher_);
     copied.copies_ = std::move(copies);
     return nb::cast(std::move(copied));
   }
@@ -102,8 +100,7 @@ class Call {
     return nb::tuple(key);
   }
 
-  [[nodiscard]] nb::typed<nb::list, Snapshot> lower(nb::handle on_graph, Stage last,
-                                                    const std::optional<std::string>& chip) const {
+  [[nodiscard]] nb::typed<nb::list, Snapshot> lower(nb::handle on_graph, Stage last, const Target* target) const {
     nb::list graphs;
     const auto add = [&](std::string_view pass, const Program& program) {
       if (program.stage > last) return false;
@@ -113,44 +110,39 @@ class Call {
       return true;
     };
     add("record", kernel().program());
-    tw::lower(kernel().program(),
-              chip == "cuda" ? cuda::pipeline(kernel().layouts(arguments_))
-              : chip         ? ascend_passes(kernel(), arguments_, ascend::chip_named(*chip))
-                             : kernel().passes(kernel().layouts(arguments_)),
-              add);
+    const Target& chosen = target != nullptr ? *target : CpuTarget::of_host();
+    tw::lower(kernel().program(), chosen.passes(kernel().key(chosen, arguments_), kernel().options()), add);
     return graphs;
   }
 
-  void compile() const {
+  [[nodiscard]] nb::str emit(const Snapshot& graph, const Target& target) const {
+    return lenient_text(target.emit(graph.program, kernel().key(target, arguments_)).text);
+  }
+
+  [[nodiscard]] nb::str describe(const std::vector<Snapshot>& graphs, const Target& target) const {
+    if (graphs.empty()) throw nb::value_error("a program needs a graph");
+    return json_text(program_json(graphs, target, kernel().key(target, arguments_)));
+  }
+
+  std::shared_ptr<Executable> compile(const Target* target) const {
     const ReleasedGil unlocked;
-    kernel().compile(arguments_, python_hooks(launcher_));
+    return kernel().compile(target != nullptr ? *target : placement_.target(), arguments_, PythonHost(launcher_));
   }
 
-  void run() const { run_kernel(kernel(), arguments_, site_, launcher_, copies_ != nullptr); }
-
-  /// For tests, which have copied the arguments to a GPU. A number has no address.
-  void run_on_gpu(int device, const std::vector<std::optional<std::uintptr_t>>& addresses) const {
-    std::vector<tl::Argument> moved(arguments_.begin(), arguments_.end());
-    cuda::Site site{.device = device};
-    for (std::size_t slot = 0; slot < moved.size(); ++slot) {
-      site.is_number.push_back(!addresses.at(slot));
-      if (addresses[slot]) moved[slot].data = reinterpret_cast<void*>(*addresses[slot]);
-    }
-    run_kernel(kernel(), moved, site, launcher_);
-  }
+  void run() const { run_kernel(kernel(), arguments_, {PythonHost(launcher_), placement_, copies_ != nullptr}); }
 
   [[nodiscard]] double time(double duration) const {
-    require_cpu(site_, "timing a call");
+    require_cpu(placement_, "timing a call");
     const RunningKernels running;
-    return time_launch(kernel(), arguments_, duration, python_hooks(launcher_, true));
+    return time_launch(kernel(), arguments_, duration, {PythonHost(launcher_), placement_, true});
   }
 
   [[nodiscard]] std::vector<int> size_class() const { return SizeClass(kernel(), arguments_).exponents(); }
 
-  [[nodiscard]] nb::str recorded_text() const { return nb::str(lenient_text(to_string(kernel().program()))); }
+  [[nodiscard]] const Program& program() const { return kernel().program(); }
 
   void interpret(const Snapshot* graph, nb::handle on_probe, bool check_nan) const {
-    require_cpu(site_, "the interpreter");
+    require_cpu(placement_, "the interpreter");
     const Program& recorded = kernel().program();
     const Program& program = graph != nullptr ? graph->program : recorded;
     const ReleasedGil unlocked;
@@ -170,7 +162,7 @@ class Call {
   }
 
   [[nodiscard]] Observed read(std::size_t slot) const {
-    require_cpu(site_, "reading an argument");
+    require_cpu(placement_, "reading an argument");
     if (slot >= kernel().infos().size()) throw nb::index_error("no such argument");
     return copy_values(arguments_[slot], kernel().infos()[slot]);
   }
@@ -197,16 +189,12 @@ class Call {
   std::shared_ptr<Kernel> kernel_;
   nb::object notes_;
   std::span<tl::Argument> arguments_;
-  cuda::Site site_;
+  DevicePlacement placement_;
   nb::object launcher_;
   std::shared_ptr<ArgumentCopies> copies_;
 };
 
 }  // namespace
-
-nb::object lenient_text(const std::string& text) {
-  return take_result(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
-}
 
 nb::str json_text(const std::string& text) {
   return nb::str(take_result(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")));
@@ -224,31 +212,10 @@ RemarksList remarks_list(const std::vector<Remark>& remarks) {
 
 ReadyCall ready_call(nb::handle call) { return nb::cast<const Call&>(call).ready(); }
 
-LaunchHooks python_hooks(nb::handle launcher, bool is_trial) {
-  const auto notify = [launcher](const std::string& notice) {
-    const AcquiredGil locked;
-    launcher.attr("_notify")(lenient_text(notice));
-  };
-  return {.poll = raise_pending_signals, .notify = notify, .gpu = python_host(launcher), .is_trial = is_trial};
-}
-
-void run_kernel(Kernel& kernel, std::span<tl::Argument> arguments, const cuda::Site& site, nb::handle launcher,
-                bool is_trial) {
-  const bool interpreted = interpreter_requested();  // With the GIL, under which Python changes the environment.
-  if (interpreted) require_cpu(site, "the interpreter");
-  const RunningKernels running;
-  if (interpreted) {
-    kernel.interpret(arguments, python_hooks(launcher));
-  } else if (site.device >= 0) {
-    cuda::launch(kernel, arguments, site, python_host(launcher));
-  } else {
-    kernel.run(arguments, python_hooks(launcher, is_trial));
-  }
-}
-
 bool run_action(nb::handle action, const Specialisation& specialisation, std::span<tl::Argument> arguments,
-                const cuda::Site& site, nb::handle launcher) {
-  const nb::object call = nb::cast(Call(specialisation.kernel(), specialisation.notes(), arguments, site, launcher));
+                nb::handle launcher) {
+  const nb::object call =
+      nb::cast(Call(specialisation.kernel(), specialisation.notes(), arguments, specialisation.placement(), launcher));
   const std::unique_ptr<Call, void (*)(Call*)> closer(nb::inst_ptr<Call>(call), [](Call* open) { open->close(); });
   return action(call).ptr() != Py_False;
 }
@@ -265,37 +232,30 @@ void bind_call(nb::module_& module) {
       .def_prop_ro("stored", [](const Observed& values) { return nb::bytes(values.data.data(), values.data.size()); })
       .def_prop_ro("widened", widen);
 
-  nb::enum_<Stage>(module, "Stage")
-      .value("Recorded", Stage::Recorded)
-      .value("Tensor", Stage::Tensor)
-      .value("Tile", Stage::Tile)
-      .value("Block", Stage::Block)
-      .value("Execute", Stage::Execute);
-
   nb::class_<Snapshot>(module, "Graph", "A kernel's program, as one pass left it.")
       .def_ro("after", &Snapshot::after)
       .def_prop_ro("stage", [](const Snapshot& graph) { return graph.program.stage; })
-      .def_prop_ro("text", [](const Snapshot& graph) { return nb::str(lenient_text(to_string(graph.program))); })
+      .def_prop_ro("text", [](const Snapshot& graph) { return lenient_text(to_string(graph.program)); })
       .def(
           "explain", [](const Snapshot& graph) { return remarks_list(explain(graph.program)); },
-          "The file, number and text of a line, and a note on it.")
-      .def("emit", [](const Snapshot& graph) { return nb::str(lenient_text(cpu::emit(graph.program).kernel)); });
+          "The file, number and text of a line, and a note on it.");
 
   nb::class_<Call>(module, "Call", "A launch whose arguments are ready.")
       .def("copy", &Call::copy, nb::sig("def copy(self) -> Call"), "The same launch on copies of the arguments.")
       .def_prop_ro("notes", &Call::notes, nb::sig("def notes(self) -> typing.Any"))
       .def_prop_ro("variant", &Call::variant, "Equal for launches of one recording that share compiled code.")
-      .def_prop_ro("is_on_gpu", [](const Call& call) { return call.ready().site.device >= 0; })
+      .def_prop_ro("is_on_gpu", [](const Call& call) { return call.ready().placement.is_on_gpu(); })
       .def_prop_ro("parameter_count", &Call::parameter_count)
       .def_prop_ro("outputs", &Call::outputs, "The positions of the program's parameters that it writes.")
-      .def("lower", &Call::lower, "on_graph"_a = nb::none(), "last"_a = Stage::Execute, "chip"_a = nb::none(),
-           "The recorded graph, then the graph after each pass.")
-      .def("compile", &Call::compile)
+      .def_prop_ro("program", &Call::program, nb::rv_policy::copy, "As it was recorded.")
+      .def("lower", &Call::lower, "on_graph"_a = nb::none(), "last"_a = Stage::Execute, "target"_a = nb::none(),
+           "The recorded graph, then the graph after each pass of that target, or of the CPU.")
+      .def("emit", &Call::emit, "graph"_a, "target"_a, "The source for that target's execute graph.")
+      .def("program_json", &Call::describe, "graphs"_a, "target"_a)
+      .def("compile", &Call::compile, "target"_a = nb::none(), "For that target, or for the device of its tensors.")
       .def("run", &Call::run)
-      .def("run_on_gpu", &Call::run_on_gpu, "device"_a, "addresses"_a)
       .def("time", &Call::time, "duration"_a, "The seconds that it takes, on copies of what it writes.")
       .def_prop_ro("size_class", &Call::size_class, "Equal for launches of one recording that share a tuning.")
-      .def_prop_ro("recorded_text", &Call::recorded_text)
       .def("interpret", &Call::interpret, "graph"_a = nb::none(), "on_probe"_a = nb::none(), "check_nan"_a = false)
       .def("places", &Call::places, nb::sig("def places(self) -> list[typing.Any]"),
            "For each argument: its dtype, shape, strides and address, and the range of its bytes.")

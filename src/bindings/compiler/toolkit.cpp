@@ -7,27 +7,24 @@
 
 #include "bindings/compiler/call.h"
 #include "bindings/gil.h"
-#include "driver/ascend/target.h"
+#include "driver/cpu/target.h"
 #include "driver/toolkit/swimlane.h"
 #include "driver/tuning.h"
 
 namespace tw::bindings {
 namespace {
 
-nb::str program_json(const std::vector<Snapshot>& graphs, const AscendKernel* ascend) {
-  if (graphs.empty()) throw nb::value_error("a program needs a graph");
-  return json_text(ascend != nullptr ? ascend_program_json(graphs, ascend->chip().name, ascend->sources())
-                                     : cpu_program_json(graphs));
-}
-
 ProfileHandle profile_on_copies(nb::handle call, double duration) {
   const ReadyCall ready = ready_call(call);
+  require_cpu(ready.placement, "timing a call");
+  const PythonHost host(ready.launcher);
+  const DevicePlacement& on_cpu = ready.placement;
   const ReleasedGil unlocked;
   KernelOptions options = ready.kernel.options();
   options.profile = std::make_shared<Profile>();
   Kernel profiled(ready.kernel.program(), {}, options);
-  time_launch(profiled, ready.arguments, 0, python_hooks(ready.launcher, true));
-  time_launch(profiled, ready.arguments, duration, python_hooks(ready.launcher));
+  time_launch(profiled, ready.arguments, 0, {host, on_cpu, true});
+  time_launch(profiled, ready.arguments, duration, {host, on_cpu});
   return {options.profile};
 }
 
@@ -44,18 +41,19 @@ nb::typed<nb::list, nb::str> programs(const ProfileHandle& self, std::size_t fir
 
 }  // namespace
 
-nb::list variant_programs(const Kernel& kernel) {
-  std::vector<std::vector<Layout>> variants = kernel.variant_layouts();
-  if (variants.empty()) variants.emplace_back(kernel.infos().size());
+nb::typed<nb::list, nb::str> variant_programs(const Kernel& kernel) {
+  const Target& target = CpuTarget::of_host();
+  std::vector<VariantKey> keys = kernel.keys_for(target);
+  if (keys.empty()) keys.push_back({std::vector<Layout>(kernel.infos().size())});
   nb::list texts;
-  for (const std::vector<Layout>& layouts : variants)
-    texts.append(json_text(cpu_program_json(stages_of(kernel.program(), kernel.passes(layouts)))));
+  for (const VariantKey& key : keys)
+    texts.append(
+        json_text(program_json(stages_of(kernel.program(), target.passes(key, kernel.options())), target, key)));
   return texts;
 }
 
 void bind_toolkit(nb::module_& module) {
   using namespace nb::literals;
-  module.def("program_json", program_json, "graphs"_a, "ascend"_a = nb::none());
   nb::class_<ProfileHandle>(module, "Profile", "The launches of the kernels that are compiled for it.")
       .def("__init__", [](ProfileHandle* self) { new (self) ProfileHandle{std::make_shared<Profile>()}; })
       .def_static("of", profile_on_copies, "call"_a, "duration"_a,

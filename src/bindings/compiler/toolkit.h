@@ -13,8 +13,8 @@ struct ProfileHandle {
   std::shared_ptr<Profile> profile;
 };
 
-/// A program.json for each variant. A kernel that has only been interpreted gets one for contiguous arguments.
-nb::list variant_programs(const Kernel& kernel);
+/// A program.json for each CPU variant. A kernel that has none gets one for contiguous arguments.
+nb::typed<nb::list, nb::str> variant_programs(const Kernel& kernel);
 
 void bind_toolkit(nb::module_& module);
 

@@ -1,6 +1,9 @@
 #include "bindings/launch/arguments.h"
 
+#include "bindings/launch/containers.h"
 #include "bindings/launch/torch.h"
+#include "support/error.h"
+#include "support/text.h"
 
 namespace tw::bindings {
 namespace {
@@ -17,7 +20,7 @@ std::size_t find_keyword(const Signature& signature, PyObject* name) {
   return count;
 }
 
-/// Arrays, what stands for one in a trace, and NumPy's scalars, which offer their memory too.
+/// Arrays, a tracer's proxies for them, and NumPy's scalars, which offer their memory too.
 bool needs_adapter(PyObject* value) {
   static PyObject* const dlpack = interned("__dlpack__");
   static PyObject* const array = interned("__array__");
@@ -27,8 +30,8 @@ bool needs_adapter(PyObject* value) {
          class_defines(value, torch_function);
 }
 
-bool read_scalar(PyObject* value, bool is_integer, Actual& actual, tl::Argument& slot) {
-  if (is_integer) {
+bool read_scalar(PyObject* value, Actual& actual, tl::Argument& slot) {
+  if (actual.is_integer) {
     if (!PyLong_Check(value)) return false;
     int overflow = 0;
     actual.integer = PyLong_AsLongLongAndOverflow(value, &overflow);
@@ -60,22 +63,77 @@ bool Arguments::bind(const Signature& signature, const PythonCall& call) {
     if (index == actuals_.size() || actuals_[index].given != nullptr) return false;
     actuals_[index].given = call.values[call.positional + keyword];
   }
-  for (std::size_t index = call.positional; index < actuals_.size(); ++index) {
-    PyObject*& given = actuals_[index].given;
-    if (given == nullptr) given = signature.parameters[index].default_value.ptr();
-    if (given == nullptr) return false;
+  signature_ = &signature;
+  bool has_container = false;
+  for (std::size_t index = 0; index < actuals_.size(); ++index) {
+    Actual& actual = actuals_[index];
+    const Signature::Parameter& parameter = signature.parameters[index];
+    if (actual.given == nullptr) actual.given = parameter.default_value.ptr();
+    if (actual.given == nullptr) return false;
+    actual.is_integer = parameter.annotation.is_integer;
+    actual.position = static_cast<int>(index);
+    has_container = has_container || (may_be_container(actual.given) && holds_array(actual.given));
   }
+  if (has_container) flatten();
   return true;
 }
 
-void Arguments::read(nb::handle launcher, const Signature& signature) {
+void Arguments::flatten() {
+  std::pmr::vector<PyObject*> given(&memory_);
+  given.reserve(actuals_.size());
+  for (const Actual& actual : actuals_) given.push_back(actual.given);
+  constexpr std::size_t kUsualItems = 12;
+  actuals_.clear();
+  actuals_.reserve(given.size() + kUsualItems);
+  items_.reserve(kUsualItems);
+  for (int index = 0; index < std::ssize(given); ++index)
+    append(given[index], &signature_->parameters[index].annotation, -1, index);
+}
+
+void Arguments::append(PyObject* value, const Annotation* annotation, int container, int position) {
+  const int index = static_cast<int>(actuals_.size());
+  const bool is_integer = annotation != nullptr && annotation->is_integer;
+  actuals_.push_back({.is_integer = is_integer, .position = position, .given = value, .container = container});
+  if (is_integer || !holds_array(value)) return;
+  int depth = 0;
+  for (int outer = container; outer >= 0; outer = actuals_[outer].container) {
+    if (actuals_[outer].given != value && ++depth < kDeepestContainer) continue;
+    throw Error(ErrorKind::Value,
+                cat("the argument '", nb::str(parameter(outer).attr("name")).c_str(),
+                    "' holds tensors, but is inside itself or more than ", kDeepestContainer, " containers deep"));
+  }
+  actuals_[index].kind = ArgumentKind::Container;
+  actuals_[index].key = reinterpret_cast<PyObject*>(Py_TYPE(value));
+  int count = 0;
+  for_each_item(value, [&](nb::object key, nb::object item) {
+    if (key.is_valid()) {
+      actuals_.push_back({.kind = ArgumentKind::Key, .given = key.ptr(), .key = key.ptr(), .container = index});
+      items_.push_back(std::move(key));
+    }
+    append(items_.emplace_back(std::move(item)).ptr(), annotation != nullptr ? annotation->item(count) : nullptr, index,
+           count);
+    ++count;
+    return true;
+  });
+  actuals_[index].integer = count;
+}
+
+nb::object Arguments::parameter(std::size_t index) const {
+  const Actual& actual = actuals_[index];
+  if (actual.container < 0) return signature_->parameters[actual.position].described;
+  const Actual& previous = actuals_[index - 1];
+  const nb::object key = previous.kind == ArgumentKind::Key ? nb::borrow(previous.key) : nb::int_(actual.position);
+  return parameter(actual.container).attr("item")(nb::handle(actuals_[actual.container].key), key);
+}
+
+void Arguments::read(nb::handle launcher) {
   constexpr std::size_t kUsualResults = 4;
   slots_.reserve(actuals_.size() + kUsualResults);
   for (std::size_t index = 0; index < actuals_.size(); ++index) {
     Actual& actual = actuals_[index];
-    const bool is_integer = signature.parameters[index].is_integer;
+    if (actual.kind != ArgumentKind::Constant) continue;  // A container or a key.
     tl::Argument& slot = slots_.emplace_back();
-    if (!read_plain(actual.given, is_integer, actual, slot)) read_adapted(launcher, index, is_integer, slot);
+    if (!read_plain(actual.given, actual, slot)) read_adapted(launcher, index, slot);
     if (actual.kind == ArgumentKind::Constant) {
       slots_.pop_back();
     } else {
@@ -84,9 +142,9 @@ void Arguments::read(nb::handle launcher, const Signature& signature) {
   }
 }
 
-bool Arguments::read_plain(PyObject* value, bool is_integer, Actual& actual, tl::Argument& slot) {
-  if (read_scalar(value, is_integer, actual, slot)) return true;
-  if (is_integer) return false;
+bool Arguments::read_plain(PyObject* value, Actual& actual, tl::Argument& slot) {
+  if (read_scalar(value, actual, slot)) return true;
+  if (actual.is_integer) return false;
   if (read_array(value, actual.array, slot)) {
     actual.kind = ArgumentKind::Tensor;
     actual.plain = value;
@@ -98,21 +156,21 @@ bool Arguments::read_plain(PyObject* value, bool is_integer, Actual& actual, tl:
   return true;
 }
 
-void Arguments::read_adapted(nb::handle launcher, std::size_t index, bool is_integer, tl::Argument& slot) {
+void Arguments::read_adapted(nb::handle launcher, std::size_t index, tl::Argument& slot) {
   Actual& actual = actuals_[index];
   Torch::find();
-  actual.adapted = launcher.attr("_adapt")(index, nb::handle(actual.given));
+  actual.adapted = launcher.attr("_adapt")(parameter(index), nb::handle(actual.given));
   // The result is an immutable tuple, so what is borrowed from it stays alive.
   const auto field = [&](const char* name) { return nb::getattr(actual.adapted, name).ptr(); };
   PyObject* value = field("value");
   if (field("is_array") == Py_False) {
-    if (read_scalar(value, is_integer, actual, slot)) return;
+    if (read_scalar(value, actual, slot)) return;
     actual.kind = ArgumentKind::Constant;
     actual.key = value;
     return;
   }
   if (!read_array(value, actual.array, slot) && !read_capsule(value, actual.array, slot)) {
-    launcher.attr("_refuse_array")(index, nb::handle(actual.given));
+    launcher.attr("_refuse_array")(parameter(index), nb::handle(actual.given));
   }
   actual.kind = ArgumentKind::Tensor;
   actual.plain = value;

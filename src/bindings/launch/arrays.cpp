@@ -6,12 +6,10 @@
 #include <string_view>
 
 #include "bindings/launch/torch.h"
-#include "driver/kernel.h"
+#include "runtime/strides.h"
 
 namespace tw::bindings {
 namespace {
-
-int device_of_host_tensors = -1;
 
 struct Spelling {
   DType dtype;
@@ -100,7 +98,6 @@ bool read_torch_memory(const Torch& torch, PyObject* tensor, Array& array, tl::A
     PyErr_Clear();
     return false;
   }
-  if (device_of_host_tensors >= 0 && !interpreter_requested()) array.type.device = device_of_host_tensors;
   array.library = Library::Torch;
   array.read_only = false;
   return true;
@@ -180,8 +177,6 @@ bool read_capsule(PyObject* capsule, Array& array, tl::Argument& argument) {
 }
 
 std::string device_name(int device) { return device < 0 ? "cpu" : "cuda:" + std::to_string(device); }
-
-void put_host_tensors_on(int device) { device_of_host_tensors = device; }
 
 dlpack::DataType to_dlpack(DType dtype) {
   const auto found = std::ranges::find(kSpellings, dtype, &Spelling::dtype);

@@ -41,9 +41,6 @@ bool read_capsule(PyObject* capsule, Array& array, tl::Argument& argument);
 
 std::string device_name(int device);
 
-/// For tests, which run the GPU's code on host memory. It does not apply while kernels are interpreted.
-void put_host_tensors_on(int device);
-
 /// A format that DLPack lacks goes as its bytes.
 dlpack::DataType to_dlpack(DType dtype);
 

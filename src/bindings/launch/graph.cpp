@@ -7,12 +7,13 @@
 #include <bit>
 #include <ranges>
 
-#include "bindings/compiler/call.h"
 #include "bindings/gil.h"
-#include "bindings/launch/cuda.h"
+#include "bindings/launch/host.h"
 #include "bindings/launch/results.h"
+#include "bindings/launch/signals.h"
 #include "bindings/launch/torch.h"
 #include "driver/capture/views.h"
+#include "driver/interpreted.h"
 #include "support/text.h"
 
 namespace tw::bindings {
@@ -119,11 +120,11 @@ void CapturedGraph::add_array_input(nb::handle host, const nb::str& name, nb::ha
   inputs_[name] = hold(Role::Input, phrase, std::move(held));
 }
 
-void CapturedGraph::add_number_input(const nb::str& name, nb::handle stand_in, nb::handle number) {
+void CapturedGraph::add_number_input(const nb::str& name, nb::handle placeholder, nb::handle number) {
   const std::int64_t bits = PyFloat_Check(number.ptr()) ? std::bit_cast<std::int64_t>(nb::cast<double>(number))
                                                         : nb::cast<std::int64_t>(number);
   const Id id = capture_.add_number(Role::Input, new_input_name(name), bits);
-  numbers_.push_back({id, nb::borrow(stand_in), nb::borrow(number)});
+  numbers_.push_back({id, nb::borrow(placeholder), nb::borrow(number)});
   inputs_[name] = id;
 }
 
@@ -159,20 +160,19 @@ void CapturedGraph::watch_sizes(nb::handle array, const std::string& name, unsig
 void CapturedGraph::resolve_numbers(Arguments& arguments) const {
   for (Actual& actual : arguments.actuals()) {
     const auto number =
-        std::ranges::find(numbers_, actual.given, [](const Number& each) { return each.stand_in.ptr(); });
+        std::ranges::find(numbers_, actual.given, [](const Number& each) { return each.placeholder.ptr(); });
     if (number == numbers_.end()) continue;
     actual.given = number->value.ptr();
     actual.input = number->id;
   }
 }
 
-void CapturedGraph::check(const Signature& signature, const Specialisation& specialisation,
-                          const Arguments& arguments) const {
+void CapturedGraph::check(const Specialisation& specialisation, const Arguments& arguments) const {
   const Torch* autograd = recording_gradients();
   for (std::size_t index = 0; index < arguments.actuals().size(); ++index) {
     const Actual& actual = arguments.actuals()[index];
     const auto name = [&] {
-      return cat("the argument ", text_of(signature.parameters[index].name), " of '",
+      return cat("the argument '", nb::str(arguments.parameter(index).attr("name")).c_str(), "' of '",
                  specialisation.kernel()->program().name, '\'');
     };
     if (actual.input && specialisation.depends_on_value(index)) {
@@ -208,9 +208,10 @@ Capture::Id CapturedGraph::operand_for(const Kernel& kernel, const Actual& actua
   return hold(Role::Fixed, kernel.argument_name(actual.slot), std::move(held));
 }
 
-void CapturedGraph::add_launch(const std::shared_ptr<Kernel>& kernel, const Arguments& arguments,
+void CapturedGraph::add_launch(const Specialisation& specialisation, const Arguments& arguments,
                                std::span<const nb::object> results) {
   if (state_ != State::Capturing) return;  // Another thread has left the block meanwhile.
+  const std::shared_ptr<Kernel>& kernel = specialisation.kernel();
   std::vector<Id> operands;
   for (const Actual& actual : arguments.actuals()) {
     if (actual.slot >= 0) operands.push_back(operand_for(*kernel, actual));
@@ -219,7 +220,7 @@ void CapturedGraph::add_launch(const std::shared_ptr<Kernel>& kernel, const Argu
     operands.push_back(
         hold(Role::Result, cat("a result of '", kernel->program().name, '\''), Held::read(result).value()));
   }
-  capture_.add_launch(kernel, std::move(operands), site_of(*kernel, arguments.actuals()), trusts_);
+  capture_.add_launch(kernel, std::move(operands), specialisation.placement(), trusts_);
 }
 
 void CapturedGraph::end(bool succeeded) {
@@ -399,10 +400,10 @@ nb::list CapturedGraph::replay(nb::handle host, const nb::dict& inputs) {
   if (written_.is_valid()) Torch::known()->increment_versions(written_);
   if (interpreter_requested()) {
     const ReleasedGil unlocked;
-    capture_.interpret(python_hooks(host));
+    capture_.interpret(PythonHost(host));
   } else {
     const RunningKernels running;
-    capture_.run(python_hooks(host));
+    capture_.run(PythonHost(host));
   }
   nb::list outputs;
   for (const Id id : outputs_) outputs.append(held_[id].object);
@@ -415,7 +416,7 @@ void bind_graph(nb::module_& module) {
       .def(nb::new_([] { return std::make_shared<CapturedGraph>(); }))
       .def("begin", &CapturedGraph::begin)
       .def("add_array_input", &CapturedGraph::add_array_input, "host"_a, "name"_a, "array"_a.none())
-      .def("add_number_input", &CapturedGraph::add_number_input, "name"_a, "stand_in"_a, "number"_a)
+      .def("add_number_input", &CapturedGraph::add_number_input, "name"_a, "placeholder"_a, "number"_a)
       .def("add_output", &CapturedGraph::add_output, "host"_a, "array"_a.none())
       .def("touches", &CapturedGraph::touches, "array"_a)
       .def("changes", &CapturedGraph::changes, "array"_a)

@@ -15,8 +15,8 @@
 
 namespace tw::bindings {
 
-/// A `Capture`, and the Python arrays whose memory it uses. See `pypto._kernel.capture.Graph`, which is the `host`
-/// here.
+/// A `Capture`, and the Python arrays whose memory it uses. See `pypto._kernel.capturing.graph.Graph`, which is the
+/// `host` here.
 class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
  public:
   /// The graph that is capturing this thread's launches, or null.
@@ -24,8 +24,8 @@ class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
 
   void begin();
   void add_array_input(nb::handle host, const nb::str& name, nb::handle array);
-  /// Launches will be given `stand_in` in place of the number.
-  void add_number_input(const nb::str& name, nb::handle stand_in, nb::handle number);
+  /// Launches will be given `placeholder` in place of the number.
+  void add_number_input(const nb::str& name, nb::handle placeholder, nb::handle number);
   void add_output(nb::handle host, nb::handle array);
   /// Whether a launch may take some of this array's memory.
   [[nodiscard]] bool touches(nb::handle array) const;
@@ -45,12 +45,12 @@ class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
 
   // The steps of a launch that is being captured.
 
-  /// Before the arguments are read: puts numbers in place of their stand-ins.
+  /// Before the arguments are read: puts numbers in place of their placeholders.
   void resolve_numbers(Arguments& arguments) const;
   /// Before it runs: refuses what a replay could not repeat.
-  void check(const Signature& signature, const Specialisation& specialisation, const Arguments& arguments) const;
+  void check(const Specialisation& specialisation, const Arguments& arguments) const;
   /// After it has run.
-  void add_launch(const std::shared_ptr<Kernel>& kernel, const Arguments& arguments,
+  void add_launch(const Specialisation& specialisation, const Arguments& arguments,
                   std::span<const nb::object> results);
 
  private:
@@ -71,7 +71,7 @@ class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
 
   struct Number {
     Id id;
-    nb::object stand_in;
+    nb::object placeholder;
     nb::object value;
   };
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "bindings/compiler/call.h"
-#include "bindings/launch/cuda.h"
 #include "bindings/launch/graph.h"
+#include "bindings/launch/host.h"
 #include "bindings/launch/results.h"
 #include "bindings/launch/torch.h"
 
@@ -15,11 +15,12 @@ bool is_written(const Actual& actual, const Kernel& kernel) {
   return actual.kind == ArgumentKind::Tensor && kernel.infos()[actual.slot].written;
 }
 
-void check_writable(nb::handle launcher, std::span<const Actual> actuals, const Kernel& kernel) {
+void check_writable(nb::handle launcher, const Arguments& arguments, const Kernel& kernel) {
+  const std::span<const Actual> actuals = arguments.actuals();
   for (std::size_t index = 0; index < actuals.size(); ++index) {
     const Actual& actual = actuals[index];
     if (is_written(actual, kernel) && (actual.array.read_only || actual.obstacle != Py_None)) {
-      launcher.attr("_refuse_write")(index, nb::handle(actual.obstacle));
+      launcher.attr("_refuse_write")(arguments.parameter(index), nb::handle(actual.obstacle));
     }
   }
 }
@@ -32,12 +33,14 @@ bool involves_gradients(const Torch& torch, std::span<const Actual> actuals) {
 }
 
 /// Refuses a tracer too. Gives the function that each result must then go through.
-nb::object guard_gradients(nb::handle launcher, std::span<const Actual> actuals, const Kernel& kernel) {
+nb::object guard_gradients(nb::handle launcher, const Arguments& arguments, const Kernel& kernel) {
+  const std::span<const Actual> actuals = arguments.actuals();
   nb::list tensors;
   for (std::size_t index = 0; index < actuals.size(); ++index) {
     const Actual& actual = actuals[index];
     if (actual.torch_tensor == nullptr) continue;
-    tensors.append(nb::make_tuple(index, nb::handle(actual.torch_tensor), is_written(actual, kernel)));
+    tensors.append(
+        nb::make_tuple(arguments.parameter(index), nb::handle(actual.torch_tensor), is_written(actual, kernel)));
   }
   return launcher.attr("_guard_gradients")(tensors);
 }
@@ -72,8 +75,8 @@ nb::object invoke(nb::handle launcher, const Specialisation& specialisation, Arg
   Kernel& kernel = *specialisation.kernel();
   const std::span<const Actual> actuals = arguments.actuals();
   const std::span<tl::Argument> slots = arguments.extend_slots(kernel.infos().size());
-  if (mode.writes) check_writable(launcher, actuals, kernel);
-  const cuda::Site site = site_of(kernel, actuals);
+  if (mode.writes) check_writable(launcher, arguments, kernel);
+  const DevicePlacement& placement = specialisation.placement();
   kernel.prepare(slots);
 
   const Actual* model = result_model(actuals);
@@ -83,7 +86,7 @@ nb::object invoke(nb::handle launcher, const Specialisation& specialisation, Arg
     if (actual.slot >= 0) objects[actual.slot] = nb::borrow(actual.given);
   }
   for (std::size_t slot = kernel.first_result(); slot < slots.size(); ++slot) {
-    objects[slot] = allocate_result(launcher, library, site.device, kernel.infos()[slot], slots[slot]);
+    objects[slot] = allocate_result(launcher, library, placement.device(), kernel.infos()[slot], slots[slot]);
   }
 
   nb::object finish;
@@ -91,18 +94,18 @@ nb::object invoke(nb::handle launcher, const Specialisation& specialisation, Arg
   if (library == Library::Torch && mode.writes) {
     const Torch& torch = *Torch::known();
     const bool may_be_traced = torch.may_intercept() && (mode.graph == nullptr || !mode.graph->trusts());
-    if (may_be_traced || involves_gradients(torch, actuals)) finish = guard_gradients(launcher, actuals, kernel);
+    if (may_be_traced || involves_gradients(torch, actuals)) finish = guard_gradients(launcher, arguments, kernel);
     note_writes(torch, actuals, kernel);  // Beforehand, since a kernel that fails may already have written.
   }
 
   const nb::handle action = mode.action.is_valid() ? mode.action : specialisation.action();
   if (action.is_none()) {
-    run_kernel(kernel, slots, site, launcher);
-  } else if (!run_action(action, specialisation, slots, site, launcher)) {
+    run_kernel(kernel, slots, {PythonHost(launcher), placement});
+  } else if (!run_action(action, specialisation, slots, launcher)) {
     return nb::none();
   }
   if (mode.graph != nullptr) {
-    mode.graph->add_launch(specialisation.kernel(), arguments, std::span(objects).subspan(kernel.first_result()));
+    mode.graph->add_launch(specialisation, arguments, std::span(objects).subspan(kernel.first_result()));
   }
   for (std::size_t slot = kernel.first_result(); finish.is_valid() && slot < slots.size(); ++slot) {
     objects[slot] = finish(objects[slot]);

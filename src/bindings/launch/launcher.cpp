@@ -10,7 +10,6 @@
 #include <string>
 #include <utility>
 
-#include "bindings/compiler/toolkit.h"
 #include "bindings/errors.h"
 #include "bindings/launch/graph.h"
 #include "bindings/launch/invocation.h"
@@ -24,7 +23,7 @@ struct LauncherState {
   static constexpr std::size_t kMaxSpecialisations = 256;
 
   Signature signature;
-  Guards definition;                                             ///< They hold while the function has this signature.
+  Guards definition;                                             ///< They hold while the kernel has this signature.
   std::vector<std::shared_ptr<Specialisation>> specialisations;  ///< The most recently used first.
   std::unique_ptr<LauncherState> earlier;  ///< Of an earlier definition, which another thread may still be calling.
 
@@ -77,7 +76,7 @@ nb::object launch(nb::handle self, const PythonCall& call, LaunchMode mode) {
   if (launches_are_skipped) return call.forward(self, "_skipped");
   const std::shared_ptr<CapturedGraph> graph = CapturedGraph::capturing();
   if (graph) graph->resolve_numbers(arguments);
-  arguments.read(self, state.signature);
+  arguments.read(self);
   std::shared_ptr<Specialisation> specialisation = state.find(arguments);
   if (!specialisation) {
     specialisation = Specialisation::record(self, arguments, call.forward(self, "_choose"));
@@ -85,7 +84,7 @@ nb::object launch(nb::handle self, const PythonCall& call, LaunchMode mode) {
     state.add(specialisation);
   }
   if (graph && mode.writes) {
-    graph->check(state.signature, *specialisation, arguments);
+    graph->check(*specialisation, arguments);
     specialisation->assumptions().attr("note_captured")(constants_of(arguments));
     mode.graph = graph.get();
   }
@@ -136,28 +135,25 @@ PyObject* launcher_launch_with(PyObject* self, PyObject* const* values, Py_ssize
   });
 }
 
-PyObject* launcher_variant_counts(PyObject* self, PyObject* /*unused*/) {
-  return catching(self, [&] {
-    nb::list counts;
-    for (const auto& specialisation : state_of(self).specialisations) {
-      counts.append(specialisation->kernel()->variant_count());
-    }
-    return counts;
-  });
-}
-
 PyObject* launcher_recorded(PyObject* self, PyObject* /*unused*/) {
   return catching(self, [&] {
     nb::list recorded;
     for (const auto& specialisation : state_of(self).specialisations) {
-      recorded.append(nb::make_tuple(specialisation->notes(), variant_programs(*specialisation->kernel())));
+      recorded.append(nb::make_tuple(specialisation->notes(), KernelHandle{specialisation->kernel()}));
     }
     return recorded;
   });
 }
 
-/// Reads an `inspect.Signature` that has no `*args` or `**kwargs`.
-Signature read_signature(nb::handle signature, nb::handle integer_names) {
+Annotation read_annotation(nb::handle parameter) {
+  Annotation read{.is_integer = nb::cast<bool>(parameter.attr("is_integer")),
+                  .is_uniform = nb::cast<bool>(parameter.attr("is_uniform"))};
+  for (const nb::handle item : parameter.attr("items")) read.items.push_back(read_annotation(item));
+  return read;
+}
+
+/// Reads an `inspect.Signature` that has no `*args` or `**kwargs`, and the front end's `Parameter`s for it.
+Signature read_signature(nb::handle signature, nb::handle parameters) {
   Signature read;
   for (const nb::handle parameter : signature.attr("parameters").attr("values")()) {
     const nb::object kind = parameter.attr("kind");
@@ -165,23 +161,24 @@ Signature read_signature(nb::handle signature, nb::handle integer_names) {
     read.positional += static_cast<std::size_t>(!kind.is(parameter.attr("KEYWORD_ONLY")));
     const nb::object name = parameter.attr("name");
     const nb::object default_value = parameter.attr("default");
+    const nb::object described = parameters[read.parameters.size()];
     read.parameters.push_back(
         {.name = name,
          .default_value = default_value.is(parameter.attr("empty")) ? nb::object() : default_value,
-         .is_integer = PySequence_Contains(integer_names.ptr(), name.ptr()) == 1});
+         .described = described,
+         .annotation = read_annotation(described)});
   }
   return read;
 }
 
 int launcher_init(PyObject* self, PyObject* values, PyObject* /*keywords*/) {
   PyObject* signature = nullptr;
-  PyObject* integer_names = nullptr;
+  PyObject* parameters = nullptr;
   PyObject* guards = nullptr;
-  if (PyArg_ParseTuple(values, "OOO", &signature, &integer_names, &guards) == 0) return -1;
+  if (PyArg_ParseTuple(values, "OOO", &signature, &parameters, &guards) == 0) return -1;
   const nb::object done = nb::steal(catching(self, [&] {
     auto& launcher = *reinterpret_cast<Launcher*>(self);
-    auto* state =
-        new LauncherState{.signature = read_signature(signature, integer_names), .definition = Guards(guards)};
+    auto* state = new LauncherState{.signature = read_signature(signature, parameters), .definition = Guards(guards)};
     state->earlier.reset(std::exchange(launcher.state, state));
     if (state->earlier) const auto dropped = std::exchange(state->earlier->specialisations, {});
     launcher.vectorcall = launcher_call;
@@ -196,7 +193,10 @@ int launcher_traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   for (const LauncherState* state = reinterpret_cast<Launcher*>(self)->state; state != nullptr;
        state = state->earlier.get()) {
-    for (const Signature::Parameter& parameter : state->signature.parameters) Py_VISIT(parameter.default_value.ptr());
+    for (const Signature::Parameter& parameter : state->signature.parameters) {
+      Py_VISIT(parameter.default_value.ptr());
+      Py_VISIT(parameter.described.ptr());
+    }
     if (const int stop = state->definition.traverse(visit, arg)) return stop;
     for (const auto& specialisation : state->specialisations) {
       if (const int stop = specialisation->traverse(visit, arg)) return stop;
@@ -231,9 +231,7 @@ void bind_launcher(nb::module_& module) {
   static auto methods = std::to_array<PyMethodDef>({
       {"_launch_with", reinterpret_cast<PyCFunction>(as_slot(launcher_launch_with)), METH_FASTCALL | METH_KEYWORDS,
        "_launch_with(action, writes, /, *args, **kwargs): a call in which action(Call) replaces the run."},
-      {"_variant_counts", launcher_variant_counts, METH_NOARGS, "How many variants each recording has compiled."},
-      {"_recorded", launcher_recorded, METH_NOARGS,
-       "For each recording, its notes and a program.json for each variant."},
+      {"_recorded", launcher_recorded, METH_NOARGS, "For each recording that it keeps, its notes and its Kernel."},
       {},
   });
   auto slots = std::to_array<PyType_Slot>({

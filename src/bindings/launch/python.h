@@ -2,6 +2,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include <string>
+
 namespace tw::bindings {
 
 namespace nb = nanobind;
@@ -10,6 +12,11 @@ namespace nb = nanobind;
 inline nb::object take_result(PyObject* result) {
   if (result == nullptr) nb::raise_python_error();
   return nb::steal(result);
+}
+
+/// Text that need not be UTF-8.
+inline nb::str lenient_text(const std::string& text) {
+  return nb::borrow<nb::str>(take_result(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace")));
 }
 
 /// A name to look up often. Like every Python object that we keep in a static, it is never freed.

@@ -7,7 +7,6 @@
 #include <cstdlib>
 
 #include "bindings/launch/torch.h"
-#include "driver/kernel.h"
 #include "support/text.h"
 
 namespace tw::bindings {

@@ -1,18 +1,17 @@
 #include "bindings/launch/specialisation.h"
 
 #include <algorithm>
+
 #include "bindings/compiler/toolkit.h"
+#include "bindings/launch/host.h"
 
 namespace tw::bindings {
 namespace {
 
-/// A handle on a driver kernel.
-struct Executable {
-  std::shared_ptr<Kernel> kernel;
-};
-
 nb::tuple describe_actual(const Actual& actual, std::span<const tl::Argument> slots) {
   if (actual.kind == ArgumentKind::Integer) return nb::make_tuple(actual.kind, actual.integer);
+  if (actual.kind == ArgumentKind::Container)
+    return nb::make_tuple(actual.kind, nb::handle(actual.key), actual.integer);
   if (actual.kind != ArgumentKind::Tensor) return nb::make_tuple(actual.kind, nb::handle(actual.key));
   nb::list shape;
   const ArrayType& type = actual.array.type;
@@ -28,17 +27,19 @@ std::shared_ptr<Specialisation> Specialisation::record(nb::handle launcher, cons
   nb::list described;
   for (const Actual& actual : arguments.actuals()) {
     // Before recording, since the kernel's body may change a list that it is given.
-    made->patterns_.push_back({.kind = actual.kind, .type = actual.array.type, .key = Frozen::deep(actual.key)});
+    made->patterns_.push_back(
+        {.kind = actual.kind, .type = actual.array.type, .dims = {actual.integer}, .key = Frozen::deep(actual.key)});
     described.append(describe_actual(actual, arguments.slots()));
   }
   // Each round makes at least one more dim static.
   for (nb::list static_dims;;) {
     const nb::object plan = launcher.attr("_specialise")(described, static_dims, choice);
     if (plan.is_none()) return nullptr;
-    made->kernel_ = nb::cast<Executable>(plan.attr("executable")).kernel;
+    made->kernel_ = nb::cast<KernelHandle>(plan.attr("kernel")).kernel;
     if (made->kernel_->first_result() != arguments.slots().size()) internal_error("a recording has other parameters");
     const std::vector<ArgumentDim> broadcast = made->kernel_->broadcast_dims(arguments.slots());
     if (broadcast.empty()) {
+      made->placement_ = placement_of(*made->kernel_, arguments.actuals());
       made->adopt(plan);
       if (!choice.is_none()) made->size_class_.emplace(*made->kernel_, arguments.slots());
       return made;
@@ -76,11 +77,14 @@ bool Specialisation::Pattern::matches(const Actual& actual, std::span<const tl::
     for (int dim = 0; dim < type.rank; ++dim) {
       if (dims[dim] != kDynamic && dims[dim] != slots[actual.slot].shape[dim]) return false;
     }
+  } else if (kind == ArgumentKind::Container && dims[0] != actual.integer) {
+    return false;
   }
   return key.matches(actual.key);
 }
 
 bool Specialisation::matches(const Arguments& arguments) const {
+  if (arguments.actuals().size() != patterns_.size()) return false;
   for (std::size_t index = 0; index < patterns_.size(); ++index) {
     if (!patterns_[index].matches(arguments.actuals()[index], arguments.slots())) return false;
   }
@@ -88,8 +92,8 @@ bool Specialisation::matches(const Arguments& arguments) const {
   return guards_.hold() && kernel_->broadcast_dims(arguments.slots()).empty();
 }
 
-bool Specialisation::depends_on_value(std::size_t parameter) const {
-  const Pattern& pattern = patterns_[parameter];
+bool Specialisation::depends_on_value(std::size_t index) const {
+  const Pattern& pattern = patterns_[index];
   return pattern.kind != ArgumentKind::Integer && !pattern.key.matches_everything();
 }
 
@@ -132,21 +136,26 @@ void bind_specialisation(nb::module_& module) {
       .value("Tensor", ArgumentKind::Tensor)
       .value("Integer", ArgumentKind::Integer)
       .value("Float", ArgumentKind::Float)
-      .value("Constant", ArgumentKind::Constant);
+      .value("Constant", ArgumentKind::Constant)
+      .value("Container", ArgumentKind::Container)
+      .value("Key", ArgumentKind::Key);
   bind_guards(module);
 
-  const auto construct = [](Executable* self, const Program& program, nb::handle equal_dims,
+  const auto construct = [](KernelHandle* self, const Program& program, nb::handle equal_dims,
                             std::int64_t workspace_limit, bool debug_info, const ProfileHandle* handle) {
     std::vector<std::pair<Sym, Sym>> pairs;
     for (const nb::handle pair : equal_dims) pairs.emplace_back(nb::cast<Sym>(pair[0]), nb::cast<Sym>(pair[1]));
     const KernelOptions options{.workspace_limit = workspace_limit,
                                 .debug_info = debug_info,
                                 .profile = handle != nullptr ? handle->profile : nullptr};
-    new (self) Executable{std::make_shared<Kernel>(program, pairs, options)};
+    new (self) KernelHandle{std::make_shared<Kernel>(program, pairs, options)};
   };
-  nb::class_<Executable>(module, "Executable", "A recorded program and its compiled variants.")
+  nb::class_<KernelHandle>(module, "Kernel", "A recorded program and its compiled variants.")
       .def("__init__", construct, "program"_a, "equal_dims"_a, "workspace_limit"_a, "debug_info"_a,
-           "profile"_a = nb::none());
+           "profile"_a = nb::none())
+      .def(
+          "programs", [](const KernelHandle& self) { return variant_programs(*self.kernel); },
+          "A program.json for each variant.");
 }
 
 }  // namespace tw::bindings

@@ -15,6 +15,11 @@
 
 namespace tw::bindings {
 
+/// A `Kernel`, to Python.
+struct KernelHandle {
+  std::shared_ptr<Kernel> kernel;
+};
+
 /// One recording of a kernel, and the calls for which it holds.
 class Specialisation {
  public:
@@ -23,10 +28,12 @@ class Specialisation {
   static std::shared_ptr<Specialisation> record(nb::handle launcher, const Arguments& arguments, nb::handle choice);
 
   [[nodiscard]] bool matches(const Arguments& arguments) const;
-  /// Whether another number for this parameter would need another recording.
-  [[nodiscard]] bool depends_on_value(std::size_t parameter) const;
+  /// Whether another number for this one of the actuals would need another recording.
+  [[nodiscard]] bool depends_on_value(std::size_t index) const;
 
   [[nodiscard]] const std::shared_ptr<Kernel>& kernel() const { return kernel_; }
+  /// Of every call that matches.
+  [[nodiscard]] const DevicePlacement& placement() const { return placement_; }
   /// What a debug mode does in place of running the kernel, or None.
   [[nodiscard]] nb::handle action() const { return action_; }
   /// Whatever the front end wants its debug modes to know of the recording.
@@ -43,7 +50,7 @@ class Specialisation {
     static constexpr std::int64_t kDynamic = -1;
     ArgumentKind kind;
     ArrayType type;
-    std::array<std::int64_t, tl::kMaxRank> dims;
+    std::array<std::int64_t, tl::kMaxRank> dims;  ///< The first is a container's length.
     Frozen key;
 
     [[nodiscard]] bool matches(const Actual& actual, std::span<const tl::Argument> slots) const;
@@ -53,7 +60,8 @@ class Specialisation {
   [[nodiscard]] nb::object fill(nb::handle pattern, std::span<const nb::object> objects) const;
 
   std::shared_ptr<Kernel> kernel_;
-  std::vector<Pattern> patterns_;
+  DevicePlacement placement_;
+  std::vector<Pattern> patterns_;  ///< One for each of `Arguments::actuals`.
   std::optional<SizeClass> size_class_;
   Guards guards_;
   nb::object assumptions_;

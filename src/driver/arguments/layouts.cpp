@@ -1,8 +1,10 @@
 #include "driver/arguments/layouts.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "ir/walk.h"
+#include "support/text.h"
 
 namespace tw {
 namespace {
@@ -61,6 +63,20 @@ void unify_identical(std::span<const ArgumentInfo> infos, std::span<const tl::Ar
 }
 
 }  // namespace
+
+std::string dims_text(const tl::i64* dims, int rank) { return cat('[', join(std::span(dims, dims + rank)), ']'); }
+
+std::int64_t result_bytes(const tl::Argument& result, const ArgumentInfo& info) {
+  if (is_empty(result, info.rank)) return 0;
+  std::int64_t bytes = info.element_bytes;
+  for (int dim = 0; dim < info.rank; ++dim) {
+    if (__builtin_mul_overflow(bytes, result.shape[dim], &bytes) ||
+        bytes > std::numeric_limits<std::int64_t>::max() / 2) {
+      throw Error(ErrorKind::Memory, cat("a result of shape ", dims_text(result.shape, info.rank), " is too large"));
+    }
+  }
+  return bytes;
+}
 
 std::vector<ArgumentInfo> describe_arguments(const Program& program) {
   const std::vector<bool> written = written_tensors(program);

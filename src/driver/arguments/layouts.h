@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "abi.h"
@@ -23,6 +24,12 @@ struct ArgumentInfo {
 };
 
 std::vector<ArgumentInfo> describe_arguments(const Program& program);
+
+/// A shape or strides, for an error.
+std::string dims_text(const tl::i64* dims, int rank);
+
+/// The size of a prepared result.
+std::int64_t result_bytes(const tl::Argument& result, const ArgumentInfo& info);
 
 /// Fills in `layouts`, which start as defaults. The strides of an empty tensor or of a dim of size 1 address nothing,
 /// so they choose no layout, and are rewritten to agree with the one chosen.

@@ -4,16 +4,10 @@
 #include <ranges>
 
 #include "driver/capture/views.h"
+#include "driver/interpreted.h"
 #include "support/text.h"
 
 namespace tw {
-namespace {
-
-std::string shape_text(const tl::Argument& place, int rank) {
-  return cat('[', join(std::span(place.shape, place.shape + rank)), ']');
-}
-
-}  // namespace
 
 Capture::Id Capture::add_tensor(Role role, std::string name, const ArgumentInfo& info, const tl::Argument& place) {
   const Id id = operands_.size();
@@ -33,14 +27,16 @@ Capture::Id Capture::add_number(Role role, std::string name, std::int64_t bits) 
   return operands_.size() - 1;
 }
 
-void Capture::add_launch(std::shared_ptr<Kernel> kernel, std::vector<Id> operands, cuda::Site site, bool trusts_sizes) {
+void Capture::add_launch(std::shared_ptr<Kernel> kernel, std::vector<Id> operands, DevicePlacement placement,
+                         bool trusts_sizes) {
   for (std::size_t parameter = 0; parameter < operands.size(); ++parameter) {
     Operand& operand = operands_[operands[parameter]];
     operand.users.push_back(launches_.size());
     operand.info.written = operand.info.written || kernel->infos()[parameter].written;
   }
   std::vector<tl::Argument> arguments(operands.size());
-  launches_.push_back({std::move(kernel), std::move(operands), std::move(arguments), std::move(site), trusts_sizes});
+  launches_.push_back(
+      {std::move(kernel), std::move(operands), std::move(arguments), std::move(placement), trusts_sizes});
 }
 
 void Capture::finish() {
@@ -101,8 +97,8 @@ void Capture::carry_views(Id whole, Undo& undo) {
       if (!carried) {
         throw Error(ErrorKind::Shape,
                     cat(view.name, " was captured as a view of ", from.name, ", of shape ",
-                        shape_text(from.captured, from.info.rank), ", and cannot follow it to the shape ",
-                        shape_text(from.value.place, from.info.rank),
+                        dims_text(from.captured.shape, from.info.rank), ", and cannot follow it to the shape ",
+                        dims_text(from.value.place.shape, from.info.rank),
                         " and its strides. A view must have the whole of each dim that changes, captured at a length "
                         "above 1. Take the view inside the kernel, or make it an input of its own"));
       }
@@ -136,7 +132,7 @@ void Capture::check_dims(const Launch& launch) const {
       const auto recorded = program[program.parameters[parameter].tensor].shape[dim].constant();
       if (!recorded || *recorded == argument.shape[dim]) continue;
       throw Error(ErrorKind::Shape,
-                  cat(kernel.argument_name(parameter), " would have the shape ", shape_text(argument, rank),
+                  cat(kernel.argument_name(parameter), " would have the shape ", dims_text(argument.shape, rank),
                       ", but its dim ", dim, " was captured as a static ", *recorded, ". Mark that dim as DYNAMIC",
                       *recorded == 1 ? " and capture it at a length above 1" : "", ", or capture again"));
     }
@@ -204,7 +200,7 @@ void Capture::bind(Launch& launch, const Allocate& allocate, Undo& undo) {
     carry_views(id, undo);
   }
   launch.is_bound = true;
-  launch.is_compiled = false;
+  launch.executable = nullptr;
 }
 
 void Capture::rebind(std::span<const std::pair<Id, Value>> inputs, const Allocate& allocate,
@@ -227,25 +223,19 @@ void Capture::rebind(std::span<const std::pair<Id, Value>> inputs, const Allocat
   }
 }
 
-void Capture::run(const LaunchHooks& hooks) {
+void Capture::run(const Host& host) {
   for (Launch& launch : launches_) {
-    if (!launch.is_compiled && launch.site.device < 0) launch.entry = launch.kernel->compile(launch.arguments, hooks);
-    launch.is_compiled = true;
+    if (launch.executable != nullptr) continue;
+    launch.executable = launch.kernel->compile(launch.placement.target(), launch.arguments, host).get();
   }
-  for (Launch& launch : launches_) {
-    if (launch.site.device >= 0) {
-      cuda::launch(*launch.kernel, launch.arguments, launch.site, hooks.gpu);
-    } else {
-      launch.kernel->run(launch.entry, launch.arguments, hooks);
-    }
-  }
+  for (const Launch& launch : launches_) launch.executable->launch(launch.arguments, {host, launch.placement});
 }
 
-void Capture::interpret(const LaunchHooks& hooks) const {
-  if (std::ranges::any_of(launches_, [](const Launch& launch) { return launch.site.device >= 0; })) {
+void Capture::interpret(const Host& host) const {
+  if (std::ranges::any_of(launches_, [](const Launch& launch) { return launch.placement.is_on_gpu(); })) {
     throw Error(ErrorKind::Unsupported, "the interpreter needs tensors on the CPU, but this capture has some on a GPU");
   }
-  for (const Launch& launch : launches_) launch.kernel->interpret(launch.arguments, hooks);
+  for (const Launch& launch : launches_) tw::interpret(launch.kernel->program(), launch.arguments, host);
 }
 
 }  // namespace tw

@@ -42,7 +42,8 @@ class Capture {
   Id add_number(Role role, std::string name, std::int64_t bits);
   /// There is an operand for each of the kernel's parameters. Unless `trusts_sizes`, a fixed integer, or a fixed
   /// tensor that it writes, is taken to have been made for any argument of that length, which then may not change.
-  void add_launch(std::shared_ptr<Kernel> kernel, std::vector<Id> operands, cuda::Site site, bool trusts_sizes);
+  void add_launch(std::shared_ptr<Kernel> kernel, std::vector<Id> operands, DevicePlacement placement,
+                  bool trusts_sizes);
   /// Call it once, after the last launch.
   void finish();
 
@@ -72,8 +73,8 @@ class Capture {
 
   /// Compiles any variant that is missing, then runs the launches in order. A failed check throws, and stops it there.
   /// Needs a successful `rebind` since the last one that threw.
-  void run(const LaunchHooks& hooks);
-  void interpret(const LaunchHooks& hooks) const;
+  void run(const Host& host);
+  void interpret(const Host& host) const;
 
  private:
   struct Operand {
@@ -92,11 +93,10 @@ class Capture {
     std::shared_ptr<Kernel> kernel;
     std::vector<Id> operands;
     std::vector<tl::Argument> arguments;
-    cuda::Site site;
+    DevicePlacement placement;
     bool trusts_sizes = false;
-    tl::Entry entry = nullptr;
+    const Executable* executable = nullptr;  ///< The kernel's, for these arguments. Null until it has been found.
     bool is_bound = false;
-    bool is_compiled = false;
   };
 
   /// A result's memory, in a form that is quick to search.

@@ -72,7 +72,7 @@ double peak_flops(int lanes) {
 }  // namespace
 
 Peaks measure_peaks() {
-  const int lanes = machine_for(host_isa()).lanes;
+  const int lanes = lanes_of(host_isa());
   return {read_bandwidth(lanes), peak_flops(lanes)};
 }
 

@@ -1,5 +1,5 @@
-// What this machine can do at best, on all the threads that a kernel would get. Benchmarks take their floors from
-// these.
+// What this machine can do at best, on all the threads that a kernel would get. Benchmarks take their rooflines
+// from these.
 #pragma once
 
 namespace tw {

@@ -5,7 +5,6 @@
 #include <memory>
 
 #include "abi.h"
-#include "driver/cuda/cubin.h"
 #include "driver/toolchain/digest.h"
 #include "support/text.h"
 
@@ -84,16 +83,16 @@ void Device::synchronise_all() {
   for (const auto& [index, device] : devices) device->synchronise();
 }
 
-Device::Function Device::load(const Source& source, const Program& program) {
+Device::Function Device::load(const std::string& cubin, const Source& source, const std::string& name,
+                              const std::vector<Message>& messages) {
   constexpr int kMostBlocksEach = 8;
-  const std::string cubin = compile_cubin(nvrtc_for_launches(architecture_), source.text, architecture_);
   const std::scoped_lock lock(mutex_);
   const Current current(*this);
   const OutsideCapture outside;
   Handle& function = functions_[digest(cubin)];
   if (function == nullptr) {
     Handle module = nullptr;
-    driver_.check(driver_.ModuleLoadData(&module, cubin.data()), cat("load the kernel '", program.name, '\''));
+    driver_.check(driver_.ModuleLoadData(&module, cubin.data()), cat("load the kernel '", name, '\''));
     driver_.check(driver_.ModuleGetFunction(&function, module, "tilewright_main"), "find the kernel");
   }
   driver_.check(driver_.FuncSetAttribute(function, kMostDynamicSharedBytes, kMostSharedBytes), "reserve shared memory");
@@ -101,7 +100,7 @@ Device::Function Device::load(const Source& source, const Program& program) {
   driver_.check(
       driver_.OccupancyMaxActiveBlocksPerMultiprocessor(&resident, function, tl::gpu::kThreads, source.shared_bytes),
       "fit the kernel");
-  kernels_.push_back({program.name, program.messages});
+  kernels_.push_back({name, messages});
   return {function, multiprocessors_ * std::clamp(resident, 1, kMostBlocksEach), std::ssize(kernels_) - 1};
 }
 

@@ -26,7 +26,11 @@ class Device {
   /// Waits for every GPU that has been used, and throws the first check that has failed on one.
   static void synchronise_all();
 
-  Function load(const Source& source, const Program& program);
+  [[nodiscard]] const std::string& architecture() const { return architecture_; }
+
+  /// The name and the messages are for the checks that its launches fail.
+  Function load(const std::string& cubin, const Source& source, const std::string& name,
+                const std::vector<Message>& messages);
 
   /// Throws a check that an earlier launch has failed, unless the stream is being captured.
   void raise_earlier_failure(Handle stream);

@@ -17,7 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 
 std::vector<fs::path> nvrtc_folders;
-fs::path replacement;
 
 template <class Function>
 void find(void* library, Function*& function, const char* name) {
@@ -29,10 +28,12 @@ void find(void* library, Function*& function, const char* name) {
 #define TW_FIND(table, prefix, name) find(library, (table).name, #prefix #name)
 
 Driver load_driver() {
-  void* library = dlopen(replacement.empty() ? "libcuda.so.1" : replacement.c_str(), RTLD_NOW);
+  const std::string chosen = environment("TILEWRIGHT_CUDA_DRIVER");
+  void* library = dlopen(chosen.empty() ? "libcuda.so.1" : expand_user(chosen).c_str(), RTLD_NOW);
   if (library == nullptr) {
     throw Error(ErrorKind::Toolchain,
-                cat("NVIDIA's driver could not be loaded (", dlerror(), "). Install it, or pass CPU tensors"));
+                cat("NVIDIA's driver could not be loaded (", dlerror(),
+                    "). Install it, or pass CPU tensors. TILEWRIGHT_CUDA_DRIVER can give its path"));
   }
   Driver api{};
   TW_FIND(api, cu, Init);
@@ -68,7 +69,7 @@ void* open_with_builtins(const fs::path& path) {
   return dlopen(path.c_str(), RTLD_NOW);
 }
 
-Nvrtc load_nvrtc(void* library, std::string_view kind) {
+Nvrtc load_nvrtc(void* library) {
   Nvrtc api{};
   TW_FIND(api, nvrtc, Version);
   TW_FIND(api, nvrtc, GetNumSupportedArchs);
@@ -82,7 +83,7 @@ Nvrtc load_nvrtc(void* library, std::string_view kind) {
   TW_FIND(api, nvrtc, GetCUBIN);
   int minor = 0;
   api.Version(&api.major, &minor);
-  api.identity = cat(kind, ' ', api.major, '.', minor);
+  api.identity = cat("NVRTC ", api.major, '.', minor);
   int count = 0;
   api.GetNumSupportedArchs(&count);
   std::vector<int> numbers(count);
@@ -99,7 +100,7 @@ const Nvrtc* nvrtc_at(const fs::path& path) {
   if (!loaded.contains(path)) {
     void* library = open_with_builtins(path);
     if (library == nullptr) return nullptr;
-    loaded.emplace(path, load_nvrtc(library, "NVRTC"));
+    loaded.emplace(path, load_nvrtc(library));
   }
   return &loaded.at(path);
 }
@@ -162,19 +163,13 @@ const Nvrtc& nvrtc(const std::string& architecture, std::optional<int> driver_ma
               "`pip install nvidia-cuda-nvrtc` and with the CUDA toolkit. TILEWRIGHT_NVRTC can give its path");
 }
 
-const Nvrtc& nvrtc_for_launches(const std::string& architecture) {
-  if (!replacement.empty()) {
-    static const Nvrtc api = load_nvrtc(dlopen(replacement.c_str(), RTLD_NOW), replacement.string());
-    return api;
-  }
+int driver_major_version() {
   constexpr int kPerMajorVersion = 1000;
   int version = 0;
   driver().check(driver().DriverGetVersion(&version), "tell the driver's version");
-  return nvrtc(architecture, version / kPerMajorVersion);
+  return version / kPerMajorVersion;
 }
 
 void search_for_nvrtc_in(std::vector<fs::path> folders) { nvrtc_folders = std::move(folders); }
-
-void launch_through(const fs::path& library) { replacement = library; }
 
 }  // namespace tw::cuda

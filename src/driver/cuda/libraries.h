@@ -63,13 +63,9 @@ struct Nvrtc {
 const Driver& driver();
 /// The first one found that knows the architecture, and whose code a driver of that major CUDA version can load.
 const Nvrtc& nvrtc(const std::string& architecture, std::optional<int> driver_major = std::nullopt);
-/// What compiles for one of the GPUs that `driver` has.
-const Nvrtc& nvrtc_for_launches(const std::string& architecture);
+int driver_major_version();
 
 /// Where NVRTC is looked for before the system's own folders.
 void search_for_nvrtc_in(std::vector<std::filesystem::path> folders);
-
-/// For tests: one library that takes the place of both in launches. Call it before any.
-void launch_through(const std::filesystem::path& library);
 
 }  // namespace tw::cuda

@@ -1,38 +1,35 @@
-// A kernel's variants for GPUs, and their launches.
 #pragma once
 
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <span>
-#include <vector>
+#include <optional>
+#include <string>
+#include <string_view>
 
-#include "abi.h"
+#include "driver/target.h"
 
 namespace tw {
-class Kernel;
-}
 
-namespace tw::cuda {
+/// CUDA C++ over tilelib, built by NVRTC for one architecture.
+class CudaTarget final : public Target {
+ public:
+  static bool is_architecture(std::string_view name);
+  /// With `driver_major`, it compiles only what a driver of that major CUDA version can load.
+  static const CudaTarget& of(const std::string& architecture, std::optional<int> driver_major = std::nullopt);
+  /// It loads the driver.
+  static const CudaTarget& of_gpu(int device);
 
-/// What a launch needs of whoever owns the tensors.
-struct Host {
-  std::function<void*(int device)> current_stream;
-  /// Memory that may be used on that stream until the pointer has been dropped, and by the work queued by then.
-  std::function<std::shared_ptr<void>(int device, std::int64_t bytes)> allocate;
+  CudaTarget(const std::string& architecture, std::optional<int> driver_major);
+
+  /// The release of NVRTC that `compile` would use.
+  [[nodiscard]] const std::string& compiler() const;
+
+  [[nodiscard]] std::vector<Pass> passes(const VariantKey& key, const KernelOptions& options) const override;
+  [[nodiscard]] SourceListing emit(const Program& lowered, const VariantKey& key) const override;
+  /// It needs no GPU.
+  [[nodiscard]] std::shared_ptr<Executable> compile(const Program& recorded, const VariantKey& key,
+                                                    const KernelOptions& options, const Host& host) const override;
+
+ private:
+  std::optional<int> driver_major_;
 };
 
-/// Where a launch's arguments are.
-struct Site {
-  int device = -1;              ///< Negative for the CPU.
-  std::vector<bool> is_number;  ///< For each argument that the caller gave. A number is always in host memory.
-};
-
-class Variants;
-std::shared_ptr<Variants> make_variants();
-
-/// Compiles if need be, and queues the kernel. It throws a check that the arguments' dims alone fail, or one that an
-/// earlier launch has.
-void launch(const Kernel& kernel, std::span<tl::Argument> arguments, const Site& site, const Host& host);
-
-}  // namespace tw::cuda
+}  // namespace tw

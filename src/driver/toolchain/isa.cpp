@@ -1,7 +1,6 @@
 #include "driver/toolchain/isa.h"
 
 #include "driver/toolchain/files.h"
-#include "runtime/schedule.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -14,7 +13,5 @@ Isa host_isa() {
   throw Error(ErrorKind::Toolchain, cat("TILEWRIGHT_ISA is '", wanted, "', but this processor runs only: ",
                                         join(supported_isas()), ". Choose one of those, or unset it."));
 }
-
-Machine machine_for(Isa isa) { return {.lanes = lanes_of(isa), .parallel_work = runtime::kParallelWork}; }
 
 }  // namespace tw

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "passes/machine.h"
 #include "runtime/isa.h"
 
 namespace tw {
@@ -8,7 +7,5 @@ namespace tw {
 /// The best that this processor runs, or the one that TILEWRIGHT_ISA names. Throws a Toolchain error if it names any
 /// other.
 Isa host_isa();
-
-Machine machine_for(Isa isa);
 
 }  // namespace tw

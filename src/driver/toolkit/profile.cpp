@@ -16,10 +16,9 @@ std::size_t event_count(const RecordedLaunch& launch) {
 
 }  // namespace
 
-std::size_t Profile::add_kernel(std::span<const Snapshot> stages) {
+std::size_t Profile::add_kernel(std::span<const Snapshot> stages, std::string program) {
   ProfiledKernel added{KernelTotals(stages.back().program), describe_arguments(stages.back().program)};
   std::erase_if(added.tensors, [](const ArgumentInfo& info) { return info.rank == 0; });
-  std::string program = cpu_program_json(stages);
   const std::scoped_lock lock(mutex_);
   for (std::size_t known = 0; known < kernels_.size(); ++known) {
     if (kernels_[known].totals.id == added.totals.id) return known;

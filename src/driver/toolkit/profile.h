@@ -43,8 +43,9 @@ struct Recording {
 /// latest launches, up to a limit, and for the latest of each kernel.
 class Profile {
  public:
-  /// Gives the number that `add_launch` takes. A kernel that is here already keeps its own.
-  std::size_t add_kernel(std::span<const Snapshot> stages);
+  /// Gives the number that `add_launch` takes. A kernel that is here already keeps its own. `program` is its
+  /// program.json.
+  std::size_t add_kernel(std::span<const Snapshot> stages, std::string program);
   void add_launch(std::size_t kernel, const runtime::Trace& trace, std::span<const ArgumentInfo> infos,
                   std::span<const tl::Argument> arguments);
 

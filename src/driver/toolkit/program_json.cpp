@@ -4,14 +4,11 @@
 #include <map>
 #include <unordered_map>
 
-#include "driver/lower.h"
 #include "driver/toolchain/digest.h"
 #include "driver/toolkit/line_table.h"
 #include "ir/printer.h"
 #include "ir/walk.h"
-#include "passes/analysis/explain.h"
 #include "passes/analysis/workload.h"
-#include "targets/cpu/emit.h"
 
 namespace tw {
 namespace {
@@ -132,38 +129,18 @@ class KernelWriter {
 
 }  // namespace
 
-std::vector<Snapshot> stages_of(const Program& recorded, const std::vector<Pass>& passes) {
-  std::vector<Snapshot> stages;
-  lower(recorded, passes, [&](std::string_view pass, const Program& program) {
-    if (program.stage == Stage::Recorded) return true;
-    if (stages.empty() || stages.back().program.stage != program.stage) stages.emplace_back();
-    stages.back() = {std::string(pass), program};
-    return true;
-  });
-  return stages;
-}
-
 std::string kernel_id(const Program& last_graph, std::string_view target) {
   constexpr std::size_t kDigits = 12;
   return digest(cat(target, '\n', last_graph)).substr(0, kDigits);
 }
 
-std::string cpu_program_json(std::span<const Snapshot> graphs) {
+std::string program_json(std::span<const Snapshot> graphs, const Target& target, const VariantKey& key) {
   const Program& last = graphs.back().program;
-  KernelWriter writer(graphs, "cpu");
+  KernelWriter writer(graphs, target.describe().name);
   if (last.stage != Stage::Execute) return writer.finish(last.remarks, Names(last));
-  const cpu::Listing listing = cpu::list(last);
-  std::vector<Location> origins;
-  for (const Op* op : listing.owners) origins.push_back(op != nullptr ? op->where : nullptr);
-  writer.add_code(listing.text, origins, listing.owners);
-  return writer.finish(explain(last), listing.names);
-}
-
-std::string ascend_program_json(std::span<const Snapshot> graphs, std::string_view chip,
-                                const ascend::Sources& sources) {
-  KernelWriter writer(graphs, chip);
-  writer.add_code(sources.kernel, sources.origins, {});
-  return writer.finish(sources.remarks, Names(graphs.back().program));
+  const SourceListing listing = target.emit(last, key);
+  writer.add_code(listing.text, listing.origins, listing.owners);
+  return writer.finish(listing.remarks, listing.names.value_or(Names(last)));
 }
 
 }  // namespace tw

@@ -6,22 +6,21 @@ import dataclasses
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tilewright import KernelValueError, _core
+from tilewright._caller import fail
 
-from ..._caller import fail
-from ..compiled import CompiledKernel, stage_texts
+from ..._options import RunMode, store
+from ..compiled import Args, Compilable, CompiledKernel, Kwargs, Targets, stage_texts
 from ..explanation import Explanation, gather
 from . import project
 from .estimate import Estimate
-
-if TYPE_CHECKING:
-    from ..kernel import Kernel
+from .simulation import executable_for
 
 
 class _Origin(NamedTuple):
-    kernel: Kernel
+    kernel: Compilable
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     key: object
@@ -29,7 +28,7 @@ class _Origin(NamedTuple):
 
 def _key_of(call: _core.Call) -> object:
     """Equal for the calls that one source suits. The hints that a recording follows are not in its text."""
-    return call.recorded_text, call.variant, _core.ascend_examples(call, False)
+    return str(call.program), call.variant, _core.ascend_examples(call, False)
 
 
 @dataclass(frozen=True)
@@ -41,16 +40,19 @@ class AscendKernel(CompiledKernel):
     """
 
     notes: Explanation = field(repr=False)
-    _native: _core.AscendKernel = field(repr=False, compare=False)
+    _native: _core.AscendExecutable = field(repr=False, compare=False)
     _origin: _Origin = field(repr=False, compare=False)
 
     @staticmethod
-    def _for(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> AscendKernel:
+    def _of(kernel: Compilable, name: str, _: Targets, args: Args, kwargs: Kwargs) -> AscendKernel:
+        # The recording follows the tile hints only if it is for a chip, and its body may choose another.
+        kernel = kernel._with_options(store.checked("runtime", {"run_mode": RunMode.SIM, "soc_version": name}))
+
         def build(call: _core.Call) -> AscendKernel:
-            name, chip = kernel.__name__, call.notes.chip or kernel._options["soc_version"]
-            native, graphs = _core.AscendKernel(call, chip), stage_texts(call.lower(chip=chip))
-            origin = _Origin(kernel, args, kwargs, _key_of(call))
-            return AscendKernel(name, chip, native.source, graphs, gather(name, native.remarks), native, origin)
+            target = _core.AscendTarget.named(call.notes.chip or name)
+            native, graphs = executable_for(call, target), stage_texts(call.lower(target=target))
+            notes, origin = gather(kernel.__name__, native.remarks), _Origin(kernel, args, kwargs, _key_of(call))
+            return AscendKernel(kernel.__name__, target.name, native.source, graphs, notes, native, origin)
 
         return kernel._ask(build, *args, **kwargs)
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tilewright import KernelValueError, _core
+from tilewright._caller import fail
 from tilewright._toolkit.runs import SWIMLANE
-
-from ..._caller import fail
 
 
 @dataclass(frozen=True)

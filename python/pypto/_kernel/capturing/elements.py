@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from tilewright import UnsupportedError
+from tilewright._caller import Line, calling_line, fail
 
-from ..._caller import Line, calling_line, fail
 from .tensors import storage_of, tensors_in
 
 _READS_ON_HOST = frozenset({"_local_scalar_dense", "item", "is_nonzero", "equal", "allclose"})

@@ -7,33 +7,21 @@ import numbers
 import sys
 from collections.abc import Callable, Sequence
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import Any
 
-from tilewright import Error, KernelTypeError, UnsupportedError, _core
+from tilewright import KernelTypeError, UnsupportedError, _core
+from tilewright._caller import announce, at_caller, fail
+from tilewright._interop import arrays
+from tilewright._interop.tracers import refuse_tracers
 
-from ..._caller import announce, fail
 from ..._session import context
-from .. import arrays, cuda
-from ..arguments import as_integer
+from .. import cuda
 from ..assumptions import CapturedAssumptions
 from ..host_tensor import HostTensor
-from ..tracers import refuse_tracers
 from .operator_calls import OperatorCall
+from .placeholder import NumberPlaceholder
 from .sizes import SizeRead
-from .stand_in import NumberStandIn
 from .torch_watch import TorchWatch
-
-_Result = TypeVar("_Result")
-
-
-def _at_caller(method: Callable[..., _Result], *args: Any) -> _Result:
-    """Native errors that name no line of a kernel belong to the line that called."""
-    try:
-        return method(*args)
-    except Error as error:
-        if error.file is not None:
-            raise
-        fail(type(error), error.message)
 
 
 class Graph:
@@ -51,7 +39,7 @@ class Graph:
     def __enter__(self) -> Graph:
         if context.active():
             fail(UnsupportedError, "a capture belongs in the code that calls kernels, not inside one")
-        _at_caller(self._native.begin)
+        at_caller(self._native.begin)
         self._assumptions.begin()
         self._native.trust(self._trusts_sizes)
         if sys.modules.get("torch"):
@@ -80,34 +68,34 @@ class Graph:
             if any(map(self._native.changes, tensors)):
                 for tensor in tensors:
                     name = f"a tensor whose size is used at {use.line.file}:{use.line.number}"
-                    _at_caller(self._native.watch_sizes, tensor, name, use.mask)
+                    at_caller(self._native.watch_sizes, tensor, name, use.mask)
                 self._size_checks.append((use.check, len(tensors)))
 
     def input(self, name: str, value: Any) -> Any:
         """Names an array, an integer or a float that `replay` may replace. Pass what this returns to kernels.
 
-        For an array that is the array itself. For a number it is a stand-in, which only a kernel can read.
+        For an array that is the array itself. For a number it is a placeholder, which only a kernel can read.
         """
         if not isinstance(name, str):
             fail(KernelTypeError, f"an input's name must be a string, but got {type(name).__name__}")
         what = f"the input {name!r}"
         if not isinstance(value, numbers.Real):
             array = self._plain_array(value, what)
-            _at_caller(self._native.add_array_input, self, name, array)
+            at_caller(self._native.add_array_input, self, name, array)
             if self._watch:
                 self._watch.note_input(array)
             return value
         number = self._as_integer(value, what) if isinstance(value, numbers.Integral) else float(value)
-        stand_in = NumberStandIn(name, number)
-        _at_caller(self._native.add_number_input, name, stand_in, number)
+        placeholder = NumberPlaceholder(name, number)
+        at_caller(self._native.add_number_input, name, placeholder, number)
         if self._watch:
             self._watch.note_input(number)
-        return stand_in
+        return placeholder
 
     def output(self, *tensors: Any) -> None:
         """Has `replay` return these results of captured launches, after any that were named before."""
         for tensor in tensors:
-            _at_caller(self._native.add_output, self, tensor)
+            at_caller(self._native.add_output, self, tensor)
 
     def replay(self, /, **inputs: Any) -> Any:
         """Runs the launches again. The inputs that are given replace the earlier ones, from now on.
@@ -116,7 +104,7 @@ class Graph:
         """
         if not self._assumptions.hold():
             self._assumptions.refuse()
-        outputs = _at_caller(self._native.replay, self, inputs)
+        outputs = at_caller(self._native.replay, self, inputs)
         return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
     def __len__(self) -> int:
@@ -156,7 +144,7 @@ class Graph:
     def _as_integer(value: Any, what: str) -> int:
         if not hasattr(value, "__index__"):
             fail(KernelTypeError, f"{what} was captured as an integer, but got {value!r}")
-        return as_integer(value, what)
+        return arrays.as_integer(value, what)
 
     @staticmethod
     def _as_float(value: Any, what: str) -> float:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright import Error, ShapeError, UnsupportedError
+from tilewright._caller import calling_line, fail
 
-from ..._caller import calling_line, fail
 from ..skipping import Skipped, skipping_launches
 from .tensors import tensors_in
 

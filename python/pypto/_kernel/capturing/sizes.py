@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright import ShapeError
+from tilewright._caller import Line, calling_line, fail
 
-from ..._caller import Line, calling_line, fail
 from .tensors import storage_of, tensors_in
 
 
@@ -89,7 +89,7 @@ class SizeWatch:
             return returned
         package, is_direct = _asking_package()
         models = list(tensors_in([args, list(kwargs.values())]))
-        if package == "pypto" or not models or name == "type_as":
+        if package in ("pypto", "tilewright") or not models or name == "type_as":
             return returned
         tensor = models[-1] if name.endswith("_as") else models[0]
         read = SizeRead([tensor], tensor.shape, calling_line(), returned)

@@ -1,1 +1,1 @@
-"""Kernels as shared libraries with a C interface: writing them, and opening them again."""
+"""Writes kernels as shared libraries with a C interface. `tilewright._export` opens them."""

@@ -10,8 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tilewright import KernelValueError
-
-from ..._caller import fail
+from tilewright._caller import fail
 
 
 def _is_replaceable(path: Path) -> bool:

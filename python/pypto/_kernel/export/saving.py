@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright import KernelValueError, _core
+from tilewright import KernelValueError, UnsupportedError, _core
+from tilewright._caller import fail
+from tilewright._export import description
+from tilewright._interop import arrays
 
-from ..._caller import fail
-from ..._recording import Argument, ConstantArgument, FloatArgument, IntegerArgument, TensorArgument
-from .. import arrays
+from ..._recording import (
+    Argument,
+    ConstantArgument,
+    ContainerArgument,
+    FloatArgument,
+    IntegerArgument,
+    ResultSlot,
+    TensorArgument,
+    run_time_arguments,
+)
 from ..calling import Calling
-from . import description
 
 _KINDS = {TensorArgument: "tensor", IntegerArgument: "integer", FloatArgument: "float", ConstantArgument: "constant"}
 
@@ -27,39 +35,52 @@ class Function:
     overloads: Sequence[_core.Overload]
     defined_at: tuple[str, int] = ("", 0)
 
-    def given(self) -> dict[str, Argument]:
-        return _run_time(self.calling)
-
     def native(self) -> _core.ExportedFunction:
-        given = [(name, _core.GivenKind[_KINDS[type(argument)]]) for name, argument in self.given().items()]
+        arguments = run_time_arguments(self.calling.arguments.items())
+        given = [(name, _core.GivenKind[_KINDS[type(argument)]]) for name, argument in arguments]
         return _core.ExportedFunction(self.name, given, self.overloads, *self.defined_at)
 
     def described(self) -> dict[str, Any]:
         return {
             "name": self.name,
             "parameters": [self._parameter(name, argument) for name, argument in self.calling.arguments.items()],
-            "returns": description.encode_returns(self.calling.returns),
+            "returns": _encode_returns(self.calling.returns),
             "overloads": [_described(overload) for overload in self.overloads],
         }
 
     def _parameter(self, name: str, argument: Argument) -> dict[str, Any]:
+        if isinstance(argument, ContainerArgument):
+            fail(
+                UnsupportedError,
+                f"the argument '{name}' is a {argument.kind.__name__} that holds tensors, which a C function cannot "
+                "take. Export a kernel that has a parameter for each tensor, and calls this one",
+            )
         described: dict[str, Any] = {"name": name, "kind": _KINDS[type(argument)]}
-        default = self.calling.signature.parameters[name].default
         if isinstance(argument, ConstantArgument):
             described["value"] = description.encode_value(argument.value)
-        elif default is not inspect.Parameter.empty and type(default) in (int, float):
-            described["default"] = description.encode_returns(default)
+        elif type(default := self.calling.signature.parameters[name].default) in (int, float):
+            described["default"] = _encode_returns(default)
         return described
 
 
-def _run_time(calling: Calling) -> dict[str, Argument]:
-    return {name: given for name, given in calling.arguments.items() if not isinstance(given, ConstantArgument)}
+def _encode_returns(returned: object) -> Any:
+    if isinstance(returned, ResultSlot):
+        return {"slot": returned.parameter_index}
+    if isinstance(returned, tuple | list):
+        return {"tuple" if isinstance(returned, tuple) else "list": [_encode_returns(item) for item in returned]}
+    if isinstance(returned, dict):
+        return {"dict": [[_encode_returns(key), _encode_returns(item)] for key, item in returned.items()]}
+    if isinstance(returned, float):
+        return {"float": returned.hex()}
+    if isinstance(description.encode_value(returned), dict):
+        fail(UnsupportedError, f"a kernel that returns a {type(returned).__name__} cannot be exported")
+    return {"value": returned}
 
 
 def _described(overload: _core.Overload) -> dict[str, Any]:
     slots = [
-        {"dtype": arrays.dtype_name(dtype), "shape": dims, "written": written}
-        for dtype, dims, written in overload.parameters()
+        {"dtype": arrays.dtype_name(each.dtype), "shape": each.shape, "written": each.is_written}
+        for each in overload.program.parameters
     ]
     return {"flattens": overload.flattens, "slots": slots}
 
@@ -69,7 +90,7 @@ def completed(overload: _core.Overload, calling: Calling) -> _core.Overload:
     overload.workspace_limit = calling.workspace_limit
     overload.fixed_floats = {
         slot: argument.value
-        for slot, (name, argument) in enumerate(_run_time(calling).items())
+        for slot, (name, argument) in enumerate(run_time_arguments(calling.arguments.items()))
         if isinstance(argument, FloatArgument) and name in calling.fixed_floats
     }
     return overload

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tilewright import KernelTypeError, KernelValueError
+from tilewright._caller import fail
+from tilewright._interop.gradients import MissingBackward, mark_writes, node_maker, refuse_tangents
 
-from ..._caller import fail
-from ..gradients import MissingBackward, mark_writes, node_maker, refuse_tangents
 from .schema import tensor_arguments
 
 _Lengths = list[int | None]

@@ -6,8 +6,8 @@ import sys
 from typing import Any
 
 from tilewright import UnsupportedError
+from tilewright._caller import fail
 
-from ..._caller import fail
 from .schema import tensor_arguments
 
 

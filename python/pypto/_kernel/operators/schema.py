@@ -12,8 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright import UnsupportedError
-
-from ..._caller import fail
+from tilewright._caller import fail
 
 _GENERICS: dict[Any, Any] = {
     types.UnionType: typing.Union,

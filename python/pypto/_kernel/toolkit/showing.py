@@ -8,11 +8,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tilewright import KernelValueError, _core
+from tilewright._caller import fail
 from tilewright._toolkit import page, runs
 from tilewright._toolkit.documents import Document, Documents, merge_programs
 
-from ..._caller import fail
 from .. import output
+from ..ascend.simulation import executable_for
 from ..notes import Notes
 from . import programs, run_files
 
@@ -21,23 +22,22 @@ _PROFILED_SECONDS = 0.05
 
 def of_example(call: _core.Call) -> Documents:
     """Times the call, on copies of what it writes."""
-    chip = call.notes.chip
-    native = _core.AscendKernel(call, chip) if chip else None
-    program = programs.parse(_core.program_json(programs.to_show(call.lower(chip=chip)), native))
+    target = call.notes.target
+    program = programs.parse(call.program_json(programs.to_show(call.lower(target=target)), target))
     if _core.interpreter_requested() or _core.compiler_command() is None:
         return Documents(program, None)
-    if native:
-        swimlane = native.simulate(call, False).swimlane(program["kernels"][0]["id"])
+    if call.notes.chip:
+        swimlane = executable_for(call, target).simulate(call, False).swimlane(program["kernels"][0]["id"])
     else:
         swimlane = _core.Profile.of(call, _PROFILED_SECONDS).swimlane(run_files.peaks())
     return Documents(program, json.loads(swimlane))
 
 
-def of_past_calls(name: str, recorded: Iterable[tuple[Notes, list[str]]]) -> Documents:
+def of_past_calls(name: str, recorded: Iterable[tuple[Notes, _core.Kernel]]) -> Documents:
     shown: list[Document] = []
     swimlane = None
-    for notes, variants in recorded:
-        shown += notes.seen.programs or map(programs.parse, variants)
+    for notes, kernel in recorded:
+        shown += notes.seen.programs or map(programs.parse, kernel.programs())
         swimlane = notes.seen.swimlane or swimlane
     if not shown:
         fail(KernelValueError, f"'{name}' has not been called yet. Call it first, or give show example arguments")

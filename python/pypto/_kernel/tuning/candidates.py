@@ -8,9 +8,8 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from tilewright import KernelTypeError, KernelValueError
-
-from ..._caller import fail
-from .. import arrays
+from tilewright._caller import fail
+from tilewright._interop import arrays
 
 Choice = dict[str, Any]
 

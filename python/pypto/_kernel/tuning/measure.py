@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from tilewright import _core
 
+from ..ascend.simulation import executable_for
+
 _SAMPLE_SECONDS = 0.02
 
 
@@ -18,8 +20,8 @@ class Measure(NamedTuple):
 
 def measure_for(example: _core.Call) -> Measure:
     """The time on this machine or, for a kernel that runs on the simulator, its estimate."""
-    chip = example.notes.chip
-    if chip is None:
-        return Measure(lambda call: call.time(_SAMPLE_SECONDS), f"cpu {_core.host_isa()}", True)
-    machine = f"{chip} {_core.tilelib_digest()}"
-    return Measure(lambda call: _core.AscendKernel(call, chip).simulate(call, False).microseconds / 1e6, machine, False)
+    target = example.notes.target
+    if example.notes.chip is None:
+        return Measure(lambda call: call.time(_SAMPLE_SECONDS), f"{target.name} {target.architecture}", True)
+    machine = f"{target.name} {_core.tilelib_digest()}"
+    return Measure(lambda call: executable_for(call, target).simulate(call, False).microseconds / 1e6, machine, False)

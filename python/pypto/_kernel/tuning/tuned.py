@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from tilewright import Error, KernelTypeError, KernelValueError, _core
+from tilewright._caller import announce, fail, warn
 from tilewright._progress import Progress
 
-from ..._caller import announce, fail, warn
 from ..._session import context
 from ..annotations import Parameter
 from ..arguments import Described
-from ..kernel import Kernel, untraced
+from ..base import untraced
+from ..kernel import Kernel
 from ..plan import Plan
 from . import winners
 from .candidates import Choice, check_names, expand, spell
@@ -66,7 +67,7 @@ class _Trials:
     @staticmethod
     def _describe(call: _core.Call) -> tuple[str, list[int]]:
         """Without line numbers, so that moving a kernel does not tune it again."""
-        return re.sub(r" +# line .*", "", call.recorded_text), call.size_class
+        return re.sub(r" +# line .*", "", str(call.program)), call.size_class
 
     def ask(self, index: int, question: Callable[[_core.Call], _Result]) -> _Result:
         return self._kernels[index]._ask(question, *self._args, **self._kwargs)
@@ -74,8 +75,6 @@ class _Trials:
 
 class TunedKernel(_PartialKernel):
     """A kernel that `autotune` has wrapped. Call it without the tuned parameters."""
-
-    _measure_for = staticmethod(measure_for)
 
     def __init__(self, kernel: Kernel, choices: list[Choice], budget: float) -> None:
         super().__init__(kernel, choices[0])
@@ -118,7 +117,7 @@ class TunedKernel(_PartialKernel):
         if trials.ask(min(trials.programs), lambda call: call.is_on_gpu):
             announce(f"the kernel '{self.__name__}' is not tuned on a GPU, and takes its first candidate")
             return min(trials.programs)
-        measure = trials.ask(min(trials.programs), self._measure_for)
+        measure = trials.ask(min(trials.programs), measure_for)
         key = winners.key_of([measure.machine, [*map(spell, self._choices)], trials.programs])
         known = self._winners[key] if key in self._winners else winners.load(key)
         if known is None or known not in trials.programs:

@@ -12,8 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright import ToolchainError, _core
-
-from ..._caller import announce
+from tilewright._caller import announce
 
 _VERSION = 1
 

@@ -12,8 +12,8 @@ from typing import Any
 from pypto._recording.guards import installed, kinds, libraries, wholes
 from pypto._recording.guards.ledger import Ledger, guard_on
 from pypto._recording.interface import ABSENT
-from pypto._session.library import is_library_class, is_library_namespace
 from tilewright._core import GuardKind
+from tilewright._library_code import is_library_class, is_library_namespace
 
 Callee = Callable[[Any], Any]
 """Gives what to call in place of a function."""

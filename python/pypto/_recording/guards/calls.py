@@ -18,9 +18,9 @@ from pypto._recording.guards.accesses import Callee
 from pypto._recording.guards.ledger import EVERYTHING, Ledger
 from pypto._recording.guards.libraries import Behaviour
 from pypto._recording.interface import ABSENT
-from pypto._session.library import is_library_class
 from tilewright import _core
 from tilewright._core import Guard, GuardKind
+from tilewright._library_code import is_library_class
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]

@@ -12,8 +12,8 @@ from typing import Any
 from pypto._recording.guards import libraries
 from pypto._recording.guards.ledger import Ledger
 from pypto._session import context
-from pypto._session.library import is_library_class, is_library_namespace
 from tilewright._core import GuardKind
+from tilewright._library_code import is_library_class, is_library_namespace
 
 
 @functools.lru_cache(maxsize=4096)

@@ -21,8 +21,8 @@ from pypto._recording.guards.ledger import Ledger
 from pypto._recording.guards.libraries import Behaviour
 from pypto._recording.interface import ABSENT
 from pypto._recording.objects import values
-from pypto._session.library import is_library_class, is_library_namespace
 from tilewright._core import Guard, GuardKind
+from tilewright._library_code import is_library_class, is_library_namespace
 
 _METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 _VIEWS: tuple[type, ...] = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from pypto._recording.objects import places
 from pypto._recording.rewriting.source import code_objects
-from pypto._session.library import is_library_class, is_library_namespace
+from tilewright._library_code import is_library_class, is_library_namespace
 
 _ATOMS = frozenset({int, float, bool, complex, str, bytes, range, types.NoneType})
 _NOT_CALLED_ON_INSTANCES = frozenset({"__init__", "__post_init__", "__new__", "__repr__", "__str__", "__del__"})

@@ -10,8 +10,8 @@ import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pypto._session.library import is_library_class
 from pypto._symbolic import SymbolicScalar
+from tilewright._library_code import is_library_class
 
 Path = tuple[int, ...]
 

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilewright import KernelValueError, _core
-
-from ...._caller import fail
+from tilewright._caller import fail
 
 _MANIFEST = "tilewright.json"
 _FORMAT, _VERSION = "tilewright-ascend-project", 1
@@ -81,7 +80,7 @@ def _schema(call: _core.Call, places: list[_Place]) -> str:
     return f"({', '.join(parameters)}) -> {results[0] if len(results) == 1 else '(' + ', '.join(results) + ')'}"
 
 
-def files(kernel: _core.AscendKernel, example: _core.Call) -> dict[str, str | bytes]:
+def files(kernel: _core.AscendExecutable, example: _core.Call) -> dict[str, str | bytes]:
     """By their paths in the project."""
     call = example.copy()
     places = [_Place(*place) for place in call.places()]

@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import NoReturn
 
 from tilewright import KernelTypeError
+from tilewright._caller import fail
 
-from ..._caller import fail
 
-
-class NumberStandIn:
+class NumberPlaceholder:
     """Only a kernel's argument. Python may not read the number, since what it made of it would never be renewed."""
 
     def __init__(self, name: str, value: int | float) -> None:

@@ -11,6 +11,8 @@ import types
 _PACKAGES = frozenset(
     {"pypto", "pyasc", "torch", "numpy", "ml_dtypes", "pytest", "_pytest", "hypothesis", "typing_extensions"}
 )
+# The rest of `tilewright`, such as the benchmarks, has kernels of its own.
+_BELOW_FRONT_ENDS = ("tilewright._caller", "tilewright._export", "tilewright._interop")
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 
 
@@ -20,7 +22,7 @@ def _is_library(module: str, file: str | None) -> bool:
     if package in sys.stdlib_module_names:
         # The user may have a `test` or `code` module of their own.
         return file is None or file.startswith(_STANDARD_LIBRARY)
-    return package in _PACKAGES
+    return package in _PACKAGES or module.startswith(_BELOW_FRONT_ENDS)
 
 
 def is_library_namespace(namespace: dict[str, object]) -> bool:
@@ -28,6 +30,12 @@ def is_library_namespace(namespace: dict[str, object]) -> bool:
     name, file = namespace.get("__name__"), namespace.get("__file__")
     # Code given to `exec` with bare globals has no module name.
     return isinstance(name, str) and _is_library(name, file if isinstance(file, str) else None)
+
+
+def is_own_namespace(namespace: dict[str, object]) -> bool:
+    """Whether these are the globals of the language, or of what it runs on."""
+    name = str(namespace.get("__name__"))
+    return name.partition(".")[0] == "pypto" or name.startswith(_BELOW_FRONT_ENDS)
 
 
 def is_library_class(kind: type) -> bool:

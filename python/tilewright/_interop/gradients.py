@@ -11,10 +11,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilewright import KernelValueError, UnsupportedError
-
-from .._caller import Line, calling_line, fail
-from .tracers import hidden_from_dynamo, refuse_tracers
+from tilewright._caller import Line, calling_line, fail
+from tilewright._errors import KernelValueError, UnsupportedError
+from tilewright._interop.tracers import hidden_from_dynamo, refuse_tracers
 
 _ADVICE = "Call it under torch.no_grad(), or from a torch.autograd.Function that supplies its derivative"
 

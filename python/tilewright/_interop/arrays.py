@@ -7,14 +7,15 @@ capsule, or is refused. Libraries are looked up in `sys.modules`: whoever passes
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
-from tilewright import KernelTypeError, KernelValueError, UnsupportedError, _core
-
-from .._caller import fail
-from .tracers import refuse_proxy
+from tilewright import _core
+from tilewright._caller import fail
+from tilewright._errors import KernelTypeError, KernelValueError, UnsupportedError
+from tilewright._interop.tracers import refuse_proxy
 
 MAX_RANK = 8
 
@@ -60,6 +61,16 @@ def is_instance(value: object, library: str, class_name: str) -> bool:
 def is_array(value: object) -> bool:
     """A NumPy scalar counts as a number, although those of NumPy 2.6 can be exported."""
     return hasattr(type(value), "__dlpack__") and not is_instance(value, "numpy", "generic")
+
+
+def as_integer(value: Any, what: str) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        fail(KernelTypeError, f"{what} is annotated SymbolicScalar, so it must be an integer, but got {value!r}")
+    if not -(2**63) <= number < 2**63:
+        fail(KernelValueError, f"{what} must fit a signed 64-bit integer, but got {number}")
+    return number
 
 
 def adapt(value: Any, subject: str, is_tensor: bool) -> Adapted:

@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tilewright import KernelValueError, UnsupportedError, _core
-
-from ..._caller import fail
-from ..._recording import ResultSlot
+from tilewright import _core
+from tilewright._caller import fail
+from tilewright._errors import KernelValueError, UnsupportedError
 
 FORMAT = "tilewright-operator"
 VERSION = 1
@@ -28,20 +27,6 @@ def encode_value(value: object) -> Any:
     if isinstance(value, tuple | list):
         return [encode_value(item) for item in value]
     return value if value is None or type(value) in (bool, int, str) else {"repr": repr(value)}
-
-
-def encode_returns(returned: object) -> Any:
-    if isinstance(returned, ResultSlot):
-        return {"slot": returned.parameter_index}
-    if isinstance(returned, tuple | list):
-        return {"tuple" if isinstance(returned, tuple) else "list": [encode_returns(item) for item in returned]}
-    if isinstance(returned, dict):
-        return {"dict": [[encode_returns(key), encode_returns(item)] for key, item in returned.items()]}
-    if isinstance(returned, float):
-        return {"float": returned.hex()}
-    if isinstance(encode_value(returned), dict):
-        fail(UnsupportedError, f"a kernel that returns a {type(returned).__name__} cannot be exported")
-    return {"value": returned}
 
 
 def decode_returns(encoded: dict[str, Any], slots: Sequence[Any]) -> Any:

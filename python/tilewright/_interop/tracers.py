@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from tilewright import UnsupportedError, _core
-
-from .._caller import fail
+from tilewright import _core
+from tilewright._caller import fail
+from tilewright._errors import UnsupportedError
 
 _ADVICE = "Launch kernels from a function that pypto.custom_op makes an operator"
 

@@ -8,15 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tilewright import Error, KernelTypeError, KernelValueError, UnsupportedError, _core
-
-from ..._caller import fail
-from ..._session import context
-from .. import arrays
-from ..arguments import as_integer
-from ..gradients import guard_gradients
-from . import description
-from .description import Description
+from tilewright import _core
+from tilewright._caller import fail, this_thread
+from tilewright._errors import Error, KernelTypeError, KernelValueError, UnsupportedError
+from tilewright._export import description
+from tilewright._export.description import Description
+from tilewright._interop import arrays
+from tilewright._interop.gradients import guard_gradients
 
 _ABSENT: Any = object()
 
@@ -37,7 +35,7 @@ class ExportedFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         is_whole = not kwargs and not self._has_constants and len(args) == len(self._given)
         given = args if is_whole else tuple(self._bind(args, kwargs))
-        if context.active():
+        if this_thread.is_recording:
             fail(UnsupportedError, f"a kernel cannot call '{self._title}', which is already compiled")
         try:
             results = self._native.call(self, given, False)
@@ -83,7 +81,7 @@ class ExportedFunction:
     def _plain(self, at: int, value: Any) -> Any:
         kind, subject = self._given[at]["kind"], self._subject(at)
         if kind == "integer":
-            return as_integer(value, subject)
+            return arrays.as_integer(value, subject)
         if kind == "float":
             if not isinstance(value, numbers.Real):
                 fail(KernelTypeError, f"{subject} must be a number, but got {type(value).__name__}")

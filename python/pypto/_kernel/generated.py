@@ -1,0 +1,126 @@
+"""Kernels that no user has written as a Python function: those of other front ends, and of transformations."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+from tilewright import KernelTypeError, KernelValueError, ShapeError, UnsupportedError, _core
+from tilewright._caller import at_caller, fail
+from tilewright._interop import arrays
+
+from .._recording import (
+    Argument,
+    FloatArgument,
+    IntegerArgument,
+    Recording,
+    ResultSlot,
+    TensorArgument,
+    record_body,
+)
+from .._types import data_type_of
+from .annotations import Parameter
+from .arguments import Described, subject
+from .base import BaseKernel
+
+
+def _signature_of(parameters: Sequence[Parameter]) -> inspect.Signature:
+    return inspect.Signature(
+        [inspect.Parameter(each.name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in parameters]
+    )
+
+
+class TracedKernel(BaseKernel):
+    """Records `body(*arguments)` for each kind of call, as `jit` does. Errors about it as a whole point to `where`."""
+
+    def __init__(
+        self,
+        name: str,
+        parameters: list[Parameter],
+        body: Callable[..., Any],
+        where: tuple[str, int],
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.__name__, self._body, self._where, self._options = name, body, where, options or {}
+        self._declare(_signature_of(parameters), parameters)
+
+    def _record(self, arguments: Mapping[str, Argument]) -> Recording:
+        return record_body(self._body, self.__name__, self._where, arguments)
+
+    def _inline(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._body(*self.__signature__.bind(*args, **kwargs).args)
+
+    def _with_options(self, options: Mapping[str, Any]) -> TracedKernel:
+        return TracedKernel(self.__name__, self._parameters, self._body, self._where, {**self._options, **options})
+
+
+class ProgramKernel(BaseKernel):
+    """Calls one recorded program. It takes an argument for each parameter, and returns None, the result or a tuple.
+
+    An FP64 parameter of rank 0 that is only read also takes a float.
+    """
+
+    def __init__(self, program: _core.Program, options: Mapping[str, Any] | None = None) -> None:
+        if program.stage != _core.Stage.Recorded:
+            fail(
+                KernelValueError, f"'{program.name}' is a {program.stage.name.lower()} graph, which is already lowered"
+            )
+        at_caller(program.verify)
+        self.__name__, self._program, self._options = program.name, program, options or {}
+        self._given = [each for each in program.parameters if each.kind != _core.ParameterKind.Result]
+        parameters = [
+            Parameter(name, is_integer=True)
+            if each.kind == _core.ParameterKind.Integer
+            else Parameter(name, is_tensor=True)
+            for name, each in zip(_identifiers([each.name for each in self._given]), self._given)
+        ]
+        self._declare(_signature_of(parameters), parameters)
+
+    def _arguments_for(
+        self, parameters: Sequence[Parameter], described: Sequence[Described], static_dims: Sequence[tuple[int, int]]
+    ) -> dict[str, Argument]:
+        return {
+            parameter.name: _checked(subject(self.__name__, parameter), wanted, given)
+            for parameter, wanted, given in zip(parameters, self._given, described)
+        }
+
+    def _record(self, arguments: Mapping[str, Argument]) -> Recording:
+        results = tuple(map(ResultSlot, range(len(self._given), len(self._program.parameters))))
+        return Recording(self._program, frozenset(), [], results[0] if len(results) == 1 else results or None, [])
+
+    def _inline(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+        fail(UnsupportedError, f"a kernel cannot call '{self.__name__}', which is already recorded")
+
+    def _with_options(self, options: Mapping[str, Any]) -> ProgramKernel:
+        return ProgramKernel(self._program, {**self._options, **options})
+
+
+def _identifiers(names: Sequence[str]) -> list[str]:
+    """A program's names are any text. Unless all of them can be parameters, those are numbered."""
+    are_usable = len(set(names)) == len(names) and all(
+        name.isidentifier() and not keyword.iskeyword(name) for name in names
+    )
+    return list(names) if are_usable else [f"argument{position}" for position in range(len(names))]
+
+
+def _checked(what: str, wanted: _core.Parameter, given: Described) -> Argument:
+    """There is no other program to fall back on, so whatever differs from this one is an error."""
+    kind, value, *array = given
+    if kind == _core.ArgumentKind.Integer:
+        return IntegerArgument()
+    is_number = wanted.dtype == _core.DType.F64 and not wanted.shape and not wanted.is_written
+    if kind == _core.ArgumentKind.Float and is_number:
+        return FloatArgument(value)
+    if kind != _core.ArgumentKind.Tensor:
+        got = value if kind == _core.ArgumentKind.Container else type(value)
+        fail(KernelTypeError, f"{what} must be {'a float or ' * is_number}an array, but got {got.__name__}")
+    stored, _, shape = array
+    dtype, given_dtype = arrays.dtype_name(wanted.dtype), arrays.dtype_name(stored)
+    if given_dtype != dtype and (wanted.dtype, stored) != (_core.DType.F8E8M0, _core.DType.U8):
+        fail(KernelTypeError, f"{what} must have the dtype {dtype}, but has {given_dtype}")
+    if len(shape) != len(wanted.shape) or any(dim not in (None, size) for dim, size in zip(wanted.shape, shape)):
+        dims = ", ".join("DYNAMIC" if dim is None else str(dim) for dim in wanted.shape)
+        fail(ShapeError, f"{what} must have the shape [{dims}], but has {list(shape)}")
+    return TensorArgument(data_type_of(wanted.dtype), tuple(wanted.shape))

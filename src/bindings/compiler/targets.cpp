@@ -1,0 +1,46 @@
+// The targets, and what they compile.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/compiler/call.h"
+#include "bindings/gil.h"
+#include "driver/ascend/target.h"
+#include "driver/cpu/target.h"
+#include "driver/cuda/executable.h"
+#include "driver/cuda/target.h"
+#include "driver/targets.h"
+
+namespace tw::bindings {
+
+void bind_targets(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<Target>(module, "Target", "One architecture of one kind of processor.")
+      .def_prop_ro("name", [](const Target& self) { return self.describe().name; })
+      .def_prop_ro("architecture", [](const Target& self) { return self.describe().architecture; });
+  module.def("targets_named", targets_named, "name"_a, nb::rv_policy::reference,
+             "One target or, for a family such as 'cuda', its usual architectures.");
+  const nb::class_<Executable> executable(module, "Executable", "One variant of a kernel, compiled for one target.");
+
+  nb::class_<CpuTarget, Target>(module, "CpuTarget")
+      .def_static("of_host", CpuTarget::of_host, nb::rv_policy::reference);
+
+  nb::class_<CudaTarget, Target>(module, "CudaTarget")
+      .def_static("of_gpu", CudaTarget::of_gpu, "device"_a, nb::rv_policy::reference)
+      .def_prop_ro("compiler", &CudaTarget::compiler);
+  nb::class_<cuda::CudaExecutable, Executable>(module, "CudaExecutable")
+      .def_prop_ro("cubin", [](const cuda::CudaExecutable& self) {
+        return nb::bytes(self.cubin().data(), self.cubin().size());
+      });
+  module.def("search_for_nvrtc_in", cuda::search_for_nvrtc_in, "folders"_a);
+  module.def("synchronise_gpus", cuda::Device::synchronise_all, nb::call_guard<ReleasedGil>());
+
+  nb::class_<AscendTarget, Target>(module, "AscendTarget")
+      .def_static(
+          "named",
+          [](std::string_view chip) -> const AscendTarget& { return AscendTarget::of(ascend::chip_named(chip)); },
+          "chip"_a, nb::rv_policy::reference);
+}
+
+}  // namespace tw::bindings
