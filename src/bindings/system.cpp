@@ -97,7 +97,7 @@ void bind_system(nb::module_& module) {
     return names;
   });
   module.def(
-      "unit_flags", [](std::string_view isa) { return unit_flags(isa_named(isa).value(), false); }, nb::arg("isa"),
+      "unit_flags", [](std::string_view isa) { return unit_flags(isa_named(isa).value()); }, nb::arg("isa"),
       "What the compiler is told for this instruction set, whether or not this processor runs it.");
   module.def("compiler_command", [] {
     const auto compiler = find_compiler();

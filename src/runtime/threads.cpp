@@ -7,12 +7,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdio>
 #include <cstdlib>
 #include <ctime>
 #include <fstream>
 #include <memory>
 #include <mutex>
-#include <sstream>
+#include <string>
 
 #include "runtime/cpu_quota.h"
 #include "runtime/thread_pool.h"
@@ -25,18 +26,15 @@ Function* symbol(void* library, const char* name) {
   return reinterpret_cast<Function*>(dlsym(library, name));
 }
 
-/// The fork may have come before this library was loaded, which only the kernel's PF_FORKNOEXEC flag shows.
+/// The fork may have come before this library was loaded, which only Linux's PF_FORKNOEXEC flag shows.
+/// No library serves: the C library has no call for it, and an exported library may depend on no other.
 bool forked_without_exec() {
   constexpr unsigned kForkNoExec = 0x40;
-  constexpr int kFieldsBeforeFlags = 6;
-  std::ifstream file("/proc/self/stat");
   std::string line;
-  std::getline(file, line, '\0');
-  std::istringstream fields(line.substr(line.rfind(')') + 1));
-  std::string skipped;
-  for (int field = 0; field < kFieldsBeforeFlags; ++field) fields >> skipped;
-  unsigned flags = 0;
-  fields >> flags;
+  std::getline(std::ifstream("/proc/self/stat"), line, '\0');
+  unsigned flags = 0;  // The seventh field after the program's name, which may hold any character.
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): without /proc, there is no flag.
+  std::sscanf(line.substr(line.rfind(')') + 1).c_str(), "%*s %*s %*s %*s %*s %*s %u", &flags);
   return (flags & kForkNoExec) != 0;
 }
 
@@ -117,6 +115,7 @@ int requested_threads() {
   if (ask_torch == nullptr && !is_forked_child() && searched_at != libraries_loaded()) {
     searched_at = libraries_loaded();
     if (void* torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD)) {
+      // This is `at::get_num_threads`. PyTorch 2.6 has no C function for it, and an exported library has no Python.
       ask_torch = symbol<int()>(torch, "_ZN2at15get_num_threadsEv");
     }
   }

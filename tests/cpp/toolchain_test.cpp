@@ -11,6 +11,7 @@
 #include "driver/toolchain/compiler.h"
 #include "driver/toolchain/digest.h"
 #include "driver/toolchain/files.h"
+#include "driver/toolchain/shared_library.h"
 #include "runtime/run.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -67,8 +68,16 @@ class Toolchain : public testing::Test {
   }
 
   static std::string failure_of(const cpu::Source& source) {
+    return message_of([&] { build_binary(source); });
+  }
+
+  static std::string failure_of_library(const std::string& text, Isa isa = Isa::Baseline) {
+    return message_of([&] { build_shared_library({"libtest.so", {{"unit", text, isa}}, {"none"}}, {}); });
+  }
+
+  static std::string message_of(const std::function<void()>& build) {
     try {
-      build_binary(source);
+      build();
     } catch (const Error& error) {
       EXPECT_EQ(error.kind(), ErrorKind::Toolchain);
       return error.what();
@@ -146,12 +155,14 @@ TEST_F(Toolchain, ASupportUnitIsCompiledOnce) {
 }
 
 TEST_F(Toolchain, ACompilerThatRefusesTuningFlagsGoesWithout) {
+  const Isa isa = processor_runs(Isa::Avx2) ? Isa::Avx2 : host_isa();
   use_script(R"(for flag; do case $flag in -mmove*) echo "unknown argument: '$flag'"; exit 1;; esac; done
                 exec $real "$@")");
   cpu::Source source = source_of("helper()", "int helper();");
   source.support = {"int helper() { return 5; }"};
-  EXPECT_GT(runs_for(source, 5), 0);
-  EXPECT_EQ(runs_for(source, 5), 0);
+  EXPECT_GT(runs_for(source, 5, {.isa = isa}), 0);
+  EXPECT_EQ(runs_for(source, 5, {.isa = isa}), 0);
+  EXPECT_EQ(runs_for(source_of("6"), 6, {.isa = isa}), 1);
   EXPECT_TRUE(files(".log").empty());
 }
 
@@ -161,26 +172,33 @@ TEST_F(Toolchain, ToolsTooOldForAnExtensionGoWithout) {
   const Isa asked = Isa::Amx;
   const std::string newest = "-mamx-tile";
   const std::string oldest = "-mavx512vnni";
+  const std::string macro = "__AMX_INT8__";
 #else
   const Isa asked = Isa::NeonDot;
   const std::string newest = "-march=armv8.2-a+dotprod";
   const std::string oldest = newest;
+  const std::string macro = "__ARM_FEATURE_DOTPROD";
 #endif
-  const auto notice_if = [&](const std::string& flag, const std::string& complaint) {
-    use_script(
-        cat("for flag; do case $flag in ", flag, ") echo '", complaint, "'; exit 1;; esac; done\nexec $real \"$@\""));
+  const std::string support = cat("int helper() { return 5; }\n#ifdef ", macro, '\n', trial_program(asked), "#endif\n");
+  int version = 0;
+  const auto notice_if = [&](const std::string& refusal) {
+    use_script(cat(refusal, "\nexec $real \"$@\" # Version ", ++version));
     cpu::Source source = source_of("helper()", "int helper();");
-    source.support = {"int helper() { return 5; }"};
+    source.support = {support};
     const Binary binary = build_binary(source, {.isa = asked});
     EXPECT_EQ(result_of(binary), 5);
     EXPECT_EQ(runs_for(source, 5, {.isa = asked}), 0);
     return binary.notice;
   };
-  EXPECT_TRUE(
-      mentions(notice_if(newest, "error: unrecognized command-line option " + newest),
-               cat("too old for ", asked, ", so this kernel is compiled for ", *without_extension(asked), '.')));
-  EXPECT_TRUE(mentions(notice_if(oldest, "{standard input}: Assembler messages:"),
-                       asked == Isa::Amx ? "compiled for avx512." : "compiled for neon."));
+  const auto refusing = [](const std::string& flag) { return cat("case \"$*\" in *", flag, "*) exit 1;; esac"); };
+  const std::string one_down =
+      cat("too old for ", asked, ", so this kernel is compiled for ", *without_extension(asked));
+  EXPECT_EQ(notice_if(""), "");
+  EXPECT_TRUE(mentions(notice_if(refusing(newest)), one_down + '.'));
+  EXPECT_TRUE(mentions(notice_if(refusing(oldest)), asked == Isa::Amx ? "compiled for avx512." : "compiled for neon."));
+  // An assembler that lacks an instruction, under a compiler that takes the flag.
+  EXPECT_TRUE(mentions(notice_if("sed -i 's/tilerelease\\|sdot/unknown/' *.cpp"), one_down + '.'));
+  EXPECT_TRUE(mentions(failure_of_library(support, asked), cat("too old for ", asked, ", which libtest.so needs")));
   EXPECT_TRUE(files(".log").empty());
   EXPECT_THROW(build_binary(source_of("1", "asm(\"no_such_instruction\");"), {.isa = asked}), Error);
 }
@@ -242,10 +260,11 @@ TEST_F(Toolchain, AFolderThatCannotBeWrittenOnlyCostsTime) {
 }
 
 TEST_F(Toolchain, AFullDiskMovesTheBuildElsewhere) {
-  use_script("case $PWD in */compiled-v*) echo 'ld: No space left on device'; exit 1;; esac; exec $real \"$@\"");
+  // `room` is the file that a failed build writes, to see if it can.
+  use_script("case $PWD in */compiled-v*) ln -s /dev/full room; exit 1;; esac; exec $real \"$@\"");
   const Binary binary = build_binary(source_of("1"));
   EXPECT_EQ(result_of(binary), 1);
-  EXPECT_TRUE(mentions(binary.notice, "No space left on device")) << binary.notice;
+  EXPECT_TRUE(mentions(binary.notice, "the disk is full")) << binary.notice;
 }
 
 TEST_F(Toolchain, TheLeastRecentlyUsedEntriesGo) {
@@ -283,6 +302,9 @@ TEST_F(Toolchain, AFailureIsOneLineThatNamesALog) {
   EXPECT_FALSE(mentions(message, "\n") || mentions(message, "nor_this")) << message;
   EXPECT_TRUE(mentions(*read_file(files(".log")[0]), "nor_this"));
   EXPECT_EQ(Cache().usage().kernels, 0);
+
+  EXPECT_TRUE(mentions(failure_of_library("not_a_type x;"), "could not compile libtest.so (error: "));
+  EXPECT_EQ(files(".log").size(), 2U);
 
   use_script("kill -KILL $$");
   EXPECT_TRUE(mentions(failure_of(source_of("1")), "ended by signal 9"));

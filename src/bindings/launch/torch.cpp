@@ -40,6 +40,7 @@ const std::uint64_t* included_keys() {
   static void* const library = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
   thread_local const void* keys = nullptr;
   // This is `c10::impl::raw_local_dispatch_key_set`, of which `dlsym` finds the calling thread's.
+  // PyTorch has no C function for it, and linking its C++ would tie a build to one release.
   if (keys == nullptr && library != nullptr) keys = dlsym(library, "_ZN3c104impl26raw_local_dispatch_key_setE");
   return static_cast<const std::uint64_t*>(keys);
 }

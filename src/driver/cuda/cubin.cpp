@@ -3,7 +3,7 @@
 #include <array>
 #include <memory>
 
-#include "driver/toolchain/cache.h"
+#include "driver/toolchain/compilation.h"
 #include "driver/toolchain/compiler.h"
 #include "driver/toolchain/digest.h"
 #include "driver/toolchain/tilelib.h"
@@ -51,24 +51,20 @@ std::string run_nvrtc(const Nvrtc& compiler, const std::string& source, const st
   std::string output(size, '\0');
   (succeeded ? compiler.GetCUBIN : compiler.GetProgramLog)(program, output.data());
   if (succeeded) return output;
-  throw Error(ErrorKind::Toolchain, cat(compiler.identity, " could not compile this kernel for ", architecture, " (",
-                                        first_complaint(output), ')'));
+  report({.compiler = compiler.identity,
+          .subject = "this kernel for " + architecture,
+          .command = join(options, " "),
+          .output = output,
+          .source = source});
 }
 
 }  // namespace
 
 std::string compile_cubin(const Nvrtc& compiler, const std::string& source, const std::string& architecture) {
   const std::string text = without_line_marks(source);
-  const Cache cache;
   const CacheKey key{digest_of_all({text, architecture, std::string(tilelib_digest())}), digest(compiler.identity),
                      ".cubin"};
-  if (const auto entry = cache.find(key)) return entry->bytes;
-  std::string cubin = run_nvrtc(compiler, text, architecture);
-  try {
-    if (cache.problem().empty()) cache.publish(key, cubin);
-  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the kernel is right without the cache.
-  }
-  return cubin;
+  return compile_cached(key, [&] { return run_nvrtc(compiler, text, architecture); });
 }
 
 }  // namespace tw::cuda

@@ -8,6 +8,8 @@
 
 namespace tw {
 
+constexpr std::string_view kCacheAdvice = "Set TILEWRIGHT_CACHE_DIR to a folder that only you can write to.";
+
 /// Names an entry.
 struct CacheKey {
   std::string content;   ///< A digest of everything that decides what the code does.
@@ -58,14 +60,15 @@ class Cache {
   /// Adds such a file.
   void adopt(const std::string& name, const std::string& contents) const;
 
+  /// Adds a file as it is, such as a log.
+  void put(const std::string& name, const std::string& contents) const;
+
   [[nodiscard]] CacheUsage usage() const;
 
   /// Drops the entries least recently used until at most `bytes` are left.
   void trim(std::int64_t bytes) const;
 
  private:
-  void put(const std::string& name, const std::string& contents) const;
-
   std::filesystem::path folder_;
   std::int64_t limit_;
   std::string problem_;

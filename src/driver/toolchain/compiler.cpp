@@ -10,6 +10,7 @@
 
 #include "driver/toolchain/digest.h"
 #include "driver/toolchain/files.h"
+#include "driver/toolchain/tilelib.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -75,6 +76,17 @@ std::vector<std::string> extra_flags() {
   return flags;
 }
 
+std::string_view newest_instruction(Isa isa) {
+  switch (isa) {
+    case Isa::Avx2Vnni: return "{vex} vpdpbusd %ymm0, %ymm0, %ymm0";
+    case Isa::Avx512Vnni: return "vpdpbusd %zmm0, %zmm0, %zmm0";
+    case Isa::Avx512Bf16: return "vdpbf16ps %zmm0, %zmm0, %zmm0";
+    case Isa::Amx: return "tilerelease";
+    case Isa::NeonDot: return "sdot v0.4s, v0.16b, v0.16b";
+    default: return "";
+  }
+}
+
 }  // namespace
 
 std::optional<Compiler> find_compiler() {
@@ -95,29 +107,39 @@ std::string no_compiler_notice() {
              "', so kernels are interpreted, which is slow: correct or unset TILEWRIGHT_CXX.");
 }
 
-std::vector<std::string> unit_flags(Isa isa, bool debug) {
+std::string too_old_for(const Compiler& compiler, Isa isa) {
+  return cat(compiler.command[0], " or its assembler is too old for ", isa);
+}
+
+std::vector<std::string> unit_flags(Isa isa) {
   std::vector<std::string> flags = split_words(
       "-std=c++20 -O2 -ffp-contract=off -fwrapv -fno-strict-aliasing -fno-math-errno -fno-exceptions -fno-rtti "
       "-fno-threadsafe-statics -fPIC -fvisibility=hidden -Wno-psabi -pipe");
-  if (debug) flags.emplace_back("-g");
   for (const auto& more : {compiler_flags(isa), extra_flags()}) flags.insert(flags.end(), more.begin(), more.end());
   return flags;
 }
 
-std::vector<std::string> gnu_tuning_flags(Isa isa) {
-  if (isa != Isa::Avx2 && isa != Isa::Avx2Vnni) return {};
-  // Otherwise vectors are copied in halves, which stalls the load that follows.
-  return {"-mmove-max=256", "-mstore-max=256"};
+std::vector<IsaOptions> isa_options(Isa isa) {
+  std::vector<IsaOptions> options;
+  for (std::optional<Isa> next = isa; next; next = without_extension(*next)) {
+    // Otherwise g++ copies vectors in halves, which stalls the load that follows.
+    if (next == Isa::Avx2 || next == Isa::Avx2Vnni) options.push_back({*next, {"-mmove-max=256", "-mstore-max=256"}});
+    options.push_back({*next});
+  }
+  return options;
 }
 
-bool refuses_extension(const std::string& output, Isa isa) {
-  const std::optional<Isa> plainer = without_extension(isa);
-  if (!plainer) return false;
-  std::vector<std::string> signs = compiler_flags(isa);
-  signs.erase(signs.begin(), signs.begin() + std::ssize(compiler_flags(*plainer)));
-  // How GNU's assembler and Clang's begin a complaint.
-  signs.insert(signs.end(), {"Assembler messages:", "<inline asm>:"});
-  return std::ranges::any_of(signs, [&](const std::string& sign) { return output.find(sign) != std::string::npos; });
+std::string trial_program(Isa isa) { return cat("void trial() { asm(\"", newest_instruction(isa), "\"); }\n"); }
+
+std::string toolchain_settings(Isa isa) {
+  return cat(tilelib_digest(), ' ', isa, ' ', join(isa_options(isa).front().tuning_flags, " "), ' ',
+             join(unit_flags(isa), " "));
+}
+
+std::vector<std::string> kernel_link_flags() {
+  if (!extra_flags().empty()) return {};  // Such flags may bring libraries of their own, as sanitizers do.
+  // Without libstdc++, GNU ld takes 26 ms and not 43. Without the start files, nothing can set flush-to-zero.
+  return {"-nostdlib", "-lm", "-lc", "-lgcc"};
 }
 
 std::string without_line_marks(const std::string& source) {
@@ -128,21 +150,6 @@ std::string without_line_marks(const std::string& source) {
     if (start == std::string::npos || line.compare(start, 6, "#line ") != 0) kept += line + '\n';
   }
   return kept;
-}
-
-std::string first_complaint(const std::string& output) {
-  constexpr std::size_t kMostLetters = 160;
-  const std::size_t found = output.find("error: ");
-  std::string line = output.substr(found == std::string::npos ? 0 : found, kMostLetters);
-  line = line.substr(0, line.find('\n'));
-  std::erase_if(line, [](char letter) { return letter < ' ' || letter > '~'; });
-  return line.empty() ? "no message" : line;
-}
-
-std::vector<std::string> link_flags() {
-  if (!extra_flags().empty()) return {"-shared"};  // Such flags may bring libraries of their own, as sanitizers do.
-  // Without libstdc++, GNU ld takes 26 ms and not 43. Without the start files, nothing can set flush-to-zero.
-  return {"-shared", "-nostdlib", "-lm", "-lc", "-lgcc"};
 }
 
 }  // namespace tw

@@ -20,22 +20,33 @@ std::optional<Compiler> find_compiler();
 /// What to tell the user when there is none.
 std::string no_compiler_notice();
 
-/// Everything that decides the code of one translation unit. It ends with TILEWRIGHT_CXXFLAGS.
-std::vector<std::string> unit_flags(Isa isa, bool debug);
+/// The start of a sentence.
+std::string too_old_for(const Compiler& compiler, Isa isa);
 
-/// Flags that only make code faster, and that Clang and g++ before 12 refuse.
-std::vector<std::string> gnu_tuning_flags(Isa isa);
+/// The flags of every translation unit. They end with TILEWRIGHT_CXXFLAGS.
+std::vector<std::string> unit_flags(Isa isa);
 
-/// Whether the output of a failed compile suggests tools too old for what `isa` adds to `without_extension(isa)`.
-bool refuses_extension(const std::string& output, Isa isa);
+/// One way to compile for a processor.
+struct IsaOptions {
+  Isa isa = Isa::Baseline;
+  std::vector<std::string> tuning_flags;  ///< They only make code faster, and Clang and g++ before 12 refuse them.
+
+  bool operator==(const IsaOptions&) const = default;
+};
+
+/// The best first, and then what older tools may accept: no tuning, or a set of the same width with less in it.
+std::vector<IsaOptions> isa_options(Isa isa);
+
+/// A program that compiles only if the assembler knows the newest instructions of `isa`.
+std::string trial_program(Isa isa);
+
+/// All that decides a unit's code but for the compiler and the unit itself, for the cache's keys.
+std::string toolchain_settings(Isa isa);
+
+/// What follows the inputs in a command that links a kernel.
+std::vector<std::string> kernel_link_flags();
 
 /// Moving a kernel within its file, or the file itself, changes only these lines.
 std::string without_line_marks(const std::string& source);
-
-/// The one line of a compiler's output that is most likely to explain a failure.
-std::string first_complaint(const std::string& output);
-
-/// What follows the inputs in a command that makes a shared library.
-std::vector<std::string> link_flags();
 
 }  // namespace tw

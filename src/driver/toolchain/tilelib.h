@@ -2,7 +2,6 @@
 // runtime's, which go into an exported library. The build copies them into the binary, so it needs no files beside it.
 #pragma once
 
-#include <filesystem>
 #include <span>
 #include <string_view>
 
@@ -16,8 +15,5 @@ std::span<const EmbeddedFile> embedded_files();
 
 /// Changes whenever any of them does.
 std::string_view tilelib_digest();
-
-/// Writes the headers under `folder / "tilelib"`. Throws std::system_error.
-void write_tilelib(const std::filesystem::path& folder);
 
 }  // namespace tw

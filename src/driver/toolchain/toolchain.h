@@ -1,7 +1,6 @@
 // From generated C++ to a function that can be called, through the disk cache and the system's compiler.
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -9,6 +8,7 @@
 #include <vector>
 
 #include "abi.h"
+#include "driver/toolchain/compilation.h"
 #include "driver/toolchain/isa.h"
 #include "targets/cpu/emit.h"
 
@@ -34,12 +34,5 @@ struct Binary {
 /// Throws a Toolchain error, which names a saved log, if the compiler fails. It reads the environment on each call,
 /// holds no lock, and may be called from any thread.
 Binary build_binary(const cpu::Source& source, const BuildOptions& options = {});
-
-/// Totals for this process.
-struct BuildCounts {
-  std::int64_t compiler_runs;
-  std::int64_t cache_hits;
-};
-BuildCounts build_counts();
 
 }  // namespace tw
