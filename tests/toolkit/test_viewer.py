@@ -124,6 +124,12 @@ def test_an_op_of_the_tensor_graph_finds_its_code(page):
     expect(marked(page, "generated")).to_have_text([re.compile(r"= sub\(")])
 
 
+def test_random_graphs_are_laid_out_with_nothing_in_the_way(page):
+    view(page, SAMPLES / "cpu")
+    check = Path(__file__).with_name("layout_faults.js").read_text()
+    assert [(seed, faults) for seed in range(1, 31) if (faults := page.evaluate(check, seed))] == []
+
+
 def test_pan_zoom_and_search(page):
     view(page, SAMPLES / "cpu")
     call = card(page, "softmax_kernel")

@@ -30,8 +30,6 @@ def render(documents: Documents, title: str) -> str:
     return string.Template(files["page.html"].decode()).substitute(
         title=html.escape(title),
         styles="".join(code.decode() for name, code in files.items() if name.endswith(".css")),
-        licences=(viewer / "vendor" / "LICENSE").read_text("utf-8"),
-        dagre=(viewer / "vendor" / "dagre.min.js").read_text("utf-8"),
         modules=json.dumps({"imports": modules}),
         data=data.replace("<", "\\u003c"),  # No text of the user's can then end the script element.
     )

@@ -8,7 +8,7 @@ import textwrap
 from .._benchmarks.timing import format_seconds
 from .documents import Document
 
-_HEADINGS = ("kernel", "calls", "time", "each", "GB/s", "GFLOP/s", "floor", "idle")
+_HEADINGS = ("kernel", "calls", "time", "each", "GB/s", "GFLOP/s", "roofline", "idle")
 _WIDTH = 110
 _INDENT = "    "
 
@@ -66,5 +66,5 @@ def summarise(swimlane: Document) -> str:
         lines += textwrap.wrap(_plain(kernel["hint"]), _WIDTH, initial_indent=_INDENT, subsequent_indent=_INDENT)
     if peaks["flops"] > 0:
         rates = f"{_rate(peaks['bytes_per_second'])} GB/s from memory and {_rate(peaks['flops'])} GFLOP/s in FP32"
-        lines += ["", f"floor: the least possible time over the kernel's, at this machine's {rates}."]
+        lines += ["", f"roofline: the least possible time over the kernel's, at this machine's {rates}."]
     return "\n".join(lines)

@@ -27,7 +27,7 @@ export function measuredBreakdown(totals, summary, open) {
       ["at best", duration(totals.best_seconds * 1e6)],
       ["GB/s", giga(bytes / seconds)],
       ["GFLOP/s", giga(flops / seconds)],
-      ["of the floor", summary.peaks?.flops > 0 ? percent(totals.floor_share) : "?"],
+      ["of the roofline", summary.peaks?.flops > 0 ? percent(totals.floor_share) : "?"],
       ["idle", percent(totals.idle_share)],
     ]),
     hint(totals.hint),

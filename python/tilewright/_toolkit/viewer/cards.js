@@ -77,7 +77,7 @@ export const drawFrameTitle = (frame) =>
   svg("text", { class: "frame-title", transform: corner(frame), x: 10, y: 12.5 },
     clip(frame.title, `600 10.5px ${valueOf("--sans")}`, frame.width - 20));
 
-/** A spline that rounds off dagre's corners. */
+/** A spline that rounds off the layout's corners. */
 export function drawEdge({ points, isCarried }) {
   let path = `M${points[0].x} ${points[0].y}`;
   for (let next = 2; next < points.length; next++) {

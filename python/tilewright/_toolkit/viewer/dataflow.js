@@ -1,7 +1,7 @@
 // The cards, frames and edges of one view. A card stands for an `item`, or for a `tensor` at one point in the program.
 import { opsIn } from "outline.js";
 
-/** Dagre adds a node for each rank that an edge crosses, so a source this far back is repeated, not joined. */
+/** A long edge pushes aside every rank that it crosses, so a source this far back is repeated, not joined. */
 const LONGEST_EDGE = 20;
 /** A group may read from any number of others. Its panel lists them all. */
 const MOST_EDGES_INTO_GROUP = 6;

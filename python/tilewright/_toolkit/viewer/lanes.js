@@ -100,8 +100,8 @@ export class Lanes {
 
   #at(event) {
     const { x, y } = pointIn(this.#canvas, event);
-    const depth = y - AXIS + this.element.scrollTop;
-    const lane = this.rows[partitionPoint(this.rows, (row) => row.top + row.height <= depth)]?.lane;
+    const offset = y - AXIS + this.element.scrollTop;
+    const lane = this.rows[partitionPoint(this.rows, (row) => row.top + row.height <= offset)]?.lane;
     if (!lane || x < GUTTER || y < AXIS) return null;
     const time = this.#timeAt(x);
     const position = lane.firstEndingAfter(time);

@@ -63,7 +63,7 @@ function drawPoints(x, y, kernels, peaks, choose) {
     const details = () => [html("b", {}, totals.name), facts([
       ["GFLOP/s", giga(speedOf(totals))],
       ["For each byte", significant(intensityOf(totals))],
-      ["Of the floor", percent(totals.floor_share)],
+      ["Of the roofline", percent(totals.floor_share)],
     ])];
     const roof = Math.min(peaks.flops, intensityOf(totals) * peaks.bytes_per_second);
     const events = { onclick: () => choose(totals), onpointermove: (event) => showTooltip(event, details()), onpointerleave: hideTooltip };

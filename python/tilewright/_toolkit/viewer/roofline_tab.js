@@ -29,6 +29,6 @@ export class RooflineTab {
           : "The machine's limits could not be measured, since it had no C++ compiler."),
         hasPeaks && rooflinePlot(plotted, peaks, choose),
         plotted.length < ran.length && advice("Kernels that do no arithmetic are only in the table.")),
-      html("section", {}, table(["Kernel", "Calls", "Time", "GB/s", "GFLOP/s", "Of the floor", "Idle", "What limits it"], rows)));
+      html("section", {}, table(["Kernel", "Calls", "Time", "GB/s", "GFLOP/s", "Of the roofline", "Idle", "What limits it"], rows)));
   }
 }
