@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import io
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -20,7 +21,7 @@ from pypto._kernel.tuning import winners
 from pypto._kernel.tuning.measure import Measure
 from tilewright import _core
 
-pytestmark = pytest.mark.usefixtures("compiled")
+pytestmark = pytest.mark.usefixtures("compiled", "cache_of_the_module")
 
 
 @pytest.fixture(autouse=True)
@@ -148,7 +149,7 @@ def test_a_terminal_gets_a_bar(monkeypatch):
 
     monkeypatch.setattr(sys, "stderr", Terminal())
     ranked(COSTS).best(torch.zeros(3))
-    assert "\rtuning marked [######..............] 1/3\r" in sys.stderr.getvalue()
+    assert re.search(r"\rtuning marked: +33%.* 1/3 ", sys.stderr.getvalue())
 
 
 def test_candidates_that_fail_are_skipped_and_reported():

@@ -63,7 +63,7 @@ def test_profile_reports_each_kernel_of_an_unchanged_script(capfd):
     assert main(["profile", "我的 script.py", "--flag", "fork"]) == 3
     output, errors = capfd.readouterr()
     assert "[5. 5.] ['--flag', 'fork']" in output and not errors
-    assert re.search(r"^kernel +calls +time +each +GB/s +GFLOP/s +floor +idle$", output, re.MULTILINE)
+    assert re.search(r"^kernel +calls +time +each +GB/s +GFLOP/s +roofline +idle$", output, re.MULTILINE)
     rows = re.findall(
         r"^(\w+) +(\d+) +[\d.]+ \w+ +[\d.]+ \w+ +[\d.]+ +[\d.]+ +\d+% +\d+%\n    \S", output, re.MULTILINE
     )
@@ -138,9 +138,16 @@ SWIMLANE = (SAMPLES / "cpu/merged_swimlane.json").read_bytes()
         (b"[1, 2]", "is JSON, but not Tilewright's"),
         (b'{"traceEvents": []}', "is a trace that Tilewright did not write"),
         (PROGRAM.replace(b'"version":1', b'"version":2'), "has format version 2, and this Tilewright reads up to 1"),
-        (PROGRAM.replace(b'"dtype"', b'"type"'), "is damaged: kernels[0].graphs[0].tensors[0].dtype is missing"),
+        (
+            PROGRAM.replace(b'"dtype"', b'"type"'),
+            "is damaged: Object missing required field `dtype` - at `$.kernels[0].graphs[0].tensors[0]`",
+        ),
         (PROGRAM.replace(b'"inputs":[0]', b'"inputs":[99]'), "is damaged: the tensor graph of 'softmax_kernel' uses"),
-        (re.sub(rb'"dur":[\d.]+', b'"dur":"1"', SWIMLANE), "is damaged: traceEvents[4].dur should be a number"),
+        (
+            re.sub(rb'"dur":[\d.]+', b'"dur":"1"', SWIMLANE),
+            "is damaged: Expected `float`, got `str` - at `$.traceEvents[4].dur`",
+        ),
+        (SWIMLANE.replace(b'"dur"', b'"length"'), "is damaged: a timed event needs `tid`, `ts` and `dur`"),
         (re.sub(rb'"dur":[\d.]+', b'"dur":NaN', SWIMLANE), "is not valid JSON: NaN is not a finite number"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

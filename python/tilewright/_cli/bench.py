@@ -11,7 +11,7 @@ from typing import Any
 from .. import _core
 from .._benchmarks.suite import BenchmarkError, Row, Settings
 from .._benchmarks.timing import format_seconds
-from .._progress import Progress
+from .._progress import track
 from . import host, model_options
 from .operators import NAME_HELP, select
 
@@ -135,7 +135,7 @@ def run(options: argparse.Namespace) -> int:
             width = max(_NAME_WIDTH, *map(len, rows)) + _PHASE_WIDTH * (name in _MODEL_SUITES)
             headings = name.ljust(width), "tilewright", "baseline", "", "speed-up (quartiles)", "target", ""
             print("\n" + _COLUMNS.format(*headings).rstrip(), flush=True)
-            for row in Progress("timing", len(rows)).track(suites[name].run(rows, settings)):
+            for row in track("timing", suites[name].run(rows, settings), len(rows)):
                 print(_line(row, width), flush=True)
                 results.append({"suite": name, **_as_json(dataclasses.asdict(row))})
                 save()

@@ -6,7 +6,7 @@ from importlib import resources
 from pathlib import Path
 
 from .._errors import Error, KernelValueError
-from .._progress import Progress
+from .._progress import track
 from .operators import NAME_HELP, select
 
 _PLACEHOLDER = "OPERATOR_NAME"
@@ -50,7 +50,7 @@ def _check(name: str | None) -> int:
         return f"ok      {entry.path}"
 
     failures = 0
-    for verdict in Progress("checking", len(entries)).track(map(verdict_on, entries)):
+    for verdict in track("checking", map(verdict_on, entries), len(entries)):
         failures += verdict.startswith("FAILED")
         print(verdict, flush=True)
     print(f"{len(entries) - failures} of {len(entries)} match their references")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from .._errors import KernelValueError
-from . import runs, schema
+from . import runs
 
 Document = dict[str, Any]
 
@@ -81,6 +81,8 @@ def _parse(path: Path) -> Any:
 
 
 def _check(path: Path, document: Any) -> None:
+    from . import schema  # Every program imports this module, and few read a file.
+
     kind = document.get("format") if isinstance(document, dict) else None
     if kind not in (_PROGRAM, _SWIMLANE):
         if isinstance(document, dict) and "traceEvents" in document:
@@ -91,37 +93,5 @@ def _check(path: Path, document: Any) -> None:
         _refuse(path, "is damaged: its version should be a positive integer")
     if version > newest:
         _refuse(path, f"has format version {version}, and this Tilewright reads up to {newest}. Upgrade it")
-    for fault in _program_faults(document) if kind == _PROGRAM else _swimlane_faults(document):
-        _refuse(path, f"is damaged: {fault.lstrip('.')}")
-
-
-def _program_faults(program: Document) -> Iterator[str]:
-    if fault := schema.first_fault(program, schema.PROGRAM):
-        yield fault
-    for kernel in program["kernels"]:
-        if not kernel["graphs"]:
-            yield f"the kernel {kernel['name']!r} has no graph"
-        for graph in kernel["graphs"]:
-            mentioned = [
-                *_tensors_in(graph["ops"]),
-                *(each["tensor"] for each in graph["parameters"] if "tensor" in each),
-            ]
-            for tensor in mentioned:
-                if not 0 <= tensor < len(graph["tensors"]):
-                    yield f"the {graph['stage']} graph of {kernel['name']!r} uses tensor {tensor}, which it lacks"
-
-
-def _tensors_in(ops: list[Document]) -> Iterator[int]:
-    for op in ops:
-        yield from op["inputs"]
-        yield from (op[role] for role in ("result", "target") if role in op)
-        for region in op.get("regions", ()):
-            yield from _tensors_in(region)
-
-
-def _swimlane_faults(swimlane: Document) -> Iterator[str]:
-    if fault := schema.first_fault(swimlane, schema.SWIMLANE):
-        yield fault
-    for position, event in enumerate(swimlane["traceEvents"]):
-        if event["ph"] == "X" and (fault := schema.first_fault(event, schema.TIMED_EVENT)):
-            yield f"traceEvents[{position}]{fault}"
+    if fault := schema.fault_in(document, schema.Program if kind == _PROGRAM else schema.Swimlane):
+        _refuse(path, f"is damaged: {fault}")

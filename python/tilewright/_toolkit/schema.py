@@ -1,98 +1,166 @@
-"""What the viewer and the table rely on in each file. A key that ends in "?" may be absent, and others may be added."""
+"""What the viewer and the table rely on in each file. A field with a default may be absent, and others may be added."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
-_NUMBER = (int, float)
-_SIZE = (int, str)
-_LINE = {"file": str, "number": int, "text": str, "label?": str}
-
-_OP: dict[str, Any] = {
-    "id": int,
-    "op": str,
-    "line": int,
-    "inputs": [int],
-    "result?": int,
-    "target?": int,
-    "attributes?": str,
-    "kind?": str,
-    "block?": int,
-    "extents?": [_SIZE],
-    "trips?": _SIZE,
-    "parallel?": bool,
-}
-_OP["regions?"] = [[_OP]]
-
-_GRAPH = {
-    "stage": str,
-    "after": str,
-    "parameters": [{"kind": str, "tensor?": int, "name?": str, "written?": bool}],
-    "tensors": [{"symbol": str, "name": str, "dtype": str, "shape": [_SIZE]}],
-    "ops": [_OP],
-}
-
-PROGRAM = {
-    "kernels": [
-        {
-            "id": str,
-            "name": str,
-            "target": str,
-            "lines": [_LINE],
-            "notes": [{"line": int, "text": str}],
-            "graphs": [_GRAPH],
-            "code?": {"text": str, "lines": [int], "ops": [int]},
-            "excerpts?": [{"file": str, "first": int, "lines": [str]}],
-        }
-    ]
-}
-
-_KERNEL_TOTALS = {
-    **dict.fromkeys(["id", "name", "arguments", "hint"], str),
-    **dict.fromkeys(["calls", "seconds", "best_seconds", "bytes", "flops", "idle_share", "floor_share"], _NUMBER),
-    "blocks": [{"kind": str, "line": int, "runs": _NUMBER, "seconds": _NUMBER, "flops": _NUMBER}],
-}
-
-SWIMLANE = {
-    "otherData": {
-        "target": str,
-        "lines?": [_LINE],
-        "peaks?": {"bytes_per_second": _NUMBER, "flops": _NUMBER},
-        "kernels?": [_KERNEL_TOTALS],
-        "kernel?": str,
-        "estimated_us?": _NUMBER,
-        "utilisation?": dict,
-    },
-    "traceEvents": [{"ph": str, "name": str, "pid": int, "tid?": int, "args": dict}],
-}
-TIMED_EVENT = {"tid": int, "ts": _NUMBER, "dur": _NUMBER}
-
-_WORDS: dict[Any, str] = {
-    str: "text",
-    int: "an integer",
-    bool: "true or false",
-    dict: "an object",
-    list: "a list",
-    _NUMBER: "a number",
-    _SIZE: "a size",
-}
+from msgspec import UNSET, Struct, UnsetType, ValidationError, convert
 
 
-def first_fault(value: Any, shape: Any) -> str | None:
-    """The path to the first part that does not fit, and what is wrong with it."""
-    kind = type(shape) if isinstance(shape, (dict, list)) else shape
-    if not isinstance(value, kind):
-        return f" should be {_WORDS[kind]}"
-    if isinstance(shape, list):
-        for position, item in enumerate(value):
-            if fault := first_fault(item, shape[0]):
-                return f"[{position}]{fault}"
-    elif isinstance(shape, dict):
-        for key, inner in shape.items():
-            name = key.rstrip("?")
-            if name in value:
-                if fault := first_fault(value[name], inner):
-                    return f".{name}{fault}"
-            elif name == key:
-                return f".{name} is missing"
+class Line(Struct):
+    file: str
+    number: int
+    text: str
+    label: str = ""
+
+
+class Op(Struct):
+    id: int
+    op: str
+    line: int
+    inputs: tuple[int, ...]
+    result: int | UnsetType = UNSET
+    target: int | UnsetType = UNSET
+    attributes: str = ""
+    kind: str = ""
+    block: int = -1
+    extents: tuple[int | str, ...] = ()
+    trips: int | str = ""
+    parallel: bool = False
+    regions: tuple[tuple[Op, ...], ...] = ()
+
+
+def _tensors_in(ops: tuple[Op, ...]) -> Iterator[int | UnsetType]:
+    for op in ops:
+        yield from (*op.inputs, op.result, op.target)
+        for region in op.regions:
+            yield from _tensors_in(region)
+
+
+class Parameter(Struct):
+    kind: str
+    tensor: int | UnsetType = UNSET
+    name: str = ""
+    written: bool = False
+
+
+class Tensor(Struct):
+    symbol: str
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...]
+
+
+class Graph(Struct):
+    stage: str
+    after: str
+    parameters: tuple[Parameter, ...]
+    tensors: tuple[Tensor, ...]
+    ops: tuple[Op, ...]
+
+
+class Note(Struct):
+    line: int
+    text: str
+
+
+class Code(Struct, frozen=True):
+    text: str
+    lines: tuple[int, ...]
+    ops: tuple[int, ...]
+
+
+class Excerpt(Struct):
+    file: str
+    first: int
+    lines: tuple[str, ...]
+
+
+class Kernel(Struct):
+    id: str
+    name: str
+    target: str
+    lines: tuple[Line, ...]
+    notes: tuple[Note, ...]
+    graphs: tuple[Graph, ...]
+    code: Code = Code("", (), ())
+    excerpts: tuple[Excerpt, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.graphs:
+            raise ValueError(f"the kernel {self.name!r} has no graph")
+        for graph in self.graphs:
+            for tensor in [*_tensors_in(graph.ops), *(parameter.tensor for parameter in graph.parameters)]:
+                if tensor is not UNSET and not 0 <= tensor < len(graph.tensors):
+                    raise ValueError(f"the {graph.stage} graph of {self.name!r} uses tensor {tensor}, which it lacks")
+
+
+class Program(Struct):
+    kernels: tuple[Kernel, ...]
+
+
+class BlockTotals(Struct):
+    kind: str
+    line: int
+    runs: float
+    seconds: float
+    flops: float
+
+
+class KernelTotals(Struct):
+    id: str
+    name: str
+    arguments: str
+    hint: str
+    calls: float
+    seconds: float
+    best_seconds: float
+    bytes: float
+    flops: float
+    idle_share: float
+    floor_share: float  # Of the roofline.
+    blocks: tuple[BlockTotals, ...]
+
+
+class Peaks(Struct, frozen=True):
+    bytes_per_second: float
+    flops: float
+
+
+class Summary(Struct):
+    target: str
+    lines: tuple[Line, ...] = ()
+    peaks: Peaks = Peaks(0, 0)
+    kernels: tuple[KernelTotals, ...] = ()
+    kernel: str = ""
+    estimated_us: float = 0
+    utilisation: dict[str, Any] = {}
+
+
+class Event(Struct):
+    ph: str
+    name: str
+    pid: int
+    args: dict[str, Any]
+    tid: int | UnsetType = UNSET
+    ts: float | UnsetType = UNSET
+    dur: float | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        if self.ph == "X" and UNSET in (self.tid, self.ts, self.dur):
+            raise ValueError("a timed event needs `tid`, `ts` and `dur`")
+
+
+class Swimlane(Struct, rename="camel"):
+    other_data: Summary
+    trace_events: tuple[Event, ...]
+
+
+def fault_in(document: Any, schema: type[Struct]) -> str | None:
+    """What is wrong with the first part that does not fit, and the path to it."""
+    try:
+        convert(document, schema)
+    except (ValidationError, UnicodeEncodeError) as error:  # The latter is for half a character in a key.
+        return str(error)
     return None

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 
 from tilewright import Error, KernelTypeError, KernelValueError, _core
 from tilewright._caller import announce, fail, warn
-from tilewright._progress import Progress
+from tilewright._progress import conclude, progress_bar
 
 from ..._session import context
 from ..annotations import Parameter
@@ -130,11 +130,10 @@ class TunedKernel(_PartialKernel):
         def cost_of(index: int) -> float:
             return trials.ask(index, measure.seconds)
 
-        progress = Progress(f"tuning {self.__name__}", len(trials.programs))
-        try:
-            outcome = search(list(trials.programs), cost_of, self._budget, progress.show, measure.is_noisy)
-        finally:
-            progress.erase()
+        with progress_bar(f"tuning {self.__name__}", len(trials.programs)) as bar:
+            outcome = search(
+                list(trials.programs), cost_of, self._budget, lambda done: bar.update(done - bar.n), measure.is_noisy
+            )
         failures = trials.failures | outcome.failures
         if not outcome.costs:
             self._refuse(failures)
@@ -143,7 +142,7 @@ class TunedKernel(_PartialKernel):
         untried = len(self._choices) - len(outcome.costs) - len(failures)
         rest = f"; the budget of {self._budget:g} s left {untried} untried" if untried else ""
         verdict = f"{parameters} takes {seconds * 1e6:,.1f} us, the best of {len(outcome.costs)}{rest}"
-        progress.conclude(f"tuned {self.__name__}: {verdict}")
+        conclude(f"tuned {self.__name__}: {verdict}")
         if failures:
             warn(f"tuning '{self.__name__}' skipped the candidates that failed:{self._list(failures)}")
         return outcome.winner
