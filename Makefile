@@ -9,10 +9,11 @@ SITE_PACKAGES := $$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_p
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check
 PYTEST := .venv/bin/python -m pytest
 # Idle OpenMP threads must sleep, or they would spin on the other processes' cores.
-PYTEST_ON_EVERY_CORE := OMP_WAIT_POLICY=passive $(PYTEST) -n $(JOBS) --maxprocesses 4 --dist loadfile
+PYTEST_ON_EVERY_CORE := OMP_WAIT_POLICY=passive $(PYTEST) -n $(JOBS) --maxprocesses 4 --dist loadfile \
+  --no-loadscope-reorder
 CONFIGURE := .venv/bin/cmake -S . -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python" \
   -DCMAKE_MAKE_PROGRAM="$(VENV)/bin/ninja"
-WITH_TESTS := -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_GTEST_SOURCES="$(VENV)/googletest/src/gtest_vendor"
+WITH_TESTS := -DTILEWRIGHT_TESTS=ON
 CPP_FILES = $(shell find src include tilelib tests benchmarks examples -name build -prune -o -name '*.cpp' -print \
   -o -name '*.[ch]' -print -o -name '*.hpp' -print)
 TIDY := .venv/bin/clang-tidy --quiet
@@ -28,19 +29,30 @@ OTHER_NVRTC := $(addprefix .venv/nvrtc/,12.1.105 12.2.140 12.3.107 12.4.127 12.5
   13.1.115 13.2.86 13.3.33 13.4.92)
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: build demo test test-all test-cpp test-gpu lint format sanitize clean
+.PHONY: build demo test test-all test-cpp test-gpu run-cpp-tests run-python-tests lint format sanitize clean
+ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
+endif
 
 build: .venv/build.done
 	$(CONFIGURE) -B build/release -DCMAKE_BUILD_TYPE=Release
 	.venv/bin/cmake --build build/release -j $(JOBS)
 	.venv/bin/cmake --install build/release --prefix python
+	.venv/bin/python -m compileall -q python benchmarks
 
 demo: build
 	.venv/bin/tilewright demo
 
-test: test-cpp $(NVRTC)
-	$(PYTEST_ON_EVERY_CORE) $(PYTEST_ARGS)
+# The C++ tests take the time in which the Python tests wait.
+test: build .venv/test.done $(NVRTC)
+	@$(MAKE) --no-print-directory -j $(if $(filter 1,$(JOBS)),1,2) SIDE_BY_SIDE=yes run-cpp-tests run-python-tests
+
+run-python-tests:
+	MAKEFLAGS= $(PYTEST_ON_EVERY_CORE) $(PYTEST_ARGS)
+
+run-cpp-tests:
+	@$(MAKE) -o build test-cpp > build/test-cpp.log 2>&1 || { cat build/test-cpp.log; exit 1; }
+	@grep PASSED build/test-cpp.log
 
 test-all: test-cpp $(NVRTC) $(OTHER_NVRTC)
 	$(PYTEST) -m "" $(PYTEST_ARGS)
@@ -53,7 +65,7 @@ test-gpu:
 	PYTHONPATH="$(CURDIR)/python:$$PYTHONPATH" $(PYTHON) -m pytest --gpu -m "" tests/cuda $(GPU_WORKERS) $(PYTEST_ARGS)
 	PYTHONPATH="$(CURDIR)/python:$$PYTHONPATH" $(PYTHON) -m tilewright bench cuda
 
-test-cpp: build .venv/test.done
+test-cpp: build
 	$(CONFIGURE) -B build/release $(WITH_TESTS)
 	.venv/bin/cmake --build build/release -j $(JOBS) --target tilewright_tests tilelib_tests expression_tests
 	build/release/tilewright_tests --gtest_brief=1
@@ -96,7 +108,7 @@ clean:
 	$(PYTHON) -m venv --system-site-packages --without-pip .venv
 	$(PYTHON) -c 'import site; print(*site.getsitepackages(), sep="\n")' > "$(SITE_PACKAGES)/zz_parent.pth"
 	.venv/bin/python -m pip --version > /dev/null 2>&1 || .venv/bin/python -m ensurepip
-	$(PIP) --ignore-installed "cmake>=3.20" ninja
+	$(PIP) --ignore-installed "cmake>=3.24" ninja
 	touch $@
 
 .venv/build.done: .venv/base.done requirements/build.txt
@@ -106,10 +118,8 @@ clean:
 	chmod +x .venv/bin/tilewright
 	touch $@
 
-.venv/test.done: .venv/build.done requirements/test.txt requirements/googletest.txt
+.venv/test.done: .venv/build.done requirements/test.txt
 	$(PIP) -r requirements/test.txt
-	$(PIP) --upgrade --target .venv/googletest --no-deps --only-binary=:all: --python-version 3.11 \
-	  --platform manylinux_2_28_x86_64 -r requirements/googletest.txt
 	touch $@
 
 .venv/nvrtc/%: | .venv/base.done

@@ -1,19 +1,10 @@
-# GoogleTest comes from the system, or else from a folder of its sources, which the Makefile fetches.
-set(TILEWRIGHT_GTEST_SOURCES "" CACHE PATH "GoogleTest's sources, used if it is not installed")
-find_package(Threads REQUIRED)
-find_package(GTest QUIET)
-if(NOT GTest_FOUND)
-  if(NOT EXISTS "${TILEWRIGHT_GTEST_SOURCES}/src/gtest-all.cc")
-    message(FATAL_ERROR "The C++ tests need GoogleTest. Install it, or run `make test`, which fetches it.")
-  endif()
-  add_library(gtest_main STATIC EXCLUDE_FROM_ALL "${TILEWRIGHT_GTEST_SOURCES}/src/gtest-all.cc"
-                                                 "${TILEWRIGHT_GTEST_SOURCES}/src/gtest_main.cc")
-  target_include_directories(gtest_main SYSTEM PUBLIC "${TILEWRIGHT_GTEST_SOURCES}/include"
-                             PRIVATE "${TILEWRIGHT_GTEST_SOURCES}")
-  target_compile_options(gtest_main PRIVATE -O0)
-  target_link_libraries(gtest_main PUBLIC Threads::Threads)
-  add_library(GTest::gtest_main ALIAS gtest_main)
-endif()
+cmake_minimum_required(VERSION 3.24)
+include(FetchContent)
+set(BUILD_GMOCK OFF)
+set(INSTALL_GTEST OFF)
+FetchContent_Declare(googletest GIT_REPOSITORY https://github.com/google/googletest.git GIT_TAG v1.15.2 GIT_SHALLOW ON
+                     FIND_PACKAGE_ARGS NAMES GTest)
+FetchContent_MakeAvailable(googletest)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
 list(FILTER test_sources EXCLUDE REGEX "/tests/cpp/(tilelib|expressions)/")

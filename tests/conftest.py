@@ -1,16 +1,44 @@
 """What every test can rely on: a cache of its own run, fixed seeds, and a way to run compiled and interpreted."""
 
 import contextlib
+import gc
 
 import pytest
-import torch
 
-from emulator import copying_to_gpu, emulating_gpu
-from helpers import simulating
+# PyTorch is imported where it is used, since xdist starts no worker until its controller has loaded this file.
+
+# The files of these folders are short, so at the end of the queue they leave no worker waiting for another.
+LAST_FOLDERS = {"formats", "language", "numerics", "onnx_nodes", "passes", "recording"}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make a million objects that never die, and each full collection would visit them all."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.parent.name in LAST_FOLDERS)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
+def cache_of_the_run(tmp_path_factory, request):
+    """It starts empty, and all of xdist's workers share it."""
+    folder = tmp_path_factory.getbasetemp()
+    is_worker = hasattr(request.config, "workerinput")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILEWRIGHT_CACHE_DIR", str((folder.parent if is_worker else folder) / "cache"))
+        yield
+
+
+@pytest.fixture(scope="module")
+def cache_of_the_module(tmp_path_factory):
+    """For tests that count or remove entries, which other workers would add meanwhile."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
@@ -18,12 +46,17 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def fixed_seed():
+    import torch
+
     torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture
 def compiled(monkeypatch, request):
     """For the CPU or, with `--simulate`, for the Ascend simulator or the GPU emulator."""
+    from emulator import copying_to_gpu, emulating_gpu
+    from helpers import simulating
+
     monkeypatch.delenv("TILEWRIGHT_INTERPRET", raising=False)
     chip = request.config.getoption("simulate")
     if chip == "cuda":

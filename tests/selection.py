@@ -3,7 +3,6 @@
 import os
 
 import pytest
-import torch
 
 from tilewright import _core
 
@@ -28,8 +27,11 @@ def pytest_configure(config):
     if not device.isdecimal() or int(device) >= DEVICES:
         raise pytest.UsageError(f"there is no device '{device}': the only one is the CPU, which is 0")
     os.environ["TILE_FWK_DEVICE_ID"] = device
-    if config.getoption("gpu") and not torch.cuda.is_available():
-        raise pytest.UsageError("--gpu needs a GPU, and PyTorch finds none")
+    if config.getoption("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            raise pytest.UsageError("--gpu needs a GPU, and PyTorch finds none")
 
 
 def _marked(item, name):

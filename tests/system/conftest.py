@@ -1,4 +1,4 @@
-"""Running Python in a process of its own, with a cache of its own."""
+"""Running Python in a process of its own."""
 
 import os
 import signal
@@ -39,14 +39,16 @@ def threads_alive():
 class Processes:
     def __init__(self, folder):
         self.folder = folder
-        self.cache = folder / "cache"
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("OMP_NUM")} | {
             "PYTHONPATH": str(Path(tilewright.__file__).parents[1]),
-            "TILEWRIGHT_CACHE_DIR": str(self.cache),
             "TILEWRIGHT_INTERPRET": "",
             "OPENBLAS_NUM_THREADS": "1",
         }
         self.started = []
+
+    @property
+    def cache(self):
+        return Path(self.environment["TILEWRIGHT_CACHE_DIR"])
 
     def start(self, *arguments, under=(), **variables):
         process = subprocess.Popen(
@@ -99,3 +101,9 @@ def python(tmp_path):
         if process.poll() is None:
             os.killpg(process.pid, signal.SIGKILL)
             process.communicate()
+
+
+@pytest.fixture
+def cold_cache(python):
+    """The test's processes get an empty cache, and not that of the run."""
+    python.environment["TILEWRIGHT_CACHE_DIR"] = str(python.folder / "cache")

@@ -14,6 +14,8 @@ from tilewright._benchmarks.suite import BenchmarkError
 from tilewright._benchmarks.timing import Ratio, format_seconds, take_turns
 from tilewright._cli import main
 
+pytestmark = pytest.mark.usefixtures("cold_cache")
+
 
 def test_demo_compiles_once_and_compares_with_what_is_installed(python):
     output, errors = python.command("demo")

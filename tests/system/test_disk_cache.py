@@ -10,6 +10,8 @@ import pytest
 
 from tilewright import _core
 
+pytestmark = pytest.mark.usefixtures("cold_cache")
+
 COUNTED = "run(); print(*core().build_counts())"
 
 
@@ -26,7 +28,7 @@ def stalled(python):
     marker = python.folder / "compiler id"
     compiler = python.program(
         "compiler",
-        f"""if [ -n "$STALL" ]; then echo half > kernel.so; sleep 600 & echo $! > '{marker}'; wait; fi
+        f"""if [ -n "$STALL" ]; then echo half > library.so; sleep 600 & echo $! > '{marker}'; wait; fi
         exec {" ".join(_core.compiler_command())} "$@" """,
     )
     code = """
@@ -117,10 +119,9 @@ def test_a_fallback_is_announced_once(python, variables, warning):
     assert errors.count(warning) == 1
 
 
-@pytest.mark.parametrize("isa", _core.supported_isas()[:-1])
-def test_a_lesser_instruction_set_has_entries_of_its_own(python, isa):
-    python.script("run()")
-    assert python.script(COUNTED, TILEWRIGHT_ISA=isa) == ["1", "0"]
+def test_each_instruction_set_has_entries_of_its_own(python):
+    for isa in reversed(_core.supported_isas()):
+        assert python.script(COUNTED, TILEWRIGHT_ISA=isa) == ["1", "0"], isa
 
 
 def test_clearing_the_cache_under_running_processes_harms_none(python):

@@ -29,7 +29,7 @@ CASES = {
     "tiles": (vector.softmax, [normal(300, 512)], (300, 512)),
     "engine": (layer, [normal(400, 300), normal(300, 200)], (400, 200)),
     "nested": (attention.causal_attention, [normal(3, 300, 32)] * 3, (3, 300, 32)),
-    "inspected": (attention.ragged_attention, [*[normal(400, 2, 32)] * 3, np.int32([0, 5, 260, 260, 400])], (400, 2, 32)),
+    "ragged": (attention.ragged_attention, [*[normal(400, 2, 32)] * 3, np.int32([0, 5, 260, 260, 400])], (400, 2, 32)),
 }
 """
 
@@ -49,7 +49,7 @@ def test_the_runtimes_own_tests_have_no_race(plain_threads, tmp_path):
         *ROOT.glob("src/runtime/*.cpp"),
     ]
     flags = ["-std=c++20", *SANITIZED, *(f"-I{ROOT / folder}" for folder in ("src", "tilelib", "include"))]
-    if (fetched := ROOT / ".venv/googletest/src/gtest_vendor").exists():
+    if (fetched := ROOT / "build/release/_deps/googletest-src/googletest").exists():
         gtest = [f"-I{fetched}", f"-I{fetched}/include", fetched / "src/gtest-all.cc", fetched / "src/gtest_main.cc"]
     else:
         gtest = ["-lgtest_main", "-lgtest"]

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import sys
 from pathlib import Path
 
 import pytest
@@ -32,7 +31,10 @@ BUILDS = {
 @pytest.fixture(scope="module")
 def googletest(tmp_path_factory):
     """Gives a compiler's options for using GoogleTest, which it builds once."""
-    folders = (Path(sys.prefix) / "googletest/src/gtest_vendor", Path("/usr/src/googletest/googletest"))
+    folders = (
+        Path(__file__).parents[2] / "build/release/_deps/googletest-src/googletest",
+        Path("/usr/src/googletest/googletest"),
+    )
     folder = next((folder for folder in folders if (folder / "src/gtest-all.cc").exists()), None)
     if folder is None:
         pytest.skip("the sources of GoogleTest are missing")
