@@ -121,11 +121,11 @@ class _Judge:
         self._tiled: set[str] = set()
         self._faults: dict[str, str] = {}
 
-    def see(self, sighting: probes.Sighting) -> None:
-        label, tensor, offsets = sighting.items
+    def see(self, hit: probes.ProbeHit) -> None:
+        label, tensor, offsets = hit.items
         if label not in self._faults and (fault := self._find_fault(label, values.to_numpy(tensor), offsets)):
-            line = sighting.probe.line
-            iteration = f", iteration {sighting.iterations}" if sighting.iterations else ""
+            line = hit.probe.line
+            iteration = f", iteration {hit.iterations}" if hit.iterations else ""
             self._faults[label] = f"{fault} ({line.file}:{line.number}{iteration})"
         self._seen[label] = self._seen.get(label, 0) + 1
 

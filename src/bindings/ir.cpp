@@ -2,10 +2,12 @@
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
 #include "bindings/launch/python.h"
+#include "ir/parser.h"
 #include "ir/printer.h"
 #include "ir/verifier.h"
 #include "ir/walk.h"
@@ -97,6 +99,7 @@ void bind_program(nb::module_& module) {
       .def_prop_ro("parameters", parameters_of)
       .def("verify", [](const Program& program) { verify(program); })
       .def("__str__", [](const Program& program) { return lenient_text(to_string(program)); });
+  module.def("parse_program", parse_program, "text"_a, "The inverse of `str`.");
 }
 
 }  // namespace

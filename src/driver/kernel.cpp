@@ -11,10 +11,38 @@
 #include "support/text.h"
 
 namespace tw {
+namespace {
+
+/// The builder's programs pass. One that was parsed or transformed may assume more than a launch checks.
+void check_parameters(const Program& program) {
+  const auto require = [&](bool holds, std::string_view rule) {
+    if (!holds) throw Error(ErrorKind::Value, cat('\'', program.name, "' cannot be launched: ", rule));
+  };
+  std::set<Sym> seen;
+  bool has_result = false;
+  for (const Parameter& parameter : program.parameters) {
+    const bool is_result = parameter.kind == Parameter::Kind::Result;
+    require(is_result || !has_result, "its results must come last");
+    has_result = is_result;
+    if (parameter.kind == Parameter::Kind::Integer) {
+      const Sym& symbol = parameter.symbol;
+      require(seen.insert(symbol).second && !symbol.lower() && !symbol.upper(), "an integer argument has no bounds");
+    } else if (!is_result) {
+      for (const Sym& dim : program[parameter.tensor].shape) {
+        require(dim.constant() || (dim.is_symbol() && seen.insert(dim).second && !dim.upper() &&
+                                   provably_le(dim.lower().value_or(0), 0)),
+                "each dim of an argument is a constant, or a symbol of its own that can take any size");
+      }
+    }
+  }
+}
+
+}  // namespace
 
 Kernel::Kernel(Program program, std::span<const std::pair<Sym, Sym>> equal_dims, KernelOptions options)
     : program_(std::move(program)), options_(std::move(options)) {
   verify(program_);
+  check_parameters(program_);
   infos_ = describe_arguments(program_);
   for (const Parameter& parameter : program_.parameters) {
     if (parameter.kind != Parameter::Kind::Result) continue;

@@ -8,6 +8,7 @@ import pypto
 from helpers import assert_close, raises_at
 from pypto import _recording
 from pypto._kernel.generated import ProgramKernel
+from tilewright import _core
 
 
 def shifted_rows(x, count, scale, out):
@@ -67,3 +68,40 @@ def test_arguments_that_do_not_fit_are_refused(interpreted, kernel, x, kind, mes
 def test_another_kernel_cannot_call_it(interpreted, kernel):
     with raises_at(NotImplementedError, "kernel(x", match="already recorded"):
         jit(lambda x: kernel(x, 2, 0.5, x))(torch.ones(5, 3))
+
+
+DOUBLE = """
+kernel double  # recorded graph
+  argument x: f32[n]
+  result y: f32[n]
+  sum: f32[n] = add x, x
+  store y <- sum at [a0]
+"""
+
+
+def test_a_parsed_program_is_callable(mode, kernel):
+    double = ProgramKernel(_core.parse_program(DOUBLE))
+    for x in (torch.randn(37), torch.randn(10)[::2]):
+        assert torch.equal(double(x), x * 2)
+    check(ProgramKernel(_core.parse_program(str(kernel._program))))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ("result y: f32[2]; argument x: f32[2]", "results must come last"),
+        ("argument x: f32[n]; argument y: f32[n]", "a symbol of its own"),
+        ("argument x: f32[n]; argument y: f32[n + 1]", "a symbol of its own"),
+        ("symbol n in 8..; argument x: f32[n]", "can take any size"),
+        ("integer count in 0..9", "has no bounds"),
+    ],
+)
+def test_parameters_may_assume_nothing_that_a_launch_leaves_unchecked(parameters, message):
+    program = _core.parse_program("kernel assuming\n  " + parameters.replace("; ", "\n  "))
+    with raises_at(ValueError, "ProgramKernel(", match=message):
+        ProgramKernel(program)
+
+
+def test_a_lowered_program_is_refused():
+    with raises_at(ValueError, "ProgramKernel(", match="already lowered"):
+        ProgramKernel(_core.parse_program("kernel empty  # tensor graph"))

@@ -67,7 +67,7 @@ class ProgramKernel(BaseKernel):
             fail(
                 KernelValueError, f"'{program.name}' is a {program.stage.name.lower()} graph, which is already lowered"
             )
-        at_caller(program.verify)
+        at_caller(_core.Kernel, program, [], 0, False)  # It refuses a program that cannot be launched.
         self.__name__, self._program, self._options = program.name, program, options or {}
         self._given = [each for each in program.parameters if each.kind != _core.ParameterKind.Result]
         parameters = [

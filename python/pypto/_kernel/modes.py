@@ -68,7 +68,7 @@ class _DebugMode:
         if not _core.interpreter_requested():
             reason = "check_nan is on" if settings.check_nan else "it calls pypto.debug.show"
             announce(f"the kernel '{kernel}' runs on the interpreter, which is slow, since {reason}")
-        on_probe = probes.listener(self._notes.probes, {probes.Purpose.SHOW: probes.print_sighting})
+        on_probe = probes.listener(self._notes.probes, {probes.Purpose.SHOW: probes.print_hit})
         call.interpret(None, on_probe, settings.check_nan)
         return True
 

@@ -17,7 +17,7 @@ from .._recording.objects.reach import Reach
 from .._recording.rewriting import source
 
 
-class _Parcel:
+class _Payload:
     """Stays as it is in this process, and arrives in another as `function(*arguments())`."""
 
     def __init__(self, kernel: object, function: Callable[..., Any], arguments: Callable[[], tuple[Any, ...]]) -> None:
@@ -27,9 +27,9 @@ class _Parcel:
         return self._function, self._arguments()
 
 
-def _carrier(kernel: Any, attribute: str, parcel: _Parcel) -> Callable[[], Any]:
+def _carrier(kernel: Any, attribute: str, payload: _Payload) -> Callable[[], Any]:
     def carrier() -> Any:
-        return parcel
+        return payload
 
     carrier.__module__, carrier.__qualname__ = kernel.__module__, f"{kernel.__qualname__}.{attribute}"
     return carrier
@@ -60,24 +60,24 @@ def _received(definitions: dict[str, source.Definition], state: dict[str, Any]) 
 
 
 def identity_carrier(kernel: Any, attribute: str) -> Callable[[], Any]:
-    return _carrier(kernel, attribute, _Parcel(kernel, _blank, lambda: (type(kernel),)))
+    return _carrier(kernel, attribute, _Payload(kernel, _blank, lambda: (type(kernel),)))
 
 
 def state_carrier(kernel: Any, attribute: str) -> Callable[[], Any]:
     """It travels apart, since a kernel's state may lead back to the kernel."""
-    parcel = _Parcel(kernel, _received, lambda: (_definitions(kernel.__wrapped__), kernel._portable_state()))
-    return _carrier(kernel, attribute, parcel)
+    payload = _Payload(kernel, _received, lambda: (_definitions(kernel.__wrapped__), kernel._portable_state()))
+    return _carrier(kernel, attribute, payload)
 
 
 def find(carrier: Callable[[], Any]) -> Any:
     content = carrier()
-    return content.kernel if isinstance(content, _Parcel) else content
+    return content.kernel if isinstance(content, _Payload) else content
 
 
 def state_in(carrier: Callable[[], Any]) -> dict[str, Any] | None:
     """None if the kernel came by name."""
     content = carrier()
-    return None if isinstance(content, _Parcel) else content
+    return None if isinstance(content, _Payload) else content
 
 
 def has_global_name(kernel: Any) -> bool:

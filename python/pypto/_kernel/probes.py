@@ -44,7 +44,7 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ProbeHit:
     """A probe that the interpreter has reached, with a `_core.Values` or an int for each run-time item."""
 
     probe: Probe
@@ -88,7 +88,7 @@ def add(purpose: Purpose, items: Sequence[Any], condition: int | SymbolicScalar 
     probes.append(probe)
 
 
-def listener(probes: Sequence[Probe], handlers: dict[Purpose, Callable[[Sighting], None]]) -> Callable[..., None]:
+def listener(probes: Sequence[Probe], handlers: dict[Purpose, Callable[[ProbeHit], None]]) -> Callable[..., None]:
     """What `Call.interpret` takes. It passes on the probes that have a handler and whose condition holds."""
 
     def on_probe(number: int, tensors: list[_core.Values], integers: list[int], iterations: list[int]) -> None:
@@ -101,17 +101,17 @@ def listener(probes: Sequence[Probe], handlers: dict[Purpose, Callable[[Sighting
             return [fill(part) for part in item] if type(item) is list else item
 
         if integers[0] and probe.purpose in handlers:
-            handlers[probe.purpose](Sighting(probe, fill(probe.items), iterations))
+            handlers[probe.purpose](ProbeHit(probe, fill(probe.items), iterations))
 
     return on_probe
 
 
-def print_sighting(sighting: Sighting) -> None:
-    print(sighting.text())
+def print_hit(hit: ProbeHit) -> None:
+    print(hit.text())
 
 
-def save_sighting(sighting: Sighting, folder: Path) -> None:
-    tensor, name, keys, numbers = sighting.items
+def save_hit(hit: ProbeHit, folder: Path) -> None:
+    tensor, name, keys, numbers = hit.items
     fields = dict(zip(keys, numbers))
     # The longest key first, so that $row is not read as $r.
     pattern = "|".join(re.escape(f"${key}") for key in sorted(keys, key=len, reverse=True))

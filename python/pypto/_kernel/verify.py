@@ -60,8 +60,8 @@ class Verifier:
         goldens, _pending_goldens[:] = list(_pending_goldens), []
         announce(f"enable_pass_verify also runs the kernel '{self._notes.kernel}' on the interpreter, which is slow")
         handlers = {
-            probes.Purpose.VERIFY_PRINT: probes.print_sighting,
-            probes.Purpose.VERIFY_SAVE: lambda sighting: probes.save_sighting(sighting, self._tensor_folder),
+            probes.Purpose.VERIFY_PRINT: probes.print_hit,
+            probes.Purpose.VERIFY_SAVE: lambda hit: probes.save_hit(hit, self._tensor_folder),
         }
         reference = call.copy()
         reference.interpret(None, probes.listener(self._notes.probes, handlers))

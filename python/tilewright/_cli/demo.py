@@ -26,12 +26,12 @@ def run(_options: argparse.Namespace) -> int:
 
     scores = np.random.default_rng(0).standard_normal(_SHAPE, np.float32)
     result = np.full_like(scores, np.nan)
-    x, y, peer, peer_softmax = scores, result, "NumPy", _numpy_softmax
+    x, y, baseline, baseline_softmax = scores, result, "NumPy", _numpy_softmax
     if host.has_torch():
         import torch
 
         x, y = torch.from_numpy(scores), torch.from_numpy(result)
-        peer, peer_softmax = "PyTorch", lambda x, out=None: torch.softmax(x, -1, out=out)
+        baseline, baseline_softmax = "PyTorch", lambda x, out=None: torch.softmax(x, -1, out=out)
 
     print(inspect.getsource(normalise), inspect.getsource(batched_softmax), sep="\n")
     runs, hits = _core.build_counts()
@@ -46,8 +46,8 @@ def run(_options: argparse.Namespace) -> int:
         print(f"That is wrong: it should be under {_MOST_ERROR}.")
         return 1
 
-    samples = race({"Tilewright": lambda: batched_softmax(x, y), peer: lambda: peer_softmax(x, y)}, _ROUNDS)
+    samples = race({"Tilewright": lambda: batched_softmax(x, y), baseline: lambda: baseline_softmax(x, y)}, _ROUNDS)
     for name, seconds in samples.items():
         print(f"{name:<11} {format_seconds(statistics.median(seconds))} a call")
-    print(f"speed-up    {Ratio.of(samples[peer], samples['Tilewright'])}")
+    print(f"speed-up    {Ratio.of(samples[baseline], samples['Tilewright'])}")
     return 0

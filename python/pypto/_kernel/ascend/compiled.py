@@ -27,7 +27,7 @@ class _Origin(NamedTuple):
 
 
 def _key_of(call: _core.Call) -> object:
-    """Equal for the calls that one source suits. The hints that a recording follows are not in its text."""
+    """Equal for the calls that one source suits."""
     return str(call.program), call.variant, _core.ascend_examples(call, False)
 
 

@@ -28,7 +28,7 @@ class _Place(NamedTuple):
     end: int
 
 
-def _stretches(places: list[_Place]) -> list[list[int]]:
+def _merged_ranges(places: list[_Place]) -> list[list[int]]:
     """The ranges of memory that hold the arguments. Those that overlap lie in one, so that they still do in a copy."""
     merged: list[list[int]] = []
     for begin, end in sorted((place.begin, place.end) for place in places if place.begin < place.end):
@@ -44,19 +44,19 @@ def _golden(call: _core.Call, places: list[_Place]) -> tuple[bytes, bytes, list[
     given = len(call.notes.arguments)
     for result in places[given:]:
         ctypes.memset(result.begin, 0, result.end - result.begin)
-    stretches, starts, size = _stretches(places), [], 0
-    for begin, end in stretches:
+    ranges, starts, size = _merged_ranges(places), [], 0
+    for begin, end in ranges:
         starts.append(size + begin % _ALIGNMENT)
         size = -(-(starts[-1] + end - begin) // _ALIGNMENT) * _ALIGNMENT
 
     def image() -> bytes:
         memory = bytearray(size)
-        for start, (begin, end) in zip(starts, stretches):
+        for start, (begin, end) in zip(starts, ranges):
             memory[start : start + end - begin] = ctypes.string_at(begin, end - begin)
         return bytes(memory)
 
     def offset(place: _Place) -> int:
-        inside = (start - begin for start, (begin, end) in zip(starts, stretches) if begin <= place.begin < end)
+        inside = (start - begin for start, (begin, end) in zip(starts, ranges) if begin <= place.begin < end)
         return next(inside, -place.address) + place.address
 
     before = image()
