@@ -96,9 +96,6 @@ void bind_system(nb::module_& module) {
     for (const Isa isa : supported_isas()) names.push_back(to_string(isa));
     return names;
   });
-  module.def(
-      "unit_flags", [](std::string_view isa) { return unit_flags(isa_named(isa).value()); }, nb::arg("isa"),
-      "What the compiler is told for this instruction set, whether or not this processor runs it.");
   module.def("compiler_command", [] {
     const auto compiler = find_compiler();
     return compiler ? std::optional(compiler->command) : std::nullopt;

@@ -1,17 +1,21 @@
 """Builds programs for other processors than the host's, and runs them: natively if it can, or else on an emulator."""
 
+import functools
 import os
 import platform
 import shutil
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import bochs
+import numpy as np
 import pytest
 
-from tilewright import _core
+import pypto
+from tilewright import ToolchainError, _core
 
 ROOT = Path(__file__).parents[2]
 ARM_COMPILER = "aarch64-linux-gnu-g++"
@@ -23,6 +27,22 @@ def execute(*command, given=b""):
     done = subprocess.run(command, input=given, capture_output=True, check=False)
     assert done.returncode == 0 and not done.stderr, (done.stdout + done.stderr)[-5000:].decode(errors="replace")
     return done.stdout
+
+
+@functools.cache
+def kernel_flags(isa):
+    """What any compiler is told for a kernel of that ISA. One that only logs its command finds out."""
+    compiled = pypto.jit(lambda x: x + 1).compile(np.ones(1, np.float32))
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        compiler, log = Path(folder, "compiler"), Path(folder, "log")
+        compiler.write_text(f"#!/bin/sh\necho \"$*\" >> '{log}'\nexit 1\n")
+        compiler.chmod(0o700)
+        patch.setenv("TILEWRIGHT_CXX", str(compiler))
+        with pytest.raises(ToolchainError):
+            compiled.save(folder, name="probe", isas=isa)
+        words = next(line for line in log.read_text().splitlines() if "probe_kernels" in line).split()
+    # Before them come the flags that only g++ knows, and after them the paths.
+    return words[words.index("-std=c++20") : words.index("-Itilelib")]
 
 
 @dataclass(frozen=True)
@@ -48,7 +68,7 @@ class Processor:
     def build(self, program, sources, *more):
         """Compiles as a kernel would be, and links with the inputs or options in `more`."""
         # GoogleTest, as built for these tests, needs exceptions and type information.
-        flags = [flag for flag in _core.unit_flags(self.isa) if flag not in ("-fno-exceptions", "-fno-rtti")]
+        flags = [flag for flag in kernel_flags(self.isa) if flag not in ("-fno-exceptions", "-fno-rtti")]
         includes = [option for option in more if str(option).startswith("-I")]
         compiler = self.compiler()
 
