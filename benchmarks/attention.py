@@ -1,4 +1,4 @@
-"""The `attention` suite: streaming attention written in the language, against PyTorch's own fused routine."""
+"""The `attention` suite: the library's attention kernels, against PyTorch's own fused routine."""
 
 import itertools
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from .baselines import OURS, Peaks, Tensors, Workload, contest
 from .kernels import attention as kernels
 from .suite import Row, Settings
 
-HEADS, SHARED_HEADS, WIDTH = 16, 8, 128
+HEADS, KV_HEADS, WIDTH = 16, 8, 128
 PROMPT = 1024
 BATCH, CONTEXT, PAGE = 4, 4096, 128
 RAGGED = (700, 37, 1, 260, 1024, 129, 411, 90)
@@ -27,14 +27,14 @@ def _causal_flops(length: int) -> float:
 
 def _prefill(dtype: torch.dtype) -> Workload:
     def inputs() -> Tensors:
-        return [torch.randn(heads, PROMPT, WIDTH).to(dtype) for heads in (HEADS, SHARED_HEADS, SHARED_HEADS)]
+        return [torch.randn(heads, PROMPT, WIDTH).to(dtype) for heads in (HEADS, KV_HEADS, KV_HEADS)]
 
     return Workload(kernels.causal_attention, inputs, _causal, flops=_causal_flops(PROMPT))
 
 
 def _paged_inputs() -> Tensors:
     pages = BATCH * CONTEXT // PAGE
-    k, v = (torch.randn(pages, PAGE, SHARED_HEADS, WIDTH).bfloat16() for _ in range(2))
+    k, v = (torch.randn(pages, PAGE, KV_HEADS, WIDTH).bfloat16() for _ in range(2))
     table = torch.randperm(pages).view(BATCH, -1).int()
     return [torch.randn(BATCH, HEADS, WIDTH).bfloat16(), k, v, table, torch.full([BATCH], CONTEXT).int()]
 
@@ -45,7 +45,7 @@ def _unpaged(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *_tables: torch.
     The heads of a group are the rows of one query, so it reads each key once.
     """
     keys, values = (cache.view(BATCH, CONTEXT, -1, WIDTH).transpose(1, 2) for cache in (k, v))
-    return F.scaled_dot_product_attention(q.view(BATCH, SHARED_HEADS, -1, WIDTH), keys, values).reshape(q.shape)
+    return F.scaled_dot_product_attention(q.view(BATCH, KV_HEADS, -1, WIDTH), keys, values).reshape(q.shape)
 
 
 def _paged(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, pages: torch.Tensor, _full: torch.Tensor) -> torch.Tensor:
@@ -53,7 +53,7 @@ def _paged(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, pages: torch.Tenso
 
 
 def _ragged_inputs() -> Tensors:
-    q, k, v = (torch.randn(STARTS[-1], heads, WIDTH).bfloat16() for heads in (HEADS, SHARED_HEADS, SHARED_HEADS))
+    q, k, v = (torch.randn(STARTS[-1], heads, WIDTH).bfloat16() for heads in (HEADS, KV_HEADS, KV_HEADS))
     return [q, k, v, torch.tensor(STARTS).int()]
 
 

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 
 from .baselines import COPY, OURS, check
-from .kernels import attention, matmul, vector
+from .kernels import attention, layers, matmul, vector
 from .suite import BenchmarkError, Row, Settings
 from .timing import Call, Ratio, take_turns
 
@@ -41,12 +41,12 @@ _WIDE, _SQUARE = (16384, 4096), (4096, 4096)
 ROWS = {
     "softmax fp32 [16384,4096]": _Workload(vector.softmax, (_WIDE,), torch.float32, lambda x: x.softmax(-1)),
     "add + RMSNorm bf16 [16384,4096]": _Workload(
-        vector.add_rms_norm,
+        layers.add_rms_norm,
         (_WIDE, _WIDE, (4096,)),
         torch.bfloat16,
         lambda x, residual, gain: F.rms_norm(x + residual, gain.shape, gain, 1e-6),
     ),
-    "SwiGLU bf16 [16384,4096]": _Workload(vector.swiglu, (_WIDE,) * 2, torch.bfloat16, lambda x, up: F.silu(x) * up),
+    "SwiGLU bf16 [16384,4096]": _Workload(layers.swiglu, (_WIDE,) * 2, torch.bfloat16, lambda x, up: F.silu(x) * up),
     "matmul bf16 4096^3": _Workload(matmul.linear, (_SQUARE,) * 2, torch.bfloat16, F.linear, _EAGER, 0.6),
     "causal attention bf16 [32,2048,128]": _Workload(
         attention.causal_attention, ((32, 2048, 128),) * 3, torch.bfloat16, _causal, _EAGER, 0.6

@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional as F
 
 from .baselines import CACHED_BYTES, OURS, ROTATED_BYTES, Peaks, Tensors, check
+from .kernels import layers
 from .kernels import matmul as kernels
 from .suite import Row, Settings
 from .timing import Call, Ratio, race, seconds_per_call
@@ -81,9 +82,7 @@ def _rows() -> Iterator[tuple[str, Matmul]]:
     shapes = ((tokens, WIDTH), (HIDDEN, WIDTH), (HIDDEN, WIDTH), (WIDTH, HIDDEN))
     # The reference does not round the hidden values.
     for name, tolerance in (("fp32", 1e-5), ("bf16", 2e-2)):
-        layer = Matmul(
-            kernels.feed_forward, _feed_forward, DTYPES[name], shapes, 6 * tokens * WIDTH * HIDDEN, tolerance
-        )
+        layer = Matmul(layers.feed_forward, _feed_forward, DTYPES[name], shapes, 6 * tokens * WIDTH * HIDDEN, tolerance)
         yield f"{name} FFN with SwiGLU, {tokens} tokens", layer
 
 

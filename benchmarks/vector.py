@@ -1,4 +1,4 @@
-"""The `vector` suite: kernels with no matrix product, which memory should bound."""
+"""The `vector` suite: kernels with no matmul, which memory should bound."""
 
 import statistics
 from collections.abc import Callable, Iterator
@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from .baselines import COPY, OURS, Peaks, Tensors, Workload, contest
+from .kernels import layers
 from .kernels import vector as kernels
 from .suite import Row, Settings
 from .timing import Ratio
@@ -26,7 +27,7 @@ def _softmax(kernel: Callable[..., object], *shape: int) -> Workload:
 
 def _add_rms_norm(rows: int, width: int) -> Workload:
     return Workload(
-        kernels.add_rms_norm,
+        layers.add_rms_norm,
         _random((rows, width), (rows, width), (width,), dtype=torch.bfloat16),
         lambda x, residual, gain: F.rms_norm(x + residual, [width], gain, 1e-6),
     )
@@ -40,8 +41,8 @@ def _rope_terms(x: torch.Tensor, gain: torch.Tensor, cos: torch.Tensor, sin: tor
 
 def _scaled_to_int8(x: torch.Tensor) -> Tensors:
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    peak = x.abs().amax(-1, keepdim=True).to(wide.dtype).clamp(min=1e-12)
-    return wide * (127 / peak), peak / 127
+    absmax = x.abs().amax(-1, keepdim=True).to(wide.dtype).clamp(min=1e-12)
+    return wide * (127 / absmax), absmax / 127
 
 
 def _quantise(x: torch.Tensor) -> Tensors:
@@ -67,19 +68,19 @@ ROWS = {
         lambda x, gain, bias, y: F.gelu(F.layer_norm(x, gain.shape, gain, bias), out=y),
     ),
     "SwiGLU bf16 [512,6144]": Workload(
-        kernels.swiglu,
+        layers.swiglu,
         _random((512, 6144), (512, 6144), dtype=torch.bfloat16),
         lambda gate, up: F.silu(gate) * up,
         lambda gate, up, y: torch.ops.aten.silu.out(gate, out=y).mul_(up),
     ),
     "RMSNorm + RoPE bf16 [512,16,128]": Workload(
-        kernels.rms_norm_rope,
+        layers.rms_norm_rope,
         _random((512, 16, 128), (128,), (512, 1, 128), (512, 1, 128), dtype=torch.bfloat16),
         lambda *inputs: torch.addcmul(*_rope_terms(*inputs)),
         lambda x, gain, cos, sin, y: torch.addcmul(*_rope_terms(x, gain, cos, sin), out=y),
     ),
     "int8 quantisation of bf16 [1024,7168]": Workload(
-        kernels.quantise_rows,
+        layers.quantise_rows,
         _random((1024, 7168), dtype=torch.bfloat16),
         _quantise,
         _quantise_into,

@@ -11,11 +11,11 @@ PADDING = 0
 @pypto.jit
 def sum_bags(table: pypto.Tensor, ids: Integers, starts: Integers, sums: pypto.Tensor([pypto.DYNAMIC, ...])) -> None:
     for bag in pypto.loop(sums.shape[0]):
-        total = pypto.zeros(table.shape[1])
+        acc = pypto.zeros(table.shape[1])
         for place in pypto.loop(starts[bag], starts[bag + 1]):
             if ids[place] != PADDING:
-                total = total + table[ids[place]]
-        sums[bag] = total
+                acc = acc + table[ids[place]]
+        sums[bag] = acc
 
 
 def main() -> None:

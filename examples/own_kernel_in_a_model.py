@@ -55,7 +55,7 @@ def remember(ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -
 silu_gate.register_autograd(lambda ctx, dy: silu_gate_backward(dy, *ctx.saved_tensors), setup_context=remember)
 
 
-# 3. The block, which stands in for each of the model's feed-forward layers.
+# 3. The fused module, which replaces each of the model's feed-forward layers.
 
 
 class TrainableMlp(Block):
@@ -80,7 +80,7 @@ def main() -> float:
 
     report = pypto_gym.patch(model, rules=[Rule(Qwen3MLP, TrainableMlp)])
     print(compare(model, input_ids=ids))
-    # The built-in blocks have no backward, so they fall back here, and say so. Ours does not.
+    # The built-in fused modules have no backward, so they fall back here, and say so. Ours does not.
     error = float((gradients(model, ids) - expected).norm() / expected.norm())
     print(report)
     print(f"The gradients differ from the stock model's by {error:.1e}")

@@ -1,4 +1,4 @@
-"""Decodes from a paged cache, with a softmax that streams over the pages. Each step is one replay of a capture."""
+"""Decodes from a paged cache, with an online softmax over the pages. Each step is one replay of a capture."""
 
 import math
 
@@ -20,17 +20,17 @@ def remember(cache: Cache, pages: Pages, position: pypto.SymbolicScalar, key_and
 def attend(cache: Cache, pages: Pages, position: pypto.SymbolicScalar, queries: pypto.Tensor) -> pypto.Tensor:
     """All the heads of `queries` share the one head of keys."""
     heads = queries.shape[0]
-    peak = pypto.full([heads, 1], -math.inf, pypto.DT_FP32)
-    total, mixed = pypto.zeros(heads, 1), pypto.zeros(heads, WIDTH)
+    row_max = pypto.full([heads, 1], -math.inf, pypto.DT_FP32)
+    row_sum, acc = pypto.zeros(heads, 1), pypto.zeros(heads, WIDTH)
     for start in pypto.loop(0, position + 1, PAGE):
         filled = cache[pages[start // PAGE], : min(position + 1 - start, PAGE)]
         scores = queries @ filled[:, 0].T / math.sqrt(WIDTH)
-        higher = pypto.maximum(peak, pypto.amax(scores, -1, keepdim=True))
-        fade, weights = pypto.exp(peak - higher), pypto.exp(scores - higher)
-        total[0:] = fade * total + pypto.sum(weights, -1, keepdim=True)
-        mixed[0:] = fade * mixed + weights @ filled[:, 1]
-        peak[0:] = higher
-    return mixed / total
+        new_max = pypto.maximum(row_max, pypto.amax(scores, -1, keepdim=True))
+        rescale, weights = pypto.exp(row_max - new_max), pypto.exp(scores - new_max)
+        row_sum[0:] = rescale * row_sum + pypto.sum(weights, -1, keepdim=True)
+        acc[0:] = rescale * acc + weights @ filled[:, 1]
+        row_max[0:] = new_max
+    return acc / row_sum
 
 
 def main() -> None:

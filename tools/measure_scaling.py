@@ -43,7 +43,7 @@ def calling(kernel: Any, *arguments: Any) -> Run:
 
 
 @pypto.jit
-def product(a: Rows, b: Rows, c: Rows) -> None:
+def matmul(a: Rows, b: Rows, c: Rows) -> None:
     c[:] = a @ b
 
 
@@ -98,14 +98,14 @@ def simulate(rows: int) -> Run:
 
 def estimate(rows: int) -> Run:
     a, b = np.empty((rows, 2048), np.float16), np.empty((2048, 2048), np.float16)
-    return product.compile(a, b, a.copy(), target="ascend910b").estimate
+    return matmul.compile(a, b, a.copy(), target="ascend910b").estimate
 
 
 WORKLOADS = {
     "softmax rows": Workload(lambda n: calling(vector.softmax, normal(n, 4096), normal(n, 4096)), 4096),
     "softmax width": Workload(lambda n: calling(vector.softmax, normal(512, n), normal(512, n)), 32_000),
-    "matmul rows": Workload(lambda n: calling(product, normal(n, 1024), normal(1024, 1024), normal(n, 1024)), 1024),
-    "matmul depth": Workload(lambda n: calling(product, normal(512, n), normal(n, 512), normal(512, 512)), 4096),
+    "matmul rows": Workload(lambda n: calling(matmul, normal(n, 1024), normal(1024, 1024), normal(n, 1024)), 1024),
+    "matmul K": Workload(lambda n: calling(matmul, normal(512, n), normal(n, 512), normal(512, 512)), 4096),
     "sort width": Workload(lambda n: calling(order, normal(8, n), normal(8, n)), 32_000, lambda n: n * math.log(n)),
     "recurrence steps": Workload(lambda n: calling(recurrence, normal(n, 2048), normal(n, 2048)), 16_384),
     "attention length": Workload(lambda n: calling(attention.causal_attention, *normal(4, 4, n, 64)), 2048, np.square),

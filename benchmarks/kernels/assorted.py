@@ -11,9 +11,9 @@ Fixed: Any = Tensor([...])
 
 @pypto.frontend.jit
 def cross_entropy(logits: Rows, labels: Rows, losses: Rows) -> None:
-    peak = pypto.amax(logits, -1, keepdim=True)
-    total = pypto.log(pypto.sum(pypto.exp(logits - peak), -1, keepdim=True)) + peak
-    losses[:] = (total - pypto.gather(logits, 1, pypto.unsqueeze(labels, 1)))[:, 0]
+    row_max = pypto.amax(logits, -1, keepdim=True)
+    lse = pypto.log(pypto.sum(pypto.exp(logits - row_max), -1, keepdim=True)) + row_max
+    losses[:] = (lse - pypto.gather(logits, 1, pypto.unsqueeze(labels, 1)))[:, 0]
 
 
 @pypto.frontend.jit

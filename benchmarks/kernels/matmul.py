@@ -1,4 +1,4 @@
-"""Matmuls, alone and in a feed-forward layer."""
+"""Matmuls, alone and after a norm."""
 
 import pypto
 from pypto import DT_FP32, DYNAMIC, Tensor
@@ -14,15 +14,6 @@ def matmul(x: Tensor([DYNAMIC, ...]), weights: Tensor([...]), y: Tensor([DYNAMIC
 def linear(x: Tensor([DYNAMIC, ...]), weights: Tensor([...]), y: Tensor([DYNAMIC, ...])) -> None:
     """`weights` is [..., outputs, inputs], as in PyTorch's models."""
     y[:] = pypto.matmul(x, weights, y.dtype, b_trans=True)
-
-
-@pypto.frontend.jit
-def feed_forward(
-    x: Tensor([DYNAMIC, ...]), gate: Tensor([...]), up: Tensor([...]), down: Tensor([...]), y: Tensor([DYNAMIC, ...])
-) -> None:
-    opening = pypto.matmul(x, gate, DT_FP32, b_trans=True)
-    hidden = opening * pypto.sigmoid(opening) * pypto.matmul(x, up, DT_FP32, b_trans=True)
-    y[:] = pypto.matmul(pypto.cast(hidden, x.dtype), down, y.dtype, b_trans=True)
 
 
 def normed_linear(x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:

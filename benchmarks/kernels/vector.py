@@ -1,7 +1,7 @@
-"""Elementwise and reduction kernels, as a model's author would write them."""
+"""Elementwise and reduction kernels, which need no PyTorch. layers.py has those that a model's layer runs."""
 
 import pypto
-from pypto import DT_BF16, DT_FP32, DT_INT8, DT_INT32, DYNAMIC, Tensor
+from pypto import DT_FP32, DT_INT32, DYNAMIC, Tensor
 
 
 def normalise(scores: Tensor) -> Tensor:
@@ -11,10 +11,6 @@ def normalise(scores: Tensor) -> Tensor:
 
 def mean(x: Tensor) -> Tensor:
     return pypto.sum(x, -1, keepdim=True) / x.shape[-1]
-
-
-def rms_norm(x: Tensor, gain: Tensor) -> Tensor:
-    return x * pypto.rsqrt(mean(x * x) + 1e-6) * pypto.cast(gain, DT_FP32)
 
 
 @pypto.frontend.jit
@@ -31,17 +27,6 @@ def softmax(x: Tensor([DYNAMIC, ...], DT_FP32), y: Tensor([DYNAMIC, ...], DT_FP3
 
 
 @pypto.frontend.jit
-def add_rms_norm(
-    x: Tensor([DYNAMIC, ...], DT_BF16),
-    residual: Tensor([DYNAMIC, ...], DT_BF16),
-    gain: Tensor([...], DT_BF16),
-    y: Tensor([DYNAMIC, ...], DT_BF16),
-) -> None:
-    total = pypto.cast(x, DT_FP32) + pypto.cast(residual, DT_FP32)
-    y[:] = pypto.cast(rms_norm(total, gain), DT_BF16)
-
-
-@pypto.frontend.jit
 def layer_norm_gelu(
     x: Tensor([DYNAMIC, ...], DT_FP32),
     gain: Tensor([...], DT_FP32),
@@ -51,39 +36,6 @@ def layer_norm_gelu(
     centred = x - mean(x)
     normed = centred * pypto.rsqrt(mean(centred * centred) + 1e-5) * gain + bias
     y[:] = normed * 0.5 * (pypto.erf(normed * 0.5**0.5) + 1.0)
-
-
-@pypto.frontend.jit
-def swiglu(
-    gate: Tensor([DYNAMIC, ...], DT_BF16), up: Tensor([DYNAMIC, ...], DT_BF16), y: Tensor([DYNAMIC, ...], DT_BF16)
-) -> None:
-    wide = pypto.cast(gate, DT_FP32)
-    y[:] = pypto.cast(wide * pypto.sigmoid(wide) * pypto.cast(up, DT_FP32), DT_BF16)
-
-
-@pypto.frontend.jit
-def rms_norm_rope(
-    x: Tensor([DYNAMIC, ...], DT_BF16),
-    gain: Tensor([...], DT_BF16),
-    cos: Tensor([DYNAMIC, ...], DT_BF16),
-    sin: Tensor([DYNAMIC, ...], DT_BF16),
-    y: Tensor([DYNAMIC, ...], DT_BF16),
-) -> None:
-    """`x` is [tokens, heads, width]; `cos` and `sin` are [tokens, 1, width]."""
-    half = x.shape[-1] // 2
-    normed = rms_norm(pypto.cast(x, DT_FP32), gain)
-    turned = pypto.concat([-normed[:, :, half:], normed[:, :, :half]], -1)
-    y[:] = pypto.cast(normed * pypto.cast(cos, DT_FP32) + turned * pypto.cast(sin, DT_FP32), DT_BF16)
-
-
-@pypto.frontend.jit
-def quantise_rows(
-    x: Tensor([DYNAMIC, ...], DT_BF16), codes: Tensor([DYNAMIC, ...], DT_INT8), scales: Tensor([DYNAMIC, 1], DT_FP32)
-) -> None:
-    wide = pypto.cast(x, DT_FP32)
-    peak = pypto.maximum(pypto.amax(pypto.abs(wide), -1, keepdim=True), 1e-12)
-    codes[:] = pypto.cast(wide * (127.0 / peak), DT_INT8, pypto.CastMode.CAST_RINT)
-    scales[:] = peak / 127.0
 
 
 @pypto.frontend.jit

@@ -16,8 +16,8 @@ class Workload:
         sizes: A few words on them, for the table.
         flops: The arithmetic that the call cannot avoid.
         bytes_moved: The memory that it cannot avoid reading or writing. By default, all arguments and results.
-        peer: PyTorch's fastest way, called as the operator is. By default, the reference. It is timed as it is, on
-            arguments widened to FP32 beforehand, and under `torch.compile`.
+        peer: The baseline: PyTorch's fastest way, called as the operator is. By default, the reference. It is timed as
+            it is, on arguments widened to FP32 beforehand, and under `torch.compile`.
         rivals: Other contenders by name, such as a module from transformers, ready to call with no arguments.
     """
 

@@ -16,8 +16,9 @@ import tilewright
 from emulator import emulating_gpu
 from helpers import raises_at
 from pypto._kernel import modes
+from pypto_gym._kernels.flash_attention import flash_attention
 from tilewright import _core
-from tilewright._benchmarks.kernels import attention, matmul, vector
+from tilewright._benchmarks.kernels import matmul, vector
 
 REAL_NVRTC = os.environ.get("TILEWRIGHT_NVRTC", "")
 CUBINS = []
@@ -74,7 +75,7 @@ def test_a_matmul_uses_tensor_cores_and_asynchronous_copies(disassemble, dtype, 
 
 
 def test_attention_uses_tensor_cores(disassemble):
-    listing = disassemble(attention.causal_attention, *torch.empty(4, 16, 2048, 128, dtype=torch.bfloat16).unbind())
+    listing = disassemble(flash_attention, *torch.empty(4, 1, 16, 2048, 128, dtype=torch.bfloat16), 0.1, True)
     assert "HMMA.16816.F32.BF16" in listing and not spills(listing)
 
 

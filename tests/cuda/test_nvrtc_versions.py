@@ -11,7 +11,8 @@ from cuda_kernels import centred, lookup
 
 import pypto
 from emulator import the_emulator
-from tilewright._benchmarks.kernels import attention, matmul
+from pypto_gym._kernels.flash_attention import flash_attention
+from tilewright._benchmarks.kernels import matmul
 
 LIBRARIES = dict(
     sorted(
@@ -40,7 +41,7 @@ def compile_samples():
         (centred, x),
         (lookup, torch.ones(5, 8), torch.ones(3, dtype=torch.int32)),
         (matmul.linear, x, x.clone(), torch.empty(40, 40)),
-        (attention.causal_attention, *halves.unbind()),
+        (flash_attention, *halves[:, None], 0.1, True),
     ]
     for kernel, *arguments in calls:
         print(*(kernel.compile(*arguments, target=each).cubins[each][1:4].decode() for each in ("sm_86", "sm_90")))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from tiny_models import assert_close, logits_in_pieces, tiny, tokens
+from tiny_models import assert_close, logits_in_chunks, tiny, tokens
 
 import pyasc
 import pypto_gym
@@ -64,15 +64,15 @@ def test_the_language_keeps_its_promises(gpu, suite):
 )
 def test_a_patched_model_decodes(gpu, name):
     model, stock = tiny(name).to(gpu.device), tiny(name)
-    ids, pieces = tokens(1, 15), [11, 1, 1, 1, 1]
+    ids, chunks = tokens(1, 15), [11, 1, 1, 1, 1]
     before = launches(gpu)
     with torch.no_grad():
         with gpu.active():
             report = pypto_gym.patch(model)
-            logits = logits_in_pieces(model, ids.to(gpu.device), pieces)
-        assert_close(logits.cpu(), logits_in_pieces(stock, ids, pieces))
+            logits = logits_in_chunks(model, ids.to(gpu.device), chunks)
+        assert_close(logits.cpu(), logits_in_chunks(stock, ids, chunks))
     assert not report.fallbacks
-    assert before is None or launches(gpu) - before > 2 * len(pieces)
+    assert before is None or launches(gpu) - before > 2 * len(chunks)
 
 
 def test_an_operator_class_runs_there(gpu, tmp_path):

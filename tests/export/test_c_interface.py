@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from export_kernels import lookup, softmax
+from export_kernels import lookup, paged_decode, softmax
 
 from native_programs import WARNINGS, build_c
-from tilewright._benchmarks.kernels.attention import paged_decode
 
 
 def output_of(*command, **options):

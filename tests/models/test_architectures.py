@@ -3,7 +3,7 @@
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from tiny_models import MODELS, assert_close, error, left_padded, logits_in_pieces, pair, tiny, tokens, with_image
+from tiny_models import MODELS, assert_close, error, left_padded, logits_in_chunks, pair, tiny, tokens, with_image
 
 import pypto_gym
 from pypto_gym.models import DecoderLayer, load
@@ -12,7 +12,7 @@ from pypto_gym.models._adapters import ADAPTERS
 pytestmark = pytest.mark.filterwarnings("error::tilewright.KernelWarning")
 
 # A prompt, steps of decoding, a continued prompt, and one more step. The windows are shorter than the first.
-PIECES = [11, 1, 1, 1, 4, 1]
+CHUNKS = [11, 1, 1, 1, 4, 1]
 WITH_TOWERS = ["gemma4", "qwen2_5_vl", "qwen3_vl", "qwen3_5"]
 
 
@@ -23,8 +23,8 @@ def test_every_adapter_has_a_model_here():
 @pytest.mark.parametrize("name", MODELS)
 def test_prefill_and_decode_give_the_stock_logits(name):
     model, stock, report = pair(name)
-    ids = tokens(1, sum(PIECES))
-    assert_close(logits_in_pieces(model, ids, PIECES), logits_in_pieces(stock, ids, PIECES))
+    ids = tokens(1, sum(CHUNKS))
+    assert_close(logits_in_chunks(model, ids, CHUNKS), logits_in_chunks(stock, ids, CHUNKS))
     assert_close(model(input_ids=ids, use_cache=False).logits, stock(input_ids=ids, use_cache=False).logits)
 
     assert not report.fallbacks and not report.lossy
@@ -40,7 +40,7 @@ def test_prefill_and_decode_give_the_stock_logits(name):
 def test_a_padded_batch_gives_the_stock_logits(name):
     model, stock, report = pair(name)
     ids, mask = left_padded(19, 9, 15)
-    actual, expected = (logits_in_pieces(each, ids, PIECES, mask) for each in (model, stock))
+    actual, expected = (logits_in_chunks(each, ids, CHUNKS, mask) for each in (model, stock))
     assert_close(actual[mask.bool()], expected[mask.bool()])
     assert actual.isfinite().all() and not report.fallbacks
 
@@ -50,25 +50,25 @@ def test_later_steps_of_decoding_run_no_layer_in_python(name, monkeypatch):
     model, stock, _ = pair(name)
     ids, runs, run = tokens(2, 12), [], DecoderLayer._run
     monkeypatch.setattr(DecoderLayer, "_run", lambda *given: runs.append(1) or run(*given))
-    pieces = [7, 1, 1, 1, 1, 1]
-    assert_close(logits_in_pieces(model, ids, pieces), logits_in_pieces(stock, ids, pieces))
+    chunks = [7, 1, 1, 1, 1, 1]
+    assert_close(logits_in_chunks(model, ids, chunks), logits_in_chunks(stock, ids, chunks))
     assert len(runs) == 3 * 2, "each layer runs for the prompt, for the first step, and to be captured"
 
 
 @pytest.mark.parametrize("name", ["qwen3", "deepseek_v2"])
 def test_lengths_past_a_tile_and_past_the_spare_room(name):
     model, stock, _ = pair(name)
-    pieces = [530, *[1] * 70]
+    chunks = [530, *[1] * 70]
     ids, mask = left_padded(600, 37)
-    assert_close(logits_in_pieces(model, ids[:1], pieces), stock(input_ids=ids[:1]).logits)
+    assert_close(logits_in_chunks(model, ids[:1], chunks), stock(input_ids=ids[:1]).logits)
     expected = stock(input_ids=ids[1:, -37:]).logits
-    assert_close(logits_in_pieces(model, ids, [570, *[1] * 30], mask)[1:, -37:], expected)
+    assert_close(logits_in_chunks(model, ids, [570, *[1] * 30], mask)[1:, -37:], expected)
 
 
 def test_a_window_slides_past_the_spare_room():
     model, stock, _ = pair("gemma4_text")
     ids = tokens(1, 150)
-    assert_close(logits_in_pieces(model, ids, [3, *[1] * 147]), stock(input_ids=ids).logits)
+    assert_close(logits_in_chunks(model, ids, [3, *[1] * 147]), stock(input_ids=ids).logits)
 
 
 @pytest.mark.parametrize(
@@ -87,10 +87,10 @@ def test_a_window_slides_past_the_spare_room():
 )
 def test_narrow_floats_are_as_close_to_fp32_as_the_stock_code(name, dtype):
     model, stock, report = pair(name, dtype)
-    stock.set_experts_implementation("eager")  # PyTorch's grouped product needs rows of whole 16 bytes.
-    ids = tokens(4, sum(PIECES))
-    actual, theirs = (logits_in_pieces(each, ids, PIECES) for each in (model, stock))
-    exact = logits_in_pieces(stock.float(), ids, PIECES)
+    stock.set_experts_implementation("eager")  # PyTorch's grouped matmul needs rows of whole 16 bytes.
+    ids = tokens(4, sum(CHUNKS))
+    actual, theirs = (logits_in_chunks(each, ids, CHUNKS) for each in (model, stock))
+    exact = logits_in_chunks(stock.float(), ids, CHUNKS)
     # The median, since a token near a tie between two experts may go either way.
     ours, theirs = ((each - exact).norm(dim=-1).median() for each in (actual, theirs))
     assert actual.dtype == dtype and ours < 1.2 * theirs and not report.fallbacks
@@ -117,10 +117,10 @@ def test_images(name):
     ],
 )
 def test_variants_of_gemma_that_are_not_fused_say_so_and_stay_right(changes):
-    model, ids = tiny("gemma4_text", **changes), tokens(1, sum(PIECES))
-    expected = logits_in_pieces(model, ids, PIECES)
+    model, ids = tiny("gemma4_text", **changes), tokens(1, sum(CHUNKS))
+    expected = logits_in_chunks(model, ids, CHUNKS)
     report = pypto_gym.patch(model)
-    assert_close(logits_in_pieces(model, ids, PIECES), expected)
+    assert_close(logits_in_chunks(model, ids, CHUNKS), expected)
     assert "model.layers.0" in report.left and report.replaced["model.layers.0.mlp"] == "GatedMlp"
 
 
@@ -140,6 +140,6 @@ def test_an_fp8_checkpoint_is_widened_as_it_loads(tmp_path):
     model, ids = load(tmp_path), tokens(1, 9)
     expected = model(ids).logits
     report = pypto_gym.patch(model)
-    assert_close(logits_in_pieces(model, ids, [7, 1, 1]), expected)
+    assert_close(logits_in_chunks(model, ids, [7, 1, 1]), expected)
     assert (expected - stock(ids).logits).norm(dim=-1).median() < 0.3 * expected.norm(dim=-1).median()
     assert report.replaced["model"] == "DecoderStack" and not report.fallbacks

@@ -8,7 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from tiny_models import assert_close, logits_in_pieces, pair, tiny, tokens
+from tiny_models import assert_close, logits_in_chunks, pair, tiny, tokens
 
 import pypto_gym
 from poison import POISON, poisoned_memory, storage_of
@@ -16,9 +16,9 @@ from poison import POISON, poisoned_memory, storage_of
 KINDS = ["qwen3", "gemma4_text", "deepseek_v2", "qwen3_5_text"]
 
 
-def filled(model, ids, pieces):
+def filled(model, ids, chunks):
     cache = transformers.DynamicCache(config=model.config)
-    logits_in_pieces(model, ids, pieces, cache=cache)
+    logits_in_chunks(model, ids, chunks, cache=cache)
     return cache
 
 
@@ -53,12 +53,12 @@ def test_no_result_holds_what_the_allocator_left(name):
         assert POISON not in pickle.dumps(cache)
 
 
-@pytest.mark.parametrize("pieces", [[9], [6, 1, 1, 1]])
+@pytest.mark.parametrize("chunks", [[9], [6, 1, 1, 1]])
 @pytest.mark.parametrize("name", KINDS)
-def test_safetensors_saves_what_the_stock_model_leaves(name, pieces):
+def test_safetensors_saves_what_the_stock_model_leaves(name, chunks):
     model, stock, _ = pair(name)
     ids = tokens(2, 9)
-    ours, theirs = (tensors_in(filled(each, ids, pieces)) for each in (model, stock))
+    ours, theirs = (tensors_in(filled(each, ids, chunks)) for each in (model, stock))
     assert_same_cache(ours, theirs)
     assert_same_cache(safetensors.torch.load(safetensors.torch.save(ours)), theirs)
 
@@ -108,9 +108,9 @@ def test_a_changed_cache_holds_only_what_is_left_and_goes_on(change):
     for cache in caches:
         apply(cache)
     assert_same_cache(tensors_in(looked_at), tensors_in(theirs))
-    expected = logits_in_pieces(stock, more, [1, 1, 1], cache=theirs)
+    expected = logits_in_chunks(stock, more, [1, 1, 1], cache=theirs)
     for cache in (looked_at, ours):
-        assert_close(logits_in_pieces(model, more, [1, 1, 1], cache=cache), expected)
+        assert_close(logits_in_chunks(model, more, [1, 1, 1], cache=cache), expected)
     assert not report.fallbacks
 
 
@@ -119,21 +119,21 @@ def test_a_reset_cache_keeps_nothing(name):
     model, stock, _ = pair(name)
     cache, ids = filled(model, tokens(2, 9), [7, 1, 1]), tokens(2, 4)
     earlier = [storage_of(each)[:32] for each in tensors_in(copy.deepcopy(cache)).values()]
-    logits_in_pieces(model, tokens(2, 1), [1], cache=cache)
+    logits_in_chunks(model, tokens(2, 1), [1], cache=cache)
     cache.reset()
     assert not any(each in pickle.dumps(cache) for each in earlier)
-    logits_in_pieces(model, ids, [3, 1], cache=cache)
+    logits_in_chunks(model, ids, [3, 1], cache=cache)
     assert_same_cache(tensors_in(cache), tensors_in(filled(stock, ids, [4])))
 
 
 def test_a_sliding_layer_holds_about_a_window():
-    window, pieces = 128, [1500, *[1] * 150, 700, 1]
+    window, chunks = 128, [1500, *[1] * 150, 700, 1]
     model, stock = (tiny("phi3", sliding_window=window) for _ in range(2))
     pypto_gym.patch(model)
-    ids, cache = tokens(1, sum(pieces)), transformers.DynamicCache(config=model.config)
+    ids, cache = tokens(1, sum(chunks)), transformers.DynamicCache(config=model.config)
     logits = []
-    for piece in ids.split(pieces, 1):
-        logits.append(model(input_ids=piece, cache=cache).logits)
+    for chunk in ids.split(chunks, 1):
+        logits.append(model(input_ids=chunk, cache=cache).logits)
         keys = vars(cache.layers[0])["keys"]
         assert len(storage_of(keys)) < 2 * window * keys[:, :, 0].nbytes
     assert_close(torch.cat(logits, 1), stock(input_ids=ids).logits)

@@ -13,7 +13,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from tiny_models import MODELS, assert_close, error, left_padded, logits_in_pieces, pair, tiny, tokens
+from tiny_models import MODELS, assert_close, error, left_padded, logits_in_chunks, pair, tiny, tokens
 from transformers import cache_utils, masking_utils
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.models.glm import modeling_glm
@@ -23,16 +23,16 @@ from transformers.models.qwen3_next.modeling_qwen3_next import Qwen3NextRMSNorm
 import pypto_gym
 from pypto_gym.models import Block, DecoderLayer, RmsNorm, Rule
 from pypto_gym.models._assumptions import unaccounted
-from pypto_gym.models._survey import covered_by
+from pypto_gym.models._snapshot import covered_by
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilewright.KernelWarning")
 
-PIECES = [6, 1, 1, 1]
+CHUNKS = [6, 1, 1, 1]
 
 
 def decoded(model, **options):
     torch.manual_seed(3)
-    return logits_in_pieces(model, tokens(2, sum(PIECES)), PIECES, **options)
+    return logits_in_chunks(model, tokens(2, sum(CHUNKS)), CHUNKS, **options)
 
 
 def halved(function):
@@ -146,7 +146,7 @@ def test_changes_that_the_stock_code_cannot_see_cost_nothing(monkeypatch, tmp_pa
     assert torch.equal(decoded(model), usual) and not report.fallbacks
 
 
-def test_what_blocks_can_follow_stays_fused():
+def test_what_fused_modules_can_follow_stays_fused():
     model, stock, report = pair("qwen3")
     usual = decoded(model)
     for each in (model, stock):
@@ -182,10 +182,10 @@ class Unscaled(Block):
         return F.rms_norm(x, x.shape[-1:], eps=1e-6)
 
 
-@pytest.mark.parametrize("block", [RmsNorm, Unscaled])
-def test_a_rule_vouches_only_for_the_module_as_it_was(block, monkeypatch):
+@pytest.mark.parametrize("fused", [RmsNorm, Unscaled])
+def test_a_rule_vouches_only_for_the_module_as_it_was(fused, monkeypatch):
     model, x = torch.nn.Sequential(Scaled()), torch.randn(3, 52)
-    report, usual = pypto_gym.patch(model, rules=[Rule(Scaled, block)]), model(x)
+    report, usual = pypto_gym.patch(model, rules=[Rule(Scaled, fused)]), model(x)
     assert not report.fallbacks
     model[0].factor = 2.0
     assert_close(model(x), usual * 2)
@@ -210,7 +210,7 @@ def test_a_window_that_is_narrowed_in_the_cache(window):
     for model in pair("phi3")[:2]:
         cache = model(ids[:, :10]).cache
         cache.layers[0].sliding_window = window
-        logits.append(logits_in_pieces(model, ids[:, 10:], [1, 1], cache=cache))
+        logits.append(logits_in_chunks(model, ids[:, 10:], [1, 1], cache=cache))
     assert_close(*logits)
 
 
@@ -280,9 +280,9 @@ def test_the_layers_beside_an_offloaded_one_are_fused(tmp_path, is_before_patch,
         report = pypto_gym.patch(model)
         assert "model.layers.0" in report.replaced and "model.layers.1" in report.left
     runs, run = [], DecoderLayer._run
-    monkeypatch.setattr(DecoderLayer, "_run", lambda block, *rest: runs.append(block.module) or run(block, *rest))
+    monkeypatch.setattr(DecoderLayer, "_run", lambda fused, *rest: runs.append(fused.module) or run(fused, *rest))
     assert_close(decoded(model), decoded(stock))
-    assert runs == [model.model.layers[0]] * len(PIECES)
+    assert runs == [model.model.layers[0]] * len(CHUNKS)
     pypto_gym.unpatch(model)
     assert torch.equal(decoded(model), decoded(stock))
 
@@ -314,10 +314,10 @@ def test_a_deleted_model_is_freed_at_once(name, weights):
         decoded(model, cache=cache)
         with torch.enable_grad():
             model(tokens(1, 3))
-        twin = copy.deepcopy(model)
-        decoded(twin)
-        held = [weakref.ref(weight.untyped_storage()) for each in (model, twin) for weight in each.parameters()]
-        del model, twin
+        clone = copy.deepcopy(model)
+        decoded(clone)
+        held = [weakref.ref(weight.untyped_storage()) for each in (model, clone) for weight in each.parameters()]
+        del model, clone
         assert not any(each() is not None for each in held)
     finally:
         gc.enable()
@@ -336,7 +336,7 @@ def newer(monkeypatch):
 def test_a_newer_release_that_computes_the_same_is_trusted(name):
     model, stock, report = pair(name)
     ids, mask = left_padded(9, 5)
-    actual, expected = (logits_in_pieces(each, ids, PIECES, mask)[mask.bool()] for each in (model, stock))
+    actual, expected = (logits_in_chunks(each, ids, CHUNKS, mask)[mask.bool()] for each in (model, stock))
     assert_close(actual, expected)
     assert not report.fallbacks
 
@@ -364,7 +364,7 @@ def test_a_newer_release_that_computes_otherwise_is_not(old, new, culprit, weigh
     report = pypto_gym.patch(model, weights=weights)
     assert error(decoded(stock), decoded(usual)) > 0.2
     assert_close(decoded(model), decoded(stock), 0.15 if weights else 1e-4)
-    assert report.fallbacks[culprit, "its block does not give what transformers 5.99.0 gives"]
+    assert report.fallbacks[culprit, "its fused module does not give what transformers 5.99.0 gives"]
     assert not any(name.endswith("self_attn") for name, _ in report.fallbacks)
 
 

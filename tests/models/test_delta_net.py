@@ -22,8 +22,8 @@ def token_by_token(net, x):
         q, k = (each.view(net.num_k_heads, -1).repeat_interleave(net.num_v_heads // net.num_k_heads, 0) for each in qk)
         q, k = (each / (each.square().sum(1, keepdim=True) + 1e-6).sqrt() for each in (q, k))
         state = state * (-weights["A_log"].exp() * F.softplus(a + weights["dt_bias"])).exp()[:, None, None]
-        surprise = v.view(net.num_v_heads, -1) - torch.einsum("hk,hkv->hv", k, state)
-        state = state + k[:, :, None] * (b.sigmoid()[:, None] * surprise)[:, None]
+        errors = v.view(net.num_v_heads, -1) - torch.einsum("hk,hkv->hv", k, state)
+        state = state + k[:, :, None] * (b.sigmoid()[:, None] * errors)[:, None]
         out = torch.einsum("hk,hkv->hv", q, state) * net.head_k_dim**-0.5
         out = F.rms_norm(out, [net.head_v_dim], weights["norm.weight"], net.layer_norm_epsilon)
         outputs.append(weights["out_proj.weight"] @ (out.flatten() * F.silu(z)))
@@ -35,9 +35,9 @@ def model():
     return pair("qwen3_5_text")[0]
 
 
-@pytest.mark.parametrize("pieces", [[8], [5, 3], [1, 1, 2, 1, 3], [63, 1, 65]])
-def test_pieces_equal_the_recurrence(model, pieces):
+@pytest.mark.parametrize("chunks", [[8], [5, 3], [1, 1, 2, 1, 3], [63, 1, 65]])
+def test_chunks_equal_the_recurrence(model, chunks):
     net, cache = model.model.layers[0].linear_attn, transformers.DynamicCache(config=model.config)
-    x = torch.randn(2, sum(pieces), 52)
-    actual = torch.cat([net(piece, cache=cache) for piece in x.split(pieces, 1)], 1)
+    x = torch.randn(2, sum(chunks), 52)
+    actual = torch.cat([net(chunk, cache=cache) for chunk in x.split(chunks, 1)], 1)
     assert_close(actual, torch.stack([token_by_token(net, each) for each in x]))

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import transformers
-from tiny_models import assert_close, left_padded, logits_in_pieces, pair, tiny, tokens
+from tiny_models import assert_close, left_padded, logits_in_chunks, pair, tiny, tokens
 
 import pypto_gym
 from tilewright import KernelWarning
@@ -50,8 +50,8 @@ def test_stock_and_patched_code_take_turns_on_one_cache(name):
     model, stock, _ = pair(name)
     ids, cache = tokens(2, 20), transformers.DynamicCache(config=model.config)
     turns = [(stock, 6), (model, 1), (model, 1), (model, 1), (stock, 1), (model, 1), (model, 4), (stock, 4), (model, 1)]
-    pieces = ids.split([length for _, length in turns], 1)
-    actual = [runner(input_ids=piece, cache=cache).logits for (runner, _), piece in zip(turns, pieces)]
+    chunks = ids.split([length for _, length in turns], 1)
+    actual = [runner(input_ids=chunk, cache=cache).logits for (runner, _), chunk in zip(turns, chunks)]
     assert_close(torch.cat(actual, 1), stock(input_ids=ids).logits)
     assert cache.get_seq_length() == 20
 
@@ -61,7 +61,7 @@ def test_a_copied_cache_goes_its_own_way(name):
     model, stock, _ = pair(name)
     prefix, endings = tokens(1, 8), tokens(2, 3)
     cache = transformers.DynamicCache(config=model.config)
-    logits_in_pieces(model, prefix, [7, 1], cache=cache)
+    logits_in_chunks(model, prefix, [7, 1], cache=cache)
     caches = cache, copy.deepcopy(cache)
     steps = [
         [model(input_ids=ending[None, at, None], cache=own).logits for ending, own in zip(endings, caches)]
@@ -88,7 +88,7 @@ def test_tensors_that_were_handed_out_never_change():
 def test_a_cache_with_no_config_still_has_its_window():
     model, stock, _ = pair("phi3")
     ids = tokens(1, 16)
-    actual = logits_in_pieces(model, ids, [7, *[1] * 9], cache=transformers.DynamicCache())
+    actual = logits_in_chunks(model, ids, [7, *[1] * 9], cache=transformers.DynamicCache())
     assert_close(actual, stock(input_ids=ids).logits)
 
 
@@ -133,8 +133,8 @@ def test_a_cache_leaves_inference_mode(name):
     model, stock, _ = pair(name)
     ids, cache = tokens(1, 10), transformers.DynamicCache(config=model.config)
     with torch.inference_mode():
-        logits_in_pieces(model, ids[:, :8], [6, 1, 1], cache=cache)
-    assert_close(logits_in_pieces(model, ids[:, 8:], [1, 1], cache=cache), stock(input_ids=ids).logits[:, 8:])
+        logits_in_chunks(model, ids[:, :8], [6, 1, 1], cache=cache)
+    assert_close(logits_in_chunks(model, ids[:, 8:], [1, 1], cache=cache), stock(input_ids=ids).logits[:, 8:])
 
 
 def test_threads_share_a_model():

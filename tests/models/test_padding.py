@@ -21,9 +21,9 @@ CASES = [
 ]
 
 
-def logits_through_a_cache(model, ids, pieces, attention_mask=None, position_ids=None):
+def logits_through_a_cache(model, ids, chunks, attention_mask=None, position_ids=None):
     cache, logits, end = transformers.DynamicCache(config=model.config), [], 0
-    for length in pieces:
+    for length in chunks:
         start, end = end, end + length
         mask = None if attention_mask is None else attention_mask[:, :end]
         positions = None if position_ids is None else position_ids[:, start:end]
@@ -50,8 +50,8 @@ def test_every_logit_is_the_stock_one(name, attention):
     ids = tokens(2, 16)
     for case in CASES:
         assert_close(*(each(ids, use_cache=False, **case).logits for each in (model, stock)))
-        for pieces in ([5, 4, 1, 1, 1, 3, 1], [1, 1, 1, 12, 1]):
-            assert_close(*(logits_through_a_cache(each, ids, pieces, **case) for each in (model, stock)))
+        for chunks in ([5, 4, 1, 1, 1, 3, 1], [1, 1, 1, 12, 1]):
+            assert_close(*(logits_through_a_cache(each, ids, chunks, **case) for each in (model, stock)))
     assert not report.fallbacks
 
 

@@ -7,7 +7,7 @@ import pickle
 import pytest
 import torch
 import transformers
-from tiny_models import assert_close, error, logits_in_pieces, pair, tiny, tokens
+from tiny_models import assert_close, error, logits_in_chunks, pair, tiny, tokens
 
 import pypto_gym
 from pypto_gym.models import ModelError, Rule
@@ -45,16 +45,16 @@ def test_saving_and_copying(tmp_path, weights):
     places = {name: each.data_ptr() for name, each in model.state_dict().items()}
     stock = model(ids).logits
     pypto_gym.patch(model, weights=weights)
-    expected = logits_in_pieces(model, ids, [7, 1, 1])
+    expected = logits_in_chunks(model, ids, [7, 1, 1])
     assert {name: each.data_ptr() for name, each in model.state_dict().items()} == places
     model.save_pretrained(tmp_path)
     assert torch.equal(type(model).from_pretrained(tmp_path)(ids).logits, stock)
 
-    twins = copy.deepcopy(model), pickle.loads(pickle.dumps(model))
+    clones = copy.deepcopy(model), pickle.loads(pickle.dumps(model))
     for weight in model.parameters():
         weight.zero_()
-    for twin in twins:
-        assert torch.equal(logits_in_pieces(twin, ids, [7, 1, 1]), expected)
+    for clone in clones:
+        assert torch.equal(logits_in_chunks(clone, ids, [7, 1, 1]), expected)
 
 
 def overwrite(layer, weight):
@@ -78,9 +78,9 @@ def test_a_weight_that_changes_between_two_steps_is_followed(change, weights):
     for each in (model, changed):
         pypto_gym.patch(each, weights=weights)
     cache = transformers.DynamicCache(config=model.config)
-    logits_in_pieces(model, ids[:, :8], [5, 1, 1, 1], cache=cache)
+    logits_in_chunks(model, ids[:, :8], [5, 1, 1, 1], cache=cache)
     change(model.model.layers[1].mlp.down_proj, weight)
-    assert torch.equal(model(ids[:, 8:], cache=cache).logits, logits_in_pieces(changed, ids, [5, 1, 1, 1, 1])[:, 8:])
+    assert torch.equal(model(ids[:, 8:], cache=cache).logits, logits_in_chunks(changed, ids, [5, 1, 1, 1, 1])[:, 8:])
 
 
 def add_hook(mlp):
@@ -104,7 +104,7 @@ def test_a_change_inside_a_fused_module_has_its_effect(change, is_before_patch):
     for each in (stock, model)[: 1 + is_before_patch]:
         change(each.model.layers[1].mlp)
     report, cache = pypto_gym.patch(model), transformers.DynamicCache(config=model.config)
-    logits_in_pieces(model, ids[:, :8], [6, 1, 1], cache=cache)
+    logits_in_chunks(model, ids[:, :8], [6, 1, 1], cache=cache)
     if not is_before_patch:
         change(model.model.layers[1].mlp)
     assert_close(model(ids[:, 8:], cache=cache).logits, stock(ids).logits[:, 8:])
@@ -162,7 +162,7 @@ def test_torch_compile_traces_the_stock_code():
     assert torch.equal(torch.compile(model, backend="eager", fullgraph=True)(ids).logits, stock(ids).logits)
 
 
-def test_a_module_with_weights_that_its_block_does_not_know_is_left():
+def test_a_module_with_weights_that_its_fused_module_does_not_know_is_left():
     model = tiny("qwen3")
     model.model.layers[0].self_attn.sinks = torch.nn.Parameter(torch.zeros(4))
     assert pypto_gym.patch(model).left["model.layers.0.self_attn"] == "Attention does not know its 'sinks'"
@@ -212,7 +212,7 @@ def rounded_to_int8(model):
 def test_int8_is_the_stock_model_on_rounded_weights(name):
     model, stock, report = pair(name, weights="int8")
     ids = tokens(2, 9)
-    actual = logits_in_pieces(model, ids, [7, 1, 1])
+    actual = logits_in_chunks(model, ids, [7, 1, 1])
     assert error(actual, stock(ids).logits) > 1e-3
     assert_close(actual, rounded_to_int8(stock)(ids).logits)
     assert "Lossy: the weights" in str(report)
@@ -228,6 +228,6 @@ def test_the_mean_of_heads_is_exact_only_if_they_are_alike():
         attention = each.model.layers[0].self_attn
         for layer in (attention.k_proj, attention.v_proj):
             layer.weight[20:] = layer.weight[:20]
-    assert_close(logits_in_pieces(model, ids, [9, 1, 1, 1]), stock(ids).logits)
+    assert_close(logits_in_chunks(model, ids, [9, 1, 1, 1]), stock(ids).logits)
     with pytest.raises(ModelError, match="does not divide a layer's 2 heads"):
         pypto_gym.patch(model, kv_head_mean=4)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from tiny_models import SIZES, assert_close, logits_in_pieces, pair, randomise, tiny, tokens
+from tiny_models import SIZES, assert_close, logits_in_chunks, pair, randomise, tiny, tokens
 from transformers.models.qwen3.modeling_qwen3 import Qwen3MLP, Qwen3RMSNorm
 
 import pypto_gym
@@ -32,12 +32,12 @@ def test_a_rule_comes_before_the_built_in_ones_and_may_decline():
         assert_close(model(ids).logits, stock(ids).logits)
     for layer in stock.model.layers:
         layer.mlp.down_proj.weight.zero_()
-    assert_close(logits_in_pieces(model, ids, [4, 1, 1, 3]), stock(ids).logits)
+    assert_close(logits_in_chunks(model, ids, [4, 1, 1, 3]), stock(ids).logits)
     assert report.replaced["model.layers.0.mlp"] == "ShortOnly"
     assert report.left["model.layers.0"] == "its 'mlp' cannot be fused, so its parts run one by one"
 
 
-def test_a_subclass_of_a_block_is_not_fused_away():
+def test_a_subclass_of_a_fused_module_is_not_fused_away():
     class Doubled(GatedMlp):
         def __call__(self, x):
             return super().__call__(x) * 2
@@ -46,7 +46,7 @@ def test_a_subclass_of_a_block_is_not_fused_away():
     for layer in stock.model.layers:
         layer.mlp.down_proj.weight.mul_(2)
     ids = tokens(1, 9)
-    assert_close(logits_in_pieces(model, ids, [7, 1, 1]), stock(ids).logits)
+    assert_close(logits_in_chunks(model, ids, [7, 1, 1]), stock(ids).logits)
 
 
 def test_the_guide_adapts_a_new_model():
@@ -59,7 +59,7 @@ def test_the_guide_adapts_a_new_model():
     ids = tokens(1, 12)
     expected = model(ids).logits
     pypto_gym.patch(model, rules=scope["RULES"])
-    assert_close(logits_in_pieces(model, ids, [8, 1, 1, 1, 1]), expected)
+    assert_close(logits_in_chunks(model, ids, [8, 1, 1, 1, 1]), expected)
 
 
 class ExpertsApart(torch.nn.Module):
@@ -80,7 +80,7 @@ def test_a_module_for_each_expert():
     for layer in model.model.layers:
         layer.mlp = ExpertsApart(layer.mlp)
     report = pypto_gym.patch(model, rules=[Rule(ExpertsApart, Mixture)])
-    assert_close(logits_in_pieces(model, ids, [7, 1, 1]), stock(ids).logits)
+    assert_close(logits_in_chunks(model, ids, [7, 1, 1]), stock(ids).logits)
     assert report.replaced["model"] == "DecoderStack" and not report.fallbacks
 
 
@@ -92,7 +92,7 @@ def test_scores_that_are_not_numbers_choose_experts_that_exist():
     assert_close(mixture(x)[0, [0, 1, 3, 4]], expected[0, [0, 1, 3, 4]])
 
 
-def test_compare_points_to_the_wrong_block():
+def test_compare_points_to_the_wrong_module():
     model, _, report = pair("qwen3", rules=[Rule(Qwen3RMSNorm, partial(RmsNorm, offset=1.0))])
     ids = tokens(2, 9)
     before = model(ids).logits

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from tiny_models import MODELS, assert_close, left_padded, logits_in_pieces, save_with_tokenizer, tiny
+from tiny_models import MODELS, assert_close, left_padded, logits_in_chunks, save_with_tokenizer, tiny
 
 import pypto_gym
 from pypto_gym.models import load
 
-RANKS, PIECES = 2, [7, 1, 1, 3]
+RANKS, CHUNKS = 2, [7, 1, 1, 3]
 # Gemma's global layers have one head of keys here, which two ranks cannot share.
 CHANGES = {"gemma4_text": {"num_global_key_value_heads": 2}}
 
@@ -36,7 +36,7 @@ def check_on_this_rank(folder):
     report = pypto_gym.patch(model)
     torch.manual_seed(0)
     ids, mask = left_padded(12, 9)
-    actual, expected = (logits_in_pieces(each, ids, PIECES, mask)[mask.bool()] for each in (model, stock))
+    actual, expected = (logits_in_chunks(each, ids, CHUNKS, mask)[mask.bool()] for each in (model, stock))
     assert_close(actual, expected)
     assert not report.fallbacks and "DecoderStack" in report.replaced.values(), report
     assert bytes_held(model.get_decoder().layers) < 0.6 * bytes_held(stock.get_decoder().layers)

@@ -8,7 +8,7 @@ import peft
 import pytest
 import torch
 import transformers
-from tiny_models import assert_close, error, logits_in_pieces, tiny, tokens
+from tiny_models import assert_close, error, logits_in_chunks, tiny, tokens
 
 import pypto_gym
 from pypto_gym.models import _int8
@@ -57,15 +57,15 @@ VIEWS = {
 def assert_followed(model, write):
     """The last step, after the write, is that of a model which is patched only then."""
     ids, cache = tokens(1, 10), transformers.DynamicCache(config=model.config)
-    before = logits_in_pieces(model, ids, [5, 1, 1, 1, 1, 1])[:, 9:]
-    logits_in_pieces(model, ids, [5, 1, 1, 1, 1], cache=cache)
+    before = logits_in_chunks(model, ids, [5, 1, 1, 1, 1, 1])[:, 9:]
+    logits_in_chunks(model, ids, [5, 1, 1, 1, 1], cache=cache)
     write()
     actual = model(ids[:, 9:], cache=cache).logits
     fresh = type(model)(model.config).eval()
     fresh.load_state_dict(model.state_dict())
     pypto_gym.patch(fresh, weights="int8")
     assert error(actual, before) > 0.05
-    assert_close(actual, logits_in_pieces(fresh, ids, [5, 1, 1, 1, 1, 1])[:, 9:])
+    assert_close(actual, logits_in_chunks(fresh, ids, [5, 1, 1, 1, 1, 1])[:, 9:])
 
 
 @pytest.mark.parametrize(("name", "write"), [*(("qwen3", write) for write in WRITES), ("qwen3_moe", "data")])
@@ -115,13 +115,13 @@ def test_int8_follows_a_write_to_the_array_that_a_weight_was_made_from():
 def test_int8_follows_a_merged_lora():
     model, ids = tiny("qwen3"), tokens(1, 9)
     report = pypto_gym.patch(model, weights="int8")
-    before = logits_in_pieces(model, ids, [6, 1, 1, 1])
+    before = logits_in_chunks(model, ids, [6, 1, 1, 1])
     config = peft.LoraConfig(r=2, lora_alpha=16, target_modules=["q_proj", "down_proj"], init_lora_weights=False)
     adapted = peft.get_peft_model(model, config).eval()
-    unmerged = logits_in_pieces(adapted, ids, [6, 1, 1, 1])
+    unmerged = logits_in_chunks(adapted, ids, [6, 1, 1, 1])
     model = adapted.merge_and_unload()
     report.fallbacks.clear()
-    merged = logits_in_pieces(model, ids, [6, 1, 1, 1])
+    merged = logits_in_chunks(model, ids, [6, 1, 1, 1])
     assert not report.fallbacks
     pypto_gym.unpatch(model)
     expected = model(ids).logits
@@ -129,17 +129,17 @@ def test_int8_follows_a_merged_lora():
 
 
 def test_a_weight_is_rounded_once_and_unpatch_frees_the_copy(monkeypatch):
-    model, copies, quantise = tiny("qwen3"), [], _int8.dense.quantise
+    model, copies, quantise = tiny("qwen3"), [], _int8.quantise_weight
 
     def noting(weight):
         codes, scale = quantise(weight)
         copies.append(weakref.ref(codes.untyped_storage()))
         return codes, scale
 
-    monkeypatch.setattr(_int8.dense, "quantise", noting)
+    monkeypatch.setattr(_int8, "quantise_weight", noting)
     pypto_gym.patch(model, weights="int8")
     for _ in range(2):
-        logits_in_pieces(model, tokens(1, 9), [6, 1, 1, 1])
+        logits_in_chunks(model, tokens(1, 9), [6, 1, 1, 1])
         _held = model.state_dict(), copy.deepcopy(model)
     assert len(copies) == sum(isinstance(each, torch.nn.Linear) for each in model.modules())
     pypto_gym.unpatch(model)
@@ -156,5 +156,5 @@ def test_misaligned_weights_run_fused(is_before_patch, weights):
         weight.data = shifted.view(weight.shape).copy_(weight)
     if is_before_patch:
         report = pypto_gym.patch(model, weights=weights)
-    assert torch.equal(*(logits_in_pieces(each, ids, [6, 1, 1, 1]) for each in (model, aligned)))
+    assert torch.equal(*(logits_in_chunks(each, ids, [6, 1, 1, 1]) for each in (model, aligned)))
     assert not report.fallbacks and model.lm_head.weight is model.model.embed_tokens.weight

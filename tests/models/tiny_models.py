@@ -149,10 +149,10 @@ def left_padded(*lengths):
 
 
 @torch.no_grad()
-def logits_in_pieces(model, ids, pieces, mask=None, cache=None, **options):
+def logits_in_chunks(model, ids, chunks, mask=None, cache=None, **options):
     """Feeds the tokens in runs of these lengths, through a cache."""
     logits, end = [], 0
-    for length in pieces:
+    for length in chunks:
         start, end = end, end + length
         if mask is not None:
             options |= {"attention_mask": mask[:, :end], "position_ids": (mask.cumsum(1) - 1).clamp(0)[:, start:end]}
@@ -173,7 +173,7 @@ def assert_close(actual, expected, tolerance=1e-4):
 
 
 def pair(name, dtype=torch.float32, **options):
-    """A patched model, its stock twin, and the report."""
+    """A patched model, a stock copy, and the report."""
     model = tiny(name, dtype)
     return model, tiny(name, dtype), pypto_gym.patch(model, **options)
 

@@ -45,7 +45,7 @@ def angles(positions, width, theta=10000.0):
 
 
 def one_page(rows):
-    """A paged cache [1, P, 1, width] that holds one sequence, and its block table."""
+    """A paged cache [1, P, 1, width] that holds one sequence, and its fused module table."""
     return rows[None, :, None], torch.zeros(1, 1, dtype=torch.int32)
 
 
@@ -80,8 +80,8 @@ def assert_gradients(op, reference, arguments, wrt, tolerance=1e-4):
         leaves = [given[index].requires_grad_() for index in wrt]
         result = function(*given)
         result = result[0] if isinstance(result, tuple) else result
-        pull = torch.randn(result.shape, generator=torch.Generator().manual_seed(1)).to(result.dtype)
-        gradients.append(torch.autograd.grad(result, leaves, pull))
+        grad_out = torch.randn(result.shape, generator=torch.Generator().manual_seed(1)).to(result.dtype)
+        gradients.append(torch.autograd.grad(result, leaves, grad_out))
     for index, ours, theirs in zip(wrt, *gradients):
         assert_matches(ours, theirs, tolerance, f"the gradient of argument {index}")
 

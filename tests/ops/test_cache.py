@@ -3,7 +3,7 @@ import torch
 from operator_checks import assert_near, assert_refused, entry_of, modeling, no_recording, replaced
 
 from pypto_gym._checking import check, same_bits
-from pypto_gym._plain import inputs
+from pypto_gym.ops._plain import inputs
 from pypto_gym.ops.cache import _gather, _qkv_rms_norm_rope_cache, gather_pa_kv_cache, qkv_rms_norm_rope_cache
 
 pytestmark = pytest.mark.model("experimental/vector")

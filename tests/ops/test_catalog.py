@@ -11,7 +11,7 @@ import torch
 
 import pypto_gym
 from pypto_gym._checking import as_tuple, assert_matches, check, copied, same_bits
-from pypto_gym._plain import formulas
+from pypto_gym.ops._plain import formulas
 
 ENTRIES = pypto_gym.catalog()
 

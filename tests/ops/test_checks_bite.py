@@ -9,7 +9,7 @@ import torch
 import pypto_gym
 import tilewright
 from pypto_gym._checking import as_tuple, assert_matches, changes, check, copied, same_bits
-from pypto_gym._plain import formulas, hif8, mx
+from pypto_gym.ops._plain import formulas, hif8, mx
 
 ENTRIES = {entry.op: entry for entry in pypto_gym.catalog()}.values()
 

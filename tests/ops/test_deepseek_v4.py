@@ -17,8 +17,8 @@ from operator_checks import (
     with_last,
 )
 
-from pypto_gym._plain import formulas, inputs, prologs
 from pypto_gym.ops import deepseek_v4 as ops
+from pypto_gym.ops._plain import formulas, inputs, prologs
 from pypto_gym.ops.deepseek_v4 import _compressor, _sink_attention
 
 pytestmark = pytest.mark.model("deepseek_v4")

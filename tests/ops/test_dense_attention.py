@@ -14,7 +14,7 @@ from operator_checks import (
 )
 
 import tilewright
-from pypto_gym._plain import inputs
+from pypto_gym.ops._plain import inputs
 from pypto_gym.ops.dense_attention import (
     _flash_attention_mha,
     _flash_attention_score,
@@ -58,10 +58,10 @@ def test_a_mask_and_a_bias_are_pytorchs(pse_type):
 
     q, k, v, mask, pse = widened(_flash_attention_score.example()[:5])
     arguments = q, k, v, mask, pse, None, 1.0, 0.3, pse_type
-    o, peak, total = flash_attention_score(*arguments)
+    o, row_max, row_sum = flash_attention_score(*arguments)
     assert_near(o, oracle(*arguments), 2e-5)
     scores = q @ k.repeat_interleave(2, 1).mT * 0.3 + pse * (0.3 if pse_type else 1)
-    assert_near((peak + total.log())[..., 0], scores.masked_fill(mask, -torch.inf).logsumexp(-1), 1e-6)
+    assert_near((row_max + row_sum.log())[..., 0], scores.masked_fill(mask, -torch.inf).logsumexp(-1), 1e-6)
     assert_gradients(flash_attention_score, oracle, arguments, [0, 1, 2], 5e-5)
 
 

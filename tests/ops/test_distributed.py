@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from operator_checks import assert_near
 
 import tilewright
-from pypto_gym._plain import inputs
+from pypto_gym.ops._plain import inputs
 from pypto_gym.ops.distributed import matmul_all_reduce_add_rms_norm, moe_combine, moe_dispatch
 
 RANKS, EXPERTS, WIDTH = 2, 6, 45
@@ -47,12 +47,12 @@ def check_refusal(rank):
         moe_dispatch(inputs.normal(4, WIDTH), ids, EXPERTS)
 
 
-def run_rank(rank, meeting_place):
+def run_rank(rank, rendezvous):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     torch.manual_seed(0)
     patience = datetime.timedelta(seconds=120)
-    dist.init_process_group("gloo", f"file://{meeting_place}", patience, world_size=RANKS, rank=rank)
+    dist.init_process_group("gloo", f"file://{rendezvous}", patience, world_size=RANKS, rank=rank)
     check_all_reduce(rank)
     check_refusal(rank)
     for tokens, choosable in [((37, 11), EXPERTS), ((0, 5), EXPERTS), ((9, 9), 2)]:

@@ -6,7 +6,7 @@ import torch
 from operator_checks import assert_each_refused, assert_lengths_only_launch, assert_near, entry_of, modeling, with_last
 
 from pypto_gym._checking import check
-from pypto_gym._plain import inputs
+from pypto_gym.ops._plain import inputs
 from pypto_gym.ops.linear_attention import _gated_delta_rule, gated_delta_rule, gated_delta_rule_ragged
 
 pytestmark = pytest.mark.model("qwen3_5_9b", "qwen3_6_27b", "qwen3_next")

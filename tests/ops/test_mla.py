@@ -19,8 +19,8 @@ from operator_checks import (
     with_last,
 )
 
-from pypto_gym._plain import formulas, hif8, inputs, prologs
 from pypto_gym.ops import mla
+from pypto_gym.ops._plain import formulas, hif8, inputs, prologs
 from pypto_gym.ops.mla import _decode, _prolog_fp8
 from pypto_gym.ops.sparse_attention import lightning_indexer_quant, sparse_flash_attention_quant
 
@@ -57,13 +57,13 @@ class Layer:
         self.turn = angles(torch.arange(TOKENS), ROPE)
         self.tables = self.turn.cos().repeat(1, 2), self.turn.sin().repeat(1, 2)
 
-    def expanded(self, mixed):
-        return torch.einsum("tnc,nvc->tnv", mixed.float(), self.w_uv).flatten(1)
+    def expanded(self, out):
+        return torch.einsum("tnc,nvc->tnv", out.float(), self.w_uv).flatten(1)
 
     def attend(self, q_nope, q_rope, ckv, k_rope):
         q, k = torch.cat([q_nope, q_rope], -1).transpose(0, 1), torch.cat([ckv, k_rope], -1)
-        mixed = F.scaled_dot_product_attention(q, k[None], ckv[None], is_causal=True, scale=self.module.scaling)
-        return self.expanded(mixed.transpose(0, 1))
+        out = F.scaled_dot_product_attention(q, k[None], ckv[None], is_causal=True, scale=self.module.scaling)
+        return self.expanded(out.transpose(0, 1))
 
 
 def empty_cache(width, dtype=torch.float32):
@@ -100,8 +100,8 @@ def test_absorbed_attention_is_deepseek_v2s():
     q_nope, q_rope, ckv, k_rope = results = mla.mla_prolog(layer.x, *weights, *layer.gains, *layer.tables, 1e-6)
     assert_near(layer.attend(*results), layer.expected, 2e-5)
     last = q_nope[None, -1:], q_rope[None, -1:], ckv[None, None], k_rope[None, None]
-    mixed = mla.incre_flash_attention_mla(*last, one_page(ckv)[1], inputs.indices([TOKENS]), layer.module.scaling)
-    assert_near(layer.expanded(mixed[0]), layer.expected[-1:], 2e-5)
+    out = mla.incre_flash_attention_mla(*last, one_page(ckv)[1], inputs.indices([TOKENS]), layer.module.scaling)
+    assert_near(layer.expanded(out[0]), layer.expected[-1:], 2e-5)
 
 
 @pytest.mark.model("deepseek_v32_exp")
@@ -124,8 +124,8 @@ def test_the_quantised_operators_are_nearly_deepseek_v3_2s():
     assert (ours[24:, :, None] == theirs[24:, None]).any(2).float().mean() > 0.95
 
     rows = (cache.flatten(0, 2) for cache in caches)
-    mixed = sparse_flash_attention_quant(q_nope, q_rope, *rows, theirs, *where, layer.module.scaling, TOKENS)
-    assert relative_error(layer.expanded(mixed), layer.expected) < 0.02
+    out = sparse_flash_attention_quant(q_nope, q_rope, *rows, theirs, *where, layer.module.scaling, TOKENS)
+    assert relative_error(layer.expanded(out), layer.expected) < 0.02
 
 
 @pytest.mark.model("experimental/ops_transformer")

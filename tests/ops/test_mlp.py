@@ -15,7 +15,7 @@ from operator_checks import (
     replaced,
 )
 
-from pypto_gym._plain import feed_forward, inputs
+from pypto_gym.ops._plain import feed_forward, inputs
 from pypto_gym.ops.mlp import _fused_swiglu, expert_ffn, ffn_shared_expert_quant, fused_swiglu, swiglu_mlp
 
 CONFIG = types.SimpleNamespace(hidden_size=203, intermediate_size=150, hidden_act="silu")

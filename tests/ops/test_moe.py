@@ -15,7 +15,7 @@ from operator_checks import (
 )
 
 from pypto_gym._checking import check
-from pypto_gym._plain import inputs
+from pypto_gym.ops._plain import inputs
 from pypto_gym.ops.moe import (
     attention_worker_combine,
     gate,

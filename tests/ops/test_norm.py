@@ -5,7 +5,7 @@ from operator_checks import assert_gradients, assert_near, assert_refused, entry
 
 from helpers import raises_at
 from pypto_gym._checking import check
-from pypto_gym._plain import inputs
+from pypto_gym.ops._plain import inputs
 from pypto_gym.ops.norm import inplace_add_rms_norm, rms_norm
 from tilewright import ShapeError
 

@@ -18,7 +18,7 @@ from operator_checks import (
 )
 
 from pypto_gym._checking import check
-from pypto_gym._plain import formulas, inputs
+from pypto_gym.ops._plain import formulas, inputs
 from pypto_gym.ops.paged_attention import (
     _attention,
     _attention_fusion,

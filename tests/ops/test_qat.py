@@ -29,7 +29,7 @@ def test_symmetric_is_pytorchs_learnable_fake_quantisation(op):
     assert_gradients(op, learnable, (weight, scale), [0, 1], 1e-5)
 
 
-def test_a_scale_at_its_floor_gets_no_gradient():
+def test_a_scale_at_its_minimum_gets_no_gradient():
     def straight_through(weight, scale, eps, lo, hi):
         step = scale.clamp(min=eps)
         rounded = round_through(weight / step)

@@ -9,8 +9,8 @@ from operator_checks import (
     with_last,
 )
 
-from pypto_gym._plain import inputs, mx
 from pypto_gym.ops import quant_matmul as ops
+from pypto_gym.ops._plain import inputs, mx
 from pypto_gym.ops.quant_matmul import (
     _grouped_matmul_finalize_routing,
     _quant_batch_matmul,
@@ -44,7 +44,7 @@ def grouped(a, b, a_scale, b_scale, counts):
 
 
 @pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
-def test_a_grouped_product_in_both_layouts(dtype):
+def test_a_grouped_matmul_in_both_layouts(dtype):
     (a, a_scale), (b, b_scale) = random_mx(103, 192, dtype=dtype), random_mx(4, 192, 150, axis=-2, dtype=dtype)
     counts = inputs.indices([3, 0, 70, 30])
     expected = grouped(a, b, a_scale, b_scale, counts)
@@ -99,7 +99,7 @@ def test_accumulating_skips_the_spare_row_of_scales():
     assert_near(y, expected, 1e-5)
 
 
-def test_a_product_for_each_head_in_both_layouts():
+def test_a_matmul_for_each_head_in_both_layouts():
     x1, x2, x1_scale, x2_scale = arguments = example("transpose_quant_batch_matmul")
     expected = torch.einsum("mbk,bkn->mbn", rows(x1, x1_scale), columns(x2, x2_scale))
     assert_near(ops.transpose_quant_batch_matmul(*arguments), expected, 1e-5)
@@ -115,7 +115,7 @@ def test_the_scale_keeps_ten_bits_and_the_result_saturates():
     assert out.min() == -128 and out.max() == 127
 
 
-def test_int8_products_are_exact():
+def test_int8_matmuls_are_exact():
     x1, x2, s1, s2 = example("quant_matmul_reduce_sum")
     x1[0, 0], x2[0, :, 0] = -128, -128
     expected = (x1.double() @ x2.double() * s1[..., None]).sum(0) * s2

@@ -13,7 +13,7 @@ from operator_checks import (
 
 import tilewright
 from pypto_gym._checking import check
-from pypto_gym._plain import inputs
+from pypto_gym.ops._plain import inputs
 from pypto_gym.ops.rope import interleave_rope, mrope, rms_norm_rope, rope
 
 # For each, the dim of each argument that counts tokens.

@@ -10,8 +10,8 @@ from operator_checks import (
     with_last,
 )
 
-from pypto_gym._plain import inputs
 from pypto_gym.ops import sparse_attention as ops
+from pypto_gym.ops._plain import inputs
 from pypto_gym.ops.sparse_attention import _indexer, _quantised, _tnd
 
 pytestmark = pytest.mark.model("deepseek_v32_exp", "experimental/ops_transformer")

@@ -9,8 +9,8 @@ import torch
 import pypto_gym
 import tilewright
 from poison import poisoned_memory, storage_of
-from pypto_gym import _results
 from pypto_gym._checking import as_tuple, copied
+from pypto_gym.ops import _results
 
 ENTRIES = {entry.op: entry for entry in pypto_gym.catalog()}.values()
 each_op = pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_a_second_process_runs_no_compiler_and_needs_none(python):
     compiler = python.program("compiler", f'''echo ran >> '{log}'; exec {" ".join(_core.compiler_command())} "$@"''')
     assert python.script(COUNTED, TILEWRIGHT_CXX=compiler, PYTHONHASHSEED=1, OMP_NUM_THREADS=1) == ["1", "0"]
     # Other kernels first, so that no counter of names stands where it did.
-    later = "from tilewright._benchmarks.kernels import attention\n" + COUNTED
+    later = "from tilewright._benchmarks.kernels import assorted\n" + COUNTED
     assert python.script(later, TILEWRIGHT_CXX=compiler, PYTHONHASHSEED=2, OMP_NUM_THREADS=16) == ["0", "1"]
     assert log.read_text() == "ran\n"
     compiler.unlink()

@@ -16,11 +16,24 @@ FOUND_A_RACE = 66
 # An exported library has the runtime compiled in, with the same flags as the kernel.
 CASES = """
 import pypto, tilewright, threading
-from tilewright._benchmarks.kernels import attention, vector
+from tilewright._benchmarks.kernels import vector
 
 @pypto.jit
 def layer(x: pypto.Tensor([pypto.DYNAMIC, ...]), w: pypto.Tensor, y: pypto.Tensor([pypto.DYNAMIC, ...])):
     y[:] = pypto.relu(x @ w) + pypto.sum(x * x)
+
+@pypto.jit
+def by_head(q: pypto.Tensor, k: pypto.Tensor, y: pypto.Tensor):
+    for head in pypto.loop(q.shape[0]):
+        for row in pypto.loop(0, q.shape[1], 64):
+            y[head, row:, :] = vector.normalise(q[head, row : row + 64] @ k[head].T) @ k[head]
+
+@pypto.jit
+def by_sequence(q: pypto.Tensor, starts: pypto.Tensor, y: pypto.Tensor):
+    for sequence in pypto.loop(starts.shape[0] - 1):
+        rows = slice(starts[sequence], starts[sequence + 1])
+        for head in pypto.loop(q.shape[1]):
+            y[rows, head] = vector.normalise(q[rows, head] @ q[rows, head].T) @ q[rows, head]
 
 def normal(*shape):
     return np.random.default_rng(len(shape)).standard_normal(shape, np.float32)
@@ -28,8 +41,8 @@ def normal(*shape):
 CASES = {
     "tiles": (vector.softmax, [normal(300, 512)], (300, 512)),
     "engine": (layer, [normal(400, 300), normal(300, 200)], (400, 200)),
-    "nested": (attention.causal_attention, [normal(3, 300, 32)] * 3, (3, 300, 32)),
-    "ragged": (attention.ragged_attention, [*[normal(400, 2, 32)] * 3, np.int32([0, 5, 260, 260, 400])], (400, 2, 32)),
+    "nested": (by_head, [normal(3, 300, 32)] * 2, (3, 300, 32)),
+    "ragged": (by_sequence, [normal(400, 2, 32), np.int32([0, 5, 260, 260, 400])], (400, 2, 32)),
 }
 """
 

@@ -8,6 +8,6 @@ Rows = Tensor([DYNAMIC, ...], DT_FP32)
 
 @pypto.jit
 def add_rms_norm(x: Rows, residual: Rows, weight: Tensor) -> Tensor:
-    total = x + residual
-    residual[:] = total
-    return total * pypto.rsqrt(pypto.mean(total * total, -1, keepdim=True) + 1e-6) * weight
+    summed = x + residual
+    residual[:] = summed
+    return summed * pypto.rsqrt(pypto.mean(summed * summed, -1, keepdim=True) + 1e-6) * weight

@@ -8,6 +8,6 @@ Rows = Tensor([DYNAMIC, ...], DT_FP32)
 
 @pypto.jit
 def cross_entropy(logits: Rows, targets: Tensor([DYNAMIC, 1])) -> Tensor:
-    peak = pypto.amax(logits, -1, keepdim=True)
-    total = pypto.sum(pypto.exp(logits - peak), -1, keepdim=True)
-    return pypto.log(total) - (pypto.gather(logits, 1, targets) - peak)
+    row_max = pypto.amax(logits, -1, keepdim=True)
+    row_sum = pypto.sum(pypto.exp(logits - row_max), -1, keepdim=True)
+    return pypto.log(row_sum) - (pypto.gather(logits, 1, targets) - row_max)

@@ -1,4 +1,4 @@
-"""The built-in rules: for each architecture, the block of each of its classes."""
+"""The built-in rules: for each architecture, the fused module of each of its classes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,18 +6,17 @@ from typing import Any
 
 from torch import nn
 
-from ._blocks.attention import Attention, VisionAttention
-from ._blocks.base import Block
-from ._blocks.delta import GatedDeltaNet
-from ._blocks.experts import Mixture
-from ._blocks.feed_forward import GatedMlp
-from ._blocks.latent import LatentAttention
-from ._blocks.layer import DecoderLayer
-from ._blocks.linear import Linear, PatchEmbedding
-from ._blocks.norm import RmsNorm
-from ._blocks.stack import DecoderStack
 from ._errors import ModelError
-from ._rules import Rule
+from ._fused_modules.attention import Attention, VisionAttention
+from ._fused_modules.delta import GatedDeltaNet
+from ._fused_modules.experts import Mixture
+from ._fused_modules.feed_forward import GatedMlp
+from ._fused_modules.latent import LatentAttention
+from ._fused_modules.layer import DecoderLayer
+from ._fused_modules.linear import Linear, PatchEmbedding
+from ._fused_modules.norm import RmsNorm
+from ._fused_modules.stack import DecoderStack
+from ._rules import Block, Rule
 
 _Rows = dict[str, Callable[..., Block]]
 
@@ -40,11 +39,11 @@ _VISION: _Rows = {"*VisionAttention": VisionAttention, "*VisionPatchEmbed": Patc
 
 def _adapter(folder: str, prefix: str, *tables: _Rows, text_model: str | None = None) -> tuple[str, list[Rule]]:
     """Later tables overrule earlier ones. With `text_model`, that is the decoder, and `*Model` only holds it."""
-    rows = {name: block for table in (_DENSE, *tables) for name, block in table.items()}
+    rows = {name: fused for table in (_DENSE, *tables) for name, fused in table.items()}
     if text_model:
         rows[text_model] = rows.pop("*Model")
     path = f"transformers.models.{folder}.modeling_{folder}."
-    return folder, [Rule(path + name.replace("*", prefix), block) for name, block in rows.items()]
+    return folder, [Rule(path + name.replace("*", prefix), fused) for name, fused in rows.items()]
 
 
 ADAPTERS = dict(

@@ -1,4 +1,4 @@
-"""What our blocks take for granted about the attributes that the stock code reads.
+"""What our fused modules take for granted about the attributes that the stock code reads.
 
 An attribute that is not here is not ignored: it must keep the value that it had when the model was patched.
 """
@@ -88,7 +88,7 @@ def _each(names: str, test: _Test) -> dict[str, _Test]:
 
 
 _TESTS: dict[str, _Test] = {
-    # The blocks read these, or check them as they are built.
+    # The fused modules read these, or check them as they are built.
     **_each("variance_epsilon eps scaling routed_scaling_factor", _number),
     **_each("head_dim num_key_value_groups num_key_value_heads num_heads top_k", _count),
     **_each("config is_causal sliding_window norm_topk_prob num_group topk_group activation", _anything),
@@ -97,7 +97,7 @@ _TESTS: dict[str, _Test] = {
     "topk_method": lambda m, method: method in ("greedy", "group_limited_greedy"),
     # These count only in training, in which the guard looks at them.
     **_each("training attention_dropout p jitter_noise gradient_checkpointing _gradient_checkpointing_func", _anything),
-    # These do not change the result of a call that a block takes.
+    # These do not change the result of a call that a fused module takes.
     **_each("inplace dim layer_type is_sliding store_full_length_kv first_kv_shared_layer_idx", _anything),
     "_output_capturing_hooks_installed": _anything,
     **_each("_attn_implementation _is_expert_parallel _hf_hook stride _reversed_padding_repeated_twice", _anything),
@@ -112,7 +112,7 @@ _TESTS: dict[str, _Test] = {
     "has_sliding_layers": lambda m, is_on: is_on or "sliding_attention" not in m.config.layer_types,
     "unique_layer_types": lambda m, kinds: set(kinds) >= set(m.config.layer_types),
     "act": _is_its_own_gelu,
-    # The stock code has these sizes from attributes, and the blocks have them from the weights.
+    # The stock code has these sizes from attributes, and the fused modules have them from the weights.
     "hidden_dim": lambda m, width: width == m.weight.shape[1],
     "num_experts": lambda m, count: count == len(m.weight if _has(m, "weight") else local(m.down_proj)),
     **_each("kv_lora_rank qk_head_dim qk_nope_head_dim qk_rope_head_dim v_head_dim", _fits_latents),
@@ -121,7 +121,7 @@ _TESTS: dict[str, _Test] = {
     **_each("in_channels temporal_patch_size patch_size embed_dim", _fits_patches),
     **_each("padding dilation groups padding_mode", _has_one_window),
 }
-READ_BY_BLOCKS = frozenset(_TESTS)
+READ_BY_FUSED_MODULES = frozenset(_TESTS)
 _FOLLOWED_IN_THE_CONFIG = {
     *("_attn_implementation", "_experts_implementation", "is_causal", "sliding_window", "layer_types", "hidden_size"),
     *("num_hidden_layers", "num_attention_heads", "return_dict", "output_attentions", "tie_last_hidden_states"),
@@ -135,7 +135,7 @@ def reads(module: nn.Module, name: str) -> bool:
 
 
 def _attributes_read(module: nn.Module, names: set[str]) -> dict[str, Any]:
-    """Tensors and children are not among them. The blocks account for those one by one."""
+    """Tensors and children are not among them. The fused modules account for those one by one."""
     found = {name: getattr(module, name) for name in (vars(module).keys() & names) - _OF_EVERY_MODULE}
     for name in (names & _TESTS.keys()) - vars(module).keys():
         if hasattr(module, name):
@@ -153,7 +153,7 @@ def _passes(module: nn.Module, name: str, value: Any) -> bool:
 
 
 def require_stock(module: nn.Module, is_fused: bool) -> None:
-    """Declines if its code is not the library's own, or if an attribute is not as one of our blocks needs it."""
+    """Declines if its code is not the library's own, or if an attribute is not as one of our fused modules needs it."""
     code = stock_code_of(module)
     if code.replaced:
         raise Decline(f"something has replaced {code.replaced}")
@@ -169,7 +169,7 @@ def require_stock(module: nn.Module, is_fused: bool) -> None:
 
 
 def unaccounted(module: nn.Module, is_fused: bool) -> dict[str, Any]:
-    """The attributes and the config's fields that the stock code reads, and that no block is known to follow."""
+    """The attributes and the config's fields that the stock code reads, and that no fused module is known to follow."""
     code, config = stock_code_of(module), vars(module).get("config")
     found = _attributes_read(module, code.names)
     found = {name: value for name, value in found.items() if not (is_fused and name in _TESTS)}

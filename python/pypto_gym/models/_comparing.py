@@ -26,6 +26,7 @@ class Measurement:
 
     name: str
     block: str
+    """The name of the fused module's class."""
     error: float
     seconds: float
     stock_seconds: float
@@ -39,12 +40,12 @@ class Comparison(list[Measurement]):
         for each in self:
             groups.setdefault((pattern_of(each.name), each.block), []).append(each)
         width = max((len(name) for name, _ in groups), default=0)
-        lines = [f"{'module':<{width}}  {'block':<16} calls     error       ms  stock ms  speed-up"]
-        for (name, block), group in groups.items():
+        lines = [f"{'module':<{width}}  {'fused module':<16} calls     error       ms  stock ms  speed-up"]
+        for (name, fused), group in groups.items():
             error = max((each.error for each in group), key=lambda error: (math.isnan(error), error))
             ours, theirs = sum(each.seconds for each in group), sum(each.stock_seconds for each in group)
             times = f"{ours * 1e3:>8.2f}  {theirs * 1e3:>8.2f}  {theirs / ours:>7.2f}x"
-            lines.append(f"{name:<{width}}  {block:<16} {len(group):>5}  {error:>8.1e} {times}")
+            lines.append(f"{name:<{width}}  {fused:<16} {len(group):>5}  {error:>8.1e} {times}")
         return "\n".join(lines)
 
 
@@ -93,8 +94,8 @@ def compare(model: nn.Module, *args: Any, **kwargs: Any) -> Comparison:
                 actual, seconds = _timed(replacement, args, kwargs)
             difference = (actual - expected).norm() if actual.shape == expected.shape else math.inf
             error = float(difference and difference / expected.norm())
-            block = type(replacement.block).__name__
-            comparison.append(Measurement(replacement.name, block, error, seconds, stock_seconds))
+            fused = type(replacement.fused).__name__
+            comparison.append(Measurement(replacement.name, fused, error, seconds, stock_seconds))
         return replacement.__wrapped__(*args, **kwargs)
 
     with torch.no_grad(), _routed(replacements, lambda each: functools.partial(measure, each)):

@@ -11,7 +11,7 @@ class ModelError(Error, ValueError):
 
 
 class Decline(Exception):
-    """A block raises this, with its reason, to leave a module or one call of it to the stock code.
+    """A fused module raises this, with its reason, to leave a module or one call of it to the stock code.
 
     It must not have changed anything yet.
     """

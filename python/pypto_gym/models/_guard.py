@@ -1,4 +1,4 @@
-"""Decides whether a block may stand in for one call of its module."""
+"""Decides whether a fused module may replace one call of its module."""
 
 import functools
 import inspect
@@ -15,8 +15,8 @@ from tilewright._interop.tracers import is_intercepted
 from . import _int8
 from ._errors import Decline
 from ._memory import is_misaligned
+from ._snapshot import ModuleSnapshot, obstacle_of
 from ._stock_code import cache_classes
-from ._survey import Survey, obstacle_of
 
 _GRADIENTS = "gradients are needed. Use torch.no_grad() if they are not"
 # Not those for CUDA, of which PyTorch registers some of its own in this way.
@@ -74,22 +74,22 @@ def _outgrows_its_window(layer: dict[str, Any]) -> bool:
 
 
 class Guard:
-    """For the calls that come while a survey is current."""
+    """For the calls that come while a snapshot is current."""
 
-    def __init__(self, survey: Survey, is_fused: bool) -> None:
-        self._survey = survey
+    def __init__(self, snapshot: ModuleSnapshot, is_fused: bool) -> None:
+        self._snapshot = snapshot
         caches = sys.modules.get("transformers.cache_utils")
         self._any_cache = caches.Cache if caches and is_fused else ()
 
     def check(self, module: nn.Module, arguments: tuple[Any, ...], called: Iterable[str], differentiable: bool) -> None:
-        survey, tensors = self._survey, list(_tensors(arguments))
+        snapshot, tensors = self._snapshot, list(_tensors(arguments))
         for tensor in tensors:
             self.check_tensor(tensor)
-        for wishes, key in survey.recorders:
+        for wishes, key in snapshot.recorders:
             if key in (wishes.get() or ()):
                 raise Decline(f"output_{key} is set")
         if not differentiable and torch.is_grad_enabled():
-            if any(weight.requires_grad for weight in survey.weights()):
+            if any(weight.requires_grad for weight in snapshot.weights()):
                 raise Decline(_GRADIENTS)
             refuse_gradients(*tensors, *(weight for name in called for weight in getattr(module, name).parameters()))
         for argument in arguments:
@@ -99,7 +99,7 @@ class Guard:
     def check_tensor(self, tensor: torch.Tensor) -> None:
         if obstacle := obstacle_of(tensor):
             raise Decline(obstacle)
-        if self._survey.device not in (None, tensor.device):
+        if self._snapshot.device not in (None, tensor.device):
             raise Decline("an input is not on the device of its weights")
         if is_misaligned(tensor):
             raise Decline("an input is misaligned")
@@ -107,11 +107,11 @@ class Guard:
     def check_dtype(self, hidden_states: Any) -> None:
         if not isinstance(hidden_states, torch.Tensor) or not hidden_states.is_floating_point():
             raise Decline("its input is not a tensor of floats")
-        if self._survey.dtype not in (None, hidden_states.dtype):
+        if self._snapshot.dtype not in (None, hidden_states.dtype):
             raise Decline("its input and its weights differ in dtype")
 
     def _check_cache(self, cache: Any) -> None:
-        """The survey vouches for the methods of these classes, and of no others."""
+        """The snapshot vouches for the methods of these classes, and of no others."""
         if type(cache) not in cache_classes():
             raise Decline(f"the cache is a {type(cache).__name__}")
         for kind in {type(cache), *map(type, cache.layers), cache.layer_class_to_replicate} - {None}:
@@ -125,5 +125,5 @@ class Guard:
 
     def stamp(self) -> Any:
         """It changes if a copy that kernels read in place of a weight goes out of date."""
-        weights = self._survey.rounded_weights()
+        weights = self._snapshot.rounded_weights()
         return weights and _int8.stamp(weights)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._kernels.quantisation import quantise_weight
 from . import _memory as memory
-from ._kernels import dense
 
 
 class _Copy(NamedTuple):
@@ -49,7 +49,7 @@ def copy_of(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor] | None:
                 _copies_made += 1
             if not _take_charge_of(weight):
                 return None
-            codes, scale = dense.quantise(weight.detach().flatten(0, -2))
+            codes, scale = quantise_weight(weight.detach().flatten(0, -2))
             memory.watch_for_writes(weight)  # The launch counted as one.
             copy = _Copy(_layout_of(weight), codes.view(weight.shape), scale.view(weight.shape[:-1]))
             _copies[weight.untyped_storage()] = copy

@@ -8,9 +8,9 @@ from transformers import GenerationConfig, Glm4MoeConfig, Glm4MoeForCausalLM
 from transformers.conversion_mapping import get_checkpoint_conversion_mapping, register_checkpoint_conversion_mapping
 from transformers.core_model_loading import Concatenate, ConversionOps, WeightConverter, WeightRenaming
 
-from ._blocks.mixer import cache_in
 from ._diffusion import block_causal_mask, denoise
 from ._errors import ModelError
+from ._fused_modules.mixer import cache_in
 from ._json_files import JsonFile
 
 _DEFAULTS = {

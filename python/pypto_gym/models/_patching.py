@@ -9,14 +9,13 @@ from torch import nn
 
 from . import _int8
 from ._adapters import ADAPTERS, RULES, no_adapter_for
-from ._blocks.base import Block
 from ._errors import ModelError
 from ._replacement import Replacement, replacements_in
 from ._report import Report
 from ._requirements import import_transformers
-from ._rules import Builder, Options, Rule, full_name
+from ._rules import Block, Builder, Options, Rule, full_name
 from ._shards import local
-from ._survey import covered_by, obstacle_of
+from ._snapshot import covered_by, obstacle_of
 from ._verifying import untested_version
 
 
@@ -35,7 +34,7 @@ def patch(model: nn.Module, *, weights: str | None = None, kv_head_mean: int = 1
     _check_request(model, weights, kv_head_mean, rules)
     options, head = Options(rules, weights, kv_head_mean, untested_version()), getattr(model, "lm_head", None)
     builder = options.builder(model, RULES)
-    built = {name: builder._block_for(module) for name, module in model.named_modules()}
+    built = {name: builder._fused_for(module) for name, module in model.named_modules()}
     if kv_head_mean > 1 and not builder._has_averaged:
         raise ModelError("kv_head_mean applies only to the sliding layers of Gemma 4, and this model has none")
 
@@ -44,13 +43,15 @@ def patch(model: nn.Module, *, weights: str | None = None, kv_head_mean: int = 1
         report.lossy.append("the weights of linear layers and experts are rounded to int8")
     if kv_head_mean > 1:
         report.lossy.append(f"sliding layers use the mean of each {kv_head_mean} heads of keys and of values")
-    blocks = {name: block for name, block in built.items() if block is not None and block._stands_alone()}
-    report.replaced = {name: type(block).__name__ for name, block in blocks.items()}
-    report.left = _explain_the_rest(model, builder, blocks.values())
+    fused_modules = {name: fused for name, fused in built.items() if fused is not None and fused._stands_alone()}
+    report.replaced = {name: type(fused).__name__ for name, fused in fused_modules.items()}
+    report.left = _explain_the_rest(model, builder, fused_modules.values())
     for matrix in _within_reach(builder._matrices if weights else ()):
         _int8.copy_of(matrix)
     _remove_patches(model, keeps_copies=bool(weights))
-    replacements = [Replacement(name, block, block.module is head, options, report) for name, block in blocks.items()]
+    replacements = [
+        Replacement(name, fused, fused.module is head, options, report) for name, fused in fused_modules.items()
+    ]
     for replacement in replacements:
         replacement.install()
     for replacement in replacements:
@@ -94,20 +95,20 @@ def _check_request(model: nn.Module, weights: str | None, kv_head_mean: int, rul
         raise ModelError(f"{no_adapter_for(type(model).__name__, is_remote)}. For another model, pass rules=")
 
 
-def _explain_the_rest(model: nn.Module, builder: Builder, blocks: Iterable[Block]) -> dict[str, str]:
-    covered = {module for block in blocks for _, module in covered_by(block.module, block._called)}
+def _explain_the_rest(model: nn.Module, builder: Builder, fused_modules: Iterable[Block]) -> dict[str, str]:
+    covered = {module for fused in fused_modules for _, module in covered_by(fused.module, fused._called)}
     left = {}
     for name, module in model.named_modules():
         if module in covered:
             continue
         if module in builder._reasons:
             left[name] = builder._reasons[module]
-        elif builder._block_for(module):
+        elif builder._fused_for(module):
             left[name] = "it is spread over the ranks, and the module around it is not fused"
         elif isinstance(module, nn.Embedding):
             left[name] = "it only copies rows"
         elif "RotaryEmbedding" in type(module).__name__:
-            left[name] = "it only makes a small table of angles"
+            left[name] = "it only makes a small RoPE table"
         elif next(module.children(), None) is None or next(module.parameters(recurse=False), None) is not None:
             left[name] = f"there is no rule for {type(module).__name__}"
     return left

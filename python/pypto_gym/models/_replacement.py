@@ -13,13 +13,12 @@ import torch
 from torch import nn
 
 from ._adapters import RULES
-from ._blocks.base import Block, FusedBlock
-from ._blocks.mixer import cache_in
 from ._errors import Decline, warn
+from ._fused_modules.mixer import cache_in
 from ._guard import Guard, check_modes
 from ._report import Report
-from ._rules import Options
-from ._survey import Survey
+from ._rules import Block, Options
+from ._snapshot import ModuleSnapshot
 from ._verifying import Verifier, only_stock
 from ._wrappers import PatchedForward, is_transparent, own_forward
 
@@ -28,30 +27,30 @@ _installed: weakref.WeakSet[Replacement] = weakref.WeakSet()
 
 
 class _Fusion(NamedTuple):
-    """What holds while the survey is current: there is a block, or a reason why not."""
+    """What holds while the snapshot is current: there is a fused module, or a reason why not."""
 
-    survey: Survey
-    block: Block | None = None
+    snapshot: ModuleSnapshot
+    fused: Block | None = None
     reason: str = ""
     verifier: Verifier | None = None
 
 
 class Replacement(PatchedForward):
-    """Calls the block, or the stock code if that declines. After any change to the module, it builds the block anew."""
+    """Calls the fused module, or the stock code if that declines. Any change to the module has it built anew."""
 
-    def __init__(self, name: str, block: Block, is_head: bool, options: Options, report: Report) -> None:
+    def __init__(self, name: str, fused: Block, is_head: bool, options: Options, report: Report) -> None:
         self.name, self.options, self.report = name, options, report
-        self.block: Block | None = block
-        self.displaced = own_forward(block.module)
-        self._module = weakref.ref(block.module)  # The module holds this, and a cycle would keep its weights alive.
-        self._hooks = block.module._forward_hooks  # A shallow copy shares these.
-        self._is_head, self._is_fused, self._called = is_head, isinstance(block, FusedBlock), block._called
+        self.fused: Block | None = fused
+        self.displaced = own_forward(fused.module)
+        self._module = weakref.ref(fused.module)  # The module holds this, and a cycle would keep its weights alive.
+        self._hooks = fused.module._forward_hooks  # A shallow copy shares these.
+        self._is_head, self._is_fused, self._called = is_head, fused._is_built_in, fused._called
         self._is_active = False
         self._fusion: _Fusion | None = None
         self._as_patched: dict[Any, dict[str, Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_module": self._module(), "block": None, "_fusion": None}
+        return vars(self) | {"_module": self._module(), "fused": None, "_fusion": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _module=weakref.ref(nn.Module() if state["_module"] is None else state["_module"]))
@@ -85,7 +84,7 @@ class Replacement(PatchedForward):
     def applies(self, *args: Any, **kwargs: Any) -> bool:
         if self._fusion is None:
             self._current_fusion()
-        return self.block is None or self.block._applies(*args, **kwargs)
+        return self.fused is None or self.fused._applies(*args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         is_compiling = torch.compiler.is_compiling()
@@ -93,42 +92,42 @@ class Replacement(PatchedForward):
         if not is_compiling and self._is_active and module is self._module() and not only_stock.get():
             try:
                 if self.applies(*args, **kwargs):
-                    return self._checked_block(module, args, kwargs)(*args, **kwargs)
+                    return self._checked_fused(module, args, kwargs)(*args, **kwargs)
             except Decline as decline:
                 self._note(str(decline))
         if self.displaced:
             return self.displaced(*args, **kwargs)
         return type(module).forward(module, *args, **kwargs)  # In this form, torch.compile can trace it.
 
-    def _checked_block(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Block:
+    def _checked_fused(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Block:
         check_modes()
-        _, block, reason, verifier = self._current_fusion()
-        if block is None:
+        _, fused, reason, verifier = self._current_fusion()
+        if fused is None:
             raise Decline(reason)
-        block._guard.check(module, (*args, *kwargs.values()), self._called, block.differentiable)
-        block._check_call(args, kwargs)
+        fused._guard.check(module, (*args, *kwargs.values()), self._called, fused.differentiable)
+        fused._check_call(args, kwargs)
         # The stock code cannot continue a cache of averaged heads.
         if verifier and not (self.options.kv_head_mean > 1 and _has_past(kwargs)):
             verifier.check(self.__wrapped__, args, kwargs)
-        return block
+        return fused
 
     def _current_fusion(self) -> _Fusion:
         fusion = self._fusion
-        if fusion is None or not fusion.survey.is_current(self.module):
-            survey = self._survey()
+        if fusion is None or not fusion.snapshot.is_current(self.module):
+            snapshot = self._snapshot()
             try:
-                self._require_unchanged(survey)
-                fusion = self._fuse(survey, None if survey.obstacle else self._build(self.options))
+                self._require_unchanged(snapshot)
+                fusion = self._fuse(snapshot, None if snapshot.obstacle else self._build(self.options))
             except Decline as decline:
-                fusion = _Fusion(survey, reason=str(decline))
+                fusion = _Fusion(snapshot, reason=str(decline))
             self._fusion = fusion
         return fusion
 
-    def _survey(self) -> Survey:
-        return Survey(self.module, self._called, self._is_fused, self.options.weights == "int8")
+    def _snapshot(self) -> ModuleSnapshot:
+        return ModuleSnapshot(self.module, self._called, self._is_fused, self.options.weights == "int8")
 
-    def _require_unchanged(self, survey: Survey) -> None:
-        now, then = survey.unaccounted, self._as_patched
+    def _require_unchanged(self, snapshot: ModuleSnapshot) -> None:
+        now, then = snapshot.unaccounted, self._as_patched
         if not self._is_fused and now.keys() != then.keys():
             raise Decline("a module inside it was changed after the patch. Patch the model again")
         for place in sorted(now.keys() & then.keys()):
@@ -142,26 +141,26 @@ class Replacement(PatchedForward):
         module = self.module
         if not is_transparent(self.displaced, module):
             raise Decline("something else has replaced its forward")
-        block = options.builder(module, RULES)._rebuild(module, self._is_head, self.options)
-        if not block._stands_alone() or (isinstance(block, FusedBlock), block._called) != (
+        fused = options.builder(module, RULES)._rebuild(module, self._is_head, self.options)
+        if not fused._stands_alone() or (fused._is_built_in, fused._called) != (
             self._is_fused,
             self._called,
         ):
             raise Decline("it was changed after the patch. Patch the model again")
-        return block
+        return fused
 
-    def _fuse(self, survey: Survey, block: Block | None) -> _Fusion:
-        if survey.obstacle or block is None:
-            return _Fusion(survey, reason=survey.obstacle or "")
-        block._guard = Guard(survey, self._is_fused)
-        self.block, version = block, self.options.untested_version
-        if version is None or not block._is_adapter:
-            return _Fusion(survey, block)
-        exact = block
+    def _fuse(self, snapshot: ModuleSnapshot, fused: Block | None) -> _Fusion:
+        if snapshot.obstacle or fused is None:
+            return _Fusion(snapshot, reason=snapshot.obstacle or "")
+        fused._guard = Guard(snapshot, self._is_fused)
+        self.fused, version = fused, self.options.untested_version
+        if version is None or not fused._is_adapter:
+            return _Fusion(snapshot, fused)
+        exact = fused
         if self.options.weights or self.options.kv_head_mean > 1:
             exact = self._build(dataclasses.replace(self.options, weights=None, kv_head_mean=1))
-            exact._guard = block._guard
-        return _Fusion(survey, block, verifier=Verifier(exact, version))
+            exact._guard = fused._guard
+        return _Fusion(snapshot, fused, verifier=Verifier(exact, version))
 
     def _note(self, reason: str) -> None:
         fallbacks = self.report.fallbacks
@@ -177,14 +176,14 @@ class Replacement(PatchedForward):
 
     def prepare(self) -> None:
         """Once all of a model's are installed."""
-        survey = self._survey()
-        self._as_patched = survey.unaccounted
-        self._fusion = self._fuse(survey, self.block)
+        snapshot = self._snapshot()
+        self._as_patched = snapshot.unaccounted
+        self._fusion = self._fuse(snapshot, self.fused)
 
     def remove(self) -> None:
         """Whatever has kept a reference to this then reaches the stock code."""
         module = self.module
-        self._is_active, self.block, self._fusion = False, None, None
+        self._is_active, self.fused, self._fusion = False, None, None
         _installed.discard(self)
         self.options.withdrawn.add(module)
         attributes = vars(module)

@@ -26,7 +26,7 @@ class Report:
     """Print it for a summary. Modules go by their names in the model.
 
     Attributes:
-        replaced: the block of each module that has one.
+        replaced: the fused module of each module that has one.
         left: why each other module runs its stock code. Those that only hold others are left out.
         fallbacks: how many calls have gone to a replaced module's stock code so far, by the module and the reason.
         lossy: the options in force that change the model's results.
@@ -40,7 +40,7 @@ class Report:
     def __str__(self) -> str:
         return "\n".join(
             [
-                *_section("Replaced:", ((name, block, 1) for name, block in self.replaced.items())),
+                *_section("Replaced:", ((name, fused, 1) for name, fused in self.replaced.items())),
                 *_section("Left as it was:", ((name, reason, 1) for name, reason in self.left.items())),
                 *_section("Calls that fell back:", ((*key, count) for key, count in self.fallbacks.items())),
                 *(f"Lossy: {option}" for option in self.lossy),

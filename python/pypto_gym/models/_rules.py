@@ -1,4 +1,4 @@
-"""Rules, and what makes blocks by them."""
+"""Rules, and what makes fused modules by them."""
 
 from __future__ import annotations
 
@@ -11,15 +11,62 @@ import torch
 from torch import nn
 
 from ._assumptions import require_stock
-from ._blocks.base import Block, FusedBlock
 from ._errors import Decline, ModelError
+from ._guard import Guard
 from ._verifying import untested_version
 from ._wrappers import is_transparent
 
 
+class Block:
+    """A fused module, which replaces one module.
+
+    A subclass defines `__call__`, with the parameters of the module's `forward`.
+
+    Its constructor and its call may raise `Decline`. Calls that need gradients never reach it, unless it is
+    `differentiable`. It is built anew whenever the module changes.
+    """
+
+    differentiable = False
+    _called: tuple[str, ...] = ()
+    """The children whose own `forward` it calls."""
+    _is_adapter = False
+    _is_built_in = False
+    """Whether it is a `FusedModule`, which accounts for all that its module holds."""
+    _guard: Guard
+
+    def __init__(self, module: nn.Module, builder: Builder) -> None:
+        self.module = module
+
+    @property
+    def module(self) -> Any:
+        """The reference is weak, since the module holds its fused module."""
+        return self._module()
+
+    @module.setter
+    def module(self, module: nn.Module) -> None:
+        self._module = weakref.ref(module)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def _applies(self, *args: Any, **kwargs: Any) -> bool:
+        """If not, the stock code runs, and that is no fallback."""
+        return True
+
+    def _stands_alone(self) -> bool:
+        """If not, it serves only as a part of other fused modules."""
+        return True
+
+    def _check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """After the guard's check."""
+
+    def _seal(self) -> None:
+        """After its constructor."""
+
+
 @dataclass(frozen=True)
 class Rule:
-    """Each module of the class `target` gets the block that `build(module, builder)` makes.
+    """Each module of the class `target` gets the fused module that `build(module, builder)` makes.
 
     `target` is a class, or its full name, as in "torch.nn.modules.linear.Linear". Subclasses do not match, since they
     may compute something else. `build` is usually a subclass of `Block`.
@@ -30,7 +77,7 @@ class Rule:
 
     def __post_init__(self) -> None:
         if not isinstance(self.target, type | str) or not callable(self.build):
-            raise ModelError("a Rule takes a class or its full name, and then what builds its block")
+            raise ModelError("a Rule takes a class or its full name, and then what builds its fused module")
 
 
 def full_name(target: type | str) -> str:
@@ -57,7 +104,7 @@ class Options:
 
 
 class Builder:
-    """Makes the blocks of one model. A block's constructor passes it on to its base class.
+    """Makes the fused modules of one model. A fused module's constructor passes it on to its base class.
 
     Attributes:
         weights: as given to `patch`.
@@ -72,7 +119,7 @@ class Builder:
         self._kv_head_mean = kv_head_mean
         self._has_averaged = False
         self._output_head = getattr(model, "lm_head", None)
-        self._blocks: dict[nn.Module, Block | None] = {}
+        self._built: dict[nn.Module, Block | None] = {}
         self._matrices: list[torch.Tensor] = []
         self._reasons: dict[nn.Module, str] = {}
 
@@ -83,16 +130,16 @@ class Builder:
             self._chosen[kind] = next((rule for rule in self._rules if rule.target in targets), None)
         return self._chosen[kind]
 
-    def _block_for(self, module: nn.Module) -> Block | None:
-        if module not in self._blocks:
-            self._blocks[module] = None
+    def _fused_for(self, module: nn.Module) -> Block | None:
+        if module not in self._built:
+            self._built[module] = None
             if rule := self._rule_for(module):
                 try:
                     self._require_unwrapped(module)
-                    self._blocks[module] = self._build(rule, module)
+                    self._built[module] = self._build(rule, module)
                 except Decline as decline:
                     self._reasons[module] = str(decline)
-        return self._blocks[module]
+        return self._built[module]
 
     def _rebuild(self, module: nn.Module, is_head: bool, patched_by: Options) -> Block:
         """For a call that has reached the module's patch, through whatever wraps that."""
@@ -108,17 +155,17 @@ class Builder:
     def _build(self, rule: Rule, module: nn.Module) -> Block:
         is_built_in = any(rule is each for each in self._built_in)
         try:
-            block = rule.build(module, self)
+            fused = rule.build(module, self)
         except (ArithmeticError, AttributeError, LookupError, TypeError) as error:
             if not is_built_in and self._patched_by is None:
                 raise
-            raise Decline(f"it is not as its block expects: {error}") from None
-        if not isinstance(block, Block):
-            raise ModelError(f"the rule for {full_name(rule.target)} made a {type(block).__name__}, and not a Block")
-        require_stock(module, isinstance(block, FusedBlock))
-        block._is_adapter = is_built_in and isinstance(rule.target, str)
-        block._seal()
-        return block
+            raise Decline(f"it is not as its fused module expects: {error}") from None
+        if not isinstance(fused, Block):
+            raise ModelError(f"the rule for {full_name(rule.target)} made a {type(fused).__name__}, and not a Block")
+        require_stock(module, fused._is_built_in)
+        fused._is_adapter = is_built_in and isinstance(rule.target, str)
+        fused._seal()
+        return fused
 
     def _require_unwrapped(self, module: nn.Module) -> None:
         if self._patched_by and module in self._patched_by.withdrawn:
@@ -127,8 +174,8 @@ class Builder:
             raise Decline("something else has replaced its forward")
 
     def _require_stock_inside(self, module: nn.Module) -> None:
-        """For a child whose work a block does, unless it has a block of its own."""
-        if self._blocks.get(module) is None:
+        """For a child whose work a fused module does, unless it has a fused module of its own."""
+        if self._built.get(module) is None:
             self._require_unwrapped(module)
             require_stock(module, True)
             for child in module.children():

@@ -1,4 +1,4 @@
-"""The code that a class's `forward` can reach, which a block passes over.
+"""The code that a class's `forward` can reach, which a fused module passes over.
 
 The search goes by names: whatever a function mentions is looked up in its globals, in the Python modules among them,
 and in the classes of the objects that it works on. That finds more than can run, and never less.
@@ -30,13 +30,13 @@ _IMPLICIT = {
 # Their functions are checked, but not read: they do no arithmetic, and mention a great many names.
 _NOT_READ = ("torch.nn.modules.module", "transformers.utils.logging", "transformers.utils.import_utils")
 _CACHES = ("DynamicCache", "DynamicLayer", "DynamicSlidingWindowLayer", "LinearAttentionLayer")
-# The implementations that the blocks stand in for.
+# The implementations that the fused modules replace.
 ATTENTIONS = ("sdpa", "eager", None)
 EXPERTS = ("eager", "auto", "grouped_mm", "batched_mm", None)
 
 
 def cache_classes() -> list[type]:
-    """Those whose methods the blocks stand in for."""
+    """Those whose methods the fused modules replace."""
     home = getattr(sys.modules.get("transformers.cache_utils"), "__dict__", {})
     return [home[name] for name in _CACHES if name in home and home[name].__module__ == home["__name__"]]
 

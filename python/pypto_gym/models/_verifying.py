@@ -1,4 +1,4 @@
-"""With a transformers that the adapters were not tested on, a block must first agree with the stock code."""
+"""With a transformers that the adapters were not tested on, a fused module must first agree with the stock code."""
 
 from __future__ import annotations
 
@@ -80,11 +80,11 @@ def _agree(actual: Any, expected: Any, tolerance: float) -> bool:
 
 
 class Verifier:
-    """Runs the first call of each kind both ways. `block` has no lossy option."""
+    """Runs the first call of each kind both ways. `fused` has no lossy option."""
 
-    def __init__(self, block: Callable[..., Any], version: str) -> None:
-        self._block = block
-        self._reason = f"its block does not give what transformers {version} gives"
+    def __init__(self, fused: Callable[..., Any], version: str) -> None:
+        self._fused = fused
+        self._reason = f"its fused module does not give what transformers {version} gives"
         self._passed: set[Any] = set()
         self._failures = 0
         self._is_refuted = False
@@ -96,7 +96,7 @@ class Verifier:
         if kind in self._passed:
             return
         try:
-            actual = _outcome(self._block, args, kwargs)
+            actual = _outcome(self._fused, args, kwargs)
         except Decline:
             raise
         except Exception:

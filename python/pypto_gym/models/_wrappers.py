@@ -1,4 +1,4 @@
-"""The `forward`s that are set on instances, and which of them a block may pass over."""
+"""The `forward`s that are set on instances, and which of them a fused module may pass over."""
 
 import functools
 import types

@@ -7,13 +7,13 @@ import torch
 
 import pypto
 
-from ..._arguments import BYTES, FLOATS, FP8, INDICES, INT8, match, require, require_shape
+from ..._kernels.annotations import Batches, Rows
+from ..._kernels.checks import check_lengths, check_prefix_sums
+from ..._kernels.tensors import prefix_sums
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._results import new_result
-from ..._tiles.annotations import Batches, Rows
-from ..._tiles.checks import check_lengths, check_prefix_sums
-from ..._tiles.numbers import starts_of
+from .._arguments import BYTES, FLOATS, FP8, INDICES, INT8, match, require, require_shape
+from .._plain import inputs
+from .._results import new_result
 
 _STORED = (*FLOATS, *FP8, *INT8, *BYTES)
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
@@ -24,7 +24,7 @@ def copy_pages(
     k_cache: Rows, v_cache: Rows, table: Batches, lengths: Rows, summed: bool, k: Rows, v: Rows, offsets: Rows = None
 ) -> None:
     pages, page_size = k_cache.shape[:2]
-    starts = lengths if summed else starts_of(lengths)
+    starts = lengths if summed else prefix_sums(lengths)
     check_prefix_sums(starts, k.shape[0])
     for sequence in pypto.loop(table.shape[0]):
         first, length = starts[sequence], starts[sequence + 1] - starts[sequence]

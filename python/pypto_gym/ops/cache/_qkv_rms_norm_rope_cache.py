@@ -5,14 +5,16 @@ import torch
 import pypto
 from pypto import Tensor
 
-from ..._arguments import FLOATS, INDICES, INT8, match, require_shape
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.checks import check_slots
+from ..._kernels.norm import rms
+from ..._kernels.quantisation import nan_unless_finite, to_int8
+from ..._kernels.rope import rotate_half
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas, inputs
-from ..._results import new_result
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.checks import check_slots
-from ..._tiles.numbers import nan_unless_finite, rms, to_int8, wide
-from ..._tiles.rotary import rotate_half
+from .._arguments import FLOATS, INDICES, INT8, match, require_shape
+from .._plain import formulas, inputs
+from .._results import new_result
 
 STRIP = 32
 
@@ -43,8 +45,8 @@ def split_and_store(
     keys, values = q.shape[1], q.shape[1] + k_scale.shape[0]
     half = q.shape[2] // 2
     tables = cos[:, None, :half], sin[:, None, :half]
-    k = rotate_half(rms(qkv[:, keys:values], gamma_k, eps), *tables) / wide(k_scale)
-    v = wide(qkv[:, values:]) / wide(v_scale)
+    k = rotate_half(rms(qkv[:, keys:values], gamma_k, eps), *tables) / fp32(k_scale)
+    v = fp32(qkv[:, values:]) / fp32(v_scale)
     k_lost, v_lost = (pypto.sum(nan_unless_finite(each), 1, keepdim=True) for each in (k, v))
     # Through the norm's epsilon, a NaN reaches all of q with no work for each element.
     q[:] = rotate_half(rms(qkv[:, :keys], gamma_q, k_lost + v_lost + eps), *tables)

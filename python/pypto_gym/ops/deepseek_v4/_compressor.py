@@ -9,18 +9,18 @@ import torch.nn.functional as F
 import pypto
 from pypto import DT_FP32, DT_INT64, Tensor
 
-from ..._arguments import FLOATS, FP32, INDICES, match, require_shape
+from ..._kernels.annotations import Batches, Fixed, Rows
+from ..._kernels.checks import check_lengths
+from ..._kernels.linear import project
+from ..._kernels.norm import rms
+from ..._kernels.softmax import NEG_INF
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas, inputs
-from ..._plain import prologs as plain
-from ..._results import new_result
-from ..._tiles.annotations import Batches, Fixed, Rows
-from ..._tiles.checks import check_lengths
-from ..._tiles.numbers import rms, wide
-from ..._tiles.prologs import project
-from ..._tiles.streaming import HIDDEN
+from .._arguments import FLOATS, FP32, INDICES, match, require_rotary_width, require_shape
+from .._plain import formulas, inputs
+from .._plain import prologs as plain
+from .._results import new_result
 from ._plain_steps import rope
-from ._shapes import require_rotary_width
 from ._steps import rotate_tail
 
 
@@ -80,7 +80,7 @@ def compress(
     for sequence in pypto.loop(batch):
         positions = start_pos[sequence] + pypto.arange(length, dtype=DT_INT64)
         kv_state[located(kv_state, kv_table[sequence], positions)] = values[sequence]
-        biased = gates[sequence] + wide(pypto.index_select(ape, 0, positions % ratio))
+        biased = gates[sequence] + fp32(pypto.index_select(ape, 0, positions % ratio))
         gate_state[located(gate_state, gate_table[sequence], positions)] = biased
 
     pooled, count = pypto.tensor(out.shape, DT_FP32), 0
@@ -88,7 +88,7 @@ def compress(
         start = start_pos[sequence]
         for entry in pypto.loop(start // ratio, (start + length) // ratio):
             scores = window(gate_state, gate_table[sequence], entry, ratio, width)
-            scores = pypto.where(pypto.arange(earlier + 1)[:, None, None] + entry >= earlier, scores, HIDDEN)
+            scores = pypto.where(pypto.arange(earlier + 1)[:, None, None] + entry >= earlier, scores, NEG_INF)
             weights = pypto.exp(scores - pypto.amax(scores, [0, 1]))
             rows = window(kv_state, kv_table[sequence], entry, ratio, width)
             pooled[count] = pypto.sum(weights * rows, [0, 1]) / pypto.sum(weights, [0, 1])
@@ -121,7 +121,7 @@ def compressor(
     The token at position `t` stores `a = x @ w_kvᵀ` and `z = x @ w_gateᵀ + ape[t % r]` in the states. The last token of
     window `j` emits `rope(rms(sum(softmax(z) * a), gamma)) @ hadamard`, where each channel has its own softmax over the
     window's tokens. With `o = 2`, windows overlap: the sum covers the last `D` channels of window `j` and the first `D`
-    of window `j - 1`, if there is one. `rope` turns the last `R` channels, in the layout pair.
+    of window `j - 1`, if there is one. `rope` rotates the last `R` channels, in the layout pair.
 
     Args:
         x: float [B, S, H].
@@ -132,7 +132,7 @@ def compressor(
         kv_state, gate_state: fp32 [pages, P, o*D]. Written at the tokens' positions.
         kv_block_table, gate_block_table: int [B, width]. Pages before the windows that are still needed may be -1.
         cos, sin: float [M, R], with `M = min(B*S, B*S // r + B)`. For each result, those of position `j * r`.
-        hadamard: float [D, D]. For the indexer's keys; by default there is no such product.
+        hadamard: float [D, D]. For the indexer's keys; by default there is no such matmul.
 
     Returns:
         entries: [M, D], in the dtype of `x`. One sequence's after another's, and then zeros.
@@ -154,7 +154,7 @@ def compressor(
     )
     require_shape(size["r"] > 0 and size["P"] > 0 and size["D"] > 0, "windows, pages and entries must not be empty")
     require_shape(size["o*D"] == size["D"] or size["o*D"] == 2 * size["D"], "'w_kv' must have D or 2 * D rows")
-    require_rotary_width(size)
+    require_rotary_width(size["R"], size["D"])
     rows = most_entries(size["B"], size["S"], size["r"])
     require_shape(size["M"] == rows, "'cos' and 'sin' must have min(B*S, B*S // r + B) rows")
     out = new_result(x, [size["M"], size["D"]])
@@ -220,7 +220,7 @@ def used_state(starts: Sequence[int], length: int, page_size: int, channels: int
 
 
 def arguments(
-    starts: Sequence[int], length: int, hidden: int, ratio: int, windows: int, width: int, turned: int, page_size: int
+    starts: Sequence[int], length: int, hidden: int, ratio: int, windows: int, width: int, rotary: int, page_size: int
 ) -> Arguments:
     channels = windows * width
     states, tables = zip(*(used_state(starts, length, page_size, channels) for _ in range(2)))
@@ -228,16 +228,16 @@ def arguments(
         inputs.normal(len(starts), length, hidden),
         *(inputs.weights(hidden, channels).T.contiguous() for _ in range(2)),
         *(torch.randn(ratio, channels), inputs.gain(width), inputs.indices(starts), *states, *tables),
-        *inputs.rotary_tables(most_entries(len(starts), length, ratio), width=turned, layout="pair"),
+        *inputs.rotary_tables(most_entries(len(starts), length, ratio), width=rotary, layout="pair"),
     )
 
 
 def example(length: int = 7, starts: Sequence[int] = (0, 3, 9, 30, 4)) -> Arguments:
-    return *arguments(starts, length, 203, ratio=4, windows=2, width=32, turned=12, page_size=10), plain.hadamard(32)
+    return *arguments(starts, length, 203, ratio=4, windows=2, width=32, rotary=12, page_size=10), plain.hadamard(32)
 
 
 def workload() -> Workload:
-    given = arguments([5, 126, 200, 255], 4, 4096, ratio=4, windows=2, width=512, turned=64, page_size=128)
+    given = arguments([5, 126, 200, 255], 4, 4096, ratio=4, windows=2, width=512, rotary=64, page_size=128)
     weights, state_rows = 2 * 1024 * 4096, 2 * 4 * (4 + 4)
     return Workload(given, "4 x 4 tokens, ratio 4", 2 * 16 * weights, 2 * weights + 4 * 1024 * state_rows)
 

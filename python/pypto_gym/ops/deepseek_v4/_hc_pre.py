@@ -8,11 +8,12 @@ import torch.nn.functional as F
 import pypto
 from pypto import DT_FP32, SymbolicScalar
 
-from ..._arguments import FLOATS, match, require, require_shape
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.norm import inverse_rms
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs, stock
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.numbers import inverse_rms, wide
+from .._arguments import FLOATS, match, require, require_shape
+from .._plain import inputs, stock
 
 
 @pypto.frontend.jit
@@ -33,7 +34,7 @@ def mix_streams(
     # Tokens go last, since the other dims are too short to fill a vector.
     logits = (pypto.matmul(flat, fn, DT_FP32, b_trans=True) * inverse_rms(flat, eps)).T
     parts = slice(0, streams), slice(streams, 2 * streams), slice(2 * streams, None)
-    before, after, between = (logits[part] * scale[index] + wide(base[part, None]) for index, part in enumerate(parts))
+    before, after, between = (logits[part] * scale[index] + fp32(base[part, None]) for index, part in enumerate(parts))
 
     pre = (pypto.sigmoid(before) + hc_eps).T
     y[:] = sum(pre[:, stream, None] * x[:, stream] for stream in range(streams))

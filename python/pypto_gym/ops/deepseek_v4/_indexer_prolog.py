@@ -5,14 +5,13 @@ import torch
 import pypto
 from pypto import Tensor
 
-from ..._arguments import FLOATS, FP32, INT8, match, require_shape
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.prologs import head_weights, indexer_queries
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas, inputs
-from ..._plain import prologs as plain
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.prologs import head_weights, indexer_queries
+from .._arguments import FLOATS, FP32, INT8, match, require_rotary_width, require_shape
+from .._plain import formulas, inputs
+from .._plain import prologs as plain
 from ._plain_steps import rope
-from ._shapes import require_rotary_width
 from ._steps import rotate_tail
 
 
@@ -50,7 +49,7 @@ def lightning_indexer_prolog_quant_v4(
     sin: torch.Tensor,
     hadamard: torch.Tensor,
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The indexer's queries are the `N` heads of the int8 product `qr8 @ w_q`.
+    """The indexer's queries are the `N` heads of the int8 matmul `qr8 @ w_q`.
 
     Each is rotated in its last `R` channels (layout pair), multiplied by `hadamard`, and quantised to int8.
 
@@ -79,7 +78,7 @@ def lightning_indexer_prolog_quant_v4(
         hadamard=(hadamard, "D D", FLOATS),
     )
     require_shape(size["N*D"] == size["N"] * size["D"] > 0, "'w_q' must have D columns for each of N heads")
-    require_rotary_width(size)
+    require_rotary_width(size["R"], size["D"])
     q = qr8.new_empty(size["T"], size["N*D"])
     weights, q_scale = (x.new_empty(size["T"], size["N"], dtype=torch.float16) for _ in range(2))
     heads = q.view(size["T"], size["N"], size["D"])
@@ -98,27 +97,27 @@ def reference(
     sin: torch.Tensor,
     hadamard: torch.Tensor,
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    heads = formulas.int8_product(qr8, sq, w_q, w_q_scale).unflatten(1, (-1, len(hadamard)))
+    heads = formulas.int8_matmul(qr8, sq, w_q, w_q_scale).unflatten(1, (-1, len(hadamard)))
     codes, scale = formulas.quantise_int8(rope(heads, cos[:, None], sin[:, None]) @ hadamard.float())
     return codes.flatten(1), plain.head_weights(x, w_weights, len(hadamard)), scale[..., 0].half()
 
 
-def arguments(tokens: int, hidden: int, rank: int, heads: int, width: int, turned: int) -> Arguments:
+def arguments(tokens: int, hidden: int, rank: int, heads: int, width: int, rotary: int) -> Arguments:
     w_q, scale = inputs.int8_weights(rank, heads * width)
     return (
         *formulas.quantise_int8(torch.randn(tokens, rank)),
         *(w_q, scale[:, None], inputs.normal(tokens, hidden), inputs.weights(hidden, heads)),
-        *inputs.rotary_tables(tokens, width=turned, layout="pair"),
+        *inputs.rotary_tables(tokens, width=rotary, layout="pair"),
         plain.hadamard(width),
     )
 
 
 def example(tokens: int = 37) -> Arguments:
-    return arguments(tokens, hidden=203, rank=75, heads=5, width=32, turned=12)
+    return arguments(tokens, hidden=203, rank=75, heads=5, width=32, rotary=12)
 
 
 def workload() -> Workload:
-    given = arguments(8, hidden=4096, rank=1024, heads=64, width=128, turned=64)
+    given = arguments(8, hidden=4096, rank=1024, heads=64, width=128, rotary=64)
     return Workload(given, "8 tokens", 2 * 8 * 64 * (1024 * 128 + 4096 + 128 * 128))
 
 

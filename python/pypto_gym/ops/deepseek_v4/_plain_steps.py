@@ -2,7 +2,7 @@
 
 import torch
 
-from ..._plain import formulas
+from .._plain import formulas
 
 
 def rope(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:

@@ -7,15 +7,16 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, FP32, INT8, Dtypes, match, require_shape
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.linear import project
+from ..._kernels.norm import rms
+from ..._kernels.quantisation import int8_matmul, quantise_int8
+from ..._kernels.tensors import as_heads
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas, inputs
-from ..._plain.ties import excusing_ties
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.numbers import int8_product, quantise_int8, rms
-from ..._tiles.prologs import as_heads, project
+from .._arguments import FLOATS, FP32, INT8, Dtypes, match, require_rotary_width, require_shape
+from .._plain import formulas, inputs
+from .._plain.ties import excusing_ties
 from ._plain_steps import rope
-from ._shapes import require_rotary_width
 from ._steps import rotate_tail
 
 
@@ -42,7 +43,7 @@ def prolog(
         queries = project(latent, w_qb)
     else:
         qr[:], sq[:] = quantise_int8(latent)
-        queries = int8_product(qr, sq, w_qb, w_qb_scale)
+        queries = int8_matmul(qr, sq, w_qb, w_qb_scale)
     q[:] = rotate_tail(rms(as_heads(queries, q.shape[1]), None, eps), cos[:, None], sin[:, None])
     kv[:] = rotate_tail(rms(project(x, w_kv), gamma_kv, eps), cos, sin)
 
@@ -63,7 +64,7 @@ def new_results(given: Arguments, up: Dtypes, **others: Any) -> tuple[torch.Tens
     )
     columns, width = size["N*D"], size["D"]
     require_shape(columns >= width > 0 and columns % width == 0, "'w_qb' must have D columns for each head")
-    require_rotary_width(size)
+    require_rotary_width(size["R"], size["D"])
     return x.new_empty(size["T"], columns // width, width), x.new_empty(size["T"], width)
 
 
@@ -81,7 +82,7 @@ def mla_prolog_v4(
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """`qr = rms(x @ w_qa, gamma_q)`, `q = rope(rms(qr @ w_qb))` and `kv = rope(rms(x @ w_kv, gamma_kv))`.
 
-    The norm of `q` is over each head, with no gain. `rope` turns a head's last `R` channels, in the layout pair.
+    The norm of `q` is over each head, with no gain. `rope` rotates a head's last `R` channels, in the layout pair.
 
     Args:
         x: float [T, H].
@@ -113,7 +114,7 @@ def mla_prolog_quant_v4(
     w_qb_scale: torch.Tensor,
     eps: float = 1e-6,
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
-    """`mla_prolog_v4` with `qr` quantised to int8 for its product with `w_qb`.
+    """`mla_prolog_v4` with `qr` quantised to int8 for its matmul with `w_qb`.
 
     Args:
         x, w_qa, w_kv, gamma_q, gamma_kv, cos, sin: as for `mla_prolog_v4`.
@@ -167,27 +168,27 @@ def int8_reference(
     eps: float = 1e-6,
 ) -> tuple[torch.Tensor, ...]:
     qr8, sq = formulas.quantise_int8(formulas.rms(x.float() @ w_qa.float(), gamma_q, eps))
-    q = finished(formulas.int8_product(qr8, sq, w_qb, w_qb_scale), None, eps, cos, sin, len(gamma_kv))
+    q = finished(formulas.int8_matmul(qr8, sq, w_qb, w_qb_scale), None, eps, cos, sin, len(gamma_kv))
     kv = finished(x.float() @ w_kv.float(), gamma_kv, eps, cos, sin, len(gamma_kv))[:, 0]
     return q.to(x.dtype), kv.to(x.dtype), qr8, sq
 
 
-def arguments(int8: bool, tokens: int, hidden: int, rank: int, heads: int, width: int, turned: int) -> Arguments:
+def arguments(int8: bool, tokens: int, hidden: int, rank: int, heads: int, width: int, rotary: int) -> Arguments:
     w_qb, *scales = inputs.int8_weights(rank, heads * width) if int8 else [inputs.weights(rank, heads * width)]
     return (
         *(inputs.normal(tokens, hidden), inputs.weights(hidden, rank), w_qb, inputs.weights(hidden, width)),
         *(inputs.gain(rank), inputs.gain(width)),
-        *inputs.rotary_tables(tokens, width=turned, layout="pair"),
+        *inputs.rotary_tables(tokens, width=rotary, layout="pair"),
         *(scale[:, None] for scale in scales),
     )
 
 
 def example(int8: bool, tokens: int = 37) -> Arguments:
-    return arguments(int8, tokens, hidden=203, rank=75, heads=3, width=44, turned=12)
+    return arguments(int8, tokens, hidden=203, rank=75, heads=3, width=44, rotary=12)
 
 
 def workload(int8: bool) -> Workload:
-    given = arguments(int8, 8, hidden=4096, rank=1024, heads=64, width=512, turned=64)
+    given = arguments(int8, 8, hidden=4096, rank=1024, heads=64, width=512, rotary=64)
     return Workload(given, "8 tokens", 2 * 8 * sum(weights.numel() for weights in given[1:4]))
 
 

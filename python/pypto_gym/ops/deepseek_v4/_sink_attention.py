@@ -9,20 +9,20 @@ import torch.nn.functional as F
 
 import pypto
 
-from ..._arguments import FLOATS, INDICES, match, require, require_shape
+from ..._kernels.annotations import Batches, Fixed, Rows
+from ..._kernels.checks import check_lengths, check_pages, check_prefix_sums
+from ..._kernels.latent_attention import TILE, slots_at, without_padding
+from ..._kernels.softmax import OnlineSoftmax
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._plain.latent import gathered, paged_rows, query_positions, shuffled_lists
-from ..._results import new_result
-from ..._tiles.annotations import Batches, Fixed, Rows
-from ..._tiles.checks import check_lengths, check_pages, check_prefix_sums
-from ..._tiles.latent import TILE, listed, slots_at
-from ..._tiles.numbers import wide
-from ..._tiles.streaming import RunningSoftmax
+from .._arguments import FLOATS, INDICES, match, require, require_shape, rows_per_sequence
+from .._plain import inputs
+from .._plain.latent import gathered, paged_rows, query_positions, shuffled_lists
+from .._results import new_result
 
 
-def absorb_positions(
-    softmax: RunningSoftmax,
+def attend_to_positions(
+    softmax: OnlineSoftmax,
     queries: pypto.Tensor,
     cache: pypto.Tensor,
     pages: pypto.Tensor,
@@ -34,7 +34,7 @@ def absorb_positions(
     pypto.check((slots >= 0) & (slots < cache.shape[0]), "a page in the block table is out of range")
     for start in pypto.loop(0, slots.shape[0], tile):
         keys = pypto.index_select(cache, 0, slots[start : start + tile])
-        softmax.absorb(pypto.matmul(queries, keys, b_trans=True), keys)
+        softmax.update(pypto.matmul(queries, keys, b_trans=True), keys)
 
 
 @pypto.frontend.jit
@@ -66,17 +66,17 @@ def attend(
         end = cu_q[sequence + 1]
         for token in pypto.loop(cu_q[sequence], end):
             seen = max(kv_len[sequence] - end + token + 1, 0)
-            queries, softmax = wide(q[token]) * scale, RunningSoftmax([heads], width)
-            softmax.weigh(wide(sinks)[:, None])
+            queries, softmax = fp32(q[token]) * scale, OnlineSoftmax([heads], width)
+            softmax.add_scores(fp32(sinks)[:, None])
             recent = pypto.arange(max(seen - window, 0), seen)
-            absorb_positions(softmax, queries, ori_kv, ori_block_table[sequence], recent, ori_page_size, TILE)
+            attend_to_positions(softmax, queries, ori_kv, ori_block_table[sequence], recent, ori_page_size, TILE)
             if cmp_kv is not None:
                 if idx is None:
                     ready = pypto.arange(seen // ratio)
                 else:
-                    entries = listed(idx[token], cmp_block_table.shape[1] * cmp_page_size)
+                    entries = without_padding(idx[token], cmp_block_table.shape[1] * cmp_page_size)
                     ready = entries[entries < seen // ratio]
-                absorb_positions(softmax, queries, cmp_kv, cmp_block_table[sequence], ready, cmp_page_size, TILE)
+                attend_to_positions(softmax, queries, cmp_kv, cmp_block_table[sequence], ready, cmp_page_size, TILE)
             out[token] = softmax.result()
 
 
@@ -107,9 +107,7 @@ def _attend(
     )
     tokens, batch = size["T"], size["B"]
     if cu_q is None:
-        require_shape(
-            (tokens % batch if batch else tokens) == 0, "each sequence must have the same number of rows in 'q'"
-        )
+        rows_per_sequence("q", tokens, batch)
     else:
         require_shape(size["B+1"] == batch + 1, "'cu_q' must have one more element than 'kv_len'")
     require_shape(size["D"] > 0 and size["P"] > 0 and size.get("cmp_P", 1) > 0, "a cache's pages must not be empty")
@@ -302,7 +300,7 @@ def workload(name: str, batch: int, steps: int, length: int, ratio: int, entries
     given = arguments(name, [steps] * batch, [length] * batch, ratio, 64, 512, 128, 128, entries, holes=0)
     recent = (torch.arange(length - steps, length)[:, None] + torch.arange(-127, 1)).flatten().expand(batch, -1)
 
-    def peer(q: torch.Tensor, sinks: torch.Tensor, ori_kv: torch.Tensor, *rest: Any) -> torch.Tensor:
+    def baseline(q: torch.Tensor, sinks: torch.Tensor, ori_kv: torch.Tensor, *rest: Any) -> torch.Tensor:
         """In groups of tokens whose gathered keys stay in the cache."""
         sources = [(ori_kv, rest[1] if entries else rest[0], recent)]
         if entries:
@@ -320,8 +318,8 @@ def workload(name: str, batch: int, steps: int, length: int, ratio: int, entries
                 -1,
             )
             weights = F.softmax(scores * 512**-0.5, -1)
-            mixed = weights[..., :128] @ parts[0]
-            results.append(mixed.baddbmm_(weights[..., 128:-1], parts[1]) if entries else mixed)
+            out = weights[..., :128] @ parts[0]
+            results.append(out.baddbmm_(weights[..., 128:-1], parts[1]) if entries else out)
         return torch.cat(results)
 
     tokens = batch * steps
@@ -331,7 +329,7 @@ def workload(name: str, batch: int, steps: int, length: int, ratio: int, entries
         f"{batch} x {steps} tokens of {length}",
         flops=4 * tokens * 64 * 512 * (128 + entries),
         bytes_moved=2 * given[0].nbytes + rows * 1024,
-        peer=peer,
+        peer=baseline,
     )
 
 

@@ -1,31 +1,28 @@
 """The softmax of scaled scores, forward and backward."""
 
-from typing import Any
-
 import torch
 
 import pypto
 
-from ..._arguments import FLOATS, match
+from ..._kernels.annotations import Batches
+from ..._kernels.softmax import reciprocal_or_zero, unnormalised_softmax
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas, inputs
-from ..._tiles.annotations import Batches
-from ..._tiles.numbers import wide
-from ..._tiles.streaming import LOWEST
-from ..._views import as_rows
+from .._arguments import FLOATS, match
+from .._autograd import register_backward
+from .._plain import formulas, inputs
+from .._views import as_rows
 
 
 @pypto.frontend.jit
 def forward(scores: Batches, scale: float, p: Batches) -> None:
-    scaled = wide(scores) * scale
-    weights = pypto.exp(scaled - pypto.maximum(pypto.amax(scaled, -1, keepdim=True), LOWEST))
-    total = pypto.sum(weights, -1, keepdim=True)
-    p[0:] = weights * pypto.where(total == 0, 0.0, 1.0 / total)
+    weights, _ = unnormalised_softmax(fp32(scores) * scale)
+    p[0:] = weights * reciprocal_or_zero(pypto.sum(weights, -1, keepdim=True))
 
 
 @pypto.frontend.jit
 def backward(dp: Batches, p: Batches, scale: float, dscores: Batches) -> None:
-    dscores[0:] = wide(p) * (wide(dp) - pypto.sum(wide(dp) * wide(p), -1, keepdim=True)) * scale
+    dscores[0:] = fp32(p) * (fp32(dp) - pypto.sum(fp32(dp) * fp32(p), -1, keepdim=True)) * scale
 
 
 @pypto.custom_op("pypto_gym::attn_softmax")
@@ -52,16 +49,7 @@ def attn_softmax_grad(dp: torch.Tensor, p: torch.Tensor, scale: float) -> torch.
     return dscores
 
 
-def _save(ctx: Any, inputs: Arguments, output: torch.Tensor) -> None:
-    ctx.scale = inputs[1]
-    ctx.save_for_backward(output)
-
-
-def _differentiate(ctx: Any, dp: torch.Tensor) -> tuple[torch.Tensor, None]:
-    return attn_softmax_grad(dp, ctx.saved_tensors[0], ctx.scale), None
-
-
-attn_softmax.register_autograd(_differentiate, setup_context=_save)
+register_backward(attn_softmax, attn_softmax_grad, grads="dp", results="p")
 
 
 def reference(scores: torch.Tensor, scale: float = 1.0) -> torch.Tensor:

@@ -3,34 +3,22 @@
 # ruff: noqa: E741
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
 import pypto
 
-from ..._arguments import FLOATS, FP32, INDICES, first_gradient, match, require_shape
-from ..._attention_arguments import new_results, scale_for
+from ..._kernels.annotations import Rows
+from ..._kernels.checks import check_lengths
+from ..._kernels.flash_attention import KeyValueGradients, tile_at, varlen_flash_attention
+from ..._kernels.patterns import Pattern
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import dense_attention as plain
-from ..._plain import inputs
-from ..._results import new_result
-from ..._tiles.annotations import Rows
-from ..._tiles.checks import check_lengths, check_prefix_sums
-from ..._tiles.dense_attention import Backward, Pattern, attend, window
-
-
-@pypto.frontend.jit
-def forward(q: Rows, k: Rows, v: Rows, cu_q: Rows, cu_k: Rows, scale: float, o: Rows, m: Rows, l: Rows) -> None:
-    check_prefix_sums(cu_q, q.shape[0])
-    check_prefix_sums(cu_k, k.shape[0])
-    for sequence in pypto.loop(cu_q.shape[0] - 1):
-        end, keys = cu_q[sequence + 1], slice(cu_k[sequence], cu_k[sequence + 1])
-        for head in pypto.loop(q.shape[1]):
-            for row in pypto.loop(cu_q[sequence], end, Pattern.tile_rows):
-                rows = window(row, Pattern.tile_rows, end)
-                results = attend(q[:, head], k[keys, head], v[keys, head], rows, scale, Pattern())
-                o[rows, head], m[rows, head], l[rows, head] = results
+from .._arguments import FLOATS, FP32, INDICES, match, require_shape
+from .._attention_arguments import new_results, scale_for
+from .._autograd import register_backward
+from .._plain import dense_attention as plain
+from .._plain import inputs
+from .._results import new_result
 
 
 @pypto.frontend.jit
@@ -57,10 +45,10 @@ def backward(
     for sequence in pypto.loop(q_len.shape[0]):
         end, keys = first_query + q_len[sequence], slice(first_key, first_key + kv_len[sequence])
         for head in pypto.loop(q.shape[1]):
-            sums = Backward(k[keys, head], v[keys, head], scale)
+            sums = KeyValueGradients(k[keys, head], v[keys, head], scale)
             for row in pypto.loop(first_query, end, Pattern.tile_rows):
-                rows = window(row, Pattern.tile_rows, end)
-                dq[rows, head] = sums.pull([each[:, head] for each in (q, do, o, m, l)], rows, Pattern())
+                rows = tile_at(row, Pattern.tile_rows, end)
+                dq[rows, head] = sums.add_rows([each[:, head] for each in (q, do, o, m, l)], rows, Pattern())
             dk[keys, head], dv[keys, head] = sums.dk_t.T, sums.dv_t.T
         first_query, first_key = end, keys.stop
 
@@ -103,7 +91,7 @@ def flash_attention_mha(
     require_shape(num_heads > 0 and size["N*D"] % num_heads == 0, "the width of 'q' must be a multiple of 'num_heads'")
     q, k, v = (_by_head(each, num_heads) for each in (q, k, v))
     o, m, l = new_results(q)
-    forward(q, k, v, cu_q, cu_k, scale_for(q.shape[2], scale), o, m, l)
+    varlen_flash_attention(q, k, v, cu_q, cu_k, o, scale_for(q.shape[2], scale), False, m, l)
     return o.flatten(1), l.squeeze(2), m.squeeze(2)
 
 
@@ -150,20 +138,24 @@ def flash_attention_mha_grad(
     return dq, dk, dv
 
 
-def _save(ctx: Any, inputs: Arguments, output: plain.Tensors) -> None:
-    *tensors, ctx.heads, ctx.scale = inputs
-    ctx.save_for_backward(*tensors, *output)
-    ctx.set_materialize_grads(False)
+def _backward(
+    do: torch.Tensor,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    cu_q: torch.Tensor,
+    cu_k: torch.Tensor,
+    num_heads: int,
+    scale: float | None,
+    o: torch.Tensor,
+    l: torch.Tensor,
+    m: torch.Tensor,
+) -> plain.Tensors:
+    q, k, v, o, do, l, m = (_by_head(each, num_heads) for each in (q, k, v, o, do, l, m))
+    return flash_attention_mha_grad(q, k, v, o, do, l, m, cu_q.diff(), cu_k.diff(), scale)
 
 
-def _differentiate(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-    q, k, v, cu_q, cu_k, o, l, m = ctx.saved_tensors
-    do = first_gradient("flash_attention_mha", o, gradients)
-    q, k, v, o, do, l, m = (_by_head(each, ctx.heads) for each in (q, k, v, o, do, l, m))
-    return *flash_attention_mha_grad(q, k, v, o, do, l, m, cu_q.diff(), cu_k.diff(), ctx.scale), *[None] * 4
-
-
-flash_attention_mha.register_autograd(_differentiate, setup_context=_save)
+register_backward(flash_attention_mha, _backward, grads="do", results="o l m")
 
 
 def _unpacked(x: torch.Tensor, lengths: torch.Tensor) -> plain.Tensors:
@@ -228,7 +220,7 @@ def grad_example() -> Arguments:
 
 BATCH, HEADS, LENGTH, WIDTH = 8, 8, 320, 64
 SIZES = f"{BATCH} x {LENGTH} tokens, {HEADS} heads of {WIDTH}"
-PRODUCT_FLOPS = 2 * BATCH * HEADS * LENGTH * LENGTH * WIDTH
+MATMUL_FLOPS = 2 * BATCH * HEADS * LENGTH * LENGTH * WIDTH
 
 
 def _batched(*packed: torch.Tensor) -> plain.Tensors:
@@ -240,7 +232,7 @@ def workload() -> Workload:
     return Workload(
         arguments([LENGTH] * BATCH, [LENGTH] * BATCH, HEADS, WIDTH),
         SIZES,
-        2 * PRODUCT_FLOPS,
+        2 * MATMUL_FLOPS,
         peer=lambda q, k, v, *_: plain.fused_forward(*_batched(q, k, v)),
     )
 
@@ -249,7 +241,7 @@ def grad_workload() -> Workload:
     return Workload(
         grad_arguments(workload().arguments),
         SIZES,
-        5 * PRODUCT_FLOPS,
+        5 * MATMUL_FLOPS,
         peer=lambda q, k, v, o, do, l, m, *_: plain.fused_backward(_batched(q, k, v, do, o, m, l)),
     )
 

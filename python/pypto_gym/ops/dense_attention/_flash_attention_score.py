@@ -9,23 +9,23 @@ from typing import Any
 import torch
 
 import pypto
-from pypto import DYNAMIC, STATIC, Tensor
+from pypto import Tensor
 
-from ..._arguments import FLOATS, FP32, Dtypes, first_gradient, require, require_constants
-from ..._attention_arguments import MASKS, match_heads, new_gradients, new_results, scale_for
+from ..._kernels.annotations import Batches, Heads, Scores
+from ..._kernels.flash_attention import PaddedBatch
+from ..._kernels.patterns import Pattern
+from ..._kernels.softmax import NEG_INF
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import dense_attention as plain
-from ..._plain import inputs
-from ..._tiles.annotations import Batches
-from ..._tiles.dense_attention import Heads, PaddedBatch, Pattern
-from ..._tiles.numbers import wide
-from ..._tiles.streaming import HIDDEN
-
-Scores: Any = Tensor([DYNAMIC, STATIC, DYNAMIC, DYNAMIC])
+from .._arguments import FLOATS, FP32, Dtypes, require
+from .._attention_arguments import MASKS, match_heads, new_gradients, new_results, scale_for
+from .._autograd import register_backward
+from .._plain import dense_attention as plain
+from .._plain import inputs
 
 
 @dataclass
-class Masked(Pattern):
+class TrainingPattern(Pattern):
     mask: Tensor | None
     pse: Tensor | None
     kept: Tensor | None
@@ -37,12 +37,12 @@ class Masked(Pattern):
     def sees(self, rows: slice, columns: slice) -> Any:
         return True if self.mask is None else pypto.any(self.mask[rows, columns] == 0)
 
-    def adjust(self, scores: Tensor, rows: slice, columns: slice) -> Tensor:
+    def modify_scores(self, scores: Tensor, rows: slice, columns: slice) -> Tensor:
         if self.pse is not None:
-            scores = scores + wide(self.pse[self.sequence, self.head, rows, columns]) * self.pse_scale
-        return scores if self.mask is None else pypto.where(self.mask[rows, columns] == 0, scores, HIDDEN)
+            scores = scores + fp32(self.pse[self.sequence, self.head, rows, columns]) * self.pse_scale
+        return scores if self.mask is None else pypto.where(self.mask[rows, columns] == 0, scores, NEG_INF)
 
-    def drop(self, weights: Tensor, rows: slice, columns: slice) -> Tensor:
+    def dropout(self, weights: Tensor, rows: slice, columns: slice) -> Tensor:
         if self.kept is None:
             return weights
         return pypto.where(self.kept[rows, columns] == 0, 0.0, weights * (1.0 / self.keep_prob))
@@ -63,7 +63,7 @@ def forward(
     pse: Scores = None,
     drop: Batches = None,
 ) -> None:
-    PaddedBatch(q, k, v, scale, partial(Masked, mask, pse, drop, pse_scale, keep_prob)).forward(o, m, l)
+    PaddedBatch(q, k, v, scale, partial(TrainingPattern, mask, pse, drop, pse_scale, keep_prob)).forward(o, m, l)
 
 
 @pypto.frontend.jit
@@ -85,7 +85,7 @@ def backward(
     pse: Scores = None,
     drop: Batches = None,
 ) -> None:
-    batch = PaddedBatch(q, k, v, scale, partial(Masked, mask, pse, drop, pse_scale, keep_prob))
+    batch = PaddedBatch(q, k, v, scale, partial(TrainingPattern, mask, pse, drop, pse_scale, keep_prob))
     batch.backward(do, o, m, l, dq, dk, dv)
 
 
@@ -172,21 +172,7 @@ def flash_attention_score_grad(
     return gradients
 
 
-def _save(ctx: Any, inputs: Arguments, output: plain.Tensors) -> None:
-    ctx.options = inputs[6:]
-    ctx.save_for_backward(*inputs[:6], *output)
-    ctx.set_materialize_grads(False)
-
-
-def _differentiate(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-    require_constants(ctx, "flash_attention_score", pse=4)
-    q, k, v, mask, pse, drop, o, m, l = ctx.saved_tensors
-    do = first_gradient("flash_attention_score", o, gradients)
-    keep_prob, scale, pse_type = ctx.options
-    return *flash_attention_score_grad(q, k, v, mask, pse, drop, keep_prob, scale, pse_type, do, o, m, l), *[None] * 6
-
-
-flash_attention_score.register_autograd(_differentiate, setup_context=_save)
+register_backward(flash_attention_score, flash_attention_score_grad, grads="do", results="o m l", constants="pse")
 
 
 def _scores_and_kept(arguments: Arguments) -> tuple[torch.Tensor, torch.Tensor | float]:
@@ -242,9 +228,9 @@ def grad_example() -> Arguments:
     return grad_arguments(example())
 
 
-HEADS, SHARED_HEADS, LENGTH, WIDTH = 32, 8, 512, 128
-SIZES = f"{LENGTH} tokens, {HEADS}/{SHARED_HEADS} heads of {WIDTH}, causal mask, bias"
-PRODUCT_FLOPS = HEADS * LENGTH * (LENGTH + 1) * WIDTH
+HEADS, KV_HEADS, LENGTH, WIDTH = 32, 8, 512, 128
+SIZES = f"{LENGTH} tokens, {HEADS}/{KV_HEADS} heads of {WIDTH}, causal mask, bias"
+MATMUL_FLOPS = HEADS * LENGTH * (LENGTH + 1) * WIDTH
 
 
 def _fused_forward(*arguments: Any) -> plain.Tensors:
@@ -259,13 +245,13 @@ def _fused_backward(*arguments: Any) -> plain.Tensors:
 
 def workload() -> Workload:
     """With no dropout, which would keep PyTorch from its fused routine."""
-    q, (k, v) = inputs.normal(1, HEADS, LENGTH, WIDTH), inputs.normal(2, 1, SHARED_HEADS, LENGTH, WIDTH)
+    q, (k, v) = inputs.normal(1, HEADS, LENGTH, WIDTH), inputs.normal(2, 1, KV_HEADS, LENGTH, WIDTH)
     mask, pse = torch.ones(LENGTH, LENGTH, dtype=torch.bool).triu(1), inputs.normal(1, HEADS, LENGTH, LENGTH)
-    return Workload((q, k, v, mask, pse, None, 1.0, None, 0), SIZES, 2 * PRODUCT_FLOPS, peer=_fused_forward)
+    return Workload((q, k, v, mask, pse, None, 1.0, None, 0), SIZES, 2 * MATMUL_FLOPS, peer=_fused_forward)
 
 
 def grad_workload() -> Workload:
-    return Workload(grad_arguments(workload().arguments), SIZES, 5 * PRODUCT_FLOPS, peer=_fused_backward)
+    return Workload(grad_arguments(workload().arguments), SIZES, 5 * MATMUL_FLOPS, peer=_fused_backward)
 
 
 GROUP = "experimental/ops_transformer"

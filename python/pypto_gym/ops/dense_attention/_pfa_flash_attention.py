@@ -1,45 +1,19 @@
 """Attention for a prompt: causal, on a padded batch."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 
 import pypto
-from pypto import Tensor
 
-from ..._arguments import FLOATS, INDICES
-from ..._attention_arguments import match_heads, new_gradients, new_results, scale_for
+from ..._kernels.annotations import Heads, Rows
+from ..._kernels.flash_attention import flash_attention, prompts
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import dense_attention as plain
-from ..._plain import inputs
-from ..._tiles.annotations import Rows
-from ..._tiles.dense_attention import Causal, Heads, PaddedBatch, Pattern, length_of
-
-
-def prompts(
-    q: Tensor, k: Tensor, v: Tensor, scale: Any, causal: bool, q_len: Tensor | None, kv_len: Tensor | None
-) -> PaddedBatch:
-    def pattern_of(sequence: Any, _head: Any) -> Pattern:
-        return Causal(length_of(k, kv_len, sequence) - length_of(q, q_len, sequence)) if causal else Pattern()
-
-    return PaddedBatch(q, k, v, scale, pattern_of, q_len, kv_len)
-
-
-@pypto.frontend.jit
-def forward(
-    q: Heads,
-    k: Heads,
-    v: Heads,
-    o: Heads,
-    peak: Heads,
-    total: Heads,
-    scale: float,
-    causal: bool,
-    q_len: Rows = None,
-    kv_len: Rows = None,
-) -> None:
-    prompts(q, k, v, scale, causal, q_len, kv_len).forward(o, peak, total)
+from .._arguments import FLOATS, INDICES
+from .._attention_arguments import match_heads, new_gradients, new_results, scale_for
+from .._autograd import register_backward
+from .._plain import dense_attention as plain
+from .._plain import inputs
+from .._results import new_result
 
 
 @pypto.frontend.jit
@@ -49,8 +23,8 @@ def backward(
     v: Heads,
     do: Heads,
     o: Heads,
-    peak: Heads,
-    total: Heads,
+    row_max: Heads,
+    row_sum: Heads,
     dq: Heads,
     dk: Heads,
     dv: Heads,
@@ -59,7 +33,7 @@ def backward(
     q_len: Rows = None,
     kv_len: Rows = None,
 ) -> None:
-    prompts(q, k, v, scale, causal, q_len, kv_len).backward(do, o, peak, total, dq, dk, dv)
+    prompts(q, k, v, scale, causal, q_len, kv_len).backward(do, o, row_max, row_sum, dq, dk, dv)
 
 
 @pypto.custom_op("pypto_gym::pfa_flash_attention")
@@ -84,9 +58,9 @@ def pfa_flash_attention(
         o: like `q`. Zeros past `q_len`, and for a row that sees no key.
     """
     size = match_heads(q, k, v, q_len=(q_len, "B", INDICES), kv_len=(kv_len, "B", INDICES))
-    results = new_results(q)
-    forward(q, k, v, *results, scale_for(size["D"], scale), causal, q_len, kv_len)
-    return results[0]
+    o = new_result(q, q.shape)
+    flash_attention(q, k, v, o, scale_for(size["D"], scale), causal, q_len, kv_len)
+    return o
 
 
 @pypto.custom_op("pypto_gym::pfa_flash_attention_grad")
@@ -103,23 +77,13 @@ def pfa_flash_attention_grad(
     """Runs the forward pass again, since that returns no statistics."""
     size = match_heads(q, k, v, do=(do, "B N S D", FLOATS), q_len=(q_len, "B", INDICES), kv_len=(kv_len, "B", INDICES))
     options = scale_for(size["D"], scale), causal, q_len, kv_len
-    results, gradients = new_results(q), new_gradients(q, k, v)
-    forward(q, k, v, *results, *options)
-    backward(q, k, v, do, *results, *gradients, *options)
+    (o, *statistics), gradients = new_results(q), new_gradients(q, k, v)
+    flash_attention(q, k, v, o, *options, *statistics)
+    backward(q, k, v, do, o, *statistics, *gradients, *options)
     return gradients
 
 
-def _save(ctx: Any, inputs: Arguments, output: torch.Tensor) -> None:
-    q, k, v, ctx.causal, q_len, kv_len, ctx.scale = inputs
-    ctx.save_for_backward(q, k, v, q_len, kv_len)
-
-
-def _differentiate(ctx: Any, do: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    q, k, v, q_len, kv_len = ctx.saved_tensors
-    return *pfa_flash_attention_grad(q, k, v, do, ctx.causal, q_len, kv_len, ctx.scale), *[None] * 4
-
-
-pfa_flash_attention.register_autograd(_differentiate, setup_context=_save)
+register_backward(pfa_flash_attention, pfa_flash_attention_grad, grads="do")
 
 
 def reference(
@@ -134,8 +98,8 @@ def reference(
     queries, keys = plain.within(q, q_len), plain.within(k, kv_len).mT
     seen = queries & keys
     if causal:
-        lead = keys.sum(-1, keepdim=True) - queries.sum(-2, keepdim=True)
-        seen = seen & (torch.arange(k.shape[2]) <= torch.arange(q.shape[2])[:, None] + lead)
+        offset = keys.sum(-1, keepdim=True) - queries.sum(-2, keepdim=True)
+        seen = seen & (torch.arange(k.shape[2]) <= torch.arange(q.shape[2])[:, None] + offset)
     z = plain.scores(plain.cleared(q, q_len), plain.cleared(k, kv_len), scale).where(seen, -torch.inf)
     return plain.forward(z, plain.cleared(v, kv_len))[0].to(q.dtype)
 
@@ -148,10 +112,10 @@ def example() -> Arguments:
 
 
 def workload() -> Workload:
-    heads, shared_heads, length, width = 32, 8, 1024, 128
+    heads, kv_heads, length, width = 32, 8, 1024, 128
     return Workload(
-        (inputs.normal(1, heads, length, width), *inputs.normal(2, 1, shared_heads, length, width)),
-        f"{length} tokens, {heads}/{shared_heads} heads of {width}",
+        (inputs.normal(1, heads, length, width), *inputs.normal(2, 1, kv_heads, length, width)),
+        f"{length} tokens, {heads}/{kv_heads} heads of {width}",
         2 * heads * length * (length + 1) * width,
         peer=lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True),
     )

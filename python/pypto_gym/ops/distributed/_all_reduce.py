@@ -5,9 +5,10 @@ import torch.distributed as dist
 
 import pypto
 
-from ..._arguments import FLOATS, match, require
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.numbers import rms, wide
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.norm import rms
+from ..._kernels.tensors import fp32
+from .._arguments import FLOATS, match, require
 
 
 @pypto.frontend.jit
@@ -16,8 +17,8 @@ def multiply(x: Rows, weight: Fixed, partial: Rows) -> None:
 
 
 @pypto.frontend.jit
-def add_and_normalise(product: Rows, residual: Rows, gamma: Fixed, eps: float, y: Rows, total: Rows) -> None:
-    summed = product + wide(residual)
+def add_and_normalise(result: Rows, residual: Rows, gamma: Fixed, eps: float, y: Rows, total: Rows) -> None:
+    summed = result + fp32(residual)
     total[:] = summed
     y[:] = rms(summed, gamma, eps)
 
@@ -49,9 +50,9 @@ def matmul_all_reduce_add_rms_norm(
         gamma=(gamma, "H", FLOATS),
     )
     require(dist.is_initialized(), "call torch.distributed.init_process_group first")
-    product = residual.new_empty(residual.shape, dtype=torch.float32)
-    multiply(x, weight, product)
-    dist.all_reduce(product.detach(), group=group)
+    result = residual.new_empty(residual.shape, dtype=torch.float32)
+    multiply(x, weight, result)
+    dist.all_reduce(result.detach(), group=group)
     y, total = residual.new_empty(residual.shape), residual.new_empty(residual.shape)
-    add_and_normalise(product, residual, gamma, eps, y, total)
+    add_and_normalise(result, residual, gamma, eps, y, total)
     return y, total

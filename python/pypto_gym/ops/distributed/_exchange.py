@@ -9,10 +9,10 @@ import pypto
 from pypto import DT_INT32
 from tilewright import Error
 
-from ..._arguments import FLOATS, INDICES, match, require
-from ..._results import new_result
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.numbers import starts_of, wide
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.tensors import fp32, prefix_sums
+from .._arguments import FLOATS, INDICES, match, require
+from .._results import new_result
 
 REFUSED = -1
 
@@ -24,7 +24,7 @@ def sort_by_expert(x: Rows, ids: Rows, rows: Rows, places: Rows, counts: Fixed) 
     pypto.check((chosen >= 0) & (chosen < experts), "an expert id is out of range")
     ones = pypto.full(chosen.shape, 1, DT_INT32)
     counts[:] = pypto.index_add(pypto.full([experts], 0, DT_INT32), 0, chosen, ones)
-    free = starts_of(counts)
+    free = prefix_sums(counts)
     for choice in pypto.loop(chosen.shape[0]):
         expert = chosen[choice]
         places[choice] = free[expert]
@@ -37,7 +37,7 @@ def sort_by_expert(x: Rows, ids: Rows, rows: Rows, places: Rows, counts: Fixed) 
 def regroup(rows: Rows, counts: Fixed, regrouped: Rows, starts: Fixed = None) -> None:
     """`counts[a, b]` is the length of a run of rows. Runs in the order of `(a, b)` are put in the order of `(b, a)`."""
     outer, inner = counts.shape
-    sources, targets = starts_of(pypto.reshape(counts, [-1])), starts_of(pypto.reshape(counts.T, [-1]))
+    sources, targets = prefix_sums(pypto.reshape(counts, [-1])), prefix_sums(pypto.reshape(counts.T, [-1]))
     for run in pypto.loop(outer * inner):
         regrouped[targets[run % inner * outer + run // inner] :] = rows[sources[run] : sources[run + 1]]
     if starts is not None:
@@ -46,7 +46,7 @@ def regroup(rows: Rows, counts: Fixed, regrouped: Rows, starts: Fixed = None) ->
 
 @pypto.frontend.jit
 def weigh(rows: Rows, places: Rows, weights: Rows, y: Rows) -> None:
-    y[:] = pypto.sum(wide(pypto.index_select(rows, 0, places)) * wide(weights)[:, :, None], 1)
+    y[:] = pypto.sum(fp32(pypto.index_select(rows, 0, places)) * fp32(weights)[:, :, None], 1)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Matrix products that belong to no one model."""
+"""Matmuls that belong to no one model."""
 
 from ..quant_matmul import (
     gmm_mxfp8,

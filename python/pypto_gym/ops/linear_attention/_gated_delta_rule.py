@@ -1,4 +1,4 @@
-"""The gated delta rule, a chunk of tokens at a time."""
+"""The gated delta rule, on padded and on packed sequences."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,76 +9,11 @@ import torch.nn.functional as F
 
 import pypto
 
-from ..._arguments import FLOATS, INDICES, match, require_groups, require_shape
+from ..._kernels.delta_rule import chunked_delta_rule
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs, stock
-from ..._results import new_result
-from ..._tiles.annotations import Rows
-from ..._tiles.checks import check_prefix_sums
-from ..._tiles.numbers import unit, wide
-
-CHUNK = 32
-# Smaller decays count as 0, since they would fill the products with subnormals, which many processors are slow at.
-FORGOTTEN = 1e-18
-
-
-def advance(
-    state: pypto.Tensor, both: pypto.Tensor, overlap: pypto.Tensor, v: pypto.Tensor, g: pypto.Tensor, beta: pypto.Tensor
-) -> tuple[pypto.Tensor, pypto.Tensor]:
-    """One head's outputs for a chunk, and its next state. Only as many rows count as are valid in `v`.
-
-    `both` is the chunk's keys and then its queries, and `overlap` holds their products with the keys.
-    """
-    # What is left at token i of what token j wrote. A product, since a difference of running sums of g would cancel.
-    i, j, gate = pypto.arange(CHUNK)[:, None], pypto.arange(CHUNK), pypto.exp(wide(pypto.fillpad(g[:, None])))
-    decay = pypto.cumprod(pypto.where(i > j, gate, 1.0), 0)
-    decay = pypto.where((i < j) | (decay < FORGOTTEN), 0.0, decay)
-    since_start = decay[:, :1] * gate[:1]
-
-    # What a token writes depends on what the earlier ones wrote, which makes a triangular system.
-    recalled, rate = both @ state, wide(beta)[:, None]
-    surprise = rate * (wide(v) - since_start * recalled[:CHUNK])
-    written = pypto.solve_triangular(overlap[:CHUNK] * decay * rate, surprise, upper=False, unitriangular=True)
-    out = since_start * recalled[CHUNK:] + (overlap[CHUNK:] * decay) @ written
-    return out, state * since_start[-1:] + both[:CHUNK].T @ (written * decay[-1][:, None])
-
-
-@pypto.frontend.jit
-def scan(
-    q: Rows,
-    k: Rows,
-    v: Rows,
-    g: Rows,
-    beta: Rows,
-    out: Rows,
-    final: Rows,
-    length: pypto.SymbolicScalar,
-    initial: Rows = None,
-    cu: Rows = None,
-) -> None:
-    """With no `cu`, every sequence has `length` tokens."""
-    tokens, key_heads, key_width = q.shape
-    batch, heads, _, width = final.shape
-    group = heads // key_heads
-    if cu is not None:
-        check_prefix_sums(cu, tokens)
-    for sequence in pypto.loop(batch):
-        first, end = (at * length if cu is None else cu[at] for at in (sequence, sequence + 1))
-        for key_head in pypto.loop(key_heads):
-            served = slice(key_head * group, (key_head + 1) * group)
-            states, both = pypto.zeros(group, key_width, width), pypto.zeros(2 * CHUNK, key_width)
-            if initial is not None:
-                states[0:] = initial[sequence, served]
-            for start in pypto.loop(0, end - first, CHUNK):
-                q_rows, k_rows, *gated = (x[first:end][start : start + CHUNK] for x in (q, k, v, g, beta))
-                both[0:] = unit(k_rows[:, key_head], 1.0)
-                both[CHUNK:] = unit(q_rows[:, key_head], key_width**-0.5)
-                overlap = both @ both[:CHUNK].T
-                for member in pypto.loop(group):
-                    head = key_head * group + member
-                    own = (each[:, head] for each in gated)
-                    out[first + start :, head, :], states[member] = advance(states[member], both, overlap, *own)
-            final[sequence, served] = states
+from .._arguments import FLOATS, INDICES, match, require_groups, require_shape
+from .._plain import inputs, stock
+from .._results import new_result
 
 
 def _match(rows: str, given: Sequence[torch.Tensor], **more: Any) -> dict[str, Any]:
@@ -124,7 +59,7 @@ def gated_delta_rule(
     size = _match("B S", (q, k, v, g, beta), initial_state=(initial_state, "B Nv Dk Dv", FLOATS))
     out = new_result(v, v.shape)
     state = new_result(v, [size["B"], size["Nv"], size["Dk"], size["Dv"]], torch.float32)
-    scan(*(each.flatten(0, 1) for each in (q, k, v, g, beta, out)), state, size["S"], initial_state)
+    chunked_delta_rule(*(each.flatten(0, 1) for each in (q, k, v, g, beta, out)), state, size["S"], initial_state)
     return out, state
 
 
@@ -156,7 +91,7 @@ def gated_delta_rule_ragged(
     require_shape(batch >= 0 and size.get("B", batch) == batch, "'cu' must have one more element than there are states")
     out = new_result(v, v.shape)
     state = new_result(v, [batch, size["Nv"], size["Dv"], size["Dk"]], torch.float32)
-    scan(q, k, v, g, beta, out, state.mT, 0, None if initial_state is None else initial_state.mT, cu)
+    chunked_delta_rule(q, k, v, g, beta, out, state.mT, 0, None if initial_state is None else initial_state.mT, cu)
     return out, state
 
 
@@ -215,13 +150,13 @@ def chunked(*given: torch.Tensor, size: int = 64) -> tuple[torch.Tensor, torch.T
     results = []
     for q_chunk, k_chunk, values, gates, rates in zip(*(each.split(size) for each in (q, k, v, g, beta))):
         queries, keys = (each.transpose(0, 1) for each in normalised(q_chunk, k_chunk, v.shape[1]))
-        total, rates = gates.T.float().cumsum(-1)[..., None], rates.T[..., None]
-        decay, since_start = (total - total.mT).clamp(max=0).exp().tril(), total.exp()
-        surprise = rates * (values.transpose(0, 1) - since_start * (keys @ state))
+        log_decay, rates = gates.T.float().cumsum(-1)[..., None], rates.T[..., None]
+        decay, since_start = (log_decay - log_decay.mT).clamp(max=0).exp().tril(), log_decay.exp()
+        errors = rates * (values.transpose(0, 1) - since_start * (keys @ state))
         system = keys @ keys.mT * decay * rates
-        written = torch.linalg.solve_triangular(system, surprise, upper=False, unitriangular=True)
-        out = torch.baddbmm(since_start * (queries @ state), queries @ keys.mT * decay, written)
-        state = (state * since_start[:, -1:]).baddbmm_((keys * decay[:, -1, :, None]).mT, written)
+        updates = torch.linalg.solve_triangular(system, errors, upper=False, unitriangular=True)
+        out = torch.baddbmm(since_start * (queries @ state), queries @ keys.mT * decay, updates)
+        state = (state * since_start[:, -1:]).baddbmm_((keys * decay[:, -1, :, None]).mT, updates)
         results.append(out.transpose(0, 1).to(v.dtype))
     return torch.cat(results), state
 

@@ -8,15 +8,16 @@ import torch.nn.functional as F
 import pypto
 from pypto import Tensor
 
-from ..._arguments import FLOATS, match, require_shape
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.norm import rms
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas, inputs
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.numbers import rms, wide
+from .._arguments import FLOATS, match, require_shape
+from .._plain import formulas, inputs
 
 
 def activated(x: Tensor, gain: Tensor | None, bias: Tensor | None, eps: float, exact: bool) -> Tensor:
-    normed = rms(x, gain, eps) if bias is None else rms(x, gain, eps) + wide(bias)
+    normed = rms(x, gain, eps) if bias is None else rms(x, gain, eps) + fp32(bias)
     return pypto.gelu(normed) if exact else normed * pypto.sigmoid(normed * 1.702)
 
 
@@ -38,8 +39,8 @@ def step(
 ) -> None:
     width = cell.shape[1]
     parts = [slice(start, start + width) for start in (0, width, 2 * width, 3 * width)]
-    forget, admit, emit, candidate = [wide(states[:, part]) + wide(z[:, part]) * alpha for part in parts]
-    kept = wide(cell) * pypto.sigmoid(forget) + activated(candidate, wc, bc, eps_cell, exact) * pypto.sigmoid(admit)
+    forget, admit, emit, candidate = [fp32(states[:, part]) + fp32(z[:, part]) * alpha for part in parts]
+    kept = fp32(cell) * pypto.sigmoid(forget) + activated(candidate, wc, bc, eps_cell, exact) * pypto.sigmoid(admit)
     new_cell[:] = kept
     h[:] = activated(kept, ws, bs, eps_state, exact) * pypto.sigmoid(emit)
 

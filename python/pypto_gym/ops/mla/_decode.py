@@ -6,14 +6,14 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, INDICES, match, require_shape
+from ..._kernels.annotations import Batches, Rows
+from ..._kernels.checks import check_pages
+from ..._kernels.latent_attention import attend_to_rows, gathering, slots_at
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas, inputs
-from ..._plain.latent import gathered, latent_scores, paged_rows
-from ..._results import new_result
-from ..._tiles.annotations import Batches, Rows
-from ..._tiles.checks import check_pages
-from ..._tiles.latent import attend_to_latents, slots_at
+from .._arguments import FLOATS, INDICES, match, require_shape
+from .._plain import formulas, inputs
+from .._plain.latent import gathered, latent_scores, paged_rows
+from .._results import new_result
 
 
 @pypto.frontend.jit
@@ -28,15 +28,13 @@ def decode(
     scale: float,
     out: Batches,
 ) -> None:
-    def fetch(slots: pypto.Tensor) -> tuple[pypto.Tensor, pypto.Tensor]:
-        return pypto.index_select(kv_cache, 0, slots), pypto.index_select(kr_cache, 0, slots)
-
+    fetch = gathering(kv_cache, kr_cache)
     check_pages(block_table, kv_len, kv_cache.shape[0] // page_size, page_size)
     for sequence in pypto.loop(q_nope.shape[0]):
         slots = slots_at(block_table[sequence], pypto.arange(kv_len[sequence]), page_size)
         for step in pypto.loop(q_nope.shape[1]):
             token = sequence, step
-            out[token] = attend_to_latents(q_nope[token], q_rope[token], slots, fetch, scale).result()
+            out[token] = attend_to_rows(q_nope[token], q_rope[token], slots, fetch, scale).result()
 
 
 @pypto.custom_op("pypto_gym::incre_flash_attention_mla")
@@ -112,7 +110,7 @@ def example() -> Arguments:
 def workload() -> Workload:
     batch, length = 4, 4096
 
-    def peer(*given: torch.Tensor) -> torch.Tensor:
+    def baseline(*given: torch.Tensor) -> torch.Tensor:
         """Every sequence fills its pages, so there is nothing to mask."""
         q_nope, q_rope, kv_cache, kr_cache, block_table, _ = given
         results = []
@@ -122,7 +120,7 @@ def workload() -> Workload:
         return torch.stack(results)
 
     flops = 2 * batch * length * 128 * (576 + 512)
-    return Workload(arguments([length] * batch, 1, 128, 512, 64, 128), f"{batch} x {length} keys", flops, peer=peer)
+    return Workload(arguments([length] * batch, 1, 128, 512, 64, 128), f"{batch} x {length} keys", flops, peer=baseline)
 
 
 OPERATORS = [

@@ -4,12 +4,13 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, require, require_shape
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.linear import project
+from ..._kernels.rope import rotate_pair
+from ..._kernels.tensors import as_heads
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas, inputs
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.prologs import as_heads, project
-from ..._tiles.rotary import rotate_pair
+from .._arguments import FLOATS, require, require_shape
+from .._plain import formulas, inputs
 from ._shapes import match_latent
 from ._steps import finish_keys
 
@@ -89,25 +90,25 @@ def reference(
     value_dim: int = 128,
     eps: float = 1e-6,
 ) -> tuple[torch.Tensor, ...]:
-    latent, to_turn = (x.float() @ w_dkv.float()).tensor_split([len(gamma_kv)], 1)
-    ckv, k_rope = formulas.rms(latent, gamma_kv, eps), formulas.rotate(to_turn, cos[:, ::2], sin[:, ::2], "pair")
+    latent, unrotated = (x.float() @ w_dkv.float()).tensor_split([len(gamma_kv)], 1)
+    ckv, k_rope = formulas.rms(latent, gamma_kv, eps), formulas.rotate(unrotated, cos[:, ::2], sin[:, ::2], "pair")
     expanded = ckv[:, :0] if w_kvb is None else ckv @ w_kvb.float()
     k_nope, v = expanded.unflatten(1, (-1, nope_dim + value_dim)).split([nope_dim, value_dim], -1)
     return tuple(result.to(x.dtype) for result in (ckv, k_rope, k_nope, v))
 
 
-def arguments(tokens: int, hidden: int, rank: int, turned: int, heads: int, nope: int, value: int) -> Arguments:
-    x, w_dkv = inputs.normal(tokens, hidden), inputs.weights(hidden, rank + turned)
-    tables = inputs.rotary_tables(tokens, width=turned, layout="pair")
+def arguments(tokens: int, hidden: int, rank: int, rotary: int, heads: int, nope: int, value: int) -> Arguments:
+    x, w_dkv = inputs.normal(tokens, hidden), inputs.weights(hidden, rank + rotary)
+    tables = inputs.rotary_tables(tokens, width=rotary, layout="pair")
     return x, w_dkv, inputs.gain(rank), *tables, inputs.weights(rank, heads * (nope + value)), nope, value
 
 
 def example(tokens: int = 37) -> Arguments:
-    return arguments(tokens, hidden=203, rank=44, turned=12, heads=3, nope=21, value=19)
+    return arguments(tokens, hidden=203, rank=44, rotary=12, heads=3, nope=21, value=19)
 
 
 def workload() -> Workload:
-    given = arguments(64, hidden=2048, rank=512, turned=64, heads=16, nope=128, value=128)
+    given = arguments(64, hidden=2048, rank=512, rotary=64, heads=16, nope=128, value=128)
     return Workload(given, "64 tokens, expanded", 2 * 64 * (2048 * 576 + 512 * 4096))
 
 

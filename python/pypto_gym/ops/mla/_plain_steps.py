@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 
 from ..._operator import Arguments
-from ..._plain import formulas, inputs
+from .._plain import formulas, inputs
 
 
 def rope(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, layout: str) -> torch.Tensor:
@@ -21,15 +21,15 @@ def absorbed(nope: torch.Tensor, w_uk: torch.Tensor) -> torch.Tensor:
 def queries(
     projected: torch.Tensor, w_uk: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, dtype: torch.dtype
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    nope, to_turn = projected.unflatten(1, (len(w_uk), -1)).tensor_split([w_uk.shape[1]], -1)
-    return absorbed(nope, w_uk).to(dtype), rope(to_turn, cos, sin, "split").to(dtype)
+    nope, unrotated = projected.unflatten(1, (len(w_uk), -1)).tensor_split([w_uk.shape[1]], -1)
+    return absorbed(nope, w_uk).to(dtype), rope(unrotated, cos, sin, "split").to(dtype)
 
 
 def keys(
     projected: torch.Tensor, gamma: torch.Tensor, eps: float, cos: torch.Tensor, sin: torch.Tensor, layout: str
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    latent, to_turn = projected.tensor_split([len(gamma)], -1)
-    return formulas.rms(latent, gamma, eps), rope(to_turn[:, None], cos, sin, layout)[:, 0]
+    latent, unrotated = projected.tensor_split([len(gamma)], -1)
+    return formulas.rms(latent, gamma, eps), rope(unrotated[:, None], cos, sin, layout)[:, 0]
 
 
 class Sizes(NamedTuple):

@@ -4,12 +4,13 @@ import torch
 
 import pypto
 
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.linear import project
+from ..._kernels.norm import rms
+from ..._kernels.rope import rotate_pair
+from ..._kernels.tensors import as_heads
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.numbers import rms
-from ..._tiles.prologs import as_heads, project
-from ..._tiles.rotary import rotate_pair
+from .._plain import formulas
 from . import _plain_steps as plain
 from ._shapes import match_prolog, new_queries
 from ._steps import absorb, finish_keys, first_half
@@ -55,7 +56,7 @@ def mla_prolog(
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
     """Everything that comes before absorbed latent attention.
 
-    With `cq = rms(x @ w_dq, gamma_q)`, the product `cq @ w_uq` gives each head `n` a part `qn` of `Dn` channels and a
+    With `cq = rms(x @ w_dq, gamma_q)`, the matmul `cq @ w_uq` gives each head `n` a part `qn` of `Dn` channels and a
     part `qr` of `R`. Then `q_nope = qn @ w_uk[n]` and `q_rope = rope(qr)`. Of `x @ w_dkv`, the first `C` channels give
     `ckv = rms(·, gamma_kv)`, and the others `k_rope = rope(·)`. The rotary layout is pair.
 
@@ -66,7 +67,7 @@ def mla_prolog(
         w_uk: float [N, Dn, C].
         w_dkv: float [H, C+R].
         gamma_q, gamma_kv: float [Rq] and [C].
-        cos, sin: float [T, R]. Entry `i` turns pair `i`, so the second half is not read.
+        cos, sin: float [T, R]. Entry `i` rotates pair `i`, so the second half is not read.
 
     Returns:
         q_nope, q_rope: [T, N, C] and [T, N, R], in the dtype of `x`.
@@ -93,9 +94,9 @@ def reference(
 ) -> tuple[torch.Tensor, ...]:
     heads, width, _ = w_uk.shape
     queries = formulas.rms(x.float() @ w_dq.float(), gamma_q, eps) @ w_uq.float()
-    nope, to_turn = (part.unflatten(1, (heads, -1)) for part in queries.tensor_split([heads * width], 1))
+    nope, unrotated = (part.unflatten(1, (heads, -1)) for part in queries.tensor_split([heads * width], 1))
     keys = plain.keys(x.float() @ w_dkv.float(), gamma_kv, eps, cos, sin, "pair")
-    results = plain.absorbed(nope, w_uk), plain.rope(to_turn, cos, sin, "pair"), *keys
+    results = plain.absorbed(nope, w_uk), plain.rope(unrotated, cos, sin, "pair"), *keys
     return tuple(result.to(x.dtype) for result in results)
 
 

@@ -1,4 +1,4 @@
-"""The prolog with its three large products in an 8-bit float: HiF8 or MXFP8."""
+"""The prolog with its three large matmuls in an 8-bit float: HiF8 or MXFP8."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,16 +9,18 @@ import torch
 import pypto
 from pypto import DT_FP32, DT_HF8, Tensor
 
-from ..._arguments import BYTES, FP32, require_shape
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.checks import check_slots
+from ..._kernels.linear import project
+from ..._kernels.norm import rms
+from ..._kernels.prologs import write_slots
+from ..._kernels.quantisation import in_units, row_scale
+from ..._kernels.rope import rotate_split
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas, hif8, mx
-from ..._plain import prologs as paged
-from ..._plain.ties import excusing_ties
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.checks import check_slots
-from ..._tiles.numbers import in_units, rms, row_scale
-from ..._tiles.prologs import project, write_slots
-from ..._tiles.rotary import rotate_split
+from .._arguments import BYTES, FP32, require_shape
+from .._plain import formulas, hif8, mx
+from .._plain import prologs as paged
+from .._plain.ties import excusing_ties
 from . import _plain_steps as plain
 from ._shapes import cache_patterns, match_prolog, new_queries
 from ._steps import finish_keys, finish_queries, first_half
@@ -27,20 +29,20 @@ E4M3 = (torch.float8_e4m3fn,)
 E8M0 = (mx.SCALE_DTYPE, torch.uint8)
 
 
-def hif8_product(x: Tensor, weights: Tensor, weight_scale: Tensor) -> Tensor:
+def hif8_matmul(x: Tensor, weights: Tensor, weight_scale: Tensor) -> Tensor:
     scale = row_scale(x, 32768.0)
     codes = pypto.cast(in_units(x, scale), DT_HF8, satmode=pypto.SaturationMode.ON)
     return project(codes, pypto.view(weights, dtype=DT_HF8)) * scale * weight_scale[:, 0]
 
 
-def mx_product(x: Tensor, weights: Tensor, weight_scale: Tensor) -> Tensor:
+def mx_matmul(x: Tensor, weights: Tensor, weight_scale: Tensor) -> Tensor:
     elements, scale = pypto.quant_mx(x)
     return pypto.scaled_mm(elements, weights, DT_FP32, scale, weight_scale)
 
 
 @pypto.frontend.jit
 def fp8_prolog(
-    product: Callable[[Tensor, Tensor, Tensor], Tensor],
+    result: Callable[[Tensor, Tensor, Tensor], Tensor],
     x: Rows,
     w_dq: Fixed,
     w_uq: Fixed,
@@ -62,9 +64,9 @@ def fp8_prolog(
 ) -> None:
     check_slots(slot, kv_cache.shape[0] * kv_cache.shape[1])
     cos, sin = first_half(cos), first_half(sin)
-    cq = rms(product(x, w_dq, w_dq_scale).to(x.dtype), gamma_q, eps)
-    q_nope[:], q_rope[:] = finish_queries(product(cq, w_uq, w_uq_scale).to(x.dtype), w_uk, cos, sin)
-    ckv, k_rope = finish_keys(product(x, w_dkv, w_dkv_scale).to(x.dtype), gamma_kv, eps, rotate_split, cos, sin)
+    cq = rms(result(x, w_dq, w_dq_scale).to(x.dtype), gamma_q, eps)
+    q_nope[:], q_rope[:] = finish_queries(result(cq, w_uq, w_uq_scale).to(x.dtype), w_uk, cos, sin)
+    ckv, k_rope = finish_keys(result(x, w_dkv, w_dkv_scale).to(x.dtype), gamma_kv, eps, rotate_split, cos, sin)
     write_slots(kv_cache, slot, ckv)
     write_slots(kr_cache, slot, k_rope)
 
@@ -90,7 +92,7 @@ def mla_prolog_quant_hifp8_v3(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """`mla_prolog` with HiF8 weights and the rotary layout split. `ckv` and `k_rope` go to the caches.
 
-    Each row of `x` and `cq` is scaled to a largest magnitude of 32768 and rounded to HiF8. Each of the three products
+    Each row of `x` and `cq` is scaled to a largest magnitude of 32768 and rounded to HiF8. Each of the three matmuls
     is multiplied by the scales of its row and column, and rounded to the dtype of `x`.
 
     Args:
@@ -114,7 +116,7 @@ def mla_prolog_quant_hifp8_v3(
         **cache_patterns(slot, kv_cache, kr_cache),
     )
     results = new_queries(x, size)
-    fp8_prolog(hif8_product, *given, w_dq_scale, w_uq_scale, w_dkv_scale, slot, kv_cache, kr_cache, eps, *results)
+    fp8_prolog(hif8_matmul, *given, w_dq_scale, w_uq_scale, w_dkv_scale, slot, kv_cache, kr_cache, eps, *results)
     return results
 
 
@@ -139,7 +141,7 @@ def mla_prolog_mxfp_quant_v3(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """`mla_prolog` with MXFP8 weights and the rotary layout split. `ckv` and `k_rope` go to the caches.
 
-    `x` and `cq` are quantised to MXFP8 along their rows. Each of the three products is rounded to the dtype of `x`.
+    `x` and `cq` are quantised to MXFP8 along their rows. Each of the three matmuls is rounded to the dtype of `x`.
 
     Args:
         x, w_uk, gamma_q, gamma_kv, cos, sin: as for `mla_prolog`. `H` and `Rq` are multiples of 64.
@@ -166,7 +168,7 @@ def mla_prolog_mxfp_quant_v3(
         "each weight must have 64 rows for each row of its scales",
     )
     results = new_queries(x, size)
-    fp8_prolog(mx_product, *given, w_dq_scale, w_uq_scale, w_dkv_scale, slot, kv_cache, kr_cache, eps, *results)
+    fp8_prolog(mx_matmul, *given, w_dq_scale, w_uq_scale, w_dkv_scale, slot, kv_cache, kr_cache, eps, *results)
     return results
 
 
@@ -248,7 +250,7 @@ OPERATORS = [
         partial(reference, form),
         partial(example, form, sizes),
         partial(workload, form),
-        # A product that rounds to the next bf16 is off by up to 2^-7 of a value that may be the largest.
+        # A matmul that rounds to the next bf16 is off by up to 2^-7 of a value that may be the largest.
         tolerance=2e-2,
         compare=excusing_ties(2e-2, at_a_tie),
     )

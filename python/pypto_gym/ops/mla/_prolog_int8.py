@@ -4,17 +4,20 @@ import torch
 
 import pypto
 
-from ..._arguments import FP32, INT8, require_shape
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.checks import check_slots
+from ..._kernels.linear import project
+from ..._kernels.norm import rms
+from ..._kernels.prologs import write_slots
+from ..._kernels.quantisation import int8_matmul, quantise_int8
+from ..._kernels.rope import rotate_split
+from ..._kernels.tensors import as_heads
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas
-from ..._plain import prologs as paged
-from ..._plain.ties import excusing_ties
-from ..._results import new_result
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.checks import check_slots
-from ..._tiles.numbers import int8_product, quantise_int8, rms
-from ..._tiles.prologs import as_heads, project, write_slots
-from ..._tiles.rotary import rotate_split
+from .._arguments import FP32, INT8, require_shape
+from .._plain import formulas
+from .._plain import prologs as paged
+from .._plain.ties import excusing_ties
+from .._results import new_result
 from . import _plain_steps as plain
 from ._shapes import cache_patterns, match_prolog, new_queries
 from ._steps import finish_keys, finish_queries, first_half
@@ -45,7 +48,7 @@ def int8_prolog(
     check_slots(slot, kv_cache.shape[0] * kv_cache.shape[1])
     cos, sin = first_half(cos), first_half(sin)
     cq8[:], sq[:] = quantise_int8(rms(project(x, w_dq), gamma_q, eps))
-    q_nope[:], q_rope[:] = finish_queries(int8_product(cq8, sq, w_uq, w_uq_scale), w_uk, cos, sin)
+    q_nope[:], q_rope[:] = finish_queries(int8_matmul(cq8, sq, w_uq, w_uq_scale), w_uk, cos, sin)
 
     ckv, k_rope = finish_keys(project(x, w_dkv), gamma_kv, eps, rotate_split, cos, sin)
     codes, scales = quantise_int8(as_heads(ckv, kv_scale_cache.shape[-1]))
@@ -72,7 +75,7 @@ def mla_prolog_quant(
     kv_scale_cache: torch.Tensor,
     eps: float = 1e-5,
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
-    """`mla_prolog` with `cq` quantised to int8 for its product with `w_uq`, and with the rotary layout split.
+    """`mla_prolog` with `cq` quantised to int8 for its matmul with `w_uq`, and with the rotary layout split.
 
     `ckv` is quantised to int8 in `G` equal groups of channels. It, its scales and `k_rope` go to the caches.
 
@@ -124,7 +127,7 @@ def reference(
     for cache, rows in ((kv_cache, codes), (kr_cache, k_rope), (kv_scale_cache, scales)):
         paged.write_slots(cache, slot, rows.flatten(1))
     cq8, sq = formulas.quantise_int8(formulas.rms(x.float() @ w_dq.float(), gamma_q, eps))
-    return cq8, sq, *plain.queries(formulas.int8_product(cq8, sq, w_uq, w_uq_scale), w_uk, cos, sin, x.dtype)
+    return cq8, sq, *plain.queries(formulas.int8_matmul(cq8, sq, w_uq, w_uq_scale), w_uk, cos, sin, x.dtype)
 
 
 def arguments(sizes: plain.Sizes) -> Arguments:

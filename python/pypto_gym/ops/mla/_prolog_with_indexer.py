@@ -4,9 +4,9 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, INT8
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import prologs as paged
+from .._arguments import FLOATS, INT8
+from .._plain import prologs as paged
 from ..sparse_attention import _indexer_prolog as indexer
 from . import _plain_steps as plain
 from . import _prolog_int8 as latent

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from ..._arguments import FLOATS, INDICES, Dtypes, match, require_shape
-from ..._results import new_result
+from .._arguments import FLOATS, INDICES, Dtypes, match, require_shape
+from .._results import new_result
 
 
 def match_latent(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, **others: Any) -> dict[str, Any]:

@@ -1,15 +1,12 @@
 """Tile code that the prologs share."""
 
-from collections.abc import Callable
-
 import pypto
 from pypto import Tensor
 
-from ..._tiles.numbers import rms
-from ..._tiles.prologs import as_heads, project
-from ..._tiles.rotary import rotate_split
-
-Rotation = Callable[[Tensor, Tensor, Tensor], Tensor]
+from ..._kernels.linear import project
+from ..._kernels.norm import rms
+from ..._kernels.rope import Rotation, rotate_split
+from ..._kernels.tensors import as_heads
 
 
 def first_half(table: Tensor) -> Tensor:

@@ -4,24 +4,24 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, INT8, match, require_shape
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.mlp import int8_mlp
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import feed_forward, inputs
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.feed_forward import int8_expert
-from ..._views import as_rows
+from .._arguments import FLOATS, INT8, match, require_shape
+from .._plain import feed_forward, inputs
+from .._views import as_rows
 
 
 @pypto.frontend.jit
 def forward(x: Rows, w13: Fixed, w2: Fixed, w13_scale: Fixed, w2_scale: Fixed, y: Rows) -> None:
-    y[:] = int8_expert(x, w13, w2, w13_scale, w2_scale)
+    y[:] = int8_mlp(x, w13, w2, w13_scale, w2_scale)
 
 
 @pypto.custom_op("pypto_gym::ffn_shared_expert_quant")
 def ffn_shared_expert_quant(
     x: torch.Tensor, w13: torch.Tensor, w2: torch.Tensor, w13_scale: torch.Tensor, w2_scale: torch.Tensor
 ) -> torch.Tensor:
-    """`swiglu(x @ (w13 * w13_scale)) @ (w2 * w2_scale)`. Each row is quantised to int8 ahead of each product.
+    """`swiglu(x @ (w13 * w13_scale)) @ (w2 * w2_scale)`. Each row is quantised to int8 ahead of each matmul.
 
     Args:
         x: float [..., H].

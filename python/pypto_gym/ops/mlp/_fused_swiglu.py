@@ -1,47 +1,46 @@
 """Two projections and their SwiGLU, forward and backward."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 
 import pypto
 from pypto import DT_FP32
 
-from ..._arguments import FLOATS, match
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.linear import project
+from ..._kernels.mlp import glu
+from ..._kernels.tensors import fp32, materialise
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.feed_forward import affine
-from ..._tiles.memory import stored
-from ..._tiles.numbers import wide
+from .._arguments import FLOATS, match
+from .._autograd import register_backward
+from .._plain import inputs
 
 Gradients = tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]
 
 
 @pypto.frontend.jit
 def forward(x: Rows, wg: Fixed, wf: Fixed, y: Rows, bg: Fixed = None, bf: Fixed = None) -> None:
-    y[:] = pypto.silu(affine(x, wg, bg)) * affine(x, wf, bf)
+    y[:] = glu(project(x, wg, bg), project(x, wf, bf))
 
 
 @pypto.frontend.jit
-def project(x: Rows, weights: Fixed, y: Rows, bias: Fixed = None) -> None:
-    y[:] = affine(x, weights, bias)
+def project_into(x: Rows, weights: Fixed, y: Rows, bias: Fixed = None) -> None:
+    y[:] = project(x, weights, bias)
 
 
 @pypto.frontend.jit
 def backward(
     dy: Rows, g: Rows, f: Rows, x: Rows, wg: Fixed, wf: Fixed, dx: Rows, dwg: Fixed, dwf: Fixed, dbg: Fixed, dbf: Fixed
 ) -> None:
-    opening = pypto.sigmoid(wide(g))
-    dg = pypto.cast(wide(dy) * wide(f) * opening * (1 + wide(g) * (1 - opening)), x.dtype)
-    df = pypto.cast(wide(dy) * wide(g) * opening, x.dtype)
+    sigmoid = pypto.sigmoid(fp32(g))
+    dg = pypto.cast(fp32(dy) * fp32(f) * sigmoid * (1 + fp32(g) * (1 - sigmoid)), x.dtype)
+    df = pypto.cast(fp32(dy) * fp32(g) * sigmoid, x.dtype)
     dx[:] = pypto.matmul(dg, wg, DT_FP32, b_trans=True) + pypto.matmul(df, wf, DT_FP32, b_trans=True)
-    columns = stored(x.T)
+    columns = materialise(x.T)
     dwg[:] = pypto.matmul(columns, dg, dwg.dtype)
     dwf[:] = pypto.matmul(columns, df, dwf.dtype)
-    dbg[:] = pypto.sum(wide(dg), 0)
-    dbf[:] = pypto.sum(wide(df), 0)
+    dbg[:] = pypto.sum(fp32(dg), 0)
+    dbf[:] = pypto.sum(fp32(df), 0)
 
 
 @pypto.custom_op("pypto_gym::fused_swiglu")
@@ -104,23 +103,20 @@ def fused_swiglu_grad(
 def projection(x: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
     """In FP32. Backward passes compute `g` and `f` again, so that the forward pass need not store them."""
     y = x.new_empty(x.shape[0], weights.shape[1], dtype=torch.float32)
-    project(x, weights, y, bias)
+    project_into(x, weights, y, bias)
     return y
 
 
-def _save(ctx: Any, inputs: Arguments, output: torch.Tensor) -> None:
-    ctx.save_for_backward(*inputs)
-
-
-def _differentiate(ctx: Any, dy: torch.Tensor) -> Gradients:
-    x, wg, wf, bg, bf = ctx.saved_tensors
+def _backward(
+    dy: torch.Tensor, x: torch.Tensor, wg: torch.Tensor, wf: torch.Tensor, bg: torch.Tensor, bf: torch.Tensor
+) -> Gradients:
     return fused_swiglu_grad(dy, projection(x, wg, bg[0]), projection(x, wf, bf[0]), x, wg, wf)
 
 
-fused_swiglu.register_autograd(_differentiate, setup_context=_save)
+register_backward(fused_swiglu, _backward)
 
 
-def peer(x: torch.Tensor, wg: torch.Tensor, wf: torch.Tensor, bg: torch.Tensor, bf: torch.Tensor) -> torch.Tensor:
+def baseline(x: torch.Tensor, wg: torch.Tensor, wf: torch.Tensor, bg: torch.Tensor, bf: torch.Tensor) -> torch.Tensor:
     return F.silu(torch.addmm(bg, x, wg), inplace=True).mul_(torch.addmm(bf, x, wf))
 
 
@@ -152,7 +148,7 @@ def grad_example(m: int = 37, k: int = 203, n: int = 150) -> Arguments:
 
 
 def workload() -> Workload:
-    return Workload(example(2048, 512, 1024), "2048 rows, 512 to 1024", flops=4 * 2048 * 512 * 1024, peer=peer)
+    return Workload(example(2048, 512, 1024), "2048 rows, 512 to 1024", flops=4 * 2048 * 512 * 1024, peer=baseline)
 
 
 def grad_workload() -> Workload:

@@ -9,26 +9,19 @@ import torch.nn.functional as F
 import pypto
 from pypto import DT_FP32
 
-from ..._arguments import FLOATS, match, require_shape
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.mlp import gated_mlp, glu
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import feed_forward, inputs, stock
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.feed_forward import affine
-from ..._views import as_rows
+from .._arguments import FLOATS, match, require_shape
+from .._autograd import register_backward
+from .._plain import feed_forward, inputs, stock
+from .._views import as_rows
 from ._fused_swiglu import fused_swiglu_grad, projection
 
 
 @pypto.frontend.jit
-def forward(
-    x: Rows, wg: Fixed, wu: Fixed, wd: Fixed, y: Rows, bg: Fixed = None, bu: Fixed = None, bd: Fixed = None
-) -> None:
-    hidden = pypto.silu(affine(x, wg, bg)) * affine(x, wu, bu)
-    y[:] = affine(pypto.cast(hidden, x.dtype), wd, bd)
-
-
-@pypto.frontend.jit
 def down_backward(dy: Rows, g: Rows, u: Rows, dwd: Fixed, dbd: Fixed) -> None:
-    dwd[:] = pypto.matmul(pypto.cast(pypto.silu(g) * u, dy.dtype), dy, dwd.dtype, a_trans=True)
+    dwd[:] = pypto.matmul(pypto.cast(glu(g, u), dy.dtype), dy, dwd.dtype, a_trans=True)
     dbd[:] = pypto.sum(pypto.cast(dy, DT_FP32), 0)
 
 
@@ -64,7 +57,7 @@ def swiglu_mlp(
         bd=(bd, "H", FLOATS),
     )
     y = x.new_empty(x.shape)
-    forward(as_rows(x), wg, wu, wd, as_rows(y), bg, bu, bd)
+    gated_mlp(as_rows(x), wg, wu, wd, as_rows(y), bg, bu, bd)
     return y
 
 
@@ -84,7 +77,7 @@ def expert_ffn(x: torch.Tensor, w13: torch.Tensor, w2: torch.Tensor) -> torch.Te
     inner = size["I"]
     require_shape(size["2I"] == 2 * inner, "'w13' must have two columns for each row of 'w2'")
     y = x.new_empty(x.shape)
-    forward(as_rows(x), w13[:, :inner], w13[:, inner:], w2, as_rows(y))
+    gated_mlp(as_rows(x), w13[:, :inner], w13[:, inner:], w2, as_rows(y))
     return y
 
 
@@ -97,8 +90,9 @@ def _down_projection_grad(
     return dwd, dbd
 
 
-def _gradients(dy: torch.Tensor, *arguments: Any) -> tuple[torch.Tensor | None, ...]:
-    x, wg, wu, wd, bg, bu, bd = arguments
+def _backward(
+    dy: torch.Tensor, x: torch.Tensor, wg: torch.Tensor, wu: torch.Tensor, wd: torch.Tensor, bg: Any, bu: Any, bd: Any
+) -> tuple[torch.Tensor | None, ...]:
     rows, dy = as_rows(x), as_rows(dy)
     g, u = projection(rows, wg, bg), projection(rows, wu, bu)
     dwd, dbd = _down_projection_grad(dy, g, u, wd)
@@ -107,22 +101,16 @@ def _gradients(dy: torch.Tensor, *arguments: Any) -> tuple[torch.Tensor | None, 
     return dx.view(x.shape), dwg, dwu, dwd, *of_biases
 
 
-def _save(ctx: Any, inputs: Arguments, output: torch.Tensor) -> None:
-    ctx.save_for_backward(*inputs)
-
-
-def _differentiate(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    return _gradients(dy, *ctx.saved_tensors)
-
-
-def _differentiate_expert(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    x, w13, w2 = ctx.saved_tensors
-    dx, dwg, dwu, dw2, *_ = _gradients(dy, x, *w13.tensor_split(2, 1), w2, None, None, None)
+def _expert_backward(
+    dy: torch.Tensor, x: torch.Tensor, w13: torch.Tensor, w2: torch.Tensor
+) -> tuple[torch.Tensor | None, ...]:
+    wg, wu = w13.tensor_split(2, 1)
+    dx, dwg, dwu, dw2, *_ = _backward(dy, x, wg, wu, w2, None, None, None)
     return dx, torch.cat([dwg, dwu], 1), dw2
 
 
-swiglu_mlp.register_autograd(_differentiate, setup_context=_save)
-expert_ffn.register_autograd(_differentiate_expert, setup_context=_save)
+register_backward(swiglu_mlp, _backward)
+register_backward(expert_ffn, _expert_backward)
 
 
 def reference(

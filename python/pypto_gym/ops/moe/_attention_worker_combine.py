@@ -4,20 +4,20 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, match, require_shape
+from ..._kernels.annotations import Rows
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._tiles.annotations import Rows
-from ..._tiles.numbers import wide
+from .._arguments import FLOATS, match, require_shape
+from .._plain import inputs
 
 
 @pypto.frontend.jit
 def combine(data: Rows, weights: Rows, y: Rows) -> None:
     k = weights.shape[1]
-    total = wide(data[:, k])
+    acc = fp32(data[:, k])
     for j in range(k):
-        total = total + wide(weights[:, j, None]) * wide(data[:, j])
-    y[:] = total
+        acc = acc + fp32(weights[:, j, None]) * fp32(data[:, j])
+    y[:] = acc
 
 
 @pypto.custom_op("pypto_gym::attention_worker_combine")
@@ -43,12 +43,12 @@ def reference(data: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     return torch.baddbmm(wide_data[:, -1:], weights.float()[:, None], wide_data[:, :-1])[:, 0].to(data.dtype)
 
 
-def peer(data: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+def baseline(data: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     """Elementwise, which `torch.compile` makes one pass of."""
-    total = torch.addcmul(data[:, -1], weights[:, :1], data[:, 0])
+    acc = torch.addcmul(data[:, -1], weights[:, :1], data[:, 0])
     for j in range(1, weights.shape[1]):
-        total.addcmul_(weights[:, j, None], data[:, j])
-    return total.to(data.dtype)
+        acc.addcmul_(weights[:, j, None], data[:, j])
+    return acc.to(data.dtype)
 
 
 def example() -> Arguments:
@@ -57,7 +57,7 @@ def example() -> Arguments:
 
 def workload() -> Workload:
     arguments = inputs.normal(512, 9, 7168), torch.rand(512, 8)
-    return Workload(arguments, "512 tokens of 7168, 8 experts and 1", 2 * 512 * 8 * 7168, peer=peer)
+    return Workload(arguments, "512 tokens of 7168, 8 experts and 1", 2 * 512 * 8 * 7168, peer=baseline)
 
 
 NAME = "attention_worker_combine"

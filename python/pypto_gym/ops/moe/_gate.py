@@ -4,17 +4,17 @@ import torch
 import torch.nn.functional as F
 
 import pypto
-from pypto import DT_FP32
 
-from ..._arguments import FLOATS, match
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.linear import project
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._tiles.annotations import Fixed, Rows
+from .._arguments import FLOATS, match
+from .._plain import inputs
 
 
 @pypto.frontend.jit
 def forward(x: Rows, weight: Fixed, logits: Rows) -> None:
-    logits[:] = pypto.matmul(x, weight, DT_FP32, b_trans=True)
+    logits[:] = project(x, weight.T)
 
 
 @pypto.custom_op("pypto_gym::gate")

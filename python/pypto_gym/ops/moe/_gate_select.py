@@ -8,13 +8,13 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, match
+from ..._kernels.routing import Routing, route
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs, stock
-from ..._tiles.routing import Rule, new_routes
+from .._arguments import FLOATS, match
+from .._plain import inputs, stock
 from . import _gate
 from ._plain_routing import Router, Routes
-from ._select_experts import select
+from ._routes import new_routes
 
 
 @pypto.custom_op("pypto_gym::gate_select")
@@ -39,9 +39,9 @@ def gate_select(
         ids: int32 [T, k]. Best first.
     """
     size = match(x=(x, "T H", FLOATS), weight=(weight, "E H", FLOATS), bias=(bias, "E", FLOATS))
-    rule = Rule(k, groups, kept_groups)
-    weights, ids = new_routes(x, size["E"], rule, torch.float32)
-    select(_gate.gate(x, weight), bias, rule, float(scale), weights, ids)
+    routing = Routing(k, groups, kept_groups)
+    weights, ids = new_routes(x, size["E"], routing, torch.float32)
+    route(_gate.gate(x, weight), routing, float(scale), weights, ids, bias)
     return weights, ids
 
 

@@ -7,10 +7,10 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, match
 from ..._checking import assert_matches
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import feed_forward, inputs
+from .._arguments import FLOATS, match
+from .._plain import feed_forward, inputs
 from ..mlp._ffn_shared_expert_quant import TOLERANCE, ffn_shared_expert_quant
 from . import _gate, _select_experts
 

@@ -7,22 +7,13 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, match, require
 from ..._checking import assert_matches
+from ..._kernels.routing import Routing, route
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.numbers import wide
-from ..._tiles.routing import Rule, new_routes, route
+from .._arguments import FLOATS, match, require
+from .._plain import inputs
 from ._plain_routing import Router
-
-
-@pypto.frontend.jit
-def score_and_select(
-    logits: Rows, by_sigmoid: bool, rule: Rule, scale: float, weights: Rows, ids: Rows, scores: Rows, bias: Fixed = None
-) -> None:
-    scores[:] = pypto.sigmoid(wide(logits)) if by_sigmoid else pypto.softmax(wide(logits), -1)
-    route(scores, bias, rule, scale, weights, ids)
+from ._routes import new_routes
 
 
 @pypto.custom_op("pypto_gym::moe_gating_topk")
@@ -52,10 +43,12 @@ def moe_gating_topk(
     size = match(logits=(logits, "T E", FLOATS), bias=(bias, "E", FLOATS))
     require(norm_type in (0, 1), "'norm_type' must be 0 (softmax) or 1 (sigmoid)")
     require(group_select_mode in (0, 1), "'group_select_mode' must be 0 (highest) or 1 (sum of the two highest)")
-    rule = Rule(k, groups, kept_groups, leaders=group_select_mode + 1)
-    weights, ids = new_routes(logits, size["E"], rule, logits.dtype)
+    routing = Routing(
+        k, groups, kept_groups, group_top_k=group_select_mode + 1, scoring="sigmoid" if norm_type else "softmax"
+    )
+    weights, ids = new_routes(logits, size["E"], routing, logits.dtype)
     scores = logits.new_empty(logits.shape, dtype=torch.float32)
-    score_and_select(logits, norm_type == 1, rule, float(scale), weights, ids, scores, bias)
+    route(logits, routing, float(scale), weights, ids, bias, scores)
     return weights, ids, scores
 
 
@@ -70,7 +63,7 @@ def router(
     group_select_mode: int = 1,
 ) -> Router:
     scores = logits.float().sigmoid() if norm_type else logits.float().softmax(-1)
-    return Router(scores, bias, k, groups, kept_groups, scale=scale, leaders=2 if group_select_mode else 1)
+    return Router(scores, bias, k, groups, kept_groups, scale=scale, group_top_k=2 if group_select_mode else 1)
 
 
 def reference(logits: torch.Tensor, *rest: Any, stable: bool = True, **options: Any) -> tuple[torch.Tensor, ...]:

@@ -7,25 +7,20 @@ from functools import partial
 import torch
 
 import pypto
-from pypto import DT_FP32
 
-from ..._arguments import FLOATS, INDICES, match, require_shape
+from ..._kernels.annotations import Rows
+from ..._kernels.checks import check_prefix_sums
+from ..._kernels.experts import grouped_mlp
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import feed_forward, formulas, inputs, stock
-from ..._results import new_result
-from ..._tiles.annotations import Rows
-from ..._tiles.checks import check_prefix_sums
-from ..._tiles.numbers import swiglu
+from .._arguments import FLOATS, INDICES, match, require_shape
+from .._plain import feed_forward, formulas, inputs, stock
+from .._results import new_result
 
 
 @pypto.frontend.jit
 def run_experts(xs: Rows, w13: Rows, w2: Rows, cu: Rows, y: Rows) -> None:
     check_prefix_sums(cu, xs.shape[0])
-    for expert in pypto.loop(w13.shape[0]):
-        first, last = cu[expert], cu[expert + 1]
-        if first < last:
-            hidden = swiglu(pypto.matmul(xs[first:last], w13[expert], DT_FP32))
-            y[first:last] = pypto.matmul(pypto.cast(hidden, xs.dtype), w2[expert], DT_FP32)
+    grouped_mlp(lambda rows: xs[rows], cu, w13.mT, w2.mT, y)
 
 
 def by_expert(weights: torch.Tensor, experts: int, name: str) -> torch.Tensor:
@@ -75,7 +70,9 @@ def reference(xs: torch.Tensor, w13: torch.Tensor, w2: torch.Tensor, cu: torch.T
     return y
 
 
-def peer(counts: list[int], xs: torch.Tensor, w13: torch.Tensor, w2: torch.Tensor, cu: torch.Tensor) -> torch.Tensor:
+def baseline(
+    counts: list[int], xs: torch.Tensor, w13: torch.Tensor, w2: torch.Tensor, cu: torch.Tensor
+) -> torch.Tensor:
     """It is told the counts, which spares `torch.compile` a graph break."""
     hit = [(expert, rows) for expert, rows in enumerate(xs.split(counts)) if len(rows)]
     return torch.cat([formulas.swiglu(rows @ w13[expert]).to(xs.dtype) @ w2[expert] for expert, rows in hit])
@@ -95,9 +92,9 @@ def workload(tokens: int, hidden: int, inner: int, experts: int) -> Workload:
     x = inputs.normal(tokens, hidden)
     xs = x[hit.argsort() // 8]
 
-    def stored(outputs: int, depth: int) -> torch.Tensor:
-        bound = (3 / depth) ** 0.5
-        return torch.empty(experts, outputs, depth, dtype=torch.bfloat16).uniform_(-bound, bound)
+    def stored(outputs: int, k: int) -> torch.Tensor:
+        bound = (3 / k) ** 0.5
+        return torch.empty(experts, outputs, k, dtype=torch.bfloat16).uniform_(-bound, bound)
 
     gate_up, down = stored(2 * inner, hidden), stored(hidden, inner)
     rivals = {}
@@ -112,7 +109,7 @@ def workload(tokens: int, hidden: int, inner: int, experts: int) -> Workload:
         f"{len(xs)} experts with a row each, {hidden} to {inner}",
         6 * len(xs) * hidden * inner,
         len(xs) * (gate_up[0].nbytes + down[0].nbytes) + 2 * xs.nbytes,
-        partial(peer, counts),
+        partial(baseline, counts),
         rivals,
     )
 

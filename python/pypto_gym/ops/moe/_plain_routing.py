@@ -31,20 +31,22 @@ class Router:
     kept_groups: int
     renormalise: bool = True
     scale: float = 1.0
-    leaders: int = 2
+    group_top_k: int = 2
 
     def _grouped(self) -> torch.Tensor:
         biased = self.scores if self.bias is None else self.scores + self.bias.float()
         return biased.unflatten(-1, (self.groups, -1))
 
-    def _worth(self, grouped: torch.Tensor) -> torch.Tensor:
-        return grouped.topk(min(self.leaders, grouped.shape[-1])).values.sum(-1)
+    def _group_scores(self, grouped: torch.Tensor) -> torch.Tensor:
+        return grouped.topk(min(self.group_top_k, grouped.shape[-1])).values.sum(-1)
 
     def _candidates(self, top: Any) -> torch.Tensor:
         grouped = self._grouped()
         if self.kept_groups < self.groups:
-            worth = self._worth(grouped)
-            dropped = torch.ones_like(worth, dtype=torch.bool).scatter_(1, top(worth, self.kept_groups), False)
+            group_scores = self._group_scores(grouped)
+            dropped = torch.ones_like(group_scores, dtype=torch.bool).scatter_(
+                1, top(group_scores, self.kept_groups), False
+            )
             grouped = grouped.masked_fill(dropped[..., None], -math.inf)
         return grouped.flatten(1)
 
@@ -62,7 +64,7 @@ class Router:
 
     def compare(self, actual: Routes, expected: Routes) -> None:
         """A token may get other experts, or another order, only if some step of its choice was nearly a tie."""
-        best_groups = self._worth(self._grouped()).sort(descending=True).values
+        best_groups = self._group_scores(self._grouped()).sort(descending=True).values
         best_experts = self._candidates(_stable_top).sort(descending=True).values
         borders = best_groups[:, self.kept_groups - 1 : self.kept_groups + 1], best_experts[:, : self.k + 1]
         close = (torch.cat([each.diff() for each in borders], 1).abs() < NEAR_TIE).any(1)

@@ -6,18 +6,12 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, match
+from ..._kernels.routing import Routing, route
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.numbers import wide
-from ..._tiles.routing import Rule, new_routes, route
+from .._arguments import FLOATS, match
+from .._plain import inputs
 from ._plain_routing import Router, Routes
-
-
-@pypto.frontend.jit
-def select(logits: Rows, bias: Fixed, rule: Rule, scale: float, weights: Rows, ids: Rows) -> None:
-    route(pypto.sigmoid(wide(logits)), bias, rule, scale, weights, ids)
+from ._routes import new_routes
 
 
 @pypto.custom_op("pypto_gym::select_experts")
@@ -44,9 +38,9 @@ def select_experts(
         ids: int32 [T, k]. Best first, and in range whatever the logits are.
     """
     size = match(logits=(logits, "T E", FLOATS), bias=(bias, "E", FLOATS))
-    rule = Rule(k, groups, kept_groups, renormalise)
-    weights, ids = new_routes(logits, size["E"], rule, torch.float32)
-    select(logits, bias, rule, 1.0, weights, ids)
+    routing = Routing(k, groups, kept_groups, renormalise)
+    weights, ids = new_routes(logits, size["E"], routing, torch.float32)
+    route(logits, routing, 1.0, weights, ids, bias)
     return weights, ids
 
 

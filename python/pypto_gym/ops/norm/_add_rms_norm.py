@@ -4,19 +4,20 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, match
+from ..._kernels.annotations import Batches, Fixed
+from ..._kernels.norm import inverse_rms
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._tiles.annotations import Batches, Fixed
-from ..._tiles.numbers import inverse_rms, wide
+from .._arguments import FLOATS, match
+from .._plain import inputs
 
 
 @pypto.frontend.jit
 def add_and_normalise(x1: Batches, x2: Batches, gamma: Fixed, eps: float, rstd: Batches) -> None:
-    total = wide(x1) + wide(x2)
-    scale = inverse_rms(total, eps)
-    x1[:] = total * scale * wide(gamma)
-    x2[:] = total
+    summed = fp32(x1) + fp32(x2)
+    scale = inverse_rms(summed, eps)
+    x1[:] = summed * scale * fp32(gamma)
+    x2[:] = summed
     rstd[:] = scale
 
 
@@ -39,9 +40,9 @@ def inplace_add_rms_norm(x1: torch.Tensor, x2: torch.Tensor, gamma: torch.Tensor
 
 
 def reference(x1: torch.Tensor, x2: torch.Tensor, gamma: torch.Tensor, eps: float = 1e-6) -> tuple[torch.Tensor, ...]:
-    total = x1.float() + x2.float()
-    rstd = (total.square().mean(-1, keepdim=True) + eps).rsqrt()
-    return x1.copy_(total * rstd * gamma.float()), x2.copy_(total), rstd.to(x1.dtype)
+    summed = x1.float() + x2.float()
+    rstd = (summed.square().mean(-1, keepdim=True) + eps).rsqrt()
+    return x1.copy_(summed * rstd * gamma.float()), x2.copy_(summed), rstd.to(x1.dtype)
 
 
 def example() -> Arguments:

@@ -1,19 +1,20 @@
 """RMSNorm, forward and backward."""
 
 from functools import partial
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 import pypto
 
-from ..._arguments import FLOATS, match
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.norm import inverse_rms, rms
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas, inputs, stock
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.numbers import inverse_rms, rms, wide
-from ..._views import as_rows
+from .._arguments import FLOATS, match
+from .._autograd import register_backward
+from .._plain import formulas, inputs, stock
+from .._views import as_rows
 
 
 @pypto.frontend.jit
@@ -24,9 +25,9 @@ def forward(x: Rows, weight: Fixed, eps: float, y: Rows) -> None:
 @pypto.frontend.jit
 def backward(dy: Rows, x: Rows, weight: Fixed, eps: float, dx: Rows, dweight: Fixed) -> None:
     scale = inverse_rms(x, eps)
-    normed, pulled = wide(x) * scale, wide(dy) * wide(weight)
-    dx[:] = (pulled - normed * pypto.mean(pulled * normed, -1, keepdim=True)) * scale
-    dweight[:] = pypto.sum(wide(dy) * normed, 0)
+    normed, grad_normed = fp32(x) * scale, fp32(dy) * fp32(weight)
+    dx[:] = (grad_normed - normed * pypto.mean(grad_normed * normed, -1, keepdim=True)) * scale
+    dweight[:] = pypto.sum(fp32(dy) * normed, 0)
 
 
 @pypto.custom_op("pypto_gym::rms_norm")
@@ -65,17 +66,7 @@ def rms_norm_grad(
     return dx, dweight
 
 
-def _save(ctx: Any, inputs: Arguments, output: torch.Tensor) -> None:
-    x, weight, ctx.eps = inputs
-    ctx.save_for_backward(x, weight)
-
-
-def _differentiate(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    x, weight = ctx.saved_tensors
-    return (*rms_norm_grad(dy, x, weight, ctx.eps), None)
-
-
-rms_norm.register_autograd(_differentiate, setup_context=_save)
+register_backward(rms_norm, rms_norm_grad)
 
 
 def reference(x: torch.Tensor, weight: torch.Tensor, eps: float = 1e-6) -> torch.Tensor:

@@ -7,28 +7,13 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, INDICES, match, require_groups, require_shape
-from ..._attention_arguments import scale_for
+from ..._kernels.flash_decoding import paged_flash_decode
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._results import new_result
-from ..._tiles.annotations import Batches, Rows
-from ..._tiles.checks import check_pages
-from ..._tiles.decoding import decode, page_reader, products, whole_pages
-from ..._tiles.numbers import wide
+from .._arguments import FLOATS, INDICES, match, require_groups, require_shape
+from .._attention_arguments import scale_for
+from .._plain import inputs
+from .._results import new_result
 from . import _plain_cache as plain
-
-
-@pypto.frontend.jit
-def attend_pages(q: Rows, k: Rows, v: Rows, block_table: Batches, kv_len: Rows, scale: float, o: Rows) -> None:
-    """The caches are [page, head, position, channel], with any strides."""
-    pages, shared_heads, page_size, width = k.shape
-    check_pages(block_table, kv_len, pages, page_size)
-    for sequence in pypto.loop(q.shape[0]):
-        queries = pypto.reshape(wide(q[sequence]) * scale, [shared_heads, -1, width])
-        keys, values = (page_reader(cache, block_table, sequence) for cache in (k, v))
-        mixed = decode(queries, products(queries, keys), values, kv_len[sequence], page_size, whole_pages(page_size))
-        o[sequence] = pypto.reshape(mixed, q.shape[1:])
 
 
 def _launch(arguments: Arguments, head_major: bool) -> torch.Tensor:
@@ -45,7 +30,7 @@ def _launch(arguments: Arguments, head_major: bool) -> torch.Tensor:
     require_shape(size["P"] > 0, "a page must have at least one position")
     k, v = (cache if head_major else cache.transpose(1, 2) for cache in (k_cache, v_cache))
     o = new_result(q, q.shape)
-    attend_pages(q, k, v, block_table, kv_len, scale_for(size["D"], scale), o)
+    paged_flash_decode(q, k, v, block_table, kv_len, scale_for(size["D"], scale), o)
     return o
 
 
@@ -115,8 +100,8 @@ def head_major_reference(
     return reference(q, k_cache.transpose(1, 2), v_cache.transpose(1, 2), *others, **options)
 
 
-def arguments(lengths: Sequence[int], heads: int = 6, shared_heads: int = 2, width: int = 20) -> Arguments:
-    k, v, block_table, kv_len = plain.random_caches(lengths, 128, shared_heads, width)
+def arguments(lengths: Sequence[int], heads: int = 6, kv_heads: int = 2, width: int = 20) -> Arguments:
+    k, v, block_table, kv_len = plain.random_caches(lengths, 128, kv_heads, width)
     return inputs.normal(len(lengths), heads, width), k.bfloat16(), v.bfloat16(), block_table, kv_len
 
 
@@ -144,10 +129,10 @@ def workload() -> Workload:
 
 
 def head_major_workload() -> Workload:
-    batch, length, heads, shared_heads, width = 4, 4096, 32, 8, 128
+    batch, length, heads, kv_heads, width = 4, 4096, 32, 8, 128
     return Workload(
-        head_major(arguments([length] * batch, heads, shared_heads, width)),
-        f"{batch} x {length} keys, {heads}/{shared_heads} heads of {width}",
+        head_major(arguments([length] * batch, heads, kv_heads, width)),
+        f"{batch} x {length} keys, {heads}/{kv_heads} heads of {width}",
         4 * batch * length * heads * width,
         peer=lambda q, k, v, *_: plain.fused(q, plain.heads_in_order(k, batch), plain.heads_in_order(v, batch)),
     )

@@ -7,13 +7,14 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, INDICES, match, require_shape
-from ..._attention_arguments import scale_for
+from ..._kernels.annotations import Batches, Rows
+from ..._kernels.checks import check_pages, check_slots
+from ..._kernels.flash_decoding import paged_flash_decode
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._results import new_result
-from ..._tiles.annotations import Batches, Rows
-from ..._tiles.checks import check_pages, check_slots
+from .._arguments import FLOATS, INDICES, match, require_shape
+from .._attention_arguments import scale_for
+from .._plain import inputs
+from .._results import new_result
 from . import _attention, _attention_pre_quant
 from . import _plain_cache as plain
 
@@ -83,7 +84,7 @@ def attention_fusion(
     q, k, v, r = _attention_pre_quant.projected(tensors, eps, size["Nk"])
     o, scale = new_result(q, q.shape), scale_for(size["D"], scale)
     append(k, v, k_cache, v_cache, block_table, kv_len, slot)
-    _attention.attend_pages(q, k_cache.transpose(1, 2), v_cache.transpose(1, 2), block_table, kv_len, scale, o)
+    paged_flash_decode(q, k_cache.transpose(1, 2), v_cache.transpose(1, 2), block_table, kv_len, scale, o)
     return o, r
 
 
@@ -91,11 +92,11 @@ def _appended(
     tensors: Arguments, k_cache: torch.Tensor, v_cache: torch.Tensor, slot: torch.Tensor, eps: float
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Writes the caches, and returns `q` and `r`."""
-    _, page_size, shared_heads, width = k_cache.shape
-    given: Arguments = *tensors, eps, shared_heads
+    _, page_size, kv_heads, width = k_cache.shape
+    given: Arguments = *tensors, eps, kv_heads
     q, k, v, r = _attention_pre_quant.reference(*given)
     for cache, new in ((k_cache, k), (v_cache, v)):
-        cache[slot // page_size, slot % page_size] = new.unflatten(1, (shared_heads, width)).to(cache.dtype)
+        cache[slot // page_size, slot % page_size] = new.unflatten(1, (kv_heads, width)).to(cache.dtype)
     return q.unflatten(1, (-1, width)), r
 
 
@@ -129,11 +130,11 @@ def reference(
 
 
 def arguments(
-    lengths: Sequence[int], hidden: int = 203, heads: int = 6, shared_heads: int = 2, width: int = 20
+    lengths: Sequence[int], hidden: int = 203, heads: int = 6, kv_heads: int = 2, width: int = 20
 ) -> Arguments:
-    _, k_cache, v_cache, block_table, kv_len = _attention.arguments(lengths, heads, shared_heads, width)
+    _, k_cache, v_cache, block_table, kv_len = _attention.arguments(lengths, heads, kv_heads, width)
     slot = inputs.slots_of(block_table, kv_len[:, None] - 1, k_cache.shape[1]).flatten().int()
-    tensors = _attention_pre_quant.arguments(len(lengths), hidden, heads, shared_heads, width)
+    tensors = _attention_pre_quant.arguments(len(lengths), hidden, heads, kv_heads, width)
     return *tensors, k_cache, v_cache, block_table, kv_len, slot
 
 
@@ -144,7 +145,7 @@ def example() -> Arguments:
 def workload() -> Workload:
     batch, length, hidden, heads, width = 8, 16384, 5120, 12, 128
 
-    def peer(*given: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    def baseline(*given: Any) -> tuple[torch.Tensor, torch.Tensor]:
         k_cache, v_cache, _, _, slot = given[15:]
         q, r = _appended(given[:15], k_cache, v_cache, slot, 1e-5)
         return plain.fused(q, plain.in_order(k_cache, batch), plain.in_order(v_cache, batch)), r
@@ -153,7 +154,7 @@ def workload() -> Workload:
         arguments([length] * batch, hidden, heads, 1, width),
         f"{batch} x {length} keys, {heads}/1 heads of {width}, from {hidden}",
         batch * width * (4 * length * heads + 2 * hidden * (heads + 2)),
-        peer=peer,
+        peer=baseline,
     )
 
 

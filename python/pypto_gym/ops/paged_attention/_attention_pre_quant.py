@@ -7,17 +7,19 @@ import torch
 import pypto
 from pypto import DT_INT32, Tensor
 
-from ..._arguments import FLOATS, FP32, INT8, match, require_groups, require_shape
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.norm import rms
+from ..._kernels.quantisation import nan_unless_finite, to_int8
+from ..._kernels.rope import rotate_half
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas, inputs
-from ..._results import new_result
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.numbers import nan_unless_finite, rms, to_int8, wide
-from ..._tiles.rotary import rotate_half
+from .._arguments import FLOATS, FP32, INT8, match, require_groups, require_shape
+from .._plain import formulas, inputs
+from .._results import new_result
 
 
 def finish_heads(heads: Tensor, gain: Tensor, bias: Tensor, cos: Tensor, sin: Tensor, eps: Any, out: Tensor) -> None:
-    normed, rotary = rms(heads, gain, eps) + wide(bias), 2 * cos.shape[-1]
+    normed, rotary = rms(heads, gain, eps) + fp32(bias), 2 * cos.shape[-1]
     out[:, :, 0:] = rotate_half(normed[..., :rotary], cos, sin)
     if rotary < heads.shape[-1]:
         out[:, :, rotary:] = normed[..., rotary:]
@@ -46,16 +48,16 @@ def project(
     r: Rows,
     residual: Rows = None,
 ) -> None:
-    total = wide(x) if residual is None else wide(x) + wide(residual)
-    r[:] = total
-    units = (rms(total, w, eps) + wide(b)) * wide(inv_scale) + wide(offset)
+    summed = fp32(x) if residual is None else fp32(x) + fp32(residual)
+    r[:] = summed
+    units = (rms(summed, w, eps) + fp32(b)) * fp32(inv_scale) + fp32(offset)
     codes = to_int8(units)
-    projected = wide(pypto.matmul(codes, weight, DT_INT32) + qbias) * deq + nan_unless_finite(units)
-    heads, shared_heads, width = q.shape[1], k.shape[1], k.shape[2]
-    qkv = pypto.reshape(projected, [codes.shape[0], heads + 2 * shared_heads, width])
+    projected = fp32(pypto.matmul(codes, weight, DT_INT32) + qbias) * deq + nan_unless_finite(units)
+    heads, kv_heads, width = q.shape[1], k.shape[1], k.shape[2]
+    qkv = pypto.reshape(projected, [codes.shape[0], heads + 2 * kv_heads, width])
     finish_heads(qkv[:, :heads], wq, bq, cos, sin, eps, q)
-    finish_heads(qkv[:, heads : heads + shared_heads], wk, bk, cos, sin, eps, k)
-    v[:] = qkv[:, heads + shared_heads :]
+    finish_heads(qkv[:, heads : heads + kv_heads], wk, bk, cos, sin, eps, k)
+    v[:] = qkv[:, heads + kv_heads :]
 
 
 def projected(arguments: Arguments, eps: float, kv_heads: int) -> tuple[torch.Tensor, ...]:
@@ -166,9 +168,9 @@ def reference(
     return tuple(each.flatten(1).to(x.dtype) for each in (finished(q, wq, bq), finished(k, wk, bk), v, r))
 
 
-def arguments(tokens: int, hidden: int = 203, heads: int = 6, shared_heads: int = 2, width: int = 20) -> Arguments:
+def arguments(tokens: int, hidden: int = 203, heads: int = 6, kv_heads: int = 2, width: int = 20) -> Arguments:
     """The operator's tensors. A few codes are clamped."""
-    columns = (heads + 2 * shared_heads) * width
+    columns = (heads + 2 * kv_heads) * width
     weight, scales = inputs.int8_weights(hidden, columns)
     norm = inputs.gain(hidden), inputs.normal(hidden) / 4
     quantisation = inputs.gain(hidden) * 32, inputs.normal(hidden) * 4

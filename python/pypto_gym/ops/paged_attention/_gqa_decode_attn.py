@@ -9,12 +9,12 @@ import torch
 import pypto
 from pypto import DYNAMIC, STATIC, SymbolicScalar, Tensor
 
-from ..._arguments import FLOATS, match, require, require_groups, require_shape
+from ..._kernels.annotations import Fixed
+from ..._kernels.flash_decoding import Reader, decode, dot_scores
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs, stock
-from ..._tiles.annotations import Fixed
-from ..._tiles.decoding import Reader, decode, products
-from ..._tiles.numbers import wide
+from .._arguments import FLOATS, match, require, require_groups, require_shape
+from .._plain import inputs, stock
 from . import _plain_cache as plain
 
 Cache: Any = Tensor([STATIC, DYNAMIC, ...])
@@ -27,7 +27,7 @@ def reader(cache: Tensor, first: Any, mean_heads: int) -> Reader:
         rows = cache[:, first + position : first + position + count]
         if mean_heads == 1:
             return rows
-        first_member, *others = (wide(rows[member::mean_heads]) for member in range(mean_heads))
+        first_member, *others = (fp32(rows[member::mean_heads]) for member in range(mean_heads))
         return sum(others, first_member) / mean_heads
 
     return read
@@ -35,9 +35,9 @@ def reader(cache: Tensor, first: Any, mean_heads: int) -> Reader:
 
 @pypto.frontend.jit
 def attend_last(q: Fixed, k: Cache, v: Cache, scale: float, length: SymbolicScalar, mean_heads: int, o: Fixed) -> None:
-    queries = pypto.reshape(wide(q) * scale, [k.shape[0] // mean_heads, -1, q.shape[1]])
+    queries = pypto.reshape(fp32(q) * scale, [k.shape[0] // mean_heads, -1, q.shape[1]])
     keys, values = (reader(cache, k.shape[1] - length, mean_heads) for cache in (k, v))
-    o[:] = pypto.reshape(decode(queries, products(queries, keys), values, length, RUN, RUN), q.shape)
+    o[:] = pypto.reshape(decode(queries, dot_scores(queries, keys), values, length, RUN, RUN), q.shape)
 
 
 @pypto.custom_op("pypto_gym::gqa_decode_attn")
@@ -87,17 +87,17 @@ def example() -> Arguments:
 
 
 def workload() -> Workload:
-    heads, shared_heads, length, width = 32, 16, 1024, 256
-    q, (k, v) = inputs.normal(heads, width) / 16, inputs.normal(2, shared_heads, length, width)
+    heads, kv_heads, length, width = 32, 16, 1024, 256
+    q, (k, v) = inputs.normal(heads, width) / 16, inputs.normal(2, kv_heads, length, width)
     rivals = {}
     if gemma4 := stock.modeling("gemma4"):
-        layer = types.SimpleNamespace(num_key_value_groups=heads // shared_heads, training=False)
+        layer = types.SimpleNamespace(num_key_value_groups=heads // kv_heads, training=False)
         rivals["transformers"] = partial(
             gemma4.eager_attention_forward, layer, q[None, :, None], k[None], v[None], None, scaling=1.0
         )
     return Workload(
         (q, k, v),
-        f"{length} keys, {heads}/{shared_heads} heads of {width}",
+        f"{length} keys, {heads}/{kv_heads} heads of {width}",
         4 * length * heads * width,
         peer=lambda q, k, v: plain.fused(q, k[None], v[None], 1.0),
         rivals=rivals,

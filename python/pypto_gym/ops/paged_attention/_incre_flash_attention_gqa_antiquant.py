@@ -7,47 +7,44 @@ from typing import Any
 import torch
 
 import pypto
-from pypto import DT_BF16, DYNAMIC, STATIC, Tensor
+from pypto import DT_BF16, Tensor
 
-from ..._arguments import FLOATS, FP8, INDICES, match, require_groups, require_shape
-from ..._attention_arguments import scale_for
+from ..._kernels.annotations import Batches, Fixed, Heads, Rows
+from ..._kernels.checks import check_pages
+from ..._kernels.flash_decoding import Reader, decode, dot_scores, page_reader, whole_pages
+from ..._kernels.tensors import fp32, materialise
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._results import new_result
-from ..._tiles.annotations import Batches, Fixed, Rows
-from ..._tiles.checks import check_pages
-from ..._tiles.decoding import Reader, decode, page_reader, products, whole_pages
-from ..._tiles.memory import stored
-from ..._tiles.numbers import wide
+from .._arguments import FLOATS, FP8, INDICES, match, require_groups, require_shape
+from .._attention_arguments import scale_for
+from .._plain import inputs
+from .._results import new_result
 from . import _plain_cache as plain
-
-Queries: Any = Tensor([DYNAMIC, STATIC, DYNAMIC, ...])
 
 
 def dequantising(codes: Reader, scales: Tensor) -> Reader:
     def read(position: Any, count: Any) -> Tensor:
-        # Kept wide, which spares the narrowing, and the widening in each pass of a product.
-        return stored(wide(pypto.cast(wide(codes(position, count)) * wide(scales[:, None]), DT_BF16)))
+        # Kept in FP32, which spares the narrowing, and the widening in each pass of a matmul.
+        return materialise(fp32(pypto.cast(fp32(codes(position, count)) * fp32(scales[:, None]), DT_BF16)))
 
     return read
 
 
 @pypto.frontend.jit
 def attend_codes(
-    q: Queries, k: Rows, v: Rows, sk: Fixed, sv: Fixed, block_table: Batches, kv_len: Rows, scale: float, o: Queries
+    q: Heads, k: Rows, v: Rows, sk: Fixed, sv: Fixed, block_table: Batches, kv_len: Rows, scale: float, o: Heads
 ) -> None:
-    pages, shared_heads, page_size, width = k.shape
+    pages, kv_heads, page_size, width = k.shape
     batch, heads, tokens, _ = q.shape
-    rows = heads // shared_heads * tokens
+    rows = heads // kv_heads * tokens
     check_pages(block_table, kv_len, pages, page_size)
     for sequence in pypto.loop(batch):
         length = kv_len[sequence]
-        queries = pypto.reshape(wide(q[sequence]) * scale, [shared_heads, rows, width])
+        queries = pypto.reshape(fp32(q[sequence]) * scale, [kv_heads, rows, width])
         keys = dequantising(page_reader(k, block_table, sequence), sk)
         values = dequantising(page_reader(v, block_table, sequence), sv)
         seen = pypto.arange(rows)[:, None] % pypto.max(tokens, 1) + (length - tokens + 1)
-        mixed = decode(queries, products(queries, keys), values, length, page_size, whole_pages(page_size), seen)
-        o[sequence] = pypto.reshape(mixed, [heads, tokens, width])
+        out = decode(queries, dot_scores(queries, keys), values, length, page_size, whole_pages(page_size), seen)
+        o[sequence] = pypto.reshape(out, [heads, tokens, width])
 
 
 @pypto.custom_op("pypto_gym::incre_flash_attention_gqa_antiquant")
@@ -111,10 +108,10 @@ def reference(
     return plain.attend(q, k, v, kv_len, scale)
 
 
-def arguments(lengths: Sequence[int], tokens: int, heads: int = 6, shared_heads: int = 2, width: int = 20) -> Arguments:
-    k, v, block_table, kv_len = plain.random_caches(lengths, 128, shared_heads, width)
+def arguments(lengths: Sequence[int], tokens: int, heads: int = 6, kv_heads: int = 2, width: int = 20) -> Arguments:
+    k, v, block_table, kv_len = plain.random_caches(lengths, 128, kv_heads, width)
     codes = (cache.mul_(64).to(torch.float8_e4m3fn).transpose(1, 2).contiguous() for cache in (k, v))
-    sk, sv = inputs.gain(2, shared_heads, width) / 64
+    sk, sv = inputs.gain(2, kv_heads, width) / 64
     return inputs.normal(len(lengths), heads, tokens, width), *codes, sk, sv, block_table, kv_len
 
 
@@ -123,20 +120,20 @@ def example() -> Arguments:
 
 
 def workload() -> Workload:
-    batch, length, heads, shared_heads, width = 2, 4096, 64, 8, 128
+    batch, length, heads, kv_heads, width = 2, 4096, 64, 8, 128
 
-    def peer(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, sk: torch.Tensor, sv: torch.Tensor, *_: Any) -> Any:
+    def baseline(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, sk: torch.Tensor, sv: torch.Tensor, *_: Any) -> Any:
         keys, values = (plain.heads_in_order(cache, batch).float() for cache in (k, v))
-        rows = q.float().view(batch, shared_heads, -1, width) * sk[:, None]
+        rows = q.float().view(batch, kv_heads, -1, width) * sk[:, None]
         return (plain.fused(rows, keys, values) * sv[:, None]).to(q.dtype)
 
-    made = q, k, v, sk, sv, *_ = arguments([length] * batch, 1, heads, shared_heads, width)
+    made = q, k, v, sk, sv, *_ = arguments([length] * batch, 1, heads, kv_heads, width)
     keys, values = (plain.heads_in_order(cache.float(), batch) for cache in (_restored(k, sk), _restored(v, sv)))
     return Workload(
         made,
-        f"{batch} x {length} keys, {heads}/{shared_heads} heads of {width}",
+        f"{batch} x {length} keys, {heads}/{kv_heads} heads of {width}",
         4 * batch * length * heads * width,
-        peer=peer,
+        peer=baseline,
         rivals={"dequantised beforehand": partial(plain.fused, q.float(), keys, values)},
     )
 

@@ -9,15 +9,15 @@ import torch.nn.functional as F
 import pypto
 from pypto import DT_FP8E4M3, Tensor
 
-from ..._arguments import FP8, FP32, INDICES, match, require, require_groups, require_shape
-from ..._attention_arguments import scale_for
+from ..._kernels.annotations import Batches, Rows
+from ..._kernels.checks import check_pages
+from ..._kernels.flash_decoding import Reader, decode, page_reader
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import dense_attention, formulas, inputs
-from ..._results import new_result
-from ..._tiles.annotations import Batches, Rows
-from ..._tiles.checks import check_pages
-from ..._tiles.decoding import Reader, decode, page_reader
-from ..._tiles.numbers import wide
+from .._arguments import FP8, FP32, INDICES, match, require, require_groups, require_shape, rows_per_sequence
+from .._attention_arguments import scale_for
+from .._plain import dense_attention, formulas, inputs
+from .._results import new_result
 from . import _plain_cache as plain
 
 LARGEST = 448.0
@@ -25,10 +25,10 @@ LARGEST = 448.0
 
 def through_fp8(weights: Tensor) -> Tensor:
     """A row's largest weight is 1, so its scale is known."""
-    return wide(pypto.cast(weights * LARGEST, DT_FP8E4M3))
+    return fp32(pypto.cast(weights * LARGEST, DT_FP8E4M3))
 
 
-def scaled_products(queries: Tensor, keys: Reader, scales: Reader) -> Reader:
+def scaled_scores(queries: Tensor, keys: Reader, scales: Reader) -> Reader:
     return lambda position, count: queries @ keys(position, count).mT * scales(position, count).mT
 
 
@@ -47,20 +47,18 @@ def attend_in_fp8(
     o: Batches,
 ) -> None:
     """`q`, `sq` and `o` are [batch, token, head, member of its group, channel]."""
-    batch, tokens, shared_heads, group, width = q.shape
+    batch, tokens, kv_heads, group, width = q.shape
     pages, page_size = k.shape[:2]
     check_pages(block_table, kv_len, pages, page_size)
     for sequence in pypto.loop(batch):
         length = kv_len[sequence]
-        by_head = pypto.transpose(wide(q[sequence]) * (sq[sequence] * scale), 0, 1)
-        queries = pypto.reshape(by_head, [shared_heads, tokens * group, width])
+        by_head = pypto.transpose(fp32(q[sequence]) * (sq[sequence] * scale), 0, 1)
+        queries = pypto.reshape(by_head, [kv_heads, tokens * group, width])
         keys, values, scales = (page_reader(pypto.transpose(each, 1, 2), block_table, sequence) for each in (k, v, sk))
         seen = pypto.arange(tokens * group)[:, None] // group + (length - tokens + 1)
-        mixed = decode(
-            queries, scaled_products(queries, keys, scales), values, length, page_size, tile, seen, through_fp8
-        )
-        restored = mixed * (sv[sequence, :, None] / LARGEST)
-        o[sequence] = pypto.transpose(pypto.reshape(restored, [shared_heads, tokens, group, width]), 0, 1)
+        out = decode(queries, scaled_scores(queries, keys, scales), values, length, page_size, tile, seen, through_fp8)
+        restored = out * (sv[sequence, :, None] / LARGEST)
+        o[sequence] = pypto.transpose(pypto.reshape(restored, [kv_heads, tokens, group, width]), 0, 1)
 
 
 @pypto.custom_op("pypto_gym::page_attention_quant")
@@ -106,8 +104,7 @@ def page_attention_quant(
     )
     require_groups(size["N"], size["Nk"])
     require_shape(size["P"] > 0, "a page must have at least one position")
-    tokens = size["B*S"] // max(size["B"], 1)
-    require_shape(size["B"] * tokens == size["B*S"], "each sequence must have the same number of queries")
+    tokens = rows_per_sequence("q", size["B*S"], size["B"])
     require(tile > 0, "'tile' must be positive")
     o = new_result(q, q.shape, torch.bfloat16)
     q, sq, split_o = (x.view(size["B"], tokens, size["Nk"], size["N"] // size["Nk"], x.shape[2]) for x in (q, sq, o))
@@ -142,10 +139,10 @@ def _quantised(x: torch.Tensor, dim: int) -> tuple[torch.Tensor, torch.Tensor]:
     return (x / units.where(units != 0, 1)).clamp(-LARGEST, LARGEST).to(torch.float8_e4m3fn), units
 
 
-def arguments(lengths: Sequence[int], tokens: int, heads: int = 6, shared_heads: int = 2, width: int = 20) -> Arguments:
-    k, v, block_table, kv_len = plain.random_caches(lengths, 128, shared_heads, width)
+def arguments(lengths: Sequence[int], tokens: int, heads: int = 6, kv_heads: int = 2, width: int = 20) -> Arguments:
+    k, v, block_table, kv_len = plain.random_caches(lengths, 128, kv_heads, width)
     (q, sq), (k, sk) = _quantised(torch.randn(len(lengths) * tokens, heads, width), -1), _quantised(k, -1)
-    sv = inputs.gain(len(lengths), shared_heads, width, dtype=torch.float32) / 64
+    sv = inputs.gain(len(lengths), kv_heads, width, dtype=torch.float32) / 64
     return q, sq, k, (v * 64).to(torch.float8_e4m3fn), sk, sv, block_table, kv_len
 
 

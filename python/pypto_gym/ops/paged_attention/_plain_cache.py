@@ -1,12 +1,12 @@
-"""Paged caches in plain PyTorch, for references, examples and peers. A cache is [page, position, head, channel]."""
+"""Paged caches in plain PyTorch, for references, examples and baselines. A cache is [page, position, head, channel]."""
 
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 
-from ..._plain import dense_attention as plain
-from ..._plain import formulas, inputs
+from .._plain import dense_attention as plain
+from .._plain import formulas, inputs
 
 
 def gathered(cache: torch.Tensor, block_table: torch.Tensor, kv_len: torch.Tensor) -> torch.Tensor:
@@ -37,15 +37,13 @@ def random_caches(
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
     """FP32 keys and values with NaN in each unused slot, their block table, and the lengths."""
     table, pages = inputs.block_table(lengths, page_size)
-    unused = torch.ones(pages * page_size, dtype=torch.bool)
-    for row, length in zip(table, lengths):
-        unused[inputs.slots_of(row, torch.arange(length), page_size)] = False
-    k, v = torch.randn(2, pages, page_size, heads, width).masked_fill_(unused.view(pages, page_size, 1, 1), torch.nan)
+    unused = inputs.unused_slots(table, lengths, pages, page_size)
+    k, v = torch.randn(2, pages, page_size, heads, width).masked_fill_(unused[..., None, None], torch.nan)
     return k, v, table, inputs.indices(lengths)
 
 
 def in_order(cache: torch.Tensor, batch: int) -> torch.Tensor:
-    """A full cache as [batch, head, position, channel]. A peer takes it so, and is spared the gathering of pages."""
+    """A full cache as [batch, head, position, channel]. That spares a baseline the gathering of pages."""
     return cache[:-1].view(batch, -1, *cache.shape[2:]).transpose(1, 2)
 
 

@@ -1,18 +1,18 @@
 """Fake quantisation to a few bits, with a learnt scale and offset for each group of weights."""
 
 from functools import partial
-from typing import Any
 
 import torch
 
 import pypto
 from pypto import Tensor
 
-from ..._arguments import FLOATS, match, require, require_shape
+from ..._kernels.annotations import Rows
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._tiles.annotations import Rows
-from ..._tiles.numbers import wide
+from .._arguments import FLOATS, match, require, require_shape
+from .._autograd import register_backward
+from .._plain import inputs
 
 
 def level(position: Tensor, levels: int, clip: float) -> Tensor:
@@ -21,9 +21,9 @@ def level(position: Tensor, levels: int, clip: float) -> Tensor:
 
 @pypto.frontend.jit
 def forward(weight: Rows, scale: Rows, offset: Rows, levels: int, eps: float, clip: float, y: Rows) -> None:
-    step = pypto.maximum(wide(scale), eps)
-    position = (wide(weight) - wide(offset)) / (step * levels)
-    y[:] = level(position, levels, clip) * step + wide(offset) + wide(weight) * 0.0  # An infinity gives NaN.
+    step = pypto.maximum(fp32(scale), eps)
+    position = (fp32(weight) - fp32(offset)) / (step * levels)
+    y[:] = level(position, levels, clip) * step + fp32(offset) + fp32(weight) * 0.0  # An infinity gives NaN.
 
 
 @pypto.frontend.jit
@@ -39,12 +39,12 @@ def backward(
     dscale: Rows,
     doffset: Rows,
 ) -> None:
-    position = (wide(weight) - wide(offset)) / (pypto.maximum(wide(scale), eps) * levels)
+    position = (fp32(weight) - fp32(offset)) / (pypto.maximum(fp32(scale), eps) * levels)
     kept = pypto.abs(position) <= clip
     dweight[:] = pypto.where(kept, dy, 0.0)
-    doffset[:] = pypto.sum(pypto.where(kept, 0.0, wide(dy)), -1, keepdim=True)
-    pulls = wide(dy) * (level(position, levels, clip) - pypto.where(kept, position * levels, 0.0))
-    dscale[:] = pypto.where(wide(scale) > eps, pypto.sum(pulls, -1, keepdim=True), 0.0)
+    doffset[:] = pypto.sum(pypto.where(kept, 0.0, fp32(dy)), -1, keepdim=True)
+    grad_scale = fp32(dy) * (level(position, levels, clip) - pypto.where(kept, position * levels, 0.0))
+    dscale[:] = pypto.where(fp32(scale) > eps, pypto.sum(grad_scale, -1, keepdim=True), 0.0)
 
 
 def _check(weight: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor, group_size: int, bits: int) -> None:
@@ -112,16 +112,7 @@ def asymmetric_per_group_grad(
     return dweight, dscale, doffset
 
 
-def _save(ctx: Any, inputs: Arguments, output: torch.Tensor) -> None:
-    ctx.save_for_backward(*inputs[:3])
-    ctx.options = inputs[3:]
-
-
-def _differentiate(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    return (*asymmetric_per_group_grad(dy, *ctx.saved_tensors, *ctx.options), None, None, None, None)
-
-
-asymmetric_per_group.register_autograd(_differentiate, setup_context=_save)
+register_backward(asymmetric_per_group, asymmetric_per_group_grad)
 
 
 def reference(

@@ -1,38 +1,38 @@
 """Fake quantisation with a learnt scale, for the whole weight or for each row."""
 
 from functools import partial
-from typing import Any
 
 import torch
 
 import pypto
 
-from ..._arguments import FLOATS, match, require, require_shape
+from ..._kernels.annotations import Rows
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._tiles.annotations import Rows
-from ..._tiles.numbers import wide
+from .._arguments import FLOATS, match, require, require_shape
+from .._autograd import register_backward
+from .._plain import inputs
 
 
 @pypto.frontend.jit
 def forward(weight: Rows, scale: Rows, eps: float, lo: float, hi: float, y: Rows) -> None:
-    step = pypto.maximum(wide(scale), eps)
-    y[:] = pypto.clip(pypto.round(wide(weight) / step), lo, hi) * step + wide(weight) * 0.0  # An infinity gives NaN.
+    step = pypto.maximum(fp32(scale), eps)
+    y[:] = pypto.clip(pypto.round(fp32(weight) / step), lo, hi) * step + fp32(weight) * 0.0  # An infinity gives NaN.
 
 
 @pypto.frontend.jit
 def backward(
     dy: Rows, weight: Rows, scale: Rows, eps: float, lo: float, hi: float, dweight: Rows, dscale: Rows
 ) -> None:
-    steps = wide(weight) / pypto.maximum(wide(scale), eps)
+    steps = fp32(weight) / pypto.maximum(fp32(scale), eps)
     nearest = pypto.round(steps)
     kept = (nearest >= lo) & (nearest <= hi)
     dweight[:] = pypto.where(kept, dy, 0.0)
-    pulls = pypto.sum(wide(dy) * (pypto.clip(nearest, lo, hi) - pypto.where(kept, steps, 0.0)), -1, keepdim=True)
+    grad_scale = pypto.sum(fp32(dy) * (pypto.clip(nearest, lo, hi) - pypto.where(kept, steps, 0.0)), -1, keepdim=True)
     if scale.shape[0] == 1:
-        dscale[:] = pypto.where(wide(scale) > eps, pypto.sum(pulls, 0, keepdim=True), 0.0)
+        dscale[:] = pypto.where(fp32(scale) > eps, pypto.sum(grad_scale, 0, keepdim=True), 0.0)
     else:
-        dscale[:] = pypto.where(wide(scale) > eps, pulls, 0.0)
+        dscale[:] = pypto.where(fp32(scale) > eps, grad_scale, 0.0)
 
 
 def _restored(weight: torch.Tensor, scale: torch.Tensor, dims: str, eps: float, lo: int, hi: int) -> torch.Tensor:
@@ -98,18 +98,8 @@ def symmetric_grad(
     return dweight, dscale
 
 
-def _save(ctx: Any, inputs: Arguments, output: torch.Tensor) -> None:
-    weight, scale, *ctx.options = inputs
-    ctx.save_for_backward(weight, scale)
-
-
-def _differentiate(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    weight, scale = ctx.saved_tensors
-    return (*symmetric_grad(dy, weight, scale, *ctx.options), None, None, None)
-
-
-symmetric_per_tensor.register_autograd(_differentiate, setup_context=_save)
-symmetric_per_channel.register_autograd(_differentiate, setup_context=_save)
+register_backward(symmetric_per_tensor, symmetric_grad)
+register_backward(symmetric_per_channel, symmetric_grad)
 
 
 def reference(

@@ -1,4 +1,4 @@
-"""Quantised matrix products."""
+"""Quantised matmuls."""
 
 from ._gmm_mxfp8 import gmm_mxfp8
 from ._grouped_matmul_finalize_routing import grouped_matmul_finalize_routing

@@ -1,4 +1,4 @@
-"""A grouped product of MXFP8 matrices."""
+"""A grouped matmul of MXFP8 matrices."""
 
 from functools import partial
 from typing import Any
@@ -7,12 +7,12 @@ import torch
 
 import pypto
 
-from ..._arguments import FP8, INDICES, match
+from ..._kernels.annotations import Rows
 from ..._operator import Arguments, Operator, Workload
-from ..._results import new_result
-from ..._tiles.annotations import Rows
-from ._microscaling import SCALES, product_tiles, require_pairs, weight_dims
-from ._plain_operands import dequantised_groups, grouped_product, random_groups
+from .._arguments import FP8, INDICES, match
+from .._results import new_result
+from ._microscaling import SCALES, matmul_panels, require_pairs, weight_dims
+from ._plain_operands import dequantised_groups, grouped_matmul, random_groups
 
 
 @pypto.frontend.jit
@@ -24,7 +24,7 @@ def multiply_groups(a: Rows, b: Rows, a_scale: Rows, b_scale: Rows, counts: Rows
     for group in pypto.loop(counts.shape[0]):
         last = first + counts[group]
         if first < last:
-            for column, tile in product_tiles(a[first:last], a_scale[first:last], b[group], b_scale[group], transposed):
+            for column, tile in matmul_panels(a[first:last], a_scale[first:last], b[group], b_scale[group], transposed):
                 out[first:, column:] = tile
         first = last
 
@@ -65,7 +65,7 @@ def gmm_mxfp8(
 
 
 def reference(*arguments: Any, **options: Any) -> torch.Tensor:
-    return grouped_product(*dequantised_groups(*arguments, **options))
+    return grouped_matmul(*dequantised_groups(*arguments, **options))
 
 
 def example() -> Arguments:
@@ -74,7 +74,7 @@ def example() -> Arguments:
 
 def workload() -> Workload:
     arguments = random_groups([7, 9], 512, 7168)
-    rivals = {"fp32 dequantised": partial(grouped_product, *dequantised_groups(*arguments))}
+    rivals = {"fp32 dequantised": partial(grouped_matmul, *dequantised_groups(*arguments))}
     return Workload(arguments, "groups of 7 and 9 rows, 512 to 7168", 2 * 16 * 512 * 7168, rivals=rivals)
 
 

@@ -4,18 +4,18 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, FP32, INDICES, match, require
+from ..._kernels.annotations import Rows
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._tiles.annotations import Rows
-from ..._tiles.numbers import wide
+from .._arguments import FLOATS, FP32, INDICES, match, require
+from .._plain import inputs
 from . import _gmm_mxfp8
-from ._plain_operands import dequantised_groups, grouped_product, random_groups
+from ._plain_operands import dequantised_groups, grouped_matmul, random_groups
 
 
 @pypto.frontend.jit
 def add_to_tokens(
-    products: Rows,
+    results: Rows,
     logit: Rows,
     row_index: Rows,
     out: Rows,
@@ -24,9 +24,9 @@ def add_to_tokens(
     shared: Rows = None,
 ) -> None:
     pypto.check((row_index >= 0) & (row_index < out.shape[0]), "a row_index is out of range")
-    pypto.index_add_(out, 0, row_index, products * wide(logit[:, None]))
+    pypto.index_add_(out, 0, row_index, results * fp32(logit[:, None]))
     if shared is not None:
-        out[offset : offset + shared.shape[0]] += shared_weight * wide(shared)
+        out[offset : offset + shared.shape[0]] += shared_weight * fp32(shared)
 
 
 @pypto.custom_op("pypto_gym::grouped_matmul_finalize_routing", mutates_args=["out"], returns_args=["out"])
@@ -61,20 +61,20 @@ def grouped_matmul_finalize_routing(
     """
     if b_scale.dim() == 3:
         b_scale = b_scale.expand(*b.shape[:1], *b_scale.shape)
-    products = _gmm_mxfp8.gmm_mxfp8(a, b, a_scale, b_scale, group_list, transposed)
+    results = _gmm_mxfp8.gmm_mxfp8(a, b, a_scale, b_scale, group_list, transposed)
     size = match(
-        products=(products, "M N", FP32),
+        results=(results, "M N", FP32),
         logit=(logit, "M", FLOATS),
         row_index=(row_index, "M", INDICES),
         out=(out, "B N", FP32),
         shared=(shared, "Bs N", FLOATS),
     )
     require(shared is None or 0 <= offset <= size["B"] - size["Bs"], "'shared' must fit in 'out' from 'offset' on")
-    add_to_tokens(products, logit, row_index, out, float(shared_weight), offset, shared)
+    add_to_tokens(results, logit, row_index, out, float(shared_weight), offset, shared)
 
 
 def finalise(
-    products: torch.Tensor,
+    results: torch.Tensor,
     logit: torch.Tensor,
     row_index: torch.Tensor,
     out: torch.Tensor,
@@ -84,7 +84,7 @@ def finalise(
 ) -> torch.Tensor:
     if shared is not None:
         out[offset : offset + len(shared)].add_(shared, alpha=shared_weight)
-    return out.index_add_(0, row_index, products * logit[:, None])
+    return out.index_add_(0, row_index, results * logit[:, None])
 
 
 def reference(
@@ -101,8 +101,8 @@ def reference(
     offset: int = 0,
     transposed: bool = False,
 ) -> torch.Tensor:
-    products = _gmm_mxfp8.reference(a, b, a_scale, b_scale, group_list, transposed)
-    return finalise(products, logit, row_index, out, shared, shared_weight, offset)
+    results = _gmm_mxfp8.reference(a, b, a_scale, b_scale, group_list, transposed)
+    return finalise(results, logit, row_index, out, shared, shared_weight, offset)
 
 
 def random_routing(rows: int, tokens: int, columns: int, shared_rows: int) -> Arguments:
@@ -121,7 +121,7 @@ def workload() -> Workload:
         (*operands, *routing),
         "2 groups of about 24 rows, 6144 to 4096",
         2 * 48 * 6144 * 4096,
-        rivals={"fp32 dequantised": lambda: finalise(grouped_product(*dequantised), *routing)},
+        rivals={"fp32 dequantised": lambda: finalise(grouped_matmul(*dequantised), *routing)},
     )
 
 

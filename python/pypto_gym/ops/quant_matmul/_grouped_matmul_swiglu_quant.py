@@ -6,14 +6,15 @@ import torch
 
 import pypto
 
-from ..._arguments import require_shape
+from ..._kernels.annotations import Rows
+from ..._kernels.mlp import swiglu
+from ..._kernels.quantisation import quantise_int8
 from ..._operator import Operator, Workload
-from ..._plain import formulas
-from ..._results import new_result
-from ..._tiles.annotations import Rows
-from ..._tiles.numbers import quantise_int8, swiglu
+from .._arguments import require_shape
+from .._plain import formulas
+from .._results import new_result
 from . import _gmm_mxfp8
-from ._plain_operands import dequantised_groups, grouped_product, random_groups
+from ._plain_operands import dequantised_groups, grouped_matmul, random_groups
 
 
 @pypto.frontend.jit
@@ -48,7 +49,7 @@ def grouped_matmul_swiglu_quant(
 
 
 def of_dequantised(a: torch.Tensor, b: torch.Tensor, counts: list[int]) -> tuple[torch.Tensor, torch.Tensor]:
-    codes, scale = formulas.quantise_int8(formulas.swiglu(grouped_product(a, b, counts)))
+    codes, scale = formulas.quantise_int8(formulas.swiglu(grouped_matmul(a, b, counts)))
     return codes, scale[:, 0]
 
 

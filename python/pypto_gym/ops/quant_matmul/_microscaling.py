@@ -8,17 +8,16 @@ import torch
 import pypto
 from pypto import DT_FP8E8M0, DT_FP32, Tensor
 
-from ..._arguments import require_shape
-from ..._plain import mx
-from ..._tiles.memory import stored
-from ..._tiles.numbers import wide
+from ..._kernels.tensors import fp32, materialise
+from .._arguments import require_shape
+from .._plain import mx
 
 SCALES = (mx.SCALE_DTYPE, torch.uint8)
 BLOCK = 32
 PAIR = 2 * BLOCK
-# Narrower strips of [K, N] weights are runs too short for the memory's prefetcher.
-STRIP = 1024
-# Beyond this, a strip's sums leave the cache, and dequantising costs little beside the product.
+# Narrower panels of [K, N] weights are runs too short for the memory's prefetcher.
+PANEL = 1024
+# Beyond this, a panel's sums leave the cache, and dequantising costs little beside the matmul.
 FEW_ROWS = 64
 
 
@@ -33,44 +32,44 @@ def weight_dims(batch: str, transposed: bool) -> tuple[str, str]:
 
 def _factors(scale: Tensor) -> Tensor:
     """Stored, so that a scale is decoded once and not once for each of its elements."""
-    return stored(wide(scale if scale.dtype is DT_FP8E8M0 else pypto.view(scale, dtype=DT_FP8E8M0)))
+    return materialise(fp32(scale if scale.dtype is DT_FP8E8M0 else pypto.view(scale, dtype=DT_FP8E8M0)))
 
 
 def along_rows(elements: Tensor, scale: Tensor) -> Tensor:
     """Dequantises [rows, K], whose scales are [rows, K / 64, 2]."""
-    rows, depth = elements.shape
-    blocks = pypto.reshape(elements, [rows, depth // BLOCK, BLOCK])
-    return pypto.reshape(wide(blocks) * _factors(pypto.reshape(scale, [rows, depth // BLOCK, 1])), elements.shape)
+    rows, k = elements.shape
+    blocks = pypto.reshape(elements, [rows, k // BLOCK, BLOCK])
+    return pypto.reshape(fp32(blocks) * _factors(pypto.reshape(scale, [rows, k // BLOCK, 1])), elements.shape)
 
 
 def down_columns(elements: Tensor, scale: Tensor) -> Tensor:
     """Dequantises [K, columns], whose scales are [K / 64, columns, 2]."""
-    depth, columns = elements.shape
-    factors = _factors(pypto.reshape(scale.mT, [depth // BLOCK, 1, columns]))
-    return pypto.reshape(wide(pypto.reshape(elements, [depth // BLOCK, BLOCK, columns])) * factors, elements.shape)
+    k, columns = elements.shape
+    factors = _factors(pypto.reshape(scale.mT, [k // BLOCK, 1, columns]))
+    return pypto.reshape(fp32(pypto.reshape(elements, [k // BLOCK, BLOCK, columns])) * factors, elements.shape)
 
 
 def _block_by_block(a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor) -> Tensor:
     """Scales each block's sums instead of its elements, so `b` is decoded in registers."""
-    total = pypto.zeros(a.shape[0], b.shape[1])
+    acc = pypto.zeros(a.shape[0], b.shape[1])
     for block in pypto.loop(b.shape[0] // BLOCK):
-        pair, member, depth = block // 2, block % 2, slice(block * BLOCK, (block + 1) * BLOCK)
+        pair, member, k = block // 2, block % 2, slice(block * BLOCK, (block + 1) * BLOCK)
         factors = _factors(a_scale[:, pair, member, None]) * _factors(b_scale[pair, :, member])
-        total += pypto.matmul(a[:, depth], b[depth], DT_FP32) * factors
-    return total
+        acc += pypto.matmul(a[:, k], b[k], DT_FP32) * factors
+    return acc
 
 
-def product_tiles(
+def matmul_panels(
     a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor, transposed: bool
 ) -> Iterator[tuple[Any, Tensor]]:
-    """The FP32 product in strips, each with its first column."""
+    """The FP32 matmul in panels, each with its first column."""
     if transposed:
         yield 0, pypto.matmul(along_rows(a, a_scale), along_rows(b, b_scale), DT_FP32, b_trans=True)
         return
-    width = min(b.shape[1], STRIP)
+    width = min(b.shape[1], PANEL)
     for column in pypto.loop(0, b.shape[1], max(width, 1)):
-        strip, strip_scale = b[:, column : column + width], b_scale[:, column : column + width]
+        panel, panel_scale = b[:, column : column + width], b_scale[:, column : column + width]
         if a.shape[0] <= FEW_ROWS:
-            yield column, _block_by_block(a, a_scale, strip, strip_scale)
+            yield column, _block_by_block(a, a_scale, panel, panel_scale)
         else:
-            yield column, pypto.matmul(along_rows(a, a_scale), down_columns(strip, strip_scale), DT_FP32)
+            yield column, pypto.matmul(along_rows(a, a_scale), down_columns(panel, panel_scale), DT_FP32)

@@ -3,7 +3,7 @@
 import torch
 
 from ..._operator import Arguments
-from ..._plain import inputs, mx
+from .._plain import inputs, mx
 
 
 def random_mx(
@@ -39,5 +39,5 @@ def dequantised_groups(
     return mx.dequantise(a, a_scale), weights_of(b, b_scale, transposed), group_list.tolist()
 
 
-def grouped_product(a: torch.Tensor, b: torch.Tensor, counts: list[int]) -> torch.Tensor:
+def grouped_matmul(a: torch.Tensor, b: torch.Tensor, counts: list[int]) -> torch.Tensor:
     return torch.cat([rows @ weights for rows, weights in zip(a.split(counts), b)])

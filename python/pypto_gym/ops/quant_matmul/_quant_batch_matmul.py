@@ -1,16 +1,15 @@
-"""A batch of FP8 products, rounded to int8."""
+"""A batch of FP8 matmuls, rounded to int8."""
 
 import torch
 
 import pypto
 from pypto import DT_INT8
 
-from ..._arguments import FP8, FP32, match, require_shape
+from ..._kernels.annotations import Batches, Fixed, Rows
+from ..._kernels.tensors import fp32, materialise
 from ..._operator import Arguments, Operator, Workload
-from ..._results import new_result
-from ..._tiles.annotations import Batches, Fixed, Rows
-from ..._tiles.memory import stored
-from ..._tiles.numbers import wide
+from .._arguments import FP8, FP32, match, require_shape
+from .._results import new_result
 
 # With more rows than this, `x2` is better as the left operand, which is decoded once and never transposed.
 FEW_ROWS = 8
@@ -23,14 +22,14 @@ def multiply(x1: Batches, x2: Rows, s2: Fixed, out: Batches, s1: Fixed = None) -
     if x1.shape[1] <= FEW_ROWS:
         out[:] = pypto.matmul(x1, x2, DT_INT8, b_trans=True, extend_params=scaling)
     else:
-        out[:] = pypto.matmul(x2, stored(wide(x1).mT), DT_INT8, extend_params=scaling).mT
+        out[:] = pypto.matmul(x2, materialise(fp32(x1).mT), DT_INT8, extend_params=scaling).mT
 
 
 @pypto.custom_op("pypto_gym::quant_batch_matmul")
 def quant_batch_matmul(x1: torch.Tensor, x2: torch.Tensor, s1: torch.Tensor | None, s2: torch.Tensor) -> torch.Tensor:
     """`s * (x1 @ x2.mT)`, rounded to the nearest int8. `s` is `s1 * s2` with its mantissa cut to 10 bits.
 
-    No code stands for a NaN or an infinity, so one in the product raises `tilewright.CheckError`.
+    No code stands for a NaN or an infinity, so one in the matmul raises `tilewright.CheckError`.
 
     Args:
         x1: fp8 [B, M, K].

@@ -5,10 +5,10 @@ import torch
 import pypto
 from pypto import DT_FP32
 
-from ..._arguments import FP8, FP32, match, require_shape
+from ..._kernels.annotations import Rows
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import mx
-from ..._tiles.annotations import Rows
+from .._arguments import FP8, FP32, match, require_shape
+from .._plain import mx
 from ._microscaling import PAIR, SCALES, down_columns
 from ._plain_operands import random_mx
 
@@ -46,9 +46,9 @@ def quant_grouped_matmul_inplace_add(
         b_scale=(b_scale, "K/64+G N 2", SCALES),
         y=(y, "G M N", FP32),
     )
-    depth, groups = size["K"], size["G"]
-    require_shape(depth % (PAIR * groups) == 0 if groups else depth == 0, "K / G must be a multiple of 64")
-    require_shape(size["K/64+G"] == depth // PAIR + groups, "the scales must have K / 64 + G rows")
+    k, groups = size["K"], size["G"]
+    require_shape(k % (PAIR * groups) == 0 if groups else k == 0, "K / G must be a multiple of 64")
+    require_shape(size["K/64+G"] == k // PAIR + groups, "the scales must have K / 64 + G rows")
     accumulate(a, b, a_scale, b_scale, y)
 
 

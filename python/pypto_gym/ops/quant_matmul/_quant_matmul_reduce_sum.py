@@ -1,28 +1,28 @@
-"""The sum of a batch of int8 products."""
+"""The sum of a batch of int8 matmuls."""
 
 import torch
 
 import pypto
 from pypto import DT_INT32
 
-from ..._arguments import FLOATS, INT8, match
+from ..._kernels.annotations import Batches, Fixed, Rows
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._tiles.annotations import Batches, Fixed, Rows
-from ..._tiles.numbers import wide
+from .._arguments import FLOATS, INT8, match
+from .._plain import inputs
 
 
 @pypto.frontend.jit
 def multiply_and_sum(x1: Batches, x2: Rows, s1: Batches, s2: Fixed, out: Rows) -> None:
-    total = pypto.zeros(*out.shape)
+    acc = pypto.zeros(*out.shape)
     for part in pypto.loop(x1.shape[0]):
-        total += wide(pypto.matmul(x1[part], x2[part], DT_INT32)) * wide(s1[part, :, None])
-    out[:] = total * wide(s2)
+        acc += fp32(pypto.matmul(x1[part], x2[part], DT_INT32)) * fp32(s1[part, :, None])
+    out[:] = acc * fp32(s2)
 
 
 @pypto.custom_op("pypto_gym::quant_matmul_reduce_sum")
 def quant_matmul_reduce_sum(x1: torch.Tensor, x2: torch.Tensor, s1: torch.Tensor, s2: torch.Tensor) -> torch.Tensor:
-    """`sum((x1[b] @ x2[b]) * s1[b, :, None] for b in range(B)) * s2`. Each product is exact, in int32.
+    """`sum((x1[b] @ x2[b]) * s1[b, :, None] for b in range(B)) * s2`. Each matmul is exact, in int32.
 
     Args:
         x1: int8 [B, M, K].

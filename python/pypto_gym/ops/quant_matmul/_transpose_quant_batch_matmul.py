@@ -1,21 +1,21 @@
-"""A batch of MXFP8 products whose rows come before the batch, as a token's heads do."""
+"""A batch of MXFP8 matmuls whose rows come before the batch, as a token's heads do."""
 
 import torch
 
 import pypto
 
-from ..._arguments import FLOATS, FP8, match, require
+from ..._kernels.annotations import Batches, Rows
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import mx
-from ..._tiles.annotations import Batches, Rows
-from ._microscaling import SCALES, product_tiles, require_pairs, weight_dims
+from .._arguments import FLOATS, FP8, match, require
+from .._plain import mx
+from ._microscaling import SCALES, matmul_panels, require_pairs, weight_dims
 from ._plain_operands import random_mx, weights_of
 
 
 @pypto.frontend.jit
 def multiply_heads(x1: Batches, x2: Rows, x1_scale: Batches, x2_scale: Rows, transposed: bool, out: Batches) -> None:
     for head in pypto.loop(x2.shape[0]):
-        for column, tile in product_tiles(x1[:, head], x1_scale[:, head], x2[head], x2_scale[head], transposed):
+        for column, tile in matmul_panels(x1[:, head], x1_scale[:, head], x2[head], x2_scale[head], transposed):
             out[:, head, column:] = tile
 
 

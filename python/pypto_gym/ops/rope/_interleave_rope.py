@@ -1,36 +1,25 @@
 """The split layout, with a table entry for each channel."""
 
-from typing import Any
-
 import torch
 
 import pypto
-from pypto import DYNAMIC, STATIC, Tensor
 
-from ..._arguments import FLOATS, match, require_constants, require_shape
+from ..._kernels.annotations import Heads
+from ..._kernels.rope import rotate_split, rotate_split_grad
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._tiles.numbers import wide
-
-Heads: Any = Tensor([DYNAMIC, STATIC, DYNAMIC, STATIC])
-
-
-def evens_and_odds(x: Tensor) -> tuple[Tensor, Tensor]:
-    return wide(x[..., 0::2]), wide(x[..., 1::2])
+from .._arguments import FLOATS, match, require_even_width, require_shape
+from .._autograd import register_backward
+from .._plain import inputs
 
 
 @pypto.frontend.jit
 def forward(x: Heads, cos: Heads, sin: Heads, y: Heads) -> None:
-    (u, v), (cos_u, cos_v), (sin_u, sin_v) = evens_and_odds(x), evens_and_odds(cos), evens_and_odds(sin)
-    y[:] = pypto.concat([u * cos_u - v * sin_u, u * sin_v + v * cos_v], -1)
+    y[:] = rotate_split(x, cos, sin)
 
 
 @pypto.frontend.jit
 def backward(dy: Heads, cos: Heads, sin: Heads, dx: Heads) -> None:
-    half = dy.shape[-1] // 2
-    first, second = wide(dy[..., :half]), wide(dy[..., half:])
-    (cos_u, cos_v), (sin_u, sin_v) = evens_and_odds(cos), evens_and_odds(sin)
-    dx[:] = pypto.reshape(pypto.stack([first * cos_u + second * sin_v, second * cos_v - first * sin_u], -1), dy.shape)
+    dx[:] = rotate_split_grad(dy, cos, sin)
 
 
 @pypto.custom_op("pypto_gym::interleave_rope")
@@ -48,7 +37,7 @@ def interleave_rope(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> to
     """
     size = match(x=(x, "B N S D", FLOATS), cos=(cos, "B 1 rows D", FLOATS), sin=(sin, "B 1 rows D", FLOATS))
     require_shape(size["rows"] in (size["S"], 1), "the tables must have one row, or one for each position")
-    require_shape(size["D"] % 2 == 0, "a head's width must be even")
+    require_even_width(size["D"])
     y = x.new_empty(x.shape)
     forward(x, cos, sin, y)
     return y
@@ -61,16 +50,7 @@ def _gradient(dy: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.T
     return dx
 
 
-def _save(ctx: Any, inputs: Arguments, output: torch.Tensor) -> None:
-    ctx.save_for_backward(*inputs[1:])
-
-
-def _differentiate(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    require_constants(ctx, "interleave_rope", cos=1, sin=2)
-    return _gradient(dy, *ctx.saved_tensors), None, None
-
-
-interleave_rope.register_autograd(_differentiate, setup_context=_save)
+register_backward(interleave_rope, _gradient, constants="cos sin")
 
 
 def reference(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:

@@ -1,24 +1,23 @@
 """The norm of each head and its rotation, as in Qwen3's attention."""
 
-from typing import Any
-
 import torch
 
 import pypto
 
-from ..._arguments import FLOATS, match, require_constants, require_shape
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.norm import rms
+from ..._kernels.rope import rotate_half
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas, inputs, stock
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.numbers import rms
+from .._arguments import FLOATS, match, require_even_width
+from .._autograd import register_backward
+from .._plain import formulas, inputs, stock
 from ..norm import rms_norm_grad
-from ._halves import rotate
 from ._rope import reference_rotation, rope_grad
 
 
 @pypto.frontend.jit
 def forward(x: Rows, weight: Fixed, cos: Rows, sin: Rows, eps: float, y: Rows) -> None:
-    rotate(rms(x, weight, eps), cos[:, None], sin[:, None], y)
+    y[:] = rotate_half(rms(x, weight, eps), cos[:, None], sin[:, None])
 
 
 @pypto.custom_op("pypto_gym::rms_norm_rope")
@@ -38,25 +37,19 @@ def rms_norm_rope(
     size = match(
         x=(x, "S N D", FLOATS), weight=(weight, "D", FLOATS), cos=(cos, "S D", FLOATS), sin=(sin, "S D", FLOATS)
     )
-    require_shape(size["D"] % 2 == 0, "a head's width must be even")
+    require_even_width(size["D"])
     y = x.new_empty(x.shape)
     forward(x, weight, cos, sin, eps, y)
     return y
 
 
-def _save(ctx: Any, inputs: Arguments, output: torch.Tensor) -> None:
-    *tensors, ctx.eps = inputs
-    ctx.save_for_backward(*tensors)
+def _backward(
+    dy: torch.Tensor, x: torch.Tensor, weight: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, eps: float
+) -> tuple[torch.Tensor, torch.Tensor]:
+    return rms_norm_grad(rope_grad(dy, cos, sin, None, torch.float32), x, weight, eps)
 
 
-def _differentiate(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    require_constants(ctx, "rms_norm_rope", cos=2, sin=3)
-    x, weight, cos, sin = ctx.saved_tensors
-    dnormed = rope_grad(dy, cos, sin, None, torch.float32)
-    return (*rms_norm_grad(dnormed, x, weight, ctx.eps), None, None, None)
-
-
-rms_norm_rope.register_autograd(_differentiate, setup_context=_save)
+register_backward(rms_norm_rope, _backward, constants="cos sin")
 
 
 def reference(

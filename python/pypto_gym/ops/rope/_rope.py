@@ -10,15 +10,15 @@ import torch
 import pypto
 from pypto import DYNAMIC, STATIC, Tensor
 
-from ..._arguments import FLOATS, match, require_constants, require_shape
+from ..._kernels.annotations import Heads, Rows
+from ..._kernels.rope import rotate_half, rotate_half_grad
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs, stock
-from ..._tiles.annotations import Rows
-from ._halves import rotate
+from .._arguments import FLOATS, match, require_even_width, require_shape
+from .._autograd import register_backward
+from .._plain import inputs, stock
 
 SECTIONS = (16, 24, 24)
 
-Heads: Any = Tensor([DYNAMIC, STATIC, DYNAMIC, STATIC])
 Tables: Any = Tensor([STATIC, DYNAMIC, DYNAMIC, STATIC])
 
 
@@ -31,12 +31,14 @@ def merged(tables: Tensor, sections: tuple[int, ...]) -> Tensor:
 
 @pypto.frontend.jit
 def rotate_text(x: Heads, cos: Tables, sin: Tables, sections: tuple[int, ...], backward: bool, y: Heads) -> None:
-    rotate(x, merged(cos, sections)[:, None], merged(sin, sections)[:, None], y, backward)
+    rotate = rotate_half_grad if backward else rotate_half
+    y[:] = rotate(x, merged(cos, sections)[:, None], merged(sin, sections)[:, None])
 
 
 @pypto.frontend.jit
 def rotate_tokens(x: Rows, cos: Rows, sin: Rows, backward: bool, y: Rows) -> None:
-    rotate(x, cos[:, None], sin[:, None], y, backward)
+    rotate = rotate_half_grad if backward else rotate_half
+    y[:] = rotate(x, cos[:, None], sin[:, None])
 
 
 def _rotated(
@@ -50,7 +52,7 @@ def _rotated(
     backward = gradient_dtype is not None
     dims, tables = ("T N D", "T D") if cos.dim() == 2 else ("B N S D", "B S D" if cos.dim() == 3 else "axes B S D")
     size = match(**{name: (x, dims, FLOATS)}, cos=(cos, tables, FLOATS), sin=(sin, tables, FLOATS))
-    require_shape(size["D"] % 2 == 0, "a head's width must be even")
+    require_even_width(size["D"])
     y = x.new_empty(x.shape, dtype=gradient_dtype)
     if cos.dim() == 2:
         rotate_tokens(x, cos, sin, backward, y)
@@ -108,19 +110,14 @@ def rope_grad(
     return _rotated("dy", dy, cos, sin, sections, dtype)
 
 
-def _save(ctx: Any, inputs: Arguments, output: object) -> None:
-    _, _, cos, sin, ctx.sections = inputs
-    ctx.save_for_backward(cos, sin)
+def _backward(
+    dq: torch.Tensor, dk: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, sections: Sequence[int] | None
+) -> tuple[torch.Tensor, ...]:
+    return tuple(rope_grad(dy, cos, sin, sections, dy.dtype) for dy in (dq, dk))
 
 
-def _differentiate(ctx: Any, dq: torch.Tensor, dk: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    require_constants(ctx, "rope", cos=2, sin=3)
-    cos, sin = ctx.saved_tensors
-    return (*(rope_grad(dy, cos, sin, ctx.sections, dy.dtype) for dy in (dq, dk)), None, None, None)
-
-
-mrope.register_autograd(_differentiate, setup_context=_save)
-rope.register_autograd(_differentiate, setup_context=_save)
+register_backward(mrope, _backward, grads="dq dk", constants="cos sin")
+register_backward(rope, _backward, grads="dq dk", constants="cos sin")
 
 
 def reference_rotation(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:

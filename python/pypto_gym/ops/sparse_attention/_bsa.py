@@ -9,20 +9,20 @@ import torch
 import torch.nn.functional as F
 
 import pypto
-from pypto import DT_FP32, DYNAMIC, STATIC, Tensor
+from pypto import DT_FP32, Tensor
 
-from ..._arguments import FLOATS, FP32, INDICES, Dtypes, first_gradient, require, require_shape
-from ..._attention_arguments import MASKS, match_heads, new_gradients, scale_for
+from ..._kernels.annotations import Heads, Rows, Scores
+from ..._kernels.flash_attention import PaddedBatch
+from ..._kernels.patterns import Pattern
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import dense_attention as plain
-from ..._plain import inputs
-from ..._results import new_result
-from ..._tiles.annotations import Rows
-from ..._tiles.dense_attention import Heads, PaddedBatch, Pattern
+from .._arguments import FLOATS, FP32, INDICES, Dtypes, require, require_shape
+from .._attention_arguments import MASKS, match_heads, new_gradients, scale_for
+from .._autograd import register_backward
+from .._plain import dense_attention as plain
+from .._plain import inputs
+from .._results import new_result
 
 BLOCK_Q, BLOCK_K = 256, 512
-
-Blocks: Any = Tensor([DYNAMIC, STATIC, DYNAMIC, DYNAMIC])
 
 
 class BlockSparse(Pattern):
@@ -42,15 +42,15 @@ def forward(
     v: Heads,
     q_len: Rows,
     kv_len: Rows,
-    block_mask: Blocks,
+    block_mask: Scores,
     scale: float,
     block: tuple[int, int],
     o: Heads,
     lse: Heads,
 ) -> None:
-    peak, total = (pypto.tensor([*lse.shape, 1], DT_FP32) for _ in range(2))
-    PaddedBatch(q, k, v, scale, partial(BlockSparse, block_mask, block), q_len, kv_len).forward(o, peak, total)
-    lse[:] = (peak + pypto.log(total))[..., 0]
+    row_max, row_sum = (pypto.tensor([*lse.shape, 1], DT_FP32) for _ in range(2))
+    PaddedBatch(q, k, v, scale, partial(BlockSparse, block_mask, block), q_len, kv_len).forward(o, row_max, row_sum)
+    lse[:] = (row_max + pypto.log(row_sum))[..., 0]
 
 
 @pypto.frontend.jit
@@ -60,7 +60,7 @@ def backward(
     v: Heads,
     q_len: Rows,
     kv_len: Rows,
-    block_mask: Blocks,
+    block_mask: Scores,
     scale: float,
     block: tuple[int, int],
     do: Heads,
@@ -162,19 +162,7 @@ def bsa_grad(
     return gradients
 
 
-def _save(ctx: Any, inputs: Arguments, output: plain.Tensors) -> None:
-    ctx.options = inputs[6:]
-    ctx.save_for_backward(*inputs[:6], *output)
-    ctx.set_materialize_grads(False)
-
-
-def _differentiate(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-    q, k, v, q_len, kv_len, block_mask, o, lse = ctx.saved_tensors
-    do = first_gradient("bsa", o, gradients)
-    return *bsa_grad(q, k, v, q_len, kv_len, block_mask, do, o, lse, *ctx.options), *[None] * 6
-
-
-bsa.register_autograd(_differentiate, setup_context=_save)
+register_backward(bsa, bsa_grad, grads="do", results="o lse")
 
 
 def reference(
@@ -223,21 +211,21 @@ def _masked(*arguments: Any) -> plain.Tensors:
 
 
 def workload() -> Workload:
-    heads, shared_heads, queries, keys, width = 8, 2, 1024, 2048, 128
+    heads, kv_heads, queries, keys, width = 8, 2, 1024, 2048, 128
     q = inputs.normal(1, heads, queries, width, dtype=torch.float16)
-    k, v = inputs.normal(2, 1, shared_heads, keys, width, dtype=torch.float16)
+    k, v = inputs.normal(2, 1, kv_heads, keys, width, dtype=torch.float16)
     block_mask = torch.rand(1, heads, queries // BLOCK_Q, keys // BLOCK_K).argsort(-1) % 2 == 0
     query_blocks, (key_blocks, value_blocks) = (
         q[0].float().unflatten(1, (-1, BLOCK_Q)),
-        (x[0].float().unflatten(1, (-1, BLOCK_K)).repeat_interleave(heads // shared_heads, 0) for x in (k, v)),
+        (x[0].float().unflatten(1, (-1, BLOCK_K)).repeat_interleave(heads // kv_heads, 0) for x in (k, v)),
     )
     calls = [
         (query_blocks[head, row], key_blocks[head], value_blocks[head], block_mask[0, head, row].nonzero().flatten())
-        for head, row in itertools.product(range(heads), range(queries // BLOCK_Q))
+        for head, row in itertools.result(range(heads), range(queries // BLOCK_Q))
     ]
     return Workload(
         (q, k, v, inputs.indices([queries]), inputs.indices([keys]), block_mask),
-        f"{queries} x {keys} tokens, {heads}/{shared_heads} heads of {width}, half of the blocks",
+        f"{queries} x {keys} tokens, {heads}/{kv_heads} heads of {width}, half of the blocks",
         2 * heads * queries * keys * width,
         peer=_masked,
         rivals={"fp32 block by block": partial(_block_by_block, calls)},

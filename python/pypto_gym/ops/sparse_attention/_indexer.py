@@ -8,16 +8,14 @@ import torch.nn.functional as F
 
 import pypto
 
-from ..._arguments import FLOATS, INDICES, INT8, match, require, require_shape
+from ..._kernels.annotations import Batches, Heads, Rows
+from ..._kernels.checks import check_pages
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas, inputs
-from ..._plain.latent import gathered, paged_rows
-from ..._results import new_result
-from ..._tiles.annotations import Batches, Rows
-from ..._tiles.checks import check_pages
-from ..._tiles.numbers import wide
-
-Heads: Any = pypto.Tensor([pypto.DYNAMIC, pypto.STATIC, pypto.DYNAMIC, pypto.STATIC])
+from .._arguments import FLOATS, INDICES, INT8, match, require, require_shape, rows_per_sequence
+from .._plain import formulas, inputs
+from .._plain.latent import gathered, paged_rows
+from .._results import new_result
 
 
 def best(scores: pypto.Tensor, count: int) -> pypto.Tensor:
@@ -43,13 +41,13 @@ def choose_from_pages(
     for sequence in pypto.loop(q.shape[0]):
         for step in pypto.loop(q.shape[1]):
             token, seen = (sequence, step), max(kv_len[sequence] - q.shape[1] + step + 1, 0)
-            weights = wide(w[token]) * wide(q_scale[token])
+            weights = fp32(w[token]) * fp32(q_scale[token])
             scores = pypto.zeros(1, seen)
             for start in pypto.loop(0, seen, page_size):
                 page = block_table[sequence, start // page_size]
-                products = pypto.matmul(q[token], k_cache[page], pypto.DT_INT32, b_trans=True)
-                summed = pypto.sum(wide(pypto.relu(products)) * weights[:, None], 0, keepdim=True)
-                scores[:, start:] = summed * wide(k_scale[page])
+                logits = pypto.matmul(q[token], k_cache[page], pypto.DT_INT32, b_trans=True)
+                summed = pypto.sum(fp32(pypto.relu(logits)) * weights[:, None], 0, keepdim=True)
+                scores[:, start:] = summed * fp32(k_scale[page])
             idx[token] = best(scores, idx.shape[-1])
 
 
@@ -57,8 +55,8 @@ def choose_from_pages(
 def choose_for_heads(q: Heads, k: Heads, w: Heads, idx: Heads) -> None:
     for sequence in pypto.loop(q.shape[0]):
         for head in pypto.loop(q.shape[1]):
-            products = pypto.matmul(q[sequence, head], k[sequence, head], pypto.DT_FP32, b_trans=True)
-            idx[sequence, head] = best(pypto.relu(products) * wide(w[sequence, head]), idx.shape[-1])
+            logits = pypto.matmul(q[sequence, head], k[sequence, head], pypto.DT_FP32, b_trans=True)
+            idx[sequence, head] = best(pypto.relu(logits) * fp32(w[sequence, head]), idx.shape[-1])
 
 
 @pypto.custom_op("pypto_gym::lightning_indexer_quant")
@@ -98,8 +96,7 @@ def lightning_indexer_quant(
         kv_len=(kv_len, "B", INDICES),
     )
     tokens, batch = size["T"], size["B"]
-    steps = tokens // batch if batch else 0
-    require_shape(batch * steps == tokens, "each sequence must have the same number of rows in 'q'")
+    steps = rows_per_sequence("q", tokens, batch)
     require_shape(size["P"] > 0, "the pages of 'k_cache' must not be empty")
     require(topk > 0, "'topk' must be positive")
     idx = new_result(q, [tokens, 1, topk], torch.int32)
@@ -159,8 +156,8 @@ def paged_scores(*given: torch.Tensor) -> torch.Tensor:
         sequence, step = divmod(token, steps)
         seen = max(int(kv_len[sequence]) - steps + step + 1, 0)
         slots = inputs.slots_of(block_table[sequence], torch.arange(seen), page_size)
-        products = k_cache.flatten(0, 2)[slots].float() @ q[token].float().T
-        summed = products.relu() @ (w[token].float() * q_scale[token, :, 0].float())
+        logits = k_cache.flatten(0, 2)[slots].float() @ q[token].float().T
+        summed = logits.relu() @ (w[token].float() * q_scale[token, :, 0].float())
         scores[token, 0, :seen] = summed * k_scale.flatten()[slots].float()
     return scores
 
@@ -192,20 +189,22 @@ def quant_arguments(
 def quant_workload() -> Workload:
     batch, length = 4, 32768
 
-    def peer(*given: Any) -> torch.Tensor:
-        """A sequence at a time, which keeps the products in the cache. Every sequence fills its pages."""
+    def baseline(*given: Any) -> torch.Tensor:
+        """A sequence at a time, which keeps the matmuls in the cache. Every sequence fills its pages."""
         q, q_scale, k_cache, k_scale, w, block_table, _, topk = given
         weights = (w.float() * q_scale[..., 0].float()).view(batch, 2, 1, -1)
         scores = []
         for queries, weight, pages in zip(q.float().split(2), weights, block_table):
-            products = queries.flatten(0, 1) @ gathered(k_cache, pages).flatten(0, 2).float().T
-            scores.append(weight @ products.relu_().view(2, -1, length) * gathered(k_scale, pages).flatten())
+            logits = queries.flatten(0, 1) @ gathered(k_cache, pages).flatten(0, 2).float().T
+            scores.append(weight @ logits.relu_().view(2, -1, length) * gathered(k_scale, pages).flatten())
         stacked = torch.cat(scores)
         stacked[::2, :, -1] = -torch.inf
         return stacked.topk(topk).indices
 
     given = quant_arguments([length] * batch, 64, 128, 128, 2048)
-    return Workload(given, f"{batch} x 2 tokens, 2048 of {length} keys", 2 * batch * 2 * 64 * 128 * length, peer=peer)
+    return Workload(
+        given, f"{batch} x 2 tokens, 2048 of {length} keys", 2 * batch * 2 * 64 * 128 * length, peer=baseline
+    )
 
 
 def head_scores(q: torch.Tensor, k: torch.Tensor, w: torch.Tensor) -> torch.Tensor:

@@ -8,16 +8,18 @@ import torch.nn.functional as F
 import pypto
 from pypto import Tensor
 
-from ..._arguments import FLOATS, FP32, INDICES, INT8, match, require_shape
+from ..._kernels.annotations import Fixed, Rows
+from ..._kernels.checks import check_slots
+from ..._kernels.linear import project
+from ..._kernels.norm import rms
+from ..._kernels.prologs import hadamard_quantise, head_weights, indexer_queries, write_slots
+from ..._kernels.rope import rotate_leading
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas, inputs
-from ..._plain import prologs as plain
-from ..._results import new_result
-from ..._tiles.annotations import Fixed, Rows
-from ..._tiles.checks import check_slots
-from ..._tiles.numbers import rms, wide
-from ..._tiles.prologs import head_weights, indexer_queries, project, spread_and_quantise, write_slots
-from ..._tiles.rotary import rotate_half
+from .._arguments import FLOATS, FP32, INDICES, INT8, match, require_rotary_width, require_shape
+from .._plain import formulas, inputs
+from .._plain import prologs as plain
+from .._results import new_result
 
 
 @pypto.frontend.jit
@@ -43,18 +45,17 @@ def indexer_prolog(
     weights: Rows,
 ) -> None:
     check_slots(slot, k_cache.shape[0] * k_cache.shape[1])
-    turned = cos.shape[1]
+    rotary = cos.shape[1]
 
     def rotate(heads: Tensor) -> Tensor:
-        first = rotate_half(heads[..., :turned], cos[:, None, : turned // 2], sin[:, None, : turned // 2])
-        return pypto.concat([first, heads[..., turned:]], -1)
+        return rotate_leading(heads, cos[:, None, : rotary // 2], sin[:, None, : rotary // 2], rotary)
 
     q[:], q_scale[:] = indexer_queries(cq8, sq, w_qb, w_qb_scale, rotate, hadamard)
     weights[:] = head_weights(x, w_weights, w_k.shape[1])
 
     keys = project(x, w_k)
-    keys = rms(keys - pypto.mean(keys, -1, keepdim=True), gamma, eps) + wide(beta)
-    codes, scale = spread_and_quantise(rotate(keys[:, None])[:, 0], hadamard)
+    keys = rms(keys - pypto.mean(keys, -1, keepdim=True), gamma, eps) + fp32(beta)
+    codes, scale = hadamard_quantise(rotate(keys[:, None])[:, 0], hadamard)
     write_slots(k_cache, slot, codes)
     write_slots(k_scale_cache, slot, scale)
 
@@ -85,7 +86,7 @@ def match_indexer(
         k_scale_cache=(k_scale_cache, "nb P 1 1", FLOATS),
     )
     require_shape(size["Ni*Di"] == size["Ni"] * size["Di"] > 0, "'w_qb' must have Di columns for each of Ni heads")
-    require_shape(size["R"] % 2 == 0 and size["R"] <= size["Di"], "the rotary width must be even, and fit in a head")
+    require_rotary_width(size["R"], size["Di"])
     return size
 
 
@@ -110,7 +111,7 @@ def lightning_indexer_prolog_quant(
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """Prepares what `lightning_indexer_quant` reads.
 
-    The queries are the `Ni` heads of the int8 product `cq8 @ w_qb`, and the key is `layer_norm(x @ w_k, gamma, beta)`.
+    The queries are the `Ni` heads of the int8 matmul `cq8 @ w_qb`, and the key is `layer_norm(x @ w_k, gamma, beta)`.
     Each is rotated in its first `R` channels (layout half), multiplied by `hadamard`, and quantised to int8.
     The key and its scale go to the caches.
 
@@ -165,12 +166,12 @@ def reference(
     k_scale_cache: torch.Tensor,
     eps: float = 1e-6,
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    width, turned = len(gamma), cos.shape[1]
-    queries = formulas.int8_product(cq8, sq, w_qb, w_qb_scale).unflatten(1, (-1, width))
+    width, rotary = len(gamma), cos.shape[1]
+    queries = formulas.int8_matmul(cq8, sq, w_qb, w_qb_scale).unflatten(1, (-1, width))
     keys = F.layer_norm(x.float() @ w_k.float(), [width], gamma.float(), beta.float(), eps)
     heads = torch.cat([queries, keys[:, None]], 1)
-    tables = cos[:, None, : turned // 2], sin[:, None, : turned // 2]
-    heads[..., :turned] = formulas.rotate(heads[..., :turned], *tables, "half")
+    tables = cos[:, None, : rotary // 2], sin[:, None, : rotary // 2]
+    heads[..., :rotary] = formulas.rotate(heads[..., :rotary], *tables, "half")
     codes, scale = formulas.quantise_int8(heads @ hadamard.float())
     plain.write_slots(k_cache, slot, codes[:, -1])
     plain.write_slots(k_scale_cache, slot, scale[:, -1])
@@ -188,13 +189,13 @@ def caches(pages: int, page_size: int, width: int) -> Arguments:
     return plain.unused_cache(pages, page_size, width, torch.int8), plain.unused_cache(pages, page_size, 1, torch.half)
 
 
-def arguments(tokens: int, hidden: int, rank: int, heads: int, width: int, turned: int, page_size: int) -> Arguments:
+def arguments(tokens: int, hidden: int, rank: int, heads: int, width: int, rotary: int, page_size: int) -> Arguments:
     pages = tokens // page_size + 2
     return (
         inputs.normal(tokens, hidden),
         *formulas.quantise_int8(torch.randn(tokens, rank)),
         *parameters(hidden, rank, heads, width),
-        *inputs.rotary_tables(tokens, width=turned),
+        *inputs.rotary_tables(tokens, width=rotary),
         plain.hadamard(width),
         plain.random_slots(tokens, pages, page_size),
         *caches(pages, page_size, width),
@@ -202,7 +203,7 @@ def arguments(tokens: int, hidden: int, rank: int, heads: int, width: int, turne
 
 
 def example(tokens: int = 37) -> Arguments:
-    return arguments(tokens, hidden=203, rank=75, heads=5, width=32, turned=12, page_size=12)
+    return arguments(tokens, hidden=203, rank=75, heads=5, width=32, rotary=12, page_size=12)
 
 
 def flops(tokens: int, hidden: int, rank: int, heads: int, width: int) -> int:
@@ -211,7 +212,7 @@ def flops(tokens: int, hidden: int, rank: int, heads: int, width: int) -> int:
 
 def workload() -> Workload:
     sizes = 8, 7168, 1536, 64, 128
-    return Workload(arguments(*sizes, turned=64, page_size=128), "8 tokens", flops(*sizes))
+    return Workload(arguments(*sizes, rotary=64, page_size=128), "8 tokens", flops(*sizes))
 
 
 OPERATORS = [

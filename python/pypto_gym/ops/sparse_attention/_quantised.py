@@ -8,15 +8,15 @@ import torch
 
 import pypto
 
-from ..._arguments import BYTES, FLOATS, FP32, INDICES, INT8, Dtypes, match, require, require_shape
+from ..._kernels.annotations import Batches, Rows
+from ..._kernels.checks import check_pages
+from ..._kernels.latent_attention import attend_to_rows, slots_at, without_padding
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import formulas, inputs
-from ..._plain.latent import gathered, latent_scores, paged_rows, shuffled_lists
-from ..._results import new_result
-from ..._tiles.annotations import Batches, Rows
-from ..._tiles.checks import check_pages
-from ..._tiles.latent import attend_to_latents, listed, slots_at
-from ..._tiles.numbers import wide
+from .._arguments import BYTES, FLOATS, FP32, INDICES, INT8, Dtypes, match, require, require_shape, rows_per_sequence
+from .._plain import formulas, inputs
+from .._plain.latent import gathered, latent_scores, paged_rows, shuffled_lists
+from .._results import new_result
 
 E4M3 = torch.float8_e4m3fn
 # The channels that share a scale in a packed row.
@@ -39,7 +39,7 @@ def attend(
 ) -> None:
     def fetch(slots: pypto.Tensor) -> tuple[pypto.Tensor, pypto.Tensor]:
         groups = pypto.reshape(pypto.index_select(codes, 0, slots), [slots.shape[0], scales.shape[1], -1])
-        latents = pypto.cast(wide(groups) * pypto.index_select(scales, 0, slots)[..., None], q_nope.dtype)
+        latents = pypto.cast(fp32(groups) * pypto.index_select(scales, 0, slots)[..., None], q_nope.dtype)
         return pypto.reshape(latents, [slots.shape[0], -1]), pypto.index_select(ropes, 0, slots)
 
     check_pages(block_table, kv_len, codes.shape[0] // page_size, page_size)
@@ -48,8 +48,8 @@ def attend(
         length = kv_len[sequence]
         for step in pypto.loop(steps):
             token, count = (sequence, step), min(max(length - steps + step + 1, 0), most)
-            slots = slots_at(block_table[sequence], listed(idx[sequence, step, :count], length), page_size)
-            out[token] = attend_to_latents(q_nope[token], q_rope[token], slots, fetch, scale).result()
+            slots = slots_at(block_table[sequence], without_padding(idx[sequence, step, :count], length), page_size)
+            out[token] = attend_to_rows(q_nope[token], q_rope[token], slots, fetch, scale).result()
 
 
 def _attend(
@@ -76,9 +76,8 @@ def _attend(
         kv_len=(kv_len, "B", INDICES),
     )
     tokens, batch = size["T"], size["B"]
-    steps = tokens // batch if batch else 0
+    steps = rows_per_sequence("idx", tokens, batch)
     heads = size["N"] if "N" in size else size["T*N"] // tokens if tokens else 0
-    require_shape(batch * steps == tokens, "each sequence must have the same number of rows in 'idx'")
     require_shape("N" in size or tokens * heads == size["T*N"], "each row of 'idx' must have the same number of heads")
     require_shape(0 < size["G"] <= size["C"] and size["C"] % size["G"] == 0, "the scales must cover equal groups")
     require(page_size > 0, "'page_size' must be positive")
@@ -308,7 +307,7 @@ def workload(code: torch.dtype, packed: bool) -> Workload:
             results.append(latent_scores(nope[None], rope[None], latents, ropes, scale).softmax(-1) @ latents)
         return torch.cat(results)
 
-    def peer(q_nope: torch.Tensor, q_rope: torch.Tensor, *rest: torch.Tensor) -> torch.Tensor:
+    def baseline(q_nope: torch.Tensor, q_rope: torch.Tensor, *rest: torch.Tensor) -> torch.Tensor:
         def fetch(slots: torch.Tensor) -> Arguments:
             rows = [gathered(each, slots) for each in rest[: len(cache)]]
             codes, ropes, scales = unpacked(rows[0], 512, 64, code) if packed else rows
@@ -324,7 +323,7 @@ def workload(code: torch.dtype, packed: bool) -> Workload:
         f"{batch} x 2 tokens, {kept} of {length} keys",
         flops=2 * idx.numel() * heads * (576 + 512),
         bytes_moved=idx.numel() * 660 + 2 * q_nope.nbytes + q_rope.nbytes,
-        peer=peer,
+        peer=baseline,
         rivals={"dequantised beforehand": beforehand},
     )
 

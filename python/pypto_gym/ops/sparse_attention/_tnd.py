@@ -7,16 +7,16 @@ import torch
 
 import pypto
 
-from ..._arguments import FLOATS, FP32, INDICES, first_gradient, match
+from ..._kernels.annotations import Batches, Rows
+from ..._kernels.checks import check_prefix_sums
+from ..._kernels.latent_attention import TILE, attend_to_rows, gathering, latent_scores, without_padding
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._plain import latent as plain
-from ..._results import new_result
-from ..._tiles.annotations import Batches, Rows
-from ..._tiles.checks import check_prefix_sums
-from ..._tiles.latent import TILE, attend_to_latents, latent_scores, listed
-from ..._tiles.numbers import wide
-from ..._tiles.streaming import HIDDEN
+from .._arguments import FLOATS, FP32, INDICES, match
+from .._autograd import register_backward
+from .._plain import inputs
+from .._plain import latent as plain
+from .._results import new_result
 
 
 def tokens_and_rows(
@@ -30,7 +30,7 @@ def tokens_and_rows(
         end, length = cu_q[sequence + 1], cu_kv[sequence + 1] - cu_kv[sequence]
         for token in pypto.loop(cu_q[sequence], end):
             count = min(max(length - end + token + 1, 0), idx.shape[1])
-            yield token, listed(idx[token, :count], keys)
+            yield token, without_padding(idx[token, :count], keys)
 
 
 @pypto.frontend.jit
@@ -44,17 +44,13 @@ def forward(
     kv_ends: Rows,
     scale: float,
     out: Rows,
-    peaks: Rows,
-    totals: Rows,
+    row_maxes: Rows,
+    row_sums: Rows,
 ) -> None:
-    def fetch(rows: pypto.Tensor) -> tuple[pypto.Tensor, pypto.Tensor]:
-        return pypto.index_select(ckv, 0, rows), pypto.index_select(k_rope, 0, rows)
-
     for token, rows in tokens_and_rows(idx, q_ends, kv_ends, ckv.shape[0]):
-        softmax = attend_to_latents(q_nope[token], q_rope[token], rows, fetch, scale)
+        softmax = attend_to_rows(q_nope[token], q_rope[token], rows, gathering(ckv, k_rope), scale)
         out[token] = softmax.result()
-        peaks[token] = pypto.where(softmax.total == 0, HIDDEN, softmax.peak)[:, 0]
-        totals[token] = softmax.total[:, 0]
+        row_maxes[token], row_sums[token] = (each[:, 0] for each in softmax.statistics())
 
 
 @pypto.frontend.jit
@@ -70,8 +66,8 @@ def backward(
     value: Rows,
     d_out: Rows,
     out: Rows,
-    peaks: Rows,
-    totals: Rows,
+    row_maxes: Rows,
+    row_sums: Rows,
     dq_nope: Rows,
     dq_rope: Rows,
     dk_nope: Rows,
@@ -80,20 +76,20 @@ def backward(
 ) -> None:
     key_sums, rope_sums, value_sums = (pypto.zeros(*each.shape) for each in (ckv, k_rope, value))
     for token, chosen in tokens_and_rows(idx, q_ends, kv_ends, ckv.shape[0]):
-        nope, rope, pull = wide(q_nope[token]), wide(q_rope[token]), wide(d_out[token])
-        delta = pypto.sum(pull * wide(out[token]), -1, keepdim=True)
-        peak, share = peaks[token][:, None], 1.0 / totals[token][:, None]
+        nope, rope, grad_out = fp32(q_nope[token]), fp32(q_rope[token]), fp32(d_out[token])
+        delta = pypto.sum(grad_out * fp32(out[token]), -1, keepdim=True)
+        row_max, inverse_sum = row_maxes[token][:, None], 1.0 / row_sums[token][:, None]
         nope_sum, rope_sum = pypto.zeros(*nope.shape), pypto.zeros(*rope.shape)
         for start in pypto.loop(0, chosen.shape[0], TILE):
             rows = chosen[start : start + TILE]
             latents, ropes, values = (pypto.index_select(each, 0, rows) for each in (ckv, k_rope, value))
-            weights = pypto.exp(latent_scores(nope, rope, latents, ropes, scale) - peak) * share
-            d_scores = weights * (pypto.matmul(pull, values, b_trans=True) - delta) * scale
+            weights = pypto.exp(latent_scores(nope, rope, latents, ropes, scale) - row_max) * inverse_sum
+            d_scores = weights * (pypto.matmul(grad_out, values, b_trans=True) - delta) * scale
             nope_sum += d_scores @ latents
             rope_sum += d_scores @ ropes
             pypto.index_add_(key_sums, 0, rows, d_scores.T @ nope)
             pypto.index_add_(rope_sums, 0, rows, d_scores.T @ rope)
-            pypto.index_add_(value_sums, 0, rows, weights.T @ pull)
+            pypto.index_add_(value_sums, 0, rows, weights.T @ grad_out)
         dq_nope[token] = nope_sum
         dq_rope[token] = rope_sum
     dk_nope[:] = key_sums + value_sums
@@ -146,9 +142,9 @@ def sparse_attention_tnd(
     """
     size = _match((q_nope, q_rope, ckv, k_rope, idx, q_ends, kv_ends))
     out = new_result(q_nope, q_nope.shape)
-    peaks, totals = (new_result(q_nope, [1, size["T1"], size["N"]], torch.float32) for _ in range(2))
-    forward(q_nope, q_rope, ckv[:, 0], k_rope[:, 0], idx[:, 0], q_ends, kv_ends, scale, out, peaks[0], totals[0])
-    return out, peaks, totals
+    row_maxes, row_sums = (new_result(q_nope, [1, size["T1"], size["N"]], torch.float32) for _ in range(2))
+    forward(q_nope, q_rope, ckv[:, 0], k_rope[:, 0], idx[:, 0], q_ends, kv_ends, scale, out, row_maxes[0], row_sums[0])
+    return out, row_maxes, row_sums
 
 
 @pypto.custom_op("pypto_gym::sparse_attention_grad_tnd")
@@ -193,22 +189,25 @@ def sparse_attention_grad_tnd(
     return dq_nope, dq_rope, dk_nope, dk_rope, dv
 
 
-def _save(ctx: Any, inputs: Arguments, output: tuple[torch.Tensor, ...]) -> None:
-    *tensors, ctx.scale = inputs
-    ctx.save_for_backward(*tensors, *output)
-    ctx.set_materialize_grads(False)
+def _backward(
+    d_out: torch.Tensor,
+    q_nope: torch.Tensor,
+    q_rope: torch.Tensor,
+    ckv: torch.Tensor,
+    k_rope: torch.Tensor,
+    idx: torch.Tensor,
+    q_ends: torch.Tensor,
+    kv_ends: torch.Tensor,
+    scale: float,
+    out: torch.Tensor,
+    row_max: torch.Tensor,
+    row_sum: torch.Tensor,
+) -> tuple[torch.Tensor, ...]:
+    given = q_nope, q_rope, ckv, k_rope, idx, q_ends, kv_ends, scale
+    return sparse_attention_grad_tnd(*given, ckv, d_out, out, row_max, row_sum)[:4]
 
 
-def _differentiate(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-    q_nope, q_rope, ckv, k_rope, idx, q_ends, kv_ends, *results = ctx.saved_tensors
-    d_out = first_gradient("sparse_attention_tnd", results[0], given)
-    gradients = sparse_attention_grad_tnd(
-        q_nope, q_rope, ckv, k_rope, idx, q_ends, kv_ends, ctx.scale, ckv, d_out, *results
-    )
-    return *gradients[:4], None, None, None, None
-
-
-sparse_attention_tnd.register_autograd(_differentiate, setup_context=_save)
+register_backward(sparse_attention_tnd, _backward, grads="d_out", results="out row_max row_sum")
 
 
 def rows_of_each_token(idx: torch.Tensor, q_ends: torch.Tensor, kv_ends: torch.Tensor) -> list[torch.Tensor]:
@@ -229,29 +228,29 @@ def reference(
     scale: float,
 ) -> tuple[torch.Tensor, ...]:
     out = torch.zeros_like(q_nope)
-    peaks, totals = torch.full((1, *out.shape[:2]), -torch.inf), torch.zeros(1, *out.shape[:2])
+    row_maxes, row_sums = torch.full((1, *out.shape[:2]), -torch.inf), torch.zeros(1, *out.shape[:2])
     for token, rows in enumerate(rows_of_each_token(idx, q_ends, kv_ends)):
         if len(rows):
             latents, ropes = ckv[rows, 0].float(), k_rope[rows, 0].float()
             scores = scale * (q_nope[token].float() @ latents.T + q_rope[token].float() @ ropes.T)
             out[token] = scores.softmax(-1) @ latents
-            peaks[0, token] = scores.amax(-1)
-            totals[0, token] = (scores - scores.amax(-1, keepdim=True)).exp().sum(-1)
-    return out, peaks, totals
+            row_maxes[0, token] = scores.amax(-1)
+            row_sums[0, token] = (scores - scores.amax(-1, keepdim=True)).exp().sum(-1)
+    return out, row_maxes, row_sums
 
 
 def gradients_over(lists: Sequence[torch.Tensor], given: Arguments) -> tuple[torch.Tensor, ...]:
-    q_nope, q_rope, ckv, k_rope, _, _, _, scale, value, d_out, out, peaks, totals = given
+    q_nope, q_rope, ckv, k_rope, _, _, _, scale, value, d_out, out, row_maxes, row_sums = given
     queries, keys = torch.cat([q_nope, q_rope], -1).float(), torch.cat([ckv, k_rope], -1)[:, 0].float()
     dq, dk, dv = torch.empty_like(queries), torch.zeros_like(keys), torch.zeros(value[:, 0].shape)
     for token, rows in enumerate(lists):
-        chosen, pull = keys.index_select(0, rows), d_out[token].float()
-        weights = (scale * queries[token] @ chosen.T - peaks[0, token, :, None]).exp() / totals[0, token, :, None]
-        delta = (pull * out[token]).sum(-1, keepdim=True)
-        d_scores = weights * (pull @ value[:, 0].index_select(0, rows).float().T - delta) * scale
+        chosen, grad_out = keys.index_select(0, rows), d_out[token].float()
+        weights = (scale * queries[token] @ chosen.T - row_maxes[0, token, :, None]).exp() / row_sums[0, token, :, None]
+        delta = (grad_out * out[token]).sum(-1, keepdim=True)
+        d_scores = weights * (grad_out @ value[:, 0].index_select(0, rows).float().T - delta) * scale
         dq[token] = d_scores @ chosen
         dk.index_add_(0, rows, d_scores.T @ queries[token])
-        dv.index_add_(0, rows, weights.T @ pull)
+        dv.index_add_(0, rows, weights.T @ grad_out)
     width = ckv.shape[-1]
     sums = dq[..., :width], dq[..., width:], dk[:, :width] + dv, dk[:, width:], dv
     return tuple(each.to(like.dtype).reshape(like.shape) for each, like in zip(sums, (*given[:4], value)))
@@ -286,20 +285,20 @@ def with_results(given: Arguments) -> Arguments:
 def workload() -> Workload:
     given = arguments([4, 4], [4096, 4096], 128, 512, 64, 2048, holes=0)
 
-    def peer(*given: Any) -> tuple[torch.Tensor, ...]:
+    def baseline(*given: Any) -> tuple[torch.Tensor, ...]:
         """The lists are full, so nothing is masked."""
         q_nope, q_rope, ckv, k_rope, idx, _, _, scale = given
         results = []
         for nope, rope, rows in zip(q_nope, q_rope, idx):
             latents, ropes = plain.gathered(ckv[:, 0], rows), plain.gathered(k_rope[:, 0], rows)
             scores = plain.latent_scores(nope[None], rope[None], latents, ropes, scale)
-            peak = scores.amax(-1, keepdim=True)
-            weights = scores.sub_(peak).exp_()
-            total = weights.sum(-1, keepdim=True)
-            results.append((weights @ latents / total, peak, total))
+            row_max = scores.amax(-1, keepdim=True)
+            weights = scores.sub_(row_max).exp_()
+            row_sum = weights.sum(-1, keepdim=True)
+            results.append((weights @ latents / row_sum, row_max, row_sum))
         return tuple(torch.cat(each) for each in zip(*results))
 
-    return Workload(given, "2 x 4 tokens, 2048 of 4096 keys", 2 * 8 * 128 * 2048 * (576 + 512), peer=peer)
+    return Workload(given, "2 x 4 tokens, 2048 of 4096 keys", 2 * 8 * 128 * 2048 * (576 + 512), peer=baseline)
 
 
 def grad_workload() -> Workload:

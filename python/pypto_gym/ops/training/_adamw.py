@@ -5,11 +5,11 @@ import torch
 import pypto
 from pypto import SymbolicScalar
 
-from ..._arguments import FLOATS, FP32, match, require
+from ..._kernels.annotations import Batches
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._tiles.annotations import Batches
-from ..._tiles.numbers import wide
+from .._arguments import FLOATS, FP32, match, require
+from .._plain import inputs
 
 
 @pypto.frontend.jit
@@ -25,10 +25,10 @@ def update(
     eps: float,
     weight_decay: float,
 ) -> None:
-    mean = m * beta1 + wide(g) * (1 - beta1)
-    power = v * beta2 + wide(g) * wide(g) * (1 - beta2)
+    mean = m * beta1 + fp32(g) * (1 - beta1)
+    power = v * beta2 + fp32(g) * fp32(g) * (1 - beta2)
     spread = pypto.sqrt(power * (1 / (1 - beta2**step))) + eps
-    w[:] = wide(w) * (1 - lr * weight_decay) - mean * (lr / (1 - beta1**step)) / spread
+    w[:] = fp32(w) * (1 - lr * weight_decay) - mean * (lr / (1 - beta1**step)) / spread
     m[:] = mean
     v[:] = power
 

@@ -7,18 +7,18 @@ import torch
 import pypto
 from pypto import DYNAMIC, STATIC, Tensor
 
-from ..._arguments import FLOATS, match
+from ..._kernels.annotations import Fixed
+from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
-from ..._plain import inputs
-from ..._tiles.annotations import Fixed
-from ..._tiles.numbers import wide
+from .._arguments import FLOATS, match
+from .._plain import inputs
 
 Planes: Any = Tensor([DYNAMIC, STATIC, DYNAMIC])
 
 
 @pypto.frontend.jit
 def moments(x: Planes, total: Fixed, square_total: Fixed) -> None:
-    planes, square_planes = pypto.sum(wide(x), 2), pypto.sum(wide(x) * wide(x), 2)
+    planes, square_planes = pypto.sum(fp32(x), 2), pypto.sum(fp32(x) * fp32(x), 2)
     total[:] = pypto.sum(planes, 0)
     square_total[:] = pypto.sum(square_planes, 0)
 

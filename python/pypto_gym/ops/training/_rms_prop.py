@@ -6,9 +6,9 @@ import torch
 
 import pypto
 
-from ..._arguments import FP32, match
+from ..._kernels.annotations import Batches
 from ..._operator import Arguments, Operator, Workload
-from ..._tiles.annotations import Batches
+from .._arguments import FP32, match
 
 
 @pypto.frontend.jit

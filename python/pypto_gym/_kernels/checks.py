@@ -1,0 +1,31 @@
+"""Checks of what index tensors hold. Call them before the first store, so that a refused call changes nothing."""
+
+from typing import Any
+
+import pypto
+from pypto import Tensor
+
+
+def check_prefix_sums(starts: Tensor, rows: Any) -> None:
+    """`starts` cuts `rows` rows into consecutive runs."""
+    pypto.check(starts.shape[0] > 0, "prefix sums must have at least one element")
+    pypto.check(starts[0] == 0, "prefix sums must start at 0")
+    runs = starts.shape[0] - 1
+    pypto.check(starts[1:] >= starts[:runs], "prefix sums must not decrease")
+    pypto.check(starts[runs] == rows, "prefix sums must end at the number of rows")
+
+
+def check_lengths(lengths: Tensor, capacity: Any) -> None:
+    pypto.check(lengths >= 0, "a length is negative")
+    pypto.check(lengths <= capacity, "a length is past the end of its cache or sequence")
+
+
+def check_pages(block_table: Tensor, lengths: Tensor, pages: Any, page_size: Any) -> None:
+    """Entries past a sequence's length may hold anything."""
+    check_lengths(lengths, block_table.shape[1] * page_size)
+    unused = pypto.arange(block_table.shape[1]) * page_size >= lengths[:, None]
+    pypto.check(unused | ((block_table >= 0) & (block_table < pages)), "a page in the block table is out of range")
+
+
+def check_slots(slots: Tensor, capacity: Any) -> None:
+    pypto.check((slots >= 0) & (slots < capacity), "a slot is outside its cache")

@@ -1,0 +1,128 @@
+"""Flash-Decoding: attention of a few queries to a long cache.
+
+Dao et al., "Flash-Decoding for long-context inference" (2023). The keys are cut into splits, which threads take
+separately, so that even one head of one sequence keeps them all busy. The heads that share keys are the rows of one
+matmul, so the cache is read once. Paged caches are those of Kwon et al., "Efficient Memory Management for Large
+Language Model Serving with PagedAttention" (2023).
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import pypto
+from pypto import DT_FP32, Tensor
+
+from .annotations import Batches, Heads, Mask, Rows
+from .checks import check_pages
+from .patterns import apply_mask
+from .softmax import NEG_INF, reciprocal_or_zero, unnormalised_softmax
+from .tensors import fp32
+
+SPLIT = 512
+
+Reader = Callable[[Any, Any], Tensor]
+"""From a position and a count, those keys or values as [head, position, channel]."""
+
+
+def page_reader(cache: Tensor, block_table: Tensor, sequence: Any) -> Reader:
+    """`cache` is [page, head, position, channel]. No read may cross the end of a page."""
+    page_size = cache.shape[2]
+
+    def read(position: Any, count: Any) -> Tensor:
+        first = position % page_size
+        return cache[block_table[sequence, position // page_size], :, first : first + count]
+
+    return read
+
+
+def whole_pages(page_size: int) -> int:
+    """The size of a split that cuts no page."""
+    return math.ceil(SPLIT / page_size) * page_size
+
+
+def dot_scores(queries: Tensor, keys: Reader) -> Reader:
+    return lambda position, count: queries @ keys(position, count).mT
+
+
+def decode(
+    queries: Tensor,
+    score: Reader,
+    values: Reader,
+    length: Any,
+    page_size: int,
+    split_size: int,
+    seen: Tensor | None = None,
+    rounding: Callable[[Tensor], Tensor] | None = None,
+) -> Tensor:
+    """The results, in FP32, for `queries` of [head, row, channel]. A row that sees no key gets zeros.
+
+    Args:
+        score: Gives the scores of a run of keys, as [head, row, position].
+        seen: [row, 1]. How many keys each row sees, if that is not always `length`.
+        rounding: Changes a split's weights after they are summed, and before they multiply the values.
+    """
+    heads, rows, width = queries.shape
+    run, splits = math.gcd(page_size, split_size), (length + split_size - 1) // split_size
+    row_maxes, row_sums, accs = (pypto.tensor([splits, heads, rows, last], DT_FP32) for last in (1, 1, width))
+    for split in pypto.loop(splits):
+        first = split * split_size
+        count = pypto.min(split_size, length - first)
+        scores = pypto.tensor([heads, rows, count], DT_FP32)
+        for at in pypto.loop(0, count, run):
+            scores[:, :, at:] = score(first + at, pypto.min(run, count - at))
+        visible = scores if seen is None else pypto.where(pypto.arange(count) < seen - first, scores, NEG_INF)
+        weights, row_max = unnormalised_softmax(visible)
+        row_maxes[split], row_sums[split] = row_max, pypto.sum(weights, -1, keepdim=True)
+        if rounding:
+            weights = rounding(weights)
+        acc = pypto.zeros(heads, rows, width)
+        for at in pypto.loop(0, count, run):
+            filled = pypto.min(run, count - at)
+            acc += weights[:, :, at : at + filled] @ values(first + at, filled)
+        accs[split] = acc
+    rescale = pypto.exp(row_maxes - pypto.amax(row_maxes, 0))
+    row_sum = pypto.sum(row_sums * rescale, 0)
+    return pypto.sum(accs * rescale, 0) * reciprocal_or_zero(row_sum)
+
+
+def decode_head(pairs: list[tuple[Tensor, Tensor]], values: Tensor, mask: Tensor | None) -> Tensor:
+    """One token's heads that share their keys. The scores add up over pairs of queries and keys.
+
+    The first queries are as wide as the values. `mask` is [key].
+    """
+
+    def score(first: Any, count: Any) -> Tensor:
+        scores, *more = (queries @ keys[first : first + count].T for queries, keys in pairs)
+        scores = sum(more, scores)
+        return (scores if mask is None else apply_mask(scores, mask[first : first + count]))[None]
+
+    def read(first: Any, count: Any) -> Tensor:
+        return values[None, first : first + count]
+
+    return decode(pairs[0][0][None], score, read, values.shape[0], SPLIT, SPLIT)[0]
+
+
+@pypto.frontend.jit
+def flash_decode(q: Rows, keys: Heads, values: Heads, scale: float, mask: Mask = None) -> Any:
+    """For caches that lie in order. `q` and the result are [batch, 1, head, channel]."""
+    group = q.shape[2] // keys.shape[1]
+    out = pypto.tensor(q.shape, q.dtype)
+    for sequence in pypto.loop(q.shape[0]):
+        for head in pypto.loop(keys.shape[1]):
+            served = sequence, 0, slice(head * group, (head + 1) * group)
+            pairs = [(fp32(q[served]) * scale, keys[sequence, head])]
+            out[served] = decode_head(pairs, values[sequence, head], None if mask is None else mask[sequence, 0])
+    return out
+
+
+@pypto.frontend.jit
+def paged_flash_decode(q: Rows, k: Rows, v: Rows, block_table: Batches, kv_len: Rows, scale: float, o: Rows) -> None:
+    """`q` and `o` are [batch, head, channel]. The caches are [page, head, position, channel], with any strides."""
+    pages, kv_heads, page_size, width = k.shape
+    check_pages(block_table, kv_len, pages, page_size)
+    for sequence in pypto.loop(q.shape[0]):
+        queries = pypto.reshape(fp32(q[sequence]) * scale, [kv_heads, -1, width])
+        keys, values = (page_reader(cache, block_table, sequence) for cache in (k, v))
+        out = decode(queries, dot_scores(queries, keys), values, kv_len[sequence], page_size, whole_pages(page_size))
+        o[sequence] = pypto.reshape(out, q.shape[1:])

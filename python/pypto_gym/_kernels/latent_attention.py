@@ -1,0 +1,97 @@
+"""Multi-head latent attention, from "DeepSeek-V2" (2024): the cache holds one latent and one rotary key for all heads.
+
+In the absorbed form the latents are both the keys and the values, and the up-projection is applied to the queries and
+the results instead. `kv_up` is [head, channel, latent]: it makes a head's key, and then its value, of a latent.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import pypto
+from pypto import DT_FP32, DT_INT64, Tensor
+
+from .annotations import Batches, Fixed, Heads, Mask, Rows
+from .flash_decoding import decode_head
+from .norm import rms
+from .qkv import append
+from .rope import rotate_pair, rotate_trailing
+from .softmax import OnlineSoftmax
+from .tensors import fp32
+
+TILE = 256
+
+Fetch = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""From some rows of a cache, their latents and their rotary keys."""
+
+
+def without_padding(indices: Tensor, stop: Any) -> Tensor:
+    """A list of indices below `stop`, without the -1 that pad it. Padding then costs no work, and reads no NaN."""
+    pypto.check((indices >= -1) & (indices < stop), "an index is out of range")
+    return indices[indices >= 0]
+
+
+def slots_at(pages: Tensor, positions: Tensor, page_size: int) -> Tensor:
+    """The rows of a flattened cache that hold these positions. `pages` is one sequence's row of the block table."""
+    return (
+        pypto.cast(pypto.index_select(pages, 0, positions // page_size), DT_INT64) * page_size + positions % page_size
+    )
+
+
+def gathering(latents: Tensor, ropes: Tensor) -> Fetch:
+    return lambda rows: (pypto.index_select(latents, 0, rows), pypto.index_select(ropes, 0, rows))
+
+
+def latent_scores(q_nope: Tensor, q_rope: Tensor, latents: Tensor, ropes: Tensor, scale: float) -> Tensor:
+    scores = pypto.matmul(q_nope, latents, DT_FP32, b_trans=True) + pypto.matmul(q_rope, ropes, DT_FP32, b_trans=True)
+    return scores * scale
+
+
+def attend_to_rows(q_nope: Tensor, q_rope: Tensor, rows: Tensor, fetch: Fetch, scale: float) -> OnlineSoftmax:
+    """Absorbed attention of one token's heads, [heads, width], over a list of a cache's rows."""
+    q_nope, q_rope = fp32(q_nope), fp32(q_rope)
+    softmax = OnlineSoftmax(q_nope.shape[:1], q_nope.shape[1])
+    for start in pypto.loop(0, rows.shape[0], TILE):
+        latents, ropes = fetch(rows[start : start + TILE])
+        softmax.update(latent_scores(q_nope, q_rope, latents, ropes, scale), latents)
+    return softmax
+
+
+@pypto.frontend.jit
+def prepare_latents(
+    q: Batches, kv: Batches, cos: Batches, sin: Batches, latents: Heads, ropes: Heads, gain: Fixed, eps: float
+) -> Any:
+    """Stores the new tokens, and returns the queries with their last channels rotated."""
+    rank, tables = latents.shape[3], (cos[:, :, None], sin[:, :, None])
+    append(latents, rms(kv[:, :, None, :rank], gain, eps))
+    append(ropes, rotate_pair(kv[:, :, None, rank:], *tables))
+    return pypto.cast(rotate_trailing(q, *tables, ropes.shape[3]), q.dtype)
+
+
+@pypto.frontend.jit
+def expand_latents(latents: Heads, ropes: Heads, kv_up: Fixed, nope: int) -> Any:
+    """Each head's keys and values. For many queries that costs less than the absorbed form."""
+    batch, _, length, _ = latents.shape
+    heads, width, _ = kv_up.shape
+    keys = pypto.tensor([batch, heads, length, nope + ropes.shape[3]], latents.dtype)
+    values = pypto.tensor([batch, heads, length, width - nope], latents.dtype)
+    for sequence in pypto.loop(batch):
+        for head in pypto.loop(heads):
+            both = pypto.matmul(latents[sequence, 0], kv_up[head].T, DT_FP32)
+            keys[sequence, head, :, :nope], keys[sequence, head, :, nope:] = both[:, :nope], ropes[sequence, 0]
+            values[sequence, head] = both[:, nope:]
+    return keys, values
+
+
+@pypto.frontend.jit
+def absorbed_decode(q: Rows, latents: Heads, ropes: Heads, kv_up: Fixed, scale: float, mask: Mask = None) -> Any:
+    """Absorbed attention of one token of each sequence, over a cache that lies in order."""
+    batch, _, heads, width = q.shape
+    nope = width - ropes.shape[3]
+    queries = pypto.permute(fp32(q[:, 0]) * scale, [1, 0, 2])
+    absorbed = queries[..., :nope] @ kv_up[:, :nope]
+    out = pypto.tensor([heads, batch, latents.shape[3]], DT_FP32)
+    for sequence in pypto.loop(batch):
+        own = latents[sequence, 0]
+        pairs = [(absorbed[:, sequence], own), (queries[:, sequence, nope:], ropes[sequence, 0])]
+        out[:, sequence] = decode_head(pairs, own, None if mask is None else mask[sequence, 0])
+    return pypto.cast(pypto.permute(out @ kv_up[:, nope:].mT, [1, 0, 2]), q.dtype)

@@ -1,0 +1,41 @@
+"""Small steps that all kinds of kernel take."""
+
+from typing import Any
+
+import pypto
+from pypto import DT_FP32, Tensor
+
+
+def fp32(x: Tensor) -> Tensor:
+    return pypto.cast(x, DT_FP32)
+
+
+def materialise(value: Tensor) -> Tensor:
+    """A contiguous copy, for a value that would otherwise be computed, or gathered, each time that it is read."""
+    copy = pypto.tensor(value.shape, value.dtype)
+    copy[:] = value
+    return copy
+
+
+def plus(x: Tensor, *terms: Tensor | None) -> Tensor:
+    """Adds those of the terms that are given, in FP32."""
+    return sum((fp32(term) for term in terms if term is not None), x)
+
+
+def prefix_sums(lengths: Tensor) -> Tensor:
+    """From 0."""
+    return pypto.pad(pypto.cumsum(lengths, 0), [1, 0])
+
+
+def as_heads(x: Tensor, heads: Any) -> Tensor:
+    """Splits the last dim."""
+    return pypto.reshape(x, [*x.shape[:-1], heads, x.shape[-1] // heads])
+
+
+def halves(x: Tensor) -> tuple[Tensor, Tensor]:
+    half = x.shape[-1] // 2
+    return x[..., :half], x[..., half:]
+
+
+def evens_and_odds(x: Tensor) -> tuple[Tensor, Tensor]:
+    return x[..., 0::2], x[..., 1::2]

@@ -1,1 +1,0 @@
-"""Tile code that the kernels of several families share."""

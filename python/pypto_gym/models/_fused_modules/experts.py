@@ -1,0 +1,101 @@
+"""A mixture of experts."""
+
+from __future__ import annotations
+
+import operator
+
+import torch
+from torch import nn
+
+from ..._kernels.experts import mixture_of_experts
+from ..._kernels.linear import add_up
+from ..._kernels.routing import Routing, router
+from .._errors import Decline
+from .._rules import Builder
+from .._shards import shard_of
+from .base import setting_of
+from .feed_forward import FeedForward, GatedMlp
+from .linear import Linear, Weight
+
+
+class Mixture(FeedForward):
+    """A router, `gate`; `experts`, as stacked weights or as a list of gated layers; and perhaps a shared expert.
+
+    Args:
+        scoring: "softmax" or "sigmoid", of the router's logits.
+        renormalise: whether a token's weights add up to 1, if the router has no `norm_topk_prob`.
+        bias: the path of a tensor that sways the choice, but is no part of the weights.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        builder: Builder,
+        *,
+        scoring: str = "softmax",
+        renormalise: bool = False,
+        bias: str | None = None,
+    ) -> None:
+        super().__init__(module, builder)
+        if scoring not in ("softmax", "sigmoid"):
+            raise ValueError(f"scoring must be 'softmax' or 'sigmoid', not {scoring!r}")
+        self._scoring, self._bias = scoring, bias
+        self._known.add(bias or "")
+        self._read_directly("gate", "weight", (bias or "").removeprefix("gate."))
+        if shard_of(module.gate.weight):
+            raise Decline("its router is spread over the ranks")
+        self._routing = self._routing_of(module.gate, renormalise)
+        self._scale = float(setting_of(module.gate, "routed_scaling_factor", 1.0))
+        self._take_experts(self._take("experts"))
+        self._shared = self._optional_part(
+            "shared_expert" if self._has("shared_expert") else "shared_experts", GatedMlp
+        )
+        self._shared_gate = self._optional_part("shared_expert_gate", Linear)
+
+    def _take_experts(self, held: nn.Module) -> None:
+        self._separate: list[GatedMlp] = []
+        if isinstance(held, nn.ModuleList):
+            self._separate = [self._fuse_child(each, "experts", GatedMlp) for each in held]
+            self._only_launches = False
+            return
+        names = "gate_up_proj", "down_proj"
+        self._read_directly("experts", *names)
+        if held.gate_up_proj.shape[1:] != (2 * held.down_proj.shape[2], held.down_proj.shape[1]):
+            raise Decline("its experts' weights are laid out in another way")
+        self._activation = self._activation_of(held.act_fn)
+        self._stacks = [Weight(held, name, self._builder) for name in names]
+        if {stack.shard and stack.shard.dim for stack in self._stacks} not in ({None}, {0}):
+            raise Decline("its experts are cut between the ranks, and not dealt out whole")
+        self._only_launches &= self._stacks[0].shard is None
+
+    def _routing_of(self, gate: nn.Module, renormalise: bool) -> Routing:
+        groups, kept = setting_of(gate, "num_group"), setting_of(gate, "topk_group")
+        if groups is None or kept is None or setting_of(gate, "topk_method") == "greedy":
+            groups = kept = 1
+        size, rest = divmod(len(gate.weight), groups)
+        group_top_k = 1 if self._scoring == "softmax" else 2
+        if rest or not 0 < kept <= groups or not 0 < gate.top_k <= kept * size or size < min(group_top_k, groups):
+            raise Decline("its router's groups do not hold the experts that it must choose")
+        renormalise = bool(setting_of(gate, "norm_topk_prob", renormalise))
+        return Routing(gate.top_k, groups, kept, renormalise, group_top_k, self._scoring)
+
+    def _run(self, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
+        bias = operator.attrgetter(self._bias)(self.module) if self._bias else None
+        weights, ids = router(x, self.module.gate.weight, self._routing, self._scale, bias)
+        routed = self._one_by_one(x, weights, ids) if self._separate else self._all_at_once(x, weights, ids)
+        shared, gate = (part and part._run(x) for part in (self._shared, self._shared_gate))
+        return add_up(routed, x, None, shared, gate, residual)
+
+    def _all_at_once(self, x: torch.Tensor, weights: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+        gate_up, down = self._stacks
+        first = down.shard.first if down.shard else 0
+        stacks = *gate_up.stored(), *down.stored()
+        routed = mixture_of_experts(x, weights, ids, first, self._activation, down.as_int8, *stacks)
+        return down.shard.add_up(routed) if down.shard else routed
+
+    def _one_by_one(self, x: torch.Tensor, weights: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+        routed = torch.zeros_like(x, dtype=torch.float32)
+        for expert in ids.unique().tolist():
+            tokens, places = torch.where(ids == expert)
+            routed.index_add_(0, tokens, self._separate[expert]._run(x[tokens]) * weights[tokens, places, None])
+        return routed

@@ -1,0 +1,102 @@
+"""Linear layers, and the weights that they multiply by."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..._kernels.linear import add_up, linear, partial_linear
+from ..._kernels.quantisation import quantise_weight
+from .. import _int8
+from .._errors import Decline, warn
+from .._rules import Builder
+from .._shards import local, shard_of
+from .base import FusedModule, rows_of, shaped_like
+
+_SHARED = "a weight is rounded to int8 in every call, which is slow, because another tensor or array shares its memory"
+
+
+class Weight:
+    """A module's matrix, or stack of matrices: as it lies, or rounded to int8."""
+
+    def __init__(self, module: nn.Module, name: str, builder: Builder) -> None:
+        self._module, self._name, self.as_int8 = weakref.ref(module), name, builder.weights == "int8"
+        self._has_warned = False
+        self.shard = shard_of(getattr(module, name))
+        builder._matrices.append(getattr(module, name))
+
+    def stored(self) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """The elements and, if they are integers, a scale for each row. Floats may have yet to be rounded."""
+        weight = local(getattr(self._module(), self._name))
+        if not self.as_int8:
+            return weight, None
+        copy = _int8.copy_of(weight)
+        if copy is None and not self._has_warned:
+            self._has_warned = True
+            warn(_SHARED)
+        return copy or (weight, None)
+
+    def read(self) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """The same, but rounded in any case."""
+        weight, scale = self.stored()
+        return quantise_weight(weight) if self.as_int8 and scale is None else (weight, scale)
+
+
+class Linear(FusedModule):
+    """`torch.nn.Linear`."""
+
+    def __init__(self, module: nn.Module, builder: Builder) -> None:
+        super().__init__(module, builder)
+        self._known |= {"weight", "bias"}
+        if module.weight.dim() != 2 or (module.bias is not None and module.bias.shape != module.weight.shape[:1]):
+            raise Decline("its weight is not a matrix, or its bias is not a vector")
+        self._outputs, self._inputs = module.weight.shape
+        self._weight = Weight(module, "weight", builder)
+        self._shard = self._weight.shard
+        self._only_launches = self._shard is None
+        self._is_head = module is builder._output_head
+
+    def _stands_alone(self) -> bool:
+        """Only the fused module around it knows whether a shard's results are to be joined."""
+        return self._shard is None or self._is_head
+
+    def __call__(self, input: torch.Tensor) -> torch.Tensor:
+        return shaped_like(input, self._run(rows_of(input)))
+
+    def _run(self, x: torch.Tensor, residual: torch.Tensor | None = None, *, joins: bool = True) -> torch.Tensor:
+        """Unless it `joins`, a layer whose outputs are spread over ranks returns only this rank's."""
+        shard, bias = self._shard, self.module.bias
+        if shard is None:
+            return linear(x, *self._weight.read(), bias, residual)
+        bias = None if bias is None else local(bias)
+        if shard.dim == 1:
+            own = x if x.shape[1] == shard.length else x[:, shard.first : shard.first + shard.length]
+            return add_up(shard.add_up(partial_linear(own, *self._weight.read())), x, bias, residual=residual)
+        y = linear(x, *self._weight.read(), bias)
+        y = shard.join_columns(y, self._outputs) if joins else y
+        return y if residual is None else add_up(y, x, residual=residual)
+
+
+def keeps_shards(last: Linear, *first: Linear | None) -> bool:
+    """Whether each rank takes its own outputs of the `first` layers through to its own inputs of the `last`."""
+    dims = [each._shard and each._shard.dim for each in (last, *first) if each is not None]
+    return dims[0] == 1 and set(dims[1:]) == {0}
+
+
+class PatchEmbedding(FusedModule):
+    """A convolution whose one window is a whole patch of an image, and which is thus a linear layer."""
+
+    def __init__(self, module: nn.Module, builder: Builder) -> None:
+        super().__init__(module, builder)
+        self._read_directly("proj", "weight", "bias")
+
+    def _check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """It casts its input."""
+
+    def __call__(self, hidden_states: torch.Tensor) -> torch.Tensor:
+        weight = self.module.proj.weight.flatten(1)
+        patches = hidden_states.to(weight.dtype).reshape(-1, weight.shape[1])
+        return linear(patches, weight, None, self.module.proj.bias)

@@ -1,0 +1,64 @@
+"""What the fused modules that mix tokens have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from .._errors import Decline
+from .base import FusedModule, rows_of, shaped_like
+from .caches import Slot
+
+
+class MixerInputs(NamedTuple):
+    """What a mixer needs beside its input. Decoding replaces the tensors from one step to the next."""
+
+    batch: int
+    tokens: int
+    state: Sequence[torch.Tensor]
+    cos: torch.Tensor | None = None
+    sin: torch.Tensor | None = None
+    mask: torch.Tensor | None = None
+    """For attention, [batch, query, key]. For a recurrent mixer, [batch, token]: a factor for each input."""
+    is_causal: bool = True
+
+
+class Mixer(FusedModule):
+    _is_recurrent = False
+
+    def _reserve(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, *, windowed: bool = False) -> Slot:
+        """If `windowed`, the slot has only the keys that the last token sees, so that no mask need say so."""
+        raise NotImplementedError
+
+    def _describe(self, slot: Slot, batch: int, tokens: int, options: dict[str, Any]) -> MixerInputs:
+        """From the arguments of the stock `forward`."""
+        raise NotImplementedError
+
+    def _run(self, x: torch.Tensor, inputs: MixerInputs, residual: torch.Tensor | None = None) -> torch.Tensor:
+        raise NotImplementedError
+
+    def _prepare(self, x: torch.Tensor, options: dict[str, Any]) -> tuple[Slot, MixerInputs]:
+        if x.dim() != 3 or x.numel() == 0:
+            raise Decline("its input is not a batch of tokens")
+        batch, tokens, _ = x.shape
+        slot = self._reserve(cache_in(options), batch, tokens, x)
+        return slot, self._describe(slot, batch, tokens, options)
+
+    def _call(self, x: torch.Tensor, options: dict[str, Any]) -> torch.Tensor:
+        slot, inputs = self._prepare(x, options)
+        y = self._run(rows_of(x), inputs)
+        slot.commit()
+        return shaped_like(x, y)
+
+
+def cache_in(options: dict[str, Any]) -> Any:
+    """transformers has three names for it."""
+    found = (options.get(name) for name in ("cache", "past_key_values", "cache_params"))
+    return next((cache for cache in found if cache is not None), None)
+
+
+def by_name(fused: FusedModule, args: Sequence[Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Models disagree on the order of the arguments after the first."""
+    return dict(zip(fused._parameter_names()[1:], args)) | options if args else options
