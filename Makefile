@@ -8,9 +8,9 @@ VENV := $(CURDIR)/.venv
 SITE_PACKAGES := $$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check
 PYTEST := .venv/bin/python -m pytest
-# Idle OpenMP threads must sleep, or they would spin on the other processes' cores.
-PYTEST_ON_EVERY_CORE := OMP_WAIT_POLICY=passive $(PYTEST) -n $(JOBS) --maxprocesses 4 --dist loadfile \
-  --no-loadscope-reorder
+# Idle threads of OpenMP and of NumPy would spin on the other processes' cores.
+PYTEST_ON_EVERY_CORE := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(PYTEST) -n $(JOBS) --maxprocesses 4 \
+  --dist loadfile --no-loadscope-reorder
 CONFIGURE := .venv/bin/cmake -S . -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python" \
   -DCMAKE_MAKE_PROGRAM="$(VENV)/bin/ninja"
 WITH_TESTS := -DTILEWRIGHT_TESTS=ON

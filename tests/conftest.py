@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import os
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +35,13 @@ def cache_of_the_run(tmp_path_factory, request):
     is_worker = hasattr(request.config, "workerinput")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEWRIGHT_CACHE_DIR", str((folder.parent if is_worker else folder) / "cache"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_subprocesses():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).with_name("startup")), prepend=os.pathsep)
         yield
 
 

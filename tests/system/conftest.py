@@ -40,7 +40,7 @@ class Processes:
     def __init__(self, folder):
         self.folder = folder
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("OMP_NUM")} | {
-            "PYTHONPATH": str(Path(tilewright.__file__).parents[1]),
+            "PYTHONPATH": f"{Path(tilewright.__file__).parents[1]}{os.pathsep}{os.environ['PYTHONPATH']}",
             "TILEWRIGHT_INTERPRET": "",
             "OPENBLAS_NUM_THREADS": "1",
         }
