@@ -93,22 +93,22 @@ def decode_step(
     out: Rows,
     page: int,
 ):
-    _, heads, depth = query.shape
+    _, heads, head_dim = query.shape
     for request in pypto.loop(query.shape[0]):
         best, mass = pypto.tensor([heads, 1], pypto.DT_FP32), pypto.tensor([heads, 1], pypto.DT_FP32)
-        mix = pypto.tensor([heads, depth], pypto.DT_FP32)
+        mix = pypto.tensor([heads, head_dim], pypto.DT_FP32)
         for step in pypto.loop(0, tokens[request], page):
             corner = [table[request, step // page] * page, 0]
-            filled = [(tokens[request] - step).min(page), depth]
-            keys = pypto.view(key_pages, [page, depth], corner, valid_shape=filled)
-            logits = pypto.matmul(query[request, :, :], keys, pypto.DT_FP32, b_trans=True) / math.sqrt(depth)
+            filled = [(tokens[request] - step).min(page), head_dim]
+            keys = pypto.view(key_pages, [page, head_dim], corner, valid_shape=filled)
+            logits = pypto.matmul(query[request, :, :], keys, pypto.DT_FP32, b_trans=True) / math.sqrt(head_dim)
             if pypto.cond(pypto.is_loop_begin(step)):
                 best[:] = pypto.full([heads, 1], -math.inf, pypto.DT_FP32)
                 mass[:] = pypto.zeros(heads, 1)
-                mix[:] = pypto.zeros(heads, depth)
+                mix[:] = pypto.zeros(heads, head_dim)
             new_best = pypto.maximum(best, pypto.amax(logits, 1, keepdim=True))
             decay, shares = pypto.exp(best - new_best), pypto.exp(logits - new_best)
-            values = pypto.view(value_pages, [page, depth], corner, valid_shape=filled)
+            values = pypto.view(value_pages, [page, head_dim], corner, valid_shape=filled)
             mix.move(decay * mix + pypto.matmul(shares, values, pypto.DT_FP32))
             mass.move(decay * mass + pypto.sum(shares, 1, keepdim=True))
             best.move(new_best)

@@ -137,7 +137,7 @@ TEST_F(InterpreterPrograms, SortsStablyWithNaNLargest) {
   EXPECT_EQ(blocked, (Integers{0, 3, 2, -1, -1}));
 }
 
-TEST_F(InterpreterPrograms, MultipliesOverTheLesserDepth) {
+TEST_F(InterpreterPrograms, MultipliesOverTheLesserK) {
   Floats a{1, 2, 100, 3, 4, 100};
   Floats whole(4);
   Floats blocked(4);

@@ -1,4 +1,4 @@
-"""Matrix products, convolutions, quantisation and random numbers."""
+"""Matmuls, convolutions, quantisation and random numbers."""
 
 import math
 
@@ -209,8 +209,8 @@ def test_online_softmax_with_a_masked_first_block(mode):
     def body(scores, values):
         blocks = []
         for rows in (slice(0, 4), slice(4, 9)):
-            weights, peak, total = pypto.experimental.online_softmax(scores[rows], 0.5)
-            blocks += [peak, total, pypto.matmul(values[rows], weights, DT_FP32, a_trans=True)]
+            weights, row_max, row_sum = pypto.experimental.online_softmax(scores[rows], 0.5)
+            blocks += [row_max, row_sum, pypto.matmul(values[rows], weights, DT_FP32, a_trans=True)]
         _, total, output = pypto.experimental.online_softmax_update(*blocks)
         return output / total
 

@@ -9,7 +9,7 @@ from helpers import assert_close, assert_same
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float8_e4m3fn], ids=str)
-def test_narrow_floats_round_at_casts_stores_and_products_only(dtype, mode):
+def test_narrow_floats_round_at_casts_stores_and_matmuls_only(dtype, mode):
     narrow = DTYPES[dtype]
 
     def body(x):
@@ -67,7 +67,7 @@ def test_softmax_of_extreme_scores(mode):
 
 
 def test_any_strides_give_the_same_results(mode):
-    cases = {"chain": lambda x: (x * 2).softmax(0), "product": lambda x: x @ x.T, "reshape": lambda x: x.reshape(-1)}
+    cases = {"chain": lambda x: (x * 2).softmax(0), "matmul": lambda x: x @ x.T, "reshape": lambda x: x.reshape(-1)}
     for x in (torch.randn(11, 5).T, torch.randn(10, 33)[::2, ::3], torch.randn(11).expand(5, 11)):
         check(cases, x, dynamic=True)
 

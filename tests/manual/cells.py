@@ -1,4 +1,4 @@
-"""Running pieces of source one after another, as a notebook does."""
+"""Running cells of source one after another, as a notebook does."""
 
 import itertools
 import linecache

@@ -139,9 +139,9 @@ def reduction(function):
 
 
 def log_sum_exp(x, dims, keepdim):
-    peak = pypto.amax(x, dims, True)
-    peak = pypto.where(pypto.isfinite(peak), peak, 0.0)
-    return pypto.sum(pypto.log(pypto.sum(pypto.exp(x - peak), dims, True)) + peak, dims, keepdim)
+    row_max = pypto.amax(x, dims, True)
+    row_max = pypto.where(pypto.isfinite(row_max), row_max, 0.0)
+    return pypto.sum(pypto.log(pypto.sum(pypto.exp(x - row_max), dims, True)) + row_max, dims, keepdim)
 
 
 REDUCTIONS = {
@@ -212,7 +212,7 @@ def TopK(x, k, axis=-1, largest=1, sorted=1):
     return values, pypto.cast(positions, pypto.DT_INT64)
 
 
-# Norms and products.
+# Norms and matmuls.
 
 
 def standardised(x, dims, epsilon):

@@ -23,7 +23,7 @@ bool grow(tl::Context* context, tl::i64 bytes) {
   return true;
 }
 
-/// In two pieces, as two workers might.
+/// In two ranges, as two workers might.
 bool parallel_for(tl::Context* context, tl::Work work, tl::Task task, const void* closure) {
   const tl::i64 middle = work.trips / 2;
   return task(closure, context, middle, work.trips) && (middle == 0 || task(closure, context, 0, middle));

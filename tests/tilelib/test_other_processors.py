@@ -9,7 +9,7 @@ from processors import ROOT, Processor, execute
 
 pytestmark = pytest.mark.slow
 
-# The files to build, and the tests to run. Dot-product instructions change only some products.
+# The files to build, and the tests to run. Dot-product instructions change only some matmuls.
 ALL = ("*.cpp", "*")
 MATMUL = ("matmul*.cpp", "*Unit*:Matmul.*Int8*:Matmul.*Bytes*:Matmul.*Bf16*")
 BUILDS = {
@@ -55,8 +55,8 @@ def test_tilelib(name, googletest, tmp_path):
     processor, (pattern, chosen) = BUILDS[name]
     sources = sorted((ROOT / "tests/cpp/tilelib").glob(pattern))
     program = processor.build(tmp_path / "tests", sources, *googletest(processor.compiler()))
-    # An emulator is slow, and has better things to do than stand-ins.
-    left_out = [] if processor.is_native() else ["DotTrial.*", "*StandIn*"]
+    # An emulated processor is slow, and need not repeat the tests of emulated instructions.
+    left_out = [] if processor.is_native() else ["DotTrial.*", "*Emulated*"]
     if processor.has_faulty_int8_tiles():
         left_out += ["Int8Unit/Tile.AnyShapeAndLayout", "Int8Unit/Tile.ExtremesDoNotSaturateAndSumsWrap"]
     output = processor.run(program, "--gtest_brief=1", f"--gtest_filter={chosen}-{':'.join(left_out)}")

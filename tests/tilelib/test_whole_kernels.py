@@ -17,9 +17,9 @@ from pypto import DT_BF16, DT_FP16, DT_FP32, DT_INT32, DYNAMIC, Tensor
 from tilewright import KernelWarning, _core
 
 MAX_RANK = 8
-STAND_INS = {
-    "vector": ("VectorUnit<stand_in::ByteDot<u8>>", "VectorUnit<stand_in::Bf16Dot>"),
-    "tile": ("TileUnit<stand_in::Amx,i8>", "TileUnit<stand_in::Amx,bf16>"),
+EMULATED_UNITS = {
+    "vector": ("VectorUnit<emulated::ByteDot<u8>>", "VectorUnit<emulated::Bf16Dot>"),
+    "tile": ("TileUnit<emulated::Amx,i8>", "TileUnit<emulated::Amx,bf16>"),
 }
 
 
@@ -64,8 +64,8 @@ def on_another_processor(isa, monkeypatch, folder):
 def with_64_byte_vectors(units, monkeypatch, folder):
     flags = "-DTL_VECTOR_BYTES=64 -O1"
     if units:
-        header = shutil.copy(ROOT / "tests/cpp/tilelib/stand_ins.h", folder)
-        flags += " -include {} -DTL_INT8_UNIT={} -DTL_BF16_UNIT={}".format(header, *STAND_INS[units])
+        header = shutil.copy(ROOT / "tests/cpp/tilelib/emulated_instructions.h", folder)
+        flags += " -include {} -DTL_INT8_UNIT={} -DTL_BF16_UNIT={}".format(header, *EMULATED_UNITS[units])
     monkeypatch.setenv("TILEWRIGHT_CXXFLAGS", flags)
     return lambda kernel, *tensors: kernel(*tensors)
 
@@ -94,34 +94,34 @@ def check_rows(launch):
     assert_same(places, x.topk(5).indices.int())
 
 
-def both_products(a: Tensor([DYNAMIC, DYNAMIC]), b: Tensor([DYNAMIC, DYNAMIC]), c: Tensor([DYNAMIC, DYNAMIC]), gram):
+def both_matmuls(a: Tensor([DYNAMIC, DYNAMIC]), b: Tensor([DYNAMIC, DYNAMIC]), c: Tensor([DYNAMIC, DYNAMIC]), gram):
     c[:] = pypto.matmul(a, b, c.dtype)
     gram[:] = pypto.matmul(a, a, gram.dtype, b_trans=True)
 
 
-def products(launch, kernel, a, b, dtype):
+def matmuls(launch, kernel, a, b, dtype):
     c, gram = Guarded(len(a), b.shape[1], dtype=dtype), Guarded(len(a), len(a), dtype=dtype)
     launch(kernel, a, b, c.tensor, gram.tensor)
     return [(c.checked(), a.double() @ b.double()), (gram.checked(), a.double() @ a.double().T)]
 
 
 def check_int8(launch):
-    kernel = pypto.frontend.jit(both_products)
+    kernel = pypto.frontend.jit(both_matmuls)
     a, b = (torch.randint(-128, 128, shape, dtype=torch.int8) for shape in ([35, 1101], [1101, 83]))
     a[3], b[:, 5] = -128, -128
-    for actual, expected in products(launch, kernel, a, b, torch.int32):
+    for actual, expected in matmuls(launch, kernel, a, b, torch.int32):
         assert_same(actual, expected.int())
 
 
 def check_bf16(launch):
-    kernel = pypto.frontend.jit(both_products)
+    kernel = pypto.frontend.jit(both_matmuls)
     a, b = torch.randn(35, 531).bfloat16() / 4, torch.randn(531, 83).bfloat16() / 4
-    for actual, expected in products(launch, kernel, a, b, torch.float32):
+    for actual, expected in matmuls(launch, kernel, a, b, torch.float32):
         assert_close(actual, expected)
     # Subnormal operands, and then subnormal sums, which the bf16 instructions would flush. All of these are exact.
     a, b = torch.randint(-8, 8, a.shape).double(), torch.randint(-8, 8, b.shape).double()
     for left, right in [(2.0**-133, 2.0**30), (2.0**-70, 2.0**-70)]:
-        actual, expected = products(launch, kernel, (a * left).bfloat16(), (b * right).bfloat16(), torch.float32)[0]
+        actual, expected = matmuls(launch, kernel, (a * left).bfloat16(), (b * right).bfloat16(), torch.float32)[0]
         assert_same(actual, expected.float())
 
 
@@ -157,7 +157,7 @@ def test_on_another_processor(isa, check, compiled, monkeypatch, tmp_path):
     CHECKS[check](on_another_processor(isa, monkeypatch, tmp_path))
 
 
-@pytest.mark.parametrize(("units", "check"), cases([None, *STAND_INS], quick={(None, "rows"), ("tile", "bf16")}))
+@pytest.mark.parametrize(("units", "check"), cases([None, *EMULATED_UNITS], quick={(None, "rows"), ("tile", "bf16")}))
 def test_with_64_byte_vectors(units, check, compiled, monkeypatch, tmp_path, capfd):
     CHECKS[check](with_64_byte_vectors(units, monkeypatch, tmp_path))
     assert not capfd.readouterr().err

@@ -94,11 +94,11 @@ def test_a_plain_kernel_has_no_trace_of_the_profiler():
 
 
 def test_the_panels_of_a_matmul_are_tasks_of_its_block():
-    def product(a, b):
+    def matmul(a, b):
         return pypto.matmul(a, b, pypto.DT_FP32)
 
     a, b = torch.randn(300, 200), torch.randn(200, 500)
-    assert_close(profiled(product)(a, b), a.double() @ b.double())
+    assert_close(profiled(matmul)(a, b), a.double() @ b.double())
     shared = [task for task in check_timeline() if "iterations" in task["args"]]
     assert len(shared) > 1 and {task["name"] for task in shared} == {"block 0 matmul"}
     assert (totals()["flops"], totals()["bytes"]) == (2 * 300 * 200 * 500, 4 * (300 * 200 + 200 * 500 + 300 * 500))

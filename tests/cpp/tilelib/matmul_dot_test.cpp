@@ -1,7 +1,7 @@
-// The matmul for dot-product instructions, on their stand-ins, and on the instructions themselves if the flags allow.
+// The matmul for dot-product instructions, emulated, and on the instructions themselves if the flags allow.
 #include "cpu/matmul_dot_trial.h"
-#include "products.h"
-#include "stand_ins.h"
+#include "emulated_instructions.h"
+#include "matmul_checks.h"
 
 namespace tl::test {
 namespace {
@@ -22,7 +22,7 @@ void check(Shape shape, Layout a_layout, Layout b_layout, Layout c_layout) {
   const auto method = [](Context* context, i64 m, i64 n, i64 k, Matrix<const T> a, Matrix<const T> b, Matrix<C> c) {
     return multiply<Unit>(context, {m, n, k}, a, b, c);
   };
-  check_product<T, T, C>(method, shape, a_layout, b_layout, c_layout);
+  check_matmul<T, T, C>(method, shape, a_layout, b_layout, c_layout);
 }
 
 template <class Unit>
@@ -45,7 +45,7 @@ using Int8Units = testing::Types<
 #ifdef TL_AMX
     TileUnit<product::Amx, i8>,
 #endif
-    VectorUnit<stand_in::ByteDot<u8>>, VectorUnit<stand_in::ByteDot<i8>>, TileUnit<stand_in::Amx, i8>>;
+    VectorUnit<emulated::ByteDot<u8>>, VectorUnit<emulated::ByteDot<i8>>, TileUnit<emulated::Amx, i8>>;
 
 using Bf16Units = testing::Types<
 #ifdef TL_BF16_DOT
@@ -54,14 +54,14 @@ using Bf16Units = testing::Types<
 #ifdef TL_AMX
     TileUnit<product::Amx, bf16>,
 #endif
-    VectorUnit<stand_in::Bf16Dot>, TileUnit<stand_in::Amx, bf16>>;
+    VectorUnit<emulated::Bf16Dot>, TileUnit<emulated::Amx, bf16>>;
 // clang-format on
 
 struct UnitNames {
   template <class Unit>
   static std::string GetName(int index) {
     const std::string kind = Unit::kWords == 1 ? "Vector" : "Tile";
-    return std::strstr(name_of<Unit>(), "stand_in") != nullptr ? kind + "StandIn" + std::to_string(index) : kind;
+    return std::strstr(name_of<Unit>(), "emulated") != nullptr ? kind + "Emulated" + std::to_string(index) : kind;
   }
 };
 
@@ -78,7 +78,7 @@ void check_shapes() {
       for (const i64 k : {1, 2, 3, 15, 64, 71, 130}) check<Unit>({m, n, k}, layout(4), layout(4), layout(3));
     }
   }
-  // More than one slice, block or piece, along each axis.
+  // More than one slice, block or panel, along each axis.
   for (const Shape shape : {Shape{50, 20, 1031}, {13, 300, 1025}, {800, 3, 1027}, {400, 70, 9}}) {
     check<Unit>(shape, Layout::RowMajor, Layout::ColumnMajor, Layout::RowMajor);
     check<Unit>(shape, Layout::ColumnMajor, Layout::RowMajor, layout(3));
@@ -90,12 +90,12 @@ TYPED_TEST(Bf16Unit, AnyShapeAndLayout) { check_shapes<TypeParam>(); }
 
 TYPED_TEST(Int8Unit, ExtremesDoNotSaturateAndSumsWrap) {
   for (const auto& [left, right] : {std::pair<i8, i8>{-128, -128}, {127, -128}, {-128, 127}, {127, 127}}) {
-    const i64 depth = left == -128 && right == -128 ? 140001 : 1500;
+    const i64 k = left == -128 && right == -128 ? 140001 : 1500;
     i32 sum = 0;
     TestContext context;
     const Matrix<const i8> a{&left, 0, 0};
-    ASSERT_TRUE(multiply<TypeParam>(&context, {1, 1, depth}, a, {&right, 0, 0}, Matrix<i32>{&sum, 1, 1}));
-    EXPECT_EQ(sum, static_cast<i32>(depth * left * right));
+    ASSERT_TRUE(multiply<TypeParam>(&context, {1, 1, k}, a, {&right, 0, 0}, Matrix<i32>{&sum, 1, 1}));
+    EXPECT_EQ(sum, static_cast<i32>(k * left * right));
   }
 }
 
@@ -136,15 +136,15 @@ bf16 truncated(f32 x) { return static_cast<bf16>(std::bit_cast<u32>(x) >> 16); }
 
 /// Row-major operands of random normal values, which a test may then change.
 template <class Unit>
-struct Bf16Product {
-  explicit Bf16Product(Shape sizes) : shape(sizes), a(shape.m * shape.k), b(shape.k * shape.n), c(shape.m * shape.n) {
+struct Bf16Matmul {
+  explicit Bf16Matmul(Shape sizes) : shape(sizes), a(shape.m * shape.k), b(shape.k * shape.n), c(shape.m * shape.n) {
     auto random = seeded(1);
     for (bf16& value : a) value = truncated(std::normal_distribution<f32>()(random));
     for (bf16& value : b) value = truncated(std::normal_distribution<f32>()(random));
   }
 
-  bool run(i64 piece = INT64_MAX) {
-    TestContext context(piece);
+  bool run(i64 grain = INT64_MAX) {
+    TestContext context(grain);
     return multiply<Unit, bf16, f32>(&context, shape, {a.data(), shape.k, 1}, {b.data(), shape.n, 1},
                                      {c.data(), shape.n, 1});
   }
@@ -155,28 +155,28 @@ struct Bf16Product {
 };
 
 TYPED_TEST(Bf16Unit, HowWorkIsSharedChangesNoBit) {
-  Bf16Product<TypeParam> product({14, 200, 531});
-  ASSERT_TRUE(product.run());
-  const std::vector<f32> whole = product.c;
-  for (const i64 piece : {1, 3}) {
-    ASSERT_TRUE(product.run(piece));
-    EXPECT_TRUE(product.c == whole);
+  Bf16Matmul<TypeParam> problem({14, 200, 531});
+  ASSERT_TRUE(problem.run());
+  const std::vector<f32> whole = problem.c;
+  for (const i64 grain : {1, 3}) {
+    ASSERT_TRUE(problem.run(grain));
+    EXPECT_TRUE(problem.c == whole);
   }
 }
 
 TYPED_TEST(Bf16Unit, InfinityAndNaNStayInTheirRowAndColumn) {
-  Bf16Product<TypeParam> product({13, 13, 3});
-  product.a[3] = truncated(NAN);
-  product.b[2 * 13 + 5] = truncated(INFINITY);
-  ASSERT_TRUE(product.run());
+  Bf16Matmul<TypeParam> problem({13, 13, 3});
+  problem.a[3] = truncated(NAN);
+  problem.b[2 * 13 + 5] = truncated(INFINITY);
+  ASSERT_TRUE(problem.run());
   for (i64 i = 0; i < 13 * 13; ++i) {
-    EXPECT_EQ(std::isnan(product.c[i]), i / 13 == 1);
-    EXPECT_EQ(std::isinf(product.c[i]), i / 13 != 1 && i % 13 == 5);
+    EXPECT_EQ(std::isnan(problem.c[i]), i / 13 == 1);
+    EXPECT_EQ(std::isinf(problem.c[i]), i / 13 != 1 && i % 13 == 5);
   }
 }
 
 TYPED_TEST(Bf16Unit, IsExactAroundTheSubnormals) {
-  Bf16Product<TypeParam> product({1, 1, 2});
+  Bf16Matmul<TypeParam> problem({1, 1, 2});
   for (int exponent = -133; exponent < -90; ++exponent) {
     for (const int other : {-2, -1, 0, 1, 100}) {
       // While a is normal, the products cancel but for the last places of both operands.
@@ -185,52 +185,52 @@ TYPED_TEST(Bf16Unit, IsExactAroundTheSubnormals) {
       const std::vector<bf16> plain = {truncated(std::ldexp(129.0F / 128, other)), truncated(std::ldexp(-1.0F, other))};
       const Exact wanted = value_of(tiny[0]) * value_of(plain[0]) + value_of(tiny[1]) * value_of(plain[1]);
       for (const bool in_a : {true, false}) {
-        product.a = in_a ? tiny : plain;
-        product.b = in_a ? plain : tiny;
-        ASSERT_TRUE(product.run());
-        EXPECT_EQ(product.c[0], wanted) << exponent << ' ' << other;
+        problem.a = in_a ? tiny : plain;
+        problem.b = in_a ? plain : tiny;
+        ASSERT_TRUE(problem.run());
+        EXPECT_EQ(problem.c[0], wanted) << exponent << ' ' << other;
       }
     }
   }
 }
 
 TYPED_TEST(Bf16Unit, ASubnormalSumSurvivesLaterSlicesAndLeavesDistantTilesAlone) {
-  Bf16Product<TypeParam> product({100, 130, 515});
-  const i64 n = product.shape.n;
-  const i64 k = product.shape.k;
+  Bf16Matmul<TypeParam> problem({100, 130, 515});
+  const i64 n = problem.shape.n;
+  const i64 k = problem.shape.k;
   const i64 row = 59;
   const i64 column = 127;
-  std::fill_n(product.a.begin() + row * k, k, bf16{});
-  ASSERT_TRUE(product.run());
-  const std::vector<f32> before = product.c;
-  product.a[row * k + 9] = product.b[9 * n + column] = truncated(0x1p-70F);
-  ASSERT_TRUE(product.run());
-  const std::vector<f32> whole = product.c;
+  std::fill_n(problem.a.begin() + row * k, k, bf16{});
+  ASSERT_TRUE(problem.run());
+  const std::vector<f32> before = problem.c;
+  problem.a[row * k + 9] = problem.b[9 * n + column] = truncated(0x1p-70F);
+  ASSERT_TRUE(problem.run());
+  const std::vector<f32> whole = problem.c;
   EXPECT_EQ(whole[row * n + column], 0x1p-140F);
   for (i64 i = 0; i < 20 * n; ++i) ASSERT_TRUE(i % n == column || whole[i] == before[i]) << i;
-  ASSERT_TRUE(product.run(1));
-  EXPECT_TRUE(product.c == whole);
+  ASSERT_TRUE(problem.run(1));
+  EXPECT_TRUE(problem.c == whole);
 }
 
 TEST(Bf16DotUnit, WideningChangesNoBit) {
 #ifdef TL_BF16_DOT
-  Bf16Product<VectorUnit<product::Bf16Dot>> instruction({7, 20, 531});
+  Bf16Matmul<VectorUnit<product::Bf16Dot>> instruction({7, 20, 531});
 #else
-  Bf16Product<VectorUnit<stand_in::Bf16Dot>> instruction({7, 20, 531});
+  Bf16Matmul<VectorUnit<emulated::Bf16Dot>> instruction({7, 20, 531});
 #endif
-  Bf16Product<VectorUnit<product::WidenedBf16Dot>> widened(instruction.shape);
+  Bf16Matmul<VectorUnit<product::WidenedBf16Dot>> widened(instruction.shape);
   ASSERT_TRUE(instruction.run() && widened.run());
   EXPECT_TRUE(instruction.c == widened.c);
 }
 
 /// As if the operands of vpdpbusd had been written the wrong way round.
-struct SwappedDot : stand_in::ByteDot<u8> {
+struct SwappedDot : emulated::ByteDot<u8> {
   static Vec<i32> add_products(Vec<i32> a, Vec<i32> b, Vec<i32> sum) { return ByteDot::add_products(b, a, sum); }
 };
 
 TEST(DotTrial, AWrongUnitIsNotTrustedAndIsAnnouncedOnce) {
   testing::internal::CaptureStderr();
-  EXPECT_TRUE(product::is_trusted<VectorUnit<stand_in::ByteDot<u8>>>());
+  EXPECT_TRUE(product::is_trusted<VectorUnit<emulated::ByteDot<u8>>>());
   EXPECT_FALSE(product::is_trusted<VectorUnit<SwappedDot>>());
   EXPECT_FALSE(product::is_trusted<VectorUnit<SwappedDot>>());
   const std::string said = testing::internal::GetCapturedStderr();

@@ -1,12 +1,12 @@
 #include "cpu/matmul_engine.h"
-#include "products.h"
+#include "matmul_checks.h"
 
 namespace tl::test {
 namespace {
 
 template <class A, class B, class C>
 void check(Shape shape, Layout a_layout, Layout b_layout, Layout c_layout) {
-  check_product<A, B, C>([](auto... arguments) { return matmul(arguments...); }, shape, a_layout, b_layout, c_layout);
+  check_matmul<A, B, C>([](auto... arguments) { return matmul(arguments...); }, shape, a_layout, b_layout, c_layout);
 }
 
 template <class A, class B, class C>
@@ -83,15 +83,15 @@ TEST(Matmul, HowWorkIsSharedChangesNoBit) {
   for (f32& value : values) value = std::normal_distribution<f32>()(random);
   for (const i64 m : {1, 8, 200}) {
     for (const Matrix<const f32> b : {Matrix<const f32>{values.data(), kN, 1}, {values.data(), 1, kK}}) {
-      const auto product = [&](i64 piece) {
+      const auto result_in = [&](i64 grain) {
         std::vector<f32> c(m * kN);
-        TestContext context(piece);
+        TestContext context(grain);
         EXPECT_TRUE(
             matmul(&context, m, kN, kK, Matrix<const f32>{values.data(), kK, 1}, b, Matrix<f32>{c.data(), kN, 1}));
         return c;
       };
-      const std::vector<f32> whole = product(INT64_MAX);
-      EXPECT_TRUE(whole == product(1) && whole == product(7)) << m;
+      const std::vector<f32> whole = result_in(INT64_MAX);
+      EXPECT_TRUE(whole == result_in(1) && whole == result_in(7)) << m;
     }
   }
 }

@@ -116,11 +116,11 @@ class Guarded {
   T* data_;
 };
 
-/// Gives each request for scratch its own guarded chunk, full of NaN, and runs parallel loops last piece first.
+/// Gives each request for scratch its own guarded chunk, full of NaN, and runs parallel loops last range first.
 class TestContext : public Context {
  public:
-  explicit TestContext(i64 piece = INT64_MAX, std::size_t most_chunks = SIZE_MAX)
-      : Context{nullptr, nullptr, add_chunk, run_pieces, nullptr, {}}, piece_(piece), most_chunks_(most_chunks) {}
+  explicit TestContext(i64 grain = INT64_MAX, std::size_t most_chunks = SIZE_MAX)
+      : Context{nullptr, nullptr, add_chunk, run_ranges, nullptr, {}}, grain_(grain), most_chunks_(most_chunks) {}
 
  private:
   static bool add_chunk(Context* context, i64 bytes) {
@@ -132,16 +132,16 @@ class TestContext : public Context {
     return true;
   }
 
-  static bool run_pieces(Context* context, Work work, Task task, const void* closure) {
+  static bool run_ranges(Context* context, Work work, Task task, const void* closure) {
     for (i64 end = work.trips; end > 0;) {
-      const i64 begin = max(0, end - static_cast<TestContext*>(context)->piece_);
+      const i64 begin = max(0, end - static_cast<TestContext*>(context)->grain_);
       if (!task(closure, context, begin, end)) return false;
       end = begin;
     }
     return true;
   }
 
-  i64 piece_;
+  i64 grain_;
   std::size_t most_chunks_;
   std::vector<std::unique_ptr<Guarded<char>>> chunks_;
 };

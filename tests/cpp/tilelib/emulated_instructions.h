@@ -4,7 +4,7 @@
 
 #include "cpu/vector.h"
 
-namespace tl::stand_in {
+namespace tl::emulated {
 
 inline f32 flushed(f32 x) { return __builtin_fabsf(x) < 0x1p-126F ? __builtin_copysignf(0, x) : x; }
 
@@ -102,4 +102,4 @@ class Amx {
   Tile tiles_[8] = {};
 };
 
-}  // namespace tl::stand_in
+}  // namespace tl::emulated

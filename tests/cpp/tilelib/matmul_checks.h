@@ -1,4 +1,4 @@
-// Checks a matrix product exactly, with operands in any layout.
+// Checks a matmul exactly, with operands in any layout.
 #pragma once
 
 #include "cpu/matmul.h"
@@ -62,7 +62,7 @@ struct Shape {
 
 /// `method` takes the arguments of matmul.
 template <class A, class B, class C, class Method>
-void check_product(const Method& method, Shape shape, Layout a_layout, Layout b_layout, Layout c_layout) {
+void check_matmul(const Method& method, Shape shape, Layout a_layout, Layout b_layout, Layout c_layout) {
   const auto [m, n, k] = shape;
   auto random = seeded(m + n + k);
   const Operand<A> a(m, k, a_layout);
