@@ -120,6 +120,7 @@ class Interpreter {
         break;
       case OpCode::Yield: pass_on(op.inputs); break;
       case OpCode::Condition: goes_on_[&op] = state_.value(op.as<Formula>().value) != 0; break;
+      case OpCode::Barrier: break;
       case OpCode::Block: run_block(op, state_); break;
       case OpCode::Let: bind(op, state_.values(op.as<Binding>().values)); break;
       case OpCode::ReadScalar:

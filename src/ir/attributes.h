@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -37,12 +38,38 @@ struct Conversion {
   bool saturate = false;
 };
 
+/// A level of a machine: what runs one iteration of a parallel loop, or waits at a barrier.
+enum class ExecutionScope : std::uint8_t {
+  Device,     ///< The whole grid or chip.
+  Thread,     ///< Of the CPU.
+  CtaGroup,   ///< Some CTAs of a GPU's grid: the fewer a loop's trips, the more.
+  Cta,        ///< A CUDA thread block.
+  CoreGroup,  ///< An Ascend cube core and its two vector cores.
+  CubeCore,
+  VectorCore,
+};
+
+enum class MemorySpace : std::uint8_t {
+  Scratch,  ///< The CPU's, which is also where a tensor is until it is placed.
+  Stack,
+  Register,     ///< One element, of which each thread or core has its own copy.
+  Accumulator,  ///< A matmul's sums, which the next block takes as they are finished.
+  Shared,       ///< A CTA's shared memory.
+  Workspace,    ///< A device's global memory, with a copy for each member of the parallel loop around it.
+};
+
 struct Storage {
   /// Otherwise the contents are undefined, and the program writes whatever it reads.
   bool zeroed = false;
-  /// From `plan_scratch`: small enough for the stack, or living in the memory of a tensor that is no longer used.
-  bool on_stack = false;
-  TensorId reuses = TensorId::None;
+  MemorySpace space = MemorySpace::Scratch;
+  TensorId reuses = TensorId::None;  ///< A tensor in scratch that is no longer used, and whose memory this one takes.
+  /// A tensor in the workspace may have shared memory too, and takes that whenever it fits.
+  int shared_offset = 0;
+  int shared_bytes = 0;
+  std::optional<Sym> workspace_bytes;  ///< For one copy, over the parameters. None if data decides the size.
+
+  /// Whether the Declare fails when the tensor is larger than what the target has set aside.
+  [[nodiscard]] bool checks_size() const { return space == MemorySpace::Workspace && !workspace_bytes; }
 };
 
 struct Mapping {
@@ -88,6 +115,12 @@ struct Probe {
   std::vector<Sym> values;
 };
 
+struct Synchronisation {
+  ExecutionScope scope = ExecutionScope::Device;
+  /// A member whose check fails in the op before comes here, and all stop if any has failed.
+  bool propagates_failure = false;
+};
+
 struct Loop {
   /// Each iteration of a Phase is a branch with a different task.
   enum class Origin : std::uint8_t { User, Tiling, Phase };
@@ -106,9 +139,9 @@ struct Loop {
   bool independent = false;  ///< No iteration touches what another writes.
   bool inspected = false;    ///< Not shown to be independent, but its offsets can be compared at run time.
   Origin origin = Origin::User;
-  bool parallel = false;  ///< From `schedule`: its iterations are offered to the workers.
-  Sym work;               ///< From `schedule`: an estimate for one iteration, in element operations.
-  Sym inner_trips;        ///< From `schedule`: an estimate of how many ways one iteration can itself be split.
+  std::optional<ExecutionScope> parallel;  ///< From `schedule`: what each iteration is given to.
+  Sym work;                                ///< From `schedule`: an estimate for one iteration, in element operations.
+  Sym inner_trips;  ///< From `schedule`: an estimate of how many ways one iteration can itself be split.
 
   [[nodiscard]] bool is_phase() const { return origin == Origin::Phase; }
   [[nodiscard]] bool may_be_shared() const { return independent || inspected; }
@@ -146,6 +179,6 @@ struct TileHints {
 };
 
 using Attributes = std::variant<std::monostate, Literal, Formula, Conversion, Storage, Mapping, Along, Reduction,
-                                Access, Binding, Assertion, Probe, Loop, Domain>;
+                                Access, Binding, Assertion, Probe, Synchronisation, Loop, Domain>;
 
 }  // namespace tw

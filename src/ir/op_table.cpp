@@ -103,6 +103,7 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Observe, "observe", OpGroup::Effect, 0, 64},
     {Yield, "yield", OpGroup::Control, 1, kAnyNumber},
     {Condition, "condition", OpGroup::Control, 0, 0},
+    {Barrier, "barrier", OpGroup::Control, 0, 0},
     {For, "for", OpGroup::Structure, 0, kAnyNumber},
     {If, "if", OpGroup::Structure, 0, 0},
     {Block, "block", OpGroup::Structure, 0, 0},

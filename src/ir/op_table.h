@@ -127,6 +127,10 @@ enum class OpCode : std::uint8_t {
   Yield,      ///< (values...). The last op of a region whose parent has results.
   Condition,  ///< `Formula`. If it is zero, this iteration is the last of its loop. The rest of the iteration runs.
 
+  /// `Synchronisation`. Each member of the scope waits here for the others, and then sees what they wrote. A
+  /// program that runs in order needs none.
+  Barrier,
+
   // Structure.
   For,    ///< `Loop`; (initial values...); one region.
   If,     ///< `Formula`, true when non-zero; two regions.

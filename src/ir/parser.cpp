@@ -218,6 +218,7 @@ class Parser {
             Conversion{in.accept_one_of<Rounding>(kRoundings).value_or(Rounding::Default), in.accept("saturating")};
         return;
       case Declare: op.attributes = parse_storage(in); return;
+      case Barrier: op.attributes = parse_barrier(in); return;
       case Remap:
         in.expect("at");
         op.attributes = Mapping{in.expressions(), in.accept("valid") ? in.expressions() : result().shape};
@@ -263,9 +264,29 @@ class Parser {
   }
 
   Storage parse_storage(Scanner& in) {
-    Storage storage{.zeroed = in.accept("zeroed"), .on_stack = in.accept("stack")};
+    Storage storage{.zeroed = in.accept("zeroed"),
+                    .space = in.accept_one_of<MemorySpace>(kMemorySpaces).value_or(MemorySpace::Scratch)};
+    if (storage.space == MemorySpace::Workspace && in.accept("bytes")) storage.workspace_bytes = in.expression();
+    if (storage.space == MemorySpace::Shared || (in.accept("or") && in.accept("shared"))) {
+      in.expect("bytes");
+      storage.shared_bytes = small_integer(in);
+      in.expect("at");
+      storage.shared_offset = small_integer(in);
+    }
     if (in.accept("reusing")) storage.reuses = tensor(in);
     return storage;
+  }
+
+  static ExecutionScope parse_scope(Scanner& in) {
+    const std::optional<ExecutionScope> scope = in.accept_one_of<ExecutionScope>(kExecutionScopes);
+    if (!scope) in.fail("expected a scope, such as 'device' or 'cta'");
+    return scope.value();
+  }
+
+  static Synchronisation parse_barrier(Scanner& in) {
+    const Synchronisation barrier{parse_scope(in), in.accept("propagating")};
+    if (barrier.propagates_failure) in.expect("failure");
+    return barrier;
   }
 
   static Access parse_access(Scanner& in) {
@@ -305,7 +326,7 @@ class Parser {
     loop.index = symbols_[index] = Loop::make_index(stem(index), loop.trips);
     loop.origin = in.accept_one_of<Loop::Origin>(kLoopOrigins).value_or(Loop::Origin::User);
     loop.inspected = in.accept("inspected");
-    loop.parallel = in.accept("parallel");
+    if (in.accept("parallel")) loop.parallel = in.accept("on") ? parse_scope(in) : ExecutionScope::Thread;
     loop.independent = in.accept("independent") || (loop.parallel && !loop.inspected);
     if (loop.parallel && in.accept(",")) {
       in.expect("work");

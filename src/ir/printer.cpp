@@ -125,8 +125,17 @@ class Printer {
                conversion.saturate ? " saturating" : "");
   }
   std::string describe(const Op& /*op*/, const Storage& storage) {
-    return cat(storage.zeroed ? " zeroed" : "", storage.on_stack ? " stack" : "",
-               storage.reuses == TensorId::None ? "" : cat(" reusing ", names_(storage.reuses)));
+    std::string text = storage.zeroed ? " zeroed" : "";
+    if (storage.space != MemorySpace::Scratch) text += cat(' ', keyword(kMemorySpaces, storage.space));
+    if (storage.workspace_bytes) text += cat(" bytes ", names_(*storage.workspace_bytes));
+    if (storage.shared_bytes > 0) {
+      text += cat(storage.space == MemorySpace::Shared ? "" : " or shared", " bytes ", storage.shared_bytes, " at ",
+                  storage.shared_offset);
+    }
+    return storage.reuses == TensorId::None ? text : cat(text, " reusing ", names_(storage.reuses));
+  }
+  static std::string describe(const Op& /*op*/, const Synchronisation& barrier) {
+    return cat(' ', keyword(kExecutionScopes, barrier.scope), barrier.propagates_failure ? " propagating failure" : "");
   }
   std::string describe(const Op& op, const Mapping& mapping) {
     const std::string text = cat(" at ", list(mapping.index));
@@ -169,7 +178,11 @@ class Printer {
     if (loop.origin != Loop::Origin::User) text += cat(' ', keyword(kLoopOrigins, loop.origin));
     if (loop.inspected) text += " inspected";
     if (loop.independent && !loop.parallel) text += " independent";
-    if (loop.parallel) text += cat(" parallel, work ", names_(loop.work));
+    if (loop.parallel == ExecutionScope::Thread) {
+      text += cat(" parallel, work ", names_(loop.work));
+    } else if (loop.parallel) {
+      text += cat(" parallel on ", keyword(kExecutionScopes, *loop.parallel));
+    }
     if (loop.parallel && loop.inner_trips != 0) text += cat(" ways ", names_(loop.inner_trips));
     for (std::size_t position = 0; position < op.arguments.size(); ++position) {
       text += cat(position == 0 ? " carrying " : ", ", names_(op.arguments[position]), " = ");

@@ -24,4 +24,13 @@ std::vector<Sym> strides_of(const Tensor& tensor) {
   return strides;
 }
 
+std::optional<std::int64_t> most_bytes(const Tensor& tensor) {
+  std::int64_t bytes = info(tensor.dtype).bytes;
+  for (const Sym& dim : tensor.shape) {
+    const std::optional<std::int64_t> high = bounds(dim).high;
+    if (!high || __builtin_mul_overflow(bytes, std::max<std::int64_t>(*high, 0), &bytes)) return std::nullopt;
+  }
+  return bytes;
+}
+
 }  // namespace tw

@@ -119,4 +119,7 @@ inline std::size_t number(TensorId id) { return static_cast<std::size_t>(id); }
 /// In elements.
 std::vector<Sym> strides_of(const Tensor& tensor);
 
+/// A constant bound on the tensor's size, if it has one.
+std::optional<std::int64_t> most_bytes(const Tensor& tensor);
+
 }  // namespace tw

@@ -7,6 +7,7 @@
 
 #include "abi.h"
 #include "ir/printer.h"
+#include "ir/verify_schedule.h"
 #include "ir/walk.h"
 #include "support/text.h"
 
@@ -322,6 +323,9 @@ class Verifier {
 
 }  // namespace
 
-void verify(const Program& program) { Verifier(program).run(); }
+void verify(const Program& program) {
+  Verifier(program).run();
+  verify_schedule(program);
+}
 
 }  // namespace tw

@@ -13,6 +13,8 @@ void visit_expressions(Kind& attributes, const Visit& visit) {
   };
   if constexpr (std::is_same_v<Plain, Formula>) {
     visit(attributes.value);
+  } else if constexpr (std::is_same_v<Plain, Storage>) {
+    if (attributes.workspace_bytes) visit(*attributes.workspace_bytes);
   } else if constexpr (std::is_same_v<Plain, Mapping>) {
     visit_all(attributes.index);
     visit_all(attributes.valid);

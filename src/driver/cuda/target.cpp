@@ -7,6 +7,7 @@
 #include "driver/cuda/cubin.h"
 #include "driver/cuda/executable.h"
 #include "driver/lower.h"
+#include "passes/analysis/explain_schedule.h"
 #include "targets/cuda/target.h"
 
 namespace tw {
@@ -40,7 +41,9 @@ std::vector<Pass> CudaTarget::passes(const VariantKey& key, const KernelOptions&
 }
 
 SourceListing CudaTarget::emit(const Program& lowered, const VariantKey& /*key*/) const {
-  return {.text = cuda::emit(lowered).text, .remarks = lowered.remarks};
+  std::vector<Remark> remarks = explain_schedule(lowered);
+  remarks.insert(remarks.end(), lowered.remarks.begin(), lowered.remarks.end());
+  return {.text = cuda::emit(lowered).text, .remarks = std::move(remarks)};
 }
 
 std::shared_ptr<Executable> CudaTarget::compile(const Program& recorded, const VariantKey& key,

@@ -71,7 +71,7 @@ class GraphWriter {
     if (!attributes.empty()) json.text("attributes", std::string_view(attributes).substr(1));
     if (const auto* loop = std::get_if<Loop>(&op.attributes)) {
       json.text("kind", std::array{"loop", "tiles", "phase"}[static_cast<std::size_t>(loop->origin)]);
-      json.add("trips", expression(loop->trips)).flag("parallel", loop->parallel);
+      json.add("trips", expression(loop->trips)).flag("parallel", loop->parallel.has_value());
     }
     if (const auto* domain = std::get_if<Domain>(&op.attributes)) {
       json.add("block", next_block_++).text("kind", kind_of(op)).add("extents", expressions(domain->extents));

@@ -55,15 +55,6 @@ std::optional<Sym> slope_in_vector(const Sym& position, const Sym& index) {
   return mentions(total, index) ? std::nullopt : std::optional(total);
 }
 
-std::optional<std::int64_t> most_bytes(const Tensor& tensor) {
-  std::int64_t bytes = info(tensor.dtype).bytes;
-  for (const Sym& dim : tensor.shape) {
-    const std::optional<std::int64_t> high = bounds(dim).high;
-    if (!high || __builtin_mul_overflow(bytes, std::max<std::int64_t>(*high, 0), &bytes)) return std::nullopt;
-  }
-  return bytes;
-}
-
 bool is_leading_corner(std::span<const Sym> index, const Shape& box) {
   if (index.size() != box.size()) return false;
   for (int dim = 0; dim < std::ssize(box); ++dim) {

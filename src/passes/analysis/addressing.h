@@ -14,9 +14,6 @@ Sym address(const Program& program, const Op& access);
 /// its lanes, so a quotient by 16, 32 or the like is the same in all of them, as the scale of a group is.
 std::optional<Sym> slope_in_vector(const Sym& position, const Sym& index);
 
-/// A constant bound on the tensor's size, if it has one.
-std::optional<std::int64_t> most_bytes(const Tensor& tensor);
-
 /// The op that ends a block, and says what kind it is.
 inline const Op& sink_of(const Op& block) { return block.regions[0].back(); }
 

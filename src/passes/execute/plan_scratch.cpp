@@ -64,7 +64,7 @@ class ScratchPlanner {
     const Sym bytes = bytes_of(program_[declaration.result]);
     if (const std::optional<std::int64_t> most = most_bytes(program_[declaration.result]);
         most && *most <= std::min(kLargestOnStack, stack_left_)) {
-      storage.on_stack = true;
+      storage.space = MemorySpace::Stack;
       stack_left_ -= std::max<std::int64_t>(*most, 8);
       return std::nullopt;
     }

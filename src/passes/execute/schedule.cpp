@@ -96,7 +96,7 @@ void schedule(Program& program, const Machine& machine) {
     // Each iteration of a phase takes one of the branches that were all counted.
     const Sym work = loop.is_phase() ? floor_div(estimate.work, loop.trips) : estimate.work;
     if (provably_le(loop.trips, 1) || provably_le(loop.trips * work, machine.parallel_work)) return;
-    loop.parallel = true;
+    loop.parallel = ExecutionScope::Thread;
     loop.work = work;
     loop.inner_trips = estimate.ways;
   });

@@ -173,7 +173,7 @@ std::vector<EntryParameter> entry_parameters(const Plan& plan, Names& names) {
       parameters.push_back({"i64", names(parameter.symbol), cat("word_at(", argument, ')')});
       continue;
     }
-    if (plan.work.is_variable(parameter.tensor)) {
+    if (plan.work.is_in_register(parameter.tensor)) {
       parameters.push_back({"i64", names(parameter.tensor) + "_bits", cat("word_at(", argument, ')')});
       continue;
     }
@@ -231,7 +231,7 @@ void print_kernel(const Plan& plan, const Lowered& lowered, Names& names, Source
   if (plan.units != kCube)
     out.line("const i64 vector_cores = ", plan.units == kBoth ? "2 * groups;" : "get_block_num();");
   for (const Parameter& parameter : plan.program.parameters) {
-    if (parameter.kind != Parameter::Kind::Tensor || !plan.work.is_variable(parameter.tensor)) continue;
+    if (parameter.kind != Parameter::Kind::Tensor || !plan.work.is_in_register(parameter.tensor)) continue;
     out.line("const f64 ", names(parameter.tensor), "{uint64_t(", names(parameter.tensor), "_bits)};");
   }
   print_workspace(lowered.slabs, names, out);

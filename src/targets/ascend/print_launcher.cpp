@@ -109,7 +109,7 @@ class LauncherPrinter {
     std::vector<std::string> spans;
     for (std::size_t position = 0; position < program_.parameters.size(); ++position) {
       const Parameter& parameter = program_.parameters[position];
-      if (parameter.kind == Parameter::Kind::Integer || plan_.work.is_variable(parameter.tensor)) continue;
+      if (parameter.kind == Parameter::Kind::Integer || plan_.work.is_in_register(parameter.tensor)) continue;
       const Tensor& tensor = program_[parameter.tensor];
       check_argument(position, tensor);
       spans.push_back(cat("span_of(arguments[", position, "], ", tensor.shape.size(), ", ", info(tensor.dtype).bytes,
@@ -198,7 +198,7 @@ std::string header_text(const Plan& plan, const std::string& name) {
   for (const Parameter& parameter : plan.program.parameters) {
     if (parameter.kind == Parameter::Kind::Integer) {
       out.line("//   ", names(parameter.symbol), ": an int64_t on the host");
-    } else if (const Tensor& tensor = plan.program[parameter.tensor]; plan.work.is_variable(parameter.tensor)) {
+    } else if (const Tensor& tensor = plan.program[parameter.tensor]; plan.work.is_in_register(parameter.tensor)) {
       out.line("//   ", names(parameter.tensor), ": a double on the host");
     } else {
       const std::string tensor_name = names(parameter.tensor);

@@ -4,6 +4,7 @@
 
 #include "ir/walk.h"
 #include "passes/analysis/addressing.h"
+#include "passes/analysis/explain_schedule.h"
 #include "targets/ascend/code/passes.h"
 #include "targets/ascend/printing.h"
 
@@ -92,7 +93,7 @@ class Fitting {
 bool follows_results(const Program& program, const Work& work) {
   std::set<MemoryId> written;
   walk(program.body, [&](const Op& op) {
-    if (op.target != TensorId::None && !work.is_variable(op.target)) written.insert(memory_of(program, op.target));
+    if (op.target != TensorId::None && !work.is_in_register(op.target)) written.insert(memory_of(program, op.target));
   });
   bool follows = false;
   walk(program.body, [&](const Op& op) {
@@ -109,9 +110,8 @@ Sources emit(const Program& program, const Chip& chip, const std::vector<Layout>
              const std::vector<Example>& examples) {
   const Work work(program);
   const Sizes sizes(program, examples);
-  const Meetings meetings = plan_meetings(program, work, sizes);
   const Units units = work.units(program.body);
-  const Plan plan{program, chip, work, sizes, meetings, units == kScalar ? kVector : units};
+  const Plan plan{program, chip, work, sizes, units == kScalar ? kVector : units};
 
   std::optional<Names> names;
   Lowered lowered = Fitting(plan).run(names);
@@ -125,6 +125,7 @@ Sources emit(const Program& program, const Chip& chip, const std::vector<Layout>
                   .follows_results = follows_results(program, work)};
   sources.name.erase(sources.name.rfind('_'));
   sources.remarks.insert(sources.remarks.end(), lowered.remarks.begin(), lowered.remarks.end());
+  std::ranges::move(explain_schedule(program), std::back_inserter(sources.remarks));
   print_kernel(plan, lowered, *names, sources);
   print_launcher(plan, lowered, layouts, examples, *names, sources);
   return sources;

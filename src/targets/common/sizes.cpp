@@ -28,6 +28,7 @@ Sizes::Sizes(const Program& program, const std::vector<Example>& examples) {
   walk(program.body, [&](const Op& op) {
     if (op.code != OpCode::Let && op.code != OpCode::For) return;
     if (op.code == OpCode::For && op.as<Loop>().conditional) return;
+    if (op.code == OpCode::For && Loop::is_unbounded(op.as<Loop>().trips)) return;
     const SymbolId id = defined_symbols(op)[0].id();
     const Sym value = op.code == OpCode::Let ? op.as<Binding>().values[0] : floor_div(op.as<Loop>().trips - 1, 2);
     if (op.code == OpCode::Let) definitions_[id] = value;
@@ -123,17 +124,16 @@ std::optional<Sym> Sizes::bound_by_form(const Sym& value, bool upper) const {
   }
 }
 
-Room room_for(const Tensor& tensor, const Sizes& sizes) {
+std::optional<Sym> workspace_bytes(const Tensor& tensor, const Sizes& sizes) {
   // Copies start on a granule of global memory, so that no two cores write one.
   constexpr std::int64_t kGranule = 512;
-  constexpr std::int64_t kSpareBytes = 32 << 20;
   Sym bytes = info(tensor.dtype).bytes;
   for (const Sym& dim : tensor.shape) {
     const std::optional<Sym> most = sizes.most(dim);
-    if (!most) return {kSpareBytes, false};
+    if (!most) return std::nullopt;
     bytes = bytes * max(*most, 0);
   }
-  return {ceil_div(bytes, kGranule) * kGranule, true};
+  return ceil_div(bytes, kGranule) * kGranule;
 }
 
 }  // namespace tw

@@ -45,11 +45,7 @@ class Sizes {
   mutable std::unordered_map<SymbolId, std::optional<Sym>> symbol_bounds_[2];
 };
 
-/// The room that one copy of a local tensor gets in the workspace.
-struct Room {
-  Sym bytes;
-  bool is_enough;  ///< Otherwise its size comes from data, and is checked when it is declared.
-};
-Room room_for(const Tensor& tensor, const Sizes& sizes);
+/// The room that one copy of a local tensor needs in the workspace. None if its size comes from data.
+std::optional<Sym> workspace_bytes(const Tensor& tensor, const Sizes& sizes);
 
 }  // namespace tw

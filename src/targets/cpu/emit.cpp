@@ -13,7 +13,8 @@ namespace tw::cpu {
 namespace {
 
 bool takes_scratch(const Op& op) {
-  return op.code == OpCode::Declare && !op.as<Storage>().on_stack && op.as<Storage>().reuses == TensorId::None;
+  return op.code == OpCode::Declare && op.as<Storage>().space == MemorySpace::Scratch &&
+         op.as<Storage>().reuses == TensorId::None;
 }
 
 class CpuEmitter {
@@ -109,7 +110,7 @@ class CpuEmitter {
     const auto& storage = op.as<Storage>();
     const std::string name = names_(op.result);
     const std::string pointer = cat(tensor.dtype, "* const ", name, " = ");
-    if (storage.on_stack) {
+    if (storage.space == MemorySpace::Stack) {
       const std::int64_t count = std::max<std::int64_t>(most_bytes(tensor).value_or(0) / info(tensor.dtype).bytes, 1);
       out_.line(tensor.dtype, ' ', name, "_memory[", count, "];");
       out_.line(pointer, name, "_memory;");

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "targets/cuda/elements.h"
-#include "targets/cuda/epilogues.h"
 
 namespace tw::cuda {
 
@@ -18,9 +17,7 @@ void emit_scalar_block(const Output& output, const Op& block, const Reporter& re
 void emit_check_block(const Output& output, const Op& block, const Reporter& report);
 void emit_sort_block(const Output& output, const Op& block);
 
-/// `epilogue` is the block that `fusion` describes, or both are null.
-void emit_matmul_block(const Output& output, const Op& block, int shared_offset, const Op* epilogue,
-                       const Epilogue* fusion);
-int matmul_shared_bytes(const Program& program, const Op& block);
+/// `epilogue` may be null.
+void emit_matmul_block(const Output& output, const Op& block, const Op* epilogue);
 
 }  // namespace tw::cuda

@@ -1,13 +1,17 @@
 #include <algorithm>
+#include <utility>
 
 #include "abi.h"
 #include "cuda/abi.h"
 #include "ir/walk.h"
 #include "passes/analysis/addressing.h"
 #include "passes/analysis/matmuls.h"
+#include "passes/analysis/placements.h"
+#include "targets/common/sizes.h"
 #include "targets/common/statements.h"
 #include "targets/cuda/blocks.h"
-#include "targets/cuda/plan.h"
+#include "targets/cuda/matmul_method.h"
+#include "targets/cuda/target.h"
 
 namespace tw::cuda {
 namespace {
@@ -17,7 +21,12 @@ using Field = ArgumentWord::Field;
 class Emitter {
  public:
   explicit Emitter(const Program& program)
-      : program_(program), plan_(program), names_(program), output_{program, out_, names_} {}
+      : program_(program),
+        placements_(program),
+        sizes_(program, {}),
+        shared_bytes_(reserved_shared_bytes(program)),
+        names_(program),
+        output_{program, out_, names_} {}
 
   Source emit_source() {
     out_.open("TL_INLINE bool run(const Arguments& words)");
@@ -26,7 +35,7 @@ class Emitter {
     emit(program_.body);
     out_.line("return true;");
     out_.close();
-    const std::size_t count = slab_word(plan_.slabs.size());
+    const std::size_t count = slab_word(slabs_.size());
     constexpr std::size_t kMostWords = 512;
     if (count > kMostWords)
       throw Error(ErrorKind::Unsupported,
@@ -34,7 +43,7 @@ class Emitter {
     const std::string text = cat(
         "#include \"cuda/matmul.h\"\n#include \"cuda/sort.h\"\n\nnamespace tl {\n\nusing Arguments = Words<", count,
         ">;\n\n", out_.text(), "\nTL_KERNEL(tilewright_main, Arguments words) { run(words); }\n\n}  // namespace tl\n");
-    return {text, words_, plan_.slabs, plan_.shared_bytes, plan_.barrier_depth};
+    return {text, words_, slabs_, shared_bytes_, barrier_depth_};
   }
 
  private:
@@ -58,7 +67,7 @@ class Emitter {
       const Tensor& tensor = program_[parameter.tensor];
       const std::string name = names_(parameter.tensor);
       const std::string address = word(position, Field::Address);
-      if (plan_.variables.is_variable(parameter.tensor)) {
+      if (placements_.is_in_register(parameter.tensor)) {
         out_.line("const f64 ", name, "[1] = {", address, " != 0 ? *reinterpret_cast<const f64*>(", address,
                   ") : same_bits<f64>(", word(position, Field::Number), ")};");
         continue;
@@ -77,30 +86,34 @@ class Emitter {
   }
 
   void emit(const Region& region) {
-    const Op* matmul = nullptr;  // It waits for its epilogue.
-    for (const Op& op : region) {
-      if (plan_.epilogues.contains(&op)) {
-        matmul = &op;
+    for (auto op = region.begin(); op != region.end(); ++op) {
+      if (op->code == OpCode::Barrier) {
+        emit_barrier(op->as<Synchronisation>());
         continue;
       }
-      if (plan_.sync_before.contains(&op)) out_.line("group.sync();");
-      if (op.code != OpCode::Declare && op.code != OpCode::Let)
-        out_.locate(matmul != nullptr && op.code == OpCode::Block ? matmul->where : op.where);
+      if (op->code != OpCode::Declare && op->code != OpCode::Let) out_.locate(op->where);
       order_.push_back(cat(++ops_));
-      if (matmul != nullptr && op.code == OpCode::Block) {
-        emit_matmul_block(output_, *matmul, plan_.matmul_offset, &op, &plan_.epilogues.at(matmul));
-        matmul = nullptr;
+      if (placements_.fills_accumulator(*op)) {
+        emit_matmul_block(output_, op[0], &op[1]);
+        ++op;
       } else {
-        emit(op);
+        emit(*op, op + 1 != region.end() && propagates_failure(op[1]));
       }
       order_.pop_back();
     }
   }
 
-  void emit(const Op& op) {
+  /// One that propagates failure is spelled by the op before it, which has the outcome in scope.
+  void emit_barrier(const Synchronisation& barrier) {
+    if (barrier.scope != ExecutionScope::Cta) barrier_depth_ = std::max(barrier_depth_, depth_ + 1);
+    if (!barrier.propagates_failure) out_.line(barrier.scope == scope_ ? "group.sync();" : "gpu::sync_threads();");
+  }
+
+  /// `propagates` says that a barrier follows, which tells the whole group of a failure.
+  void emit(const Op& op, bool propagates) {
     switch (op.code) {
-      case OpCode::Declare: emit_declaration(op.result); break;
-      case OpCode::Block: emit_block(op); break;
+      case OpCode::Declare: emit_declaration(op.result, op.as<Storage>()); break;
+      case OpCode::Block: emit_block(op, propagates); break;
       case OpCode::Let:
       case OpCode::ReadScalar: out_.line(scalar_definition(program_, op, names_)); break;
       case OpCode::Check: stop_unless(names_(op.as<Assertion>().condition), op.as<Assertion>()); break;
@@ -108,7 +121,7 @@ class Emitter {
       case OpCode::If: emit_branch(op, names_, out_, [&](const Region& side) { emit(side); }); break;
       case OpCode::For:
         order_.push_back(names_(op.as<Loop>().index));
-        plan_.sharing.at(&op) == Sharing::InOrder ? emit_loop(op) : emit_shared_loop(op);
+        op.as<Loop>().parallel ? emit_parallel_loop(op, propagates) : emit_loop(op);
         order_.pop_back();
         break;
       default: internal_error(cat("the execute graph has a ", info(op.code).name, " outside a block"));
@@ -135,24 +148,23 @@ class Emitter {
     out_.close();
   }
 
-  void emit_outcome(const Op& op) {
-    out_.line(plan_.agree_after.contains(&op) ? "if (!group.sync_and(succeeded)) return false;"
-                                              : "if (!succeeded) return false;");
+  void emit_outcome(bool propagates) {
+    out_.line(propagates ? "if (!group.sync_and(succeeded)) return false;" : "if (!succeeded) return false;");
   }
 
-  void emit_block(const Op& block) {
+  void emit_block(const Op& block, bool propagates) {
     const Reporter reporter = [this](const auto&... arguments) { return report(arguments...); };
-    if (plan_.variables.is_scalar(block)) {
+    if (placements_.is_scalar(block)) {
       emit_scalar_block(output_, block, reporter);
     } else if (is_matmul(block)) {
-      emit_matmul_block(output_, block, plan_.matmul_offset, nullptr, nullptr);
+      emit_matmul_block(output_, block, nullptr);
     } else if (sink_of(block).code == OpCode::SortInto) {
       emit_sort_block(output_, block);
     } else if (sink_of(block).code == OpCode::CheckEach) {
       out_.open();
       out_.line("bool succeeded = true;");
       emit_check_block(output_, block, reporter);
-      emit_outcome(block);
+      emit_outcome(propagates);
       out_.close();
     } else {
       emit_vector_block(output_, block);
@@ -163,58 +175,82 @@ class Emitter {
     out_.line("TL_KEEP_ROLLED");
     out_.open(loop_header(op.as<Loop>(), names_));
     emit(op.regions[0]);
-    if (plan_.sync_after_iteration.contains(&op)) out_.line("group.sync();");
     out_.close();
   }
 
-  void emit_shared_loop(const Op& op) {
-    const std::string index = names_(op.as<Loop>().index);
-    const std::string trips = names_(op.as<Loop>().trips);
-    const std::string share = names_.fresh("partition");
+  void emit_parallel_loop(const Op& op, bool propagates) {
+    const auto& loop = op.as<Loop>();
+    const std::string index = names_(loop.index);
+    const std::string trips = names_(loop.trips);
+    const std::string part = names_.fresh("partition");
     out_.open();
     out_.line(
-        "const auto ", share, " = ",
-        plan_.sharing.at(&op) == Sharing::Singly ? "partition_by_cta(group);" : cat("partition(group, ", trips, ");"));
+        "const auto ", part, " = ",
+        loop.parallel == ExecutionScope::Cta ? "partition_by_cta(group);" : cat("partition(group, ", trips, ");"));
     out_.line("bool succeeded = true;");
-    out_.open("for (i64 ", index, " = ", share, ".first; succeeded && ", index, " < ", trips, "; ", index,
-              " += ", share, ".step)");
+    out_.open("for (i64 ", index, " = ", part, ".first; succeeded && ", index, " < ", trips, "; ", index, " += ", part,
+              ".step)");
     out_.open("succeeded = [&](const auto& group)");
-    emit(op.regions[0]);
-    if (plan_.sync_after_iteration.contains(&op)) out_.line("gpu::sync_threads();");
+    emit_iteration(op);
     out_.line("return true;");
-    out_.close(cat('(', share, ".group);"));
+    out_.close(cat('(', part, ".group);"));
     out_.close();
-    emit_outcome(op);
+    emit_outcome(propagates);
     out_.close();
   }
 
-  void emit_declaration(TensorId id) {
+  void emit_iteration(const Op& op) {
+    // Each factor is capped, so that their product cannot wrap.
+    constexpr std::int64_t kMostGroups = 1 << 16;
+    const std::optional<Sym> trips = sizes_.most(op.as<Loop>().trips);
+    const std::optional<Sym> outer_groups = groups_;
+    groups_ =
+        groups_ && trips ? std::optional(min(*groups_ * clamp(*trips, 1, kMostGroups), kMostGroups)) : std::nullopt;
+    const ExecutionScope outer_scope = std::exchange(scope_, op.as<Loop>().parallel.value());
+    ++depth_;
+    emit(op.regions[0]);
+    --depth_;
+    scope_ = outer_scope;
+    groups_ = outer_groups;
+  }
+
+  void emit_declaration(TensorId id, const Storage& storage) {
     const Tensor& tensor = program_[id];
-    if (plan_.variables.is_variable(id)) out_.line(tensor.dtype, ' ', names_(id), "[1] = {};");
-    const auto found = plan_.places.find(id);
-    if (found == plan_.places.end()) return;
-    const auto [offset, room, slab] = found->second;
+    if (storage.space == MemorySpace::Register) out_.line(tensor.dtype, ' ', names_(id), "[1] = {};");
+    if (!placements_.is_in_memory(id)) return;
+    shared_bytes_ = std::max(shared_bytes_, storage.shared_offset + storage.shared_bytes);
     const Sym bytes = product(tensor.shape) * info(tensor.dtype).bytes;
-    std::string place = cat("gpu::shared_memory() + ", offset);
-    if (slab >= 0) {
-      const std::string stride = cat("words.at[", slab_word(slab) + 1, ']');
-      if (!plan_.slabs[slab].bytes)
+    std::string place = cat("gpu::shared_memory() + ", storage.shared_offset);
+    if (storage.space == MemorySpace::Workspace) {
+      const std::size_t word = slab_word(slabs_.size());
+      slabs_.push_back({storage.workspace_bytes, groups_});
+      const std::string stride = cat("words.at[", word + 1, ']');
+      if (storage.checks_size())
         stop_unless(cat(names_(bytes), " <= ", stride), {.message = tl::Fault::kOutOfMemory, .values = {bytes}});
-      const std::string in_slab = cat("gpu::in_global_memory(reinterpret_cast<char*>(words.at[", slab_word(slab),
-                                      "] + group.leader * ", stride, "))");
-      place = offset < 0 ? in_slab : cat(names_(bytes), " <= ", room, " ? ", place, " : ", in_slab);
+      const std::string in_slab =
+          cat("gpu::in_global_memory(reinterpret_cast<char*>(words.at[", word, "] + group.leader * ", stride, "))");
+      place = storage.shared_bytes == 0
+                  ? in_slab
+                  : cat(names_(bytes), " <= ", storage.shared_bytes, " ? ", place, " : ", in_slab);
     }
     out_.line("auto* const ", names_(id), " = reinterpret_cast<", tensor.dtype, "*>(", place, ");");
   }
 
   const Program& program_;
-  Plan plan_;
+  Placements placements_;
+  Sizes sizes_;
+  int shared_bytes_;
   Names names_;
   SourceWriter out_;
   Output output_;
   std::vector<ArgumentWord> words_;
   std::vector<std::string> order_;  ///< The numbers of the ops around this point, each loop's followed by its index.
   int ops_ = 0;
+  std::vector<Slab> slabs_;
+  std::optional<Sym> groups_ = 1;  ///< The most that run this point at once.
+  int depth_ = 0;                  ///< Of the parallel loops around this point.
+  ExecutionScope scope_ = ExecutionScope::Device;
+  int barrier_depth_ = 0;
 };
 
 }  // namespace

@@ -1,7 +1,11 @@
+#include "passes/execute/promote_to_registers.h"
 #include "passes/passes.h"
 #include "targets/ascend/graph/passes.h"
+#include "targets/ascend/graph/units.h"
 
 namespace tw::ascend {
+
+BarrierModel barrier_model() { return {.scopes = {ExecutionScope::CoreGroup}, .can_defer_failure = true}; }
 
 std::vector<Pass> pipeline(const Chip& chip, const std::vector<Layout>& layouts, const std::vector<Example>& examples) {
   // A tile of this many floats leaves room in UB for its temporaries and for second buffers. A matmul's is L0C's size.
@@ -27,7 +31,10 @@ std::vector<Pass> pipeline(const Chip& chip, const std::vector<Layout>& layouts,
                     {"tile", for_machine(machine, tile)},
                     {"fuse_tiles", reaching(Stage::Block, fuse)},
                     {"hoist_checks", hoist_checks},
+                    {"promote_to_registers", [](Program& program) { promote_to_registers(program, scalar_unit_has); }},
                     {"schedule", [&chip, examples](Program& program) { schedule(program, chip, examples); }},
+                    {"place_memory", place_memory},
+                    {"insert_barriers", [](Program& program) { insert_barriers(program, barrier_model()); }},
                 });
   return passes;
 }

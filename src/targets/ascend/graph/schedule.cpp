@@ -14,8 +14,7 @@ class Scheduler {
   Scheduler(Program& program, const std::vector<Example>& examples)
       : program_(program), sizes_(program, examples), work_(program) {}
 
-  /// `groups` is the size of the team that runs the region. It meets no barrier in the `outer_tasks` times that it
-  /// does.
+  /// `groups` core groups run the region, `outer_tasks` times with no barrier between.
   void schedule(Region& region, std::int64_t groups, std::int64_t outer_tasks) {
     Region ops = std::exchange(region, {});
     Region small;
@@ -56,6 +55,7 @@ class Scheduler {
   [[nodiscard]] bool is_one_task(std::span<const Op> ops) const {
     std::set<TensorId> own;
     return std::ranges::all_of(ops, [&](const Op& op) {
+      if (op.code == OpCode::Condition) return false;  // Every core must learn it.
       own.merge(declared_in(op));
       if (op.code == OpCode::Declare) own.insert(op.result);
       // A loop over a dynamic size is short only in the example, so it stays shared.
@@ -63,15 +63,20 @@ class Scheduler {
           op.code == OpCode::For && op.as<Loop>().independent && !provably_le(op.as<Loop>().trips, 1);
       return (work_.units(op) & kCube) == 0 && !may_be_long && breadth(op, kVector) <= 1 &&
              std::ranges::none_of(footprints(program_, op), [&](const Footprint& access) {
-               return access.writes() && work_.is_variable(access.tensor) && !own.contains(access.tensor);
+               return access.writes() && work_.is_in_register(access.tensor) && !own.contains(access.tensor);
              });
     });
   }
 
-  static void add_task(Region& ops, Region& out) {
+  static ExecutionScope scope_for(Units units) {
+    using enum ExecutionScope;
+    return units == kBoth ? CoreGroup : units == kCube ? CubeCore : VectorCore;
+  }
+
+  void add_task(Region& ops, Region& out) const {
     if (ops.empty()) return;
     Op& task = out.emplace_back(make_independent_loop("task", 1, ops[0].where));
-    task.as<Loop>().parallel = true;
+    task.as<Loop>().parallel = scope_for(work_.units(ops));
     task.regions[0] = std::exchange(ops, {});
   }
 
@@ -106,17 +111,17 @@ class Scheduler {
     } else if (std::min(inside, members) > 2 * tasks || (tasks == 1 && breadth(op, kBoth) > 2)) {
       schedule(body, groups, 1);
     } else {
-      op.as<Loop>().parallel = true;
+      op.as<Loop>().parallel = scope_for(units);
       if (units == kBoth) schedule(body, 1, 1);
     }
   }
 
-  /// Whether a team could deal out the loops in a region, run after run, and never wait for each other.
+  /// Whether the cores could share the loops in a region, run after run, and never wait for each other.
   [[nodiscard]] bool needs_no_barrier(const Region& region) const {
     std::vector<Footprint> earlier;
     return std::ranges::all_of(region, [&](const Op& op) {
-      if (op.code == OpCode::Declare) return work_.is_variable(op.result);
-      const std::vector<Footprint> touched = work_.shared_footprints(op);
+      if (op.code == OpCode::Declare) return work_.is_in_register(op.result);
+      const std::vector<Footprint> touched = work_.footprints_in_memory(op);
       if (conflict(program_, earlier, touched)) return false;
       earlier.insert(earlier.end(), touched.begin(), touched.end());
       if (op.code == OpCode::If) return needs_no_barrier(op.regions[0]) && needs_no_barrier(op.regions[1]);
@@ -133,7 +138,6 @@ class Scheduler {
 
 void schedule(Program& program, const Chip& chip, const std::vector<Example>& examples) {
   Scheduler(program, examples).schedule(program.body, chip.cube_cores, 1);
-  program.stage = Stage::Execute;
 }
 
 }  // namespace tw::ascend

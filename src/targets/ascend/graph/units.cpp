@@ -11,7 +11,7 @@ bool scalar_unit_has(OpCode code, DType type) {
   return code == Cbrt || code <= Rint || (code >= Add && code != Atan2 && code != Hypot);
 }
 
-Work::Work(const Program& program) : Variables(program, scalar_unit_has) {}
+Work::Work(const Program& program) : Placements(program, scalar_unit_has) {}
 
 Units Work::units(const Op& op) const {
   if (op.code == OpCode::Block) return is_matmul(op) ? kCube : is_scalar(op) ? kScalar : kVector;

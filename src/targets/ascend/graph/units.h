@@ -1,7 +1,7 @@
 // Which units of the chip an op needs.
 #pragma once
 
-#include "targets/common/variables.h"
+#include "passes/analysis/placements.h"
 
 namespace tw::ascend {
 
@@ -11,7 +11,8 @@ enum Units : std::uint8_t { kScalar = 0, kVector = 1, kCube = 2, kBoth = 3 };
 /// Whether tilelib's scalars.h has an elementwise op, for operands of this compute type.
 bool scalar_unit_has(OpCode code, DType type);
 
-class Work : public Variables {
+/// Needs: registers placed.
+class Work : public Placements {
  public:
   explicit Work(const Program& program);
 

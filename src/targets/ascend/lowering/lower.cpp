@@ -15,9 +15,6 @@ namespace {
 
 using Kind = Statement::Kind;
 
-/// Who runs a region together.
-enum class Team : std::uint8_t { Chip, Group, Core };
-
 class CoreLowering {
  public:
   CoreLowering(const Plan& plan, Units unit, const std::set<MemoryId>& written, Names& names, TileBudgets& budgets,
@@ -52,56 +49,57 @@ class CoreLowering {
   }
 
  private:
-  /// Where a core goes when a check fails, and how it tells its team.
+  /// Where a core goes when a check fails, and how it tells the others.
   struct Exit {
     std::string label;
-    std::string alarm;
+    std::string notice;
   };
 
   void scope(const Assembler::Body& body) { out_.nest({.kind = Kind::Branch, .always_runs = true}, body); }
 
+  [[nodiscard]] bool is_on_chip() const { return scope_ == ExecutionScope::Device; }
+
   [[nodiscard]] std::string counter(std::string_view name) const {
-    return cat(team_ == Team::Chip ? "chip_" : "group_", name);
+    return cat(is_on_chip() ? "chip_" : "group_", name);
   }
 
   void lower(const Region& region) {
-    for (const Op& op : region) {
-      if (op.code != OpCode::Declare && op.code != OpCode::Let) out_.locate(op.where);
-      if (plan_.meetings.before.contains(&op)) meet();
-      if (plan_.meetings.after_failures.contains(&op)) {
-        lower_with_alarm(op);
+    for (auto op = region.begin(); op != region.end(); ++op) {
+      if (op->code != OpCode::Declare && op->code != OpCode::Let) out_.locate(op->where);
+      if (op + 1 != region.end() && propagates_failure(op[1])) {
+        lower_and_propagate_failure(*op++);
       } else {
-        lower(op);
+        lower(*op);
       }
     }
   }
 
-  /// The alarm holds the number of the round that failed, so that a slow core never takes a later failure for this one.
-  void lower_with_alarm(const Op& op) {
-    const std::string alarm = cat("failure_flag(workspace, ", team_ == Team::Chip ? "0" : "1 + group", ')');
-    const std::string round = counter("epoch");
-    const Exit outer = std::exchange(exit_, {out_.names().fresh("failed"), cat("publish(", alarm, ", ", round, ");")});
+  /// The flag holds the epoch that failed, so that a slow core never takes a later failure for this one.
+  void lower_and_propagate_failure(const Op& op) {
+    const std::string flag = cat("failure_flag(workspace, ", is_on_chip() ? "0" : "1 + group", ')');
+    const std::string epoch = counter("epoch");
+    const Exit outer = std::exchange(exit_, {out_.names().fresh("failed"), cat("publish(", flag, ", ", epoch, ");")});
     scope([&] { lower(op); });
     out_.add(cat(std::exchange(exit_, outer).label, ":;"));
-    meet();
-    out_.branch(cat("read_afresh<i64>(", alarm, ") == ", round, "++"), [&] { leave(); });
+    lower_barrier();
+    out_.branch(cat("read_afresh<i64>(", flag, ") == ", epoch, "++"), [&] { leave(); });
   }
 
   void leave() {
-    if (!exit_.alarm.empty()) out_.add(exit_.alarm);
+    if (!exit_.notice.empty()) out_.add(exit_.notice);
     out_.add({.kind = Kind::Exit, .text = cat("goto ", exit_.label, ';')});
   }
 
   void fail(int message, const std::vector<std::string>& values, Statement statement) {
-    statement.text = cat("record_failure(workspace, core, ", join(turns_), ", ", message, values.empty() ? "" : ", ",
+    statement.text = cat("record_failure(workspace, core, ", join(position_), ", ", message, values.empty() ? "" : ", ",
                          join(values), ");");
     out_.add(std::move(statement));
     leave();
   }
 
-  void meet() {
+  void lower_barrier() {
     std::string text;
-    if (team_ == Team::Chip) {
+    if (is_on_chip()) {
       text = cat("SYNCALL<SyncCoreType::",
                  plan_.units == kBoth ? "Mix"
                  : unit_ == kCube     ? "AICOnly"
@@ -131,6 +129,7 @@ class CoreLowering {
       case OpCode::Let:
       case OpCode::ReadScalar: bind(op); break;
       case OpCode::Block: lower_block(op); break;
+      case OpCode::Barrier: lower_barrier(); break;
       case OpCode::Check: {
         const auto& assertion = op.as<Assertion>();
         std::vector<std::string> values;
@@ -146,21 +145,17 @@ class CoreLowering {
         break;
       case OpCode::For:
         if (op.as<Loop>().parallel) {
-          deal(op);
+          lower_parallel_loop(op);
         } else if (const auto& loop = op.as<Loop>(); loop.conditional) {
           out_.nest({.kind = Kind::Loop, .text = loop_header(loop, out_.names()), .repeats = true},
-                    [&] { lower_iteration(op); });
+                    [&] { lower_inner(op.regions[0]); });
         } else {
-          out_.loop(op.as<Loop>().index, op.as<Loop>().trips, op.as<Loop>().independent, [&] { lower_iteration(op); });
+          out_.loop(op.as<Loop>().index, op.as<Loop>().trips, op.as<Loop>().independent,
+                    [&] { lower_inner(op.regions[0]); });
         }
         break;
       default: internal_error(cat("the execute graph has a ", info(op.code).name, " outside a block"));
     }
-  }
-
-  void lower_iteration(const Op& loop) {
-    lower_inner(loop.regions[0]);
-    if (plan_.meetings.after_each_iteration.contains(&loop)) meet();
   }
 
   void lower_block(const Op& block) {
@@ -171,30 +166,31 @@ class CoreLowering {
                                 : lower_vector_block)(context_, block);
   }
 
-  /// Every core counts the turns, so that all agree on who is next and on the order of failures.
-  void deal(const Op& op) {
+  /// Every core counts the tasks, so that all agree on who is next and on the order of failures.
+  void lower_parallel_loop(const Op& op) {
     const auto& loop = op.as<Loop>();
-    const Units units = plan_.work.units(op);
-    const std::string turn = counter("tasks");
+    const ExecutionScope inner = loop.parallel.value();
+    const bool on_vector_cores = inner == ExecutionScope::VectorCore;
+    const std::string tasks = counter("tasks");
     const std::string first = out_.names().fresh("first_task");
-    out_.add(cat("const i64 ", first, " = ", turn, ';'), first);
-    out_.add(cat(turn, " += ", out_.text_of(max(loop.trips, 0)), ';'), turn);
-    if ((units & unit_) == 0) return;
+    out_.add(cat("const i64 ", first, " = ", tasks, ';'), first);
+    out_.add(cat(tasks, " += ", out_.text_of(max(loop.trips, 0)), ';'), tasks);
+    if (inner == (unit_ == kCube ? ExecutionScope::VectorCore : ExecutionScope::CubeCore)) return;
 
-    const bool on_chip = team_ == Team::Chip;
-    const std::string member = units == kVector ? (on_chip ? "vector_core" : "subblock") : (on_chip ? "group" : "0");
-    const std::string members = units == kVector ? (on_chip ? "vector_cores" : "2") : (on_chip ? "groups" : "1");
+    const bool on_chip = is_on_chip();
+    const std::string member = on_vector_cores ? (on_chip ? "vector_core" : "subblock") : (on_chip ? "group" : "0");
+    const std::string members = on_vector_cores ? (on_chip ? "vector_cores" : "2") : (on_chip ? "groups" : "1");
     const std::string index = out_.text_of(loop.index);
-    std::string& order = turns_[on_chip ? 0 : 1];
+    std::string& order = position_[on_chip ? 0 : 1];
     const std::string outer_order = std::exchange(order, cat("2 * (", first, " + ", index, ") + 1"));
-    const Team outer = std::exchange(team_, units == kBoth ? Team::Group : Team::Core);
+    const ExecutionScope outer = std::exchange(scope_, inner);
     out_.nest({.kind = Kind::Loop,
                .text = cat("for (i64 ", index, " = first_iteration(", member, ", ", members, ", ", first, "); ", index,
                            " < ", out_.text_of(loop.trips), "; ", index, " += ", members, ')'),
                .repeats = !provably_le(loop.trips, 1),
                .is_independent = true},
-              [&] { lower_iteration(op); });
-    team_ = outer;
+              [&] { lower_inner(op.regions[0]); });
+    scope_ = outer;
     order = outer_order;
   }
 
@@ -204,7 +200,7 @@ class CoreLowering {
     std::string value;
     if (op.code == OpCode::Let) {
       value = out_.text_of(binding.values[0]);
-    } else if (const TensorId tensor = op.inputs[0]; plan_.work.is_variable(tensor)) {
+    } else if (const TensorId tensor = op.inputs[0]; plan_.work.is_in_register(tensor)) {
       value = out_.names()(tensor);
     } else {
       value = scalar_read(context_, statement, tensor, out_.text_of(address(program_[tensor], binding.values)));
@@ -217,20 +213,21 @@ class CoreLowering {
   void declare(const Op& op) {
     const Tensor& tensor = program_[op.result];
     const std::string name = out_.names()(op.result);
-    if (plan_.work.is_variable(op.result)) {
+    if (plan_.work.is_in_register(op.result)) {
       out_.add(cat(scalar_type(compute_type(tensor.dtype)), ' ', name, "{};"), name);
       return;
     }
-    const Room room = room_for(tensor, plan_.sizes);
-    if (!room.is_enough) {
+    constexpr std::int64_t kBytesIfDataDecides = 32 << 20;
+    const Sym room = op.as<Storage>().workspace_bytes.value_or(kBytesIfDataDecides);
+    if (op.as<Storage>().checks_size()) {
       const std::string bytes = out_.text_of(product(tensor.shape) * info(tensor.dtype).bytes);
-      out_.branch(cat(bytes, " > ", room.bytes), [&] { fail(tl::Fault::kOutOfMemory, {bytes, cat(room.bytes)}, {}); });
+      out_.branch(cat(bytes, " > ", room), [&] { fail(tl::Fault::kOutOfMemory, {bytes, cat(room)}, {}); });
     }
-    const Owner owner = team_ == Team::Chip                       ? Owner::Chip
-                        : team_ == Team::Core && unit_ == kVector ? Owner::VectorCore
-                                                                  : Owner::Group;
+    const Owner owner = is_on_chip()                           ? Owner::Chip
+                        : scope_ == ExecutionScope::VectorCore ? Owner::VectorCore
+                                                               : Owner::Group;
     if (owner == Owner::VectorCore) context_.own.insert(op.result);
-    if (std::ranges::count(slabs_, name, &Slab::name) == 0) slabs_.push_back({name, room.bytes, owner});
+    if (std::ranges::count(slabs_, name, &Slab::name) == 0) slabs_.push_back({name, room, owner});
     const std::string copy =
         owner == Owner::Chip ? "" : cat(" + ", owner == Owner::Group ? "group" : "vector_core", " * ", name, "_bytes");
     out_.add({.text = cat("const auto ", name, " = part_of<", element_type(tensor.dtype, plan_.chip), ">(workspace, ",
@@ -245,10 +242,10 @@ class CoreLowering {
   std::vector<Slab>& slabs_;
   Assembler out_;
   Context context_;
-  Team team_ = Team::Chip;
+  ExecutionScope scope_ = ExecutionScope::Device;
   Exit exit_{"done", ""};
-  /// Where the current code comes in the order of the program: even between the loops that are dealt, and odd in them.
-  std::array<std::string, 2> turns_{"2 * chip_tasks", "2 * group_tasks"};
+  /// Where the current code comes in the order of the program: even between parallel loops, and odd in them.
+  std::array<std::string, 2> position_{"2 * chip_tasks", "2 * group_tasks"};
 };
 
 }  // namespace

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "targets/ascend/graph/meetings.h"
 #include "targets/ascend/lowering/context.h"
 
 namespace tw::ascend {
@@ -21,7 +20,6 @@ struct Plan {
   const Chip& chip;
   const Work& work;
   const Sizes& sizes;
-  const Meetings& meetings;
   Units units;  ///< The kinds of core that the kernel runs on.
 };
 
@@ -31,7 +29,7 @@ struct Lowered {
   std::vector<Remark> remarks;
 };
 
-/// Every core runs the program's scalar part, and its share of the loops that are dealt out. The code names the
+/// Every core runs the program's scalar part, and its share of the parallel loops. The code names the
 /// kernel's parameters, `workspace`, `groups` and `vector_cores`, and ends by jumping to `done` if a check fails.
 Lowered lower_program(const Plan& plan, Names& names, TileBudgets& budgets);
 

@@ -72,7 +72,7 @@ void Transfers::touch(Statement& statement, TensorId tensor, bool stores) {
 
 Value Transfers::load(Place place) {
   const DType dtype = context_.program[place.tensor].dtype;
-  if (context_.work.is_variable(place.tensor))
+  if (context_.work.is_in_register(place.tensor))
     return {.dtype = dtype, .text = out_.define(dtype, out_.names()(place.tensor))};
   const Route route = find_route(place, kUniform);
   Value value{.dtype = dtype, .span = route.span, .held = held_in_memory(dtype)};
@@ -99,7 +99,7 @@ Value Transfers::load(Place place) {
 }
 
 void Transfers::store(Place place, const Value& value, Span present) {
-  if (context_.work.is_variable(place.tensor)) {
+  if (context_.work.is_in_register(place.tensor)) {
     const std::string name = out_.names()(place.tensor);
     out_.add(cat(name, " = ", math_.as_scalar(value).text, ';'), name);
     return;

@@ -1,4 +1,4 @@
-#include "targets/cuda/epilogues.h"
+#include "targets/cuda/graph/epilogues.h"
 
 #include <algorithm>
 
@@ -33,8 +33,17 @@ std::optional<std::vector<int>> matching_axes(const Op& matmul, const Op& block,
 
 }  // namespace
 
-std::optional<Epilogue> find_epilogue(const Program& program, std::span<const int> uses, const Region& region,
-                                      std::size_t position) {
+std::optional<Epilogue> match_epilogue(const Op& matmul, const Op& block) {
+  const Region& body = block.regions[0];
+  const auto load = std::ranges::find_if(
+      body, [&](const Op& op) { return op.code == OpCode::Load && op.inputs[0] == sink_of(matmul).target; });
+  if (load == body.end() || load->inputs.size() != 1) return std::nullopt;
+  const std::optional<std::vector<int>> axes = matching_axes(matmul, block, *load);
+  return axes ? std::optional(Epilogue{&*load, *axes}) : std::nullopt;
+}
+
+std::optional<std::ptrdiff_t> find_epilogue(const Program& program, std::span<const int> uses, const Region& region,
+                                            std::ptrdiff_t position) {
   const Op& matmul = region[position];
   if (!is_matmul(matmul)) return std::nullopt;
   const Op& sink = sink_of(matmul);
@@ -53,14 +62,11 @@ std::optional<Epilogue> find_epilogue(const Program& program, std::span<const in
     return op.code == OpCode::Store && op.inputs.size() == 1 && !program[op.target].shape.empty() &&
            address(program, op).axes() == every_axis;
   };
-  const auto load =
-      std::ranges::find_if(body, [&](const Op& op) { return op.code == OpCode::Load && op.inputs[0] == sink.target; });
-  if (load == body.end() || load->inputs.size() != 1 || !std::ranges::all_of(body, is_pointwise)) return std::nullopt;
+  if (!match_epilogue(matmul, *block) || !std::ranges::all_of(body, is_pointwise)) return std::nullopt;
   std::vector<Footprint> operands = footprints(program, matmul);
   std::erase_if(operands, [](const Footprint& access) { return access.writes(); });
-  const std::optional<std::vector<int>> axes = matching_axes(matmul, *block, *load);
-  if (!axes || conflict(program, operands, footprints(program, *block))) return std::nullopt;
-  return Epilogue{static_cast<std::size_t>(block - region.begin()), &*load, *axes};
+  if (conflict(program, operands, footprints(program, *block))) return std::nullopt;
+  return block - region.begin();
 }
 
 }  // namespace tw::cuda

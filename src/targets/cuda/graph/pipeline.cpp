@@ -1,0 +1,36 @@
+#include "passes/execute/insert_barriers.h"
+#include "passes/execute/promote_to_registers.h"
+#include "passes/passes.h"
+#include "targets/cuda/graph/passes.h"
+#include "targets/cuda/target.h"
+
+namespace tw::cuda {
+
+BarrierModel barrier_model() {
+  using enum ExecutionScope;
+  // A failure returns from the iteration's function, so it cannot stop at a later barrier.
+  return {.scopes = {CtaGroup, Cta}, .dynamic_groups = {{CtaGroup, Cta}}, .can_defer_failure = false};
+}
+
+std::vector<Pass> pipeline(const std::vector<Layout>& layouts) {
+  // A tile gives each thread of a CTA 16 elements, and its temporaries fit shared memory.
+  const Machine machine{.lanes = 32, .tile_elements = 4096};
+  std::vector<Pass> passes = opening_passes(layouts);
+  passes.insert(passes.end(),
+                {{"retile_loops", for_machine(machine, retile_loops)},
+                 {"split_reductions", for_machine(machine, split_reductions)},
+                 {"fuse_neighbours", fuse},
+                 {"keep_epilogues_whole", keep_epilogues_whole},
+                 {"tile", for_machine(machine, tile)},
+                 {"fuse_tiles", reaching(Stage::Block, fuse)},
+                 {"fold_roundings", fold_roundings},
+                 {"hoist_checks", hoist_checks},
+                 {"promote_to_registers", [](Program& program) { promote_to_registers(program, every_op); }},
+                 {"fuse_epilogues", fuse_epilogues},
+                 {"schedule", [](Program& program) { cuda::schedule(program); }},
+                 {"place_memory", place_memory},
+                 {"insert_barriers", [](Program& program) { insert_barriers(program, barrier_model()); }}});
+  return passes;
+}
+
+}  // namespace tw::cuda
