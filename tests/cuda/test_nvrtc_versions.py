@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,11 @@ def compile_samples():
         (flash_attention, *halves[:, None], 0.1, True),
     ]
     for kernel, *arguments in calls:
-        print(*(kernel.compile(*arguments, target=each).cubins[each][1:4].decode() for each in ("sm_86", "sm_90")))
+        fresh = pypto.jit(kernel.__wrapped__)  # A kernel keeps the code that the release before gave it.
+        for target in ("sm_86", "sm_90"):
+            cubin = fresh.compile(*arguments, target=target).cubins[target]
+            assert cubin.startswith(b"\x7fELF")
+            print(zlib.crc32(cubin))
 
 
 def compiler_for(gpu, driver_major, capability):
@@ -58,15 +63,18 @@ def compiler_for(gpu, driver_major, capability):
     )
 
 
-@pytest.mark.parametrize(
-    "version",
-    [pytest.param(each, marks=() if each in (OLDEST, (13, 0), NEWEST) else pytest.mark.slow) for each in LIBRARIES],
-    ids=str,
-)
-def test_a_release_compiles(version):
-    code = f"import {__name__} as tests\nprint(_core.targets_named('sm_90')[0].compiler)\ntests.compile_samples()"
-    name, *headers = run(code, TILEWRIGHT_NVRTC=str(LIBRARIES[version]), PYTHONPATH=os.pathsep.join(sys.path))
-    assert name == "NVRTC {}.{}".format(*version) and headers == ["ELF ELF"] * 6
+@pytest.mark.parametrize("is_quick", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["three", "the_others"])
+def test_each_release_compiles(is_quick):
+    versions = [each for each in LIBRARIES if (each in (OLDEST, (13, 0), NEWEST)) == is_quick]
+    code = (
+        f"import {__name__} as tests\n"
+        "for os.environ['TILEWRIGHT_NVRTC'] in sys.argv[1:]:\n"
+        "    print(_core.targets_named('sm_90')[0].compiler, flush=True)\n"
+        "    tests.compile_samples()"
+    )
+    printed = run(code, *(LIBRARIES[each] for each in versions), PYTHONPATH=os.pathsep.join(sys.path))
+    assert printed[::13] == ["NVRTC {}.{}".format(*each) for each in versions]
+    assert len(set(printed)) == 13 * len(versions)
 
 
 def test_the_first_that_suits_the_driver_and_the_gpu_is_chosen():
