@@ -1,5 +1,6 @@
 """The flags and barriers of emitted kernels are enough, and the simulator misses none that is taken out."""
 
+import itertools
 import re
 
 import pytest
@@ -8,6 +9,7 @@ from ascend_kernels import gemm, layer, softmax
 
 import pypto
 import tilewright
+from device_cases import CASES
 from helpers import assert_close, raises_at
 
 FLAG = re.compile(r"(set|wait)_flag\((PIPE_\w+, PIPE_\w+), (.*?)\);")
@@ -102,6 +104,20 @@ def test_a_chip_wide_barrier_separates_phases():
     compiled.simulate(x)
     assert torch.equal(x, expected)
     assert_each_breaks(compiled, [x], [BETWEEN_CORES.sub("", compiled.source)], "of another core")
+
+
+@pytest.mark.parametrize(("make", "target"), list(zip(CASES, itertools.cycle(["ascend910b", "ascend950"]))))
+def test_cores_agree(make, target):
+    kernel, arguments, expected = make()
+    assert torch.equal(kernel.compile(*arguments, target=target).simulate(*arguments), expected)
+
+
+def test_notes_and_graphs_show_the_schedule():
+    compiled = reverse_doubled.compile(torch.empty(400, 300), target="ascend910b")
+    notes = [note for line in compiled.notes.lines for note in line.notes]
+    assert "parallel: each tile runs on a vector core" in notes and "a barrier of the whole device" in notes
+    for text in ("parallel on vector_core", "declare workspace bytes 480256", "barrier device"):
+        assert text in compiled.graphs["execute"]
 
 
 @pypto.frontend.jit

@@ -14,6 +14,7 @@ from cuda_kernels import Rows, centred, leading_sum, lookup, shifted
 
 import pypto
 import tilewright
+from device_cases import CASES
 from emulator import STREAM, emulating_gpu
 from helpers import assert_close, assert_same, raises_at
 from tilewright._benchmarks.kernels import attention, matmul
@@ -42,6 +43,13 @@ def test_a_loop_bound_is_read_on_the_device(gpu):
     for count in (0, 1, 7):
         expected = (x[:count].double() * 0.5 ** torch.arange(count).flip(0)[:, None]).sum(0, keepdim=True)
         assert_close(gpu.call(leading_sum, x, ids(count)), expected)
+
+
+@pytest.mark.parametrize("make", CASES)
+def test_threads_agree_in_either_order(gpu, make):
+    kernel, arguments, expected = make()
+    for _ in ("forwards", "backwards"):
+        assert_same(gpu.call(kernel, *arguments), expected)
 
 
 def test_a_bad_index_is_raised_by_the_next_synchronisation(gpu):
