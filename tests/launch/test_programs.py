@@ -1,5 +1,7 @@
 """A program is callable with no Python function behind it."""
 
+import pickle
+
 import pytest
 import torch
 from launch_kernels import FP32, jit, recordings
@@ -79,11 +81,14 @@ kernel double  # recorded graph
 """
 
 
-def test_a_parsed_program_is_callable(mode, kernel):
+def test_a_parsed_program_is_callable(mode):
     double = ProgramKernel(_core.parse_program(DOUBLE))
     for x in (torch.randn(37), torch.randn(10)[::2]):
         assert torch.equal(double(x), x * 2)
-    check(ProgramKernel(_core.parse_program(str(kernel._program))))
+
+
+def test_it_is_pickled_as_its_text(mode, kernel):
+    check(pickle.loads(pickle.dumps(kernel)))
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,13 @@ class ProgramKernel(BaseKernel):
     def _with_options(self, options: Mapping[str, Any]) -> ProgramKernel:
         return ProgramKernel(self._program, {**self._options, **options})
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_text, (str(self._program), self._options)
+
+
+def _from_text(text: str, options: Mapping[str, Any]) -> ProgramKernel:
+    return ProgramKernel(_core.parse_program(text), options)
+
 
 def _identifiers(names: Sequence[str]) -> list[str]:
     """A program's names are any text. Unless all of them can be parameters, those are numbered."""
