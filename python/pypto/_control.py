@@ -65,7 +65,7 @@ def loop(
         parallel: A hint, which changes no result.
     """
     _widths(unroll_list)
-    return Loop([_range(start, stop, step).stretch(_index_name(idx_name))])
+    return Loop([_range(start, stop, step).space(_index_name(idx_name))])
 
 
 def loop_unroll(

@@ -9,7 +9,7 @@ from types import EllipsisType
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, overload
 
 from tilewright import KernelTypeError
-from tilewright._core import ErrorKind
+from tilewright._core import ErrorKind, Sym
 
 from . import _symbolic
 from ._integer_types import IntegerType
@@ -39,7 +39,17 @@ def _reflected(function: Callable[[Operand, Operand], Tensor]) -> Callable[[Tens
 
 
 def _in_place(function: Callable[[Operand, Operand], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
-    return lambda self, other: core.update(self, function(self, other))
+    def method(self: Tensor, other: Operand) -> Tensor:
+        core.update(self, function(self, other))
+        if self._starts_as is not None:
+            # On a number, Python makes a new tensor, which has the valid extents of the other operand.
+            number, is_first = self._starts_as
+            core.builder().open_branch(is_first)
+            self.move(function(number, other))
+            core.builder().close_construct()
+        return self
+
+    return method
 
 
 def _listed(sizes: tuple[Any, ...]) -> Any:
@@ -102,6 +112,8 @@ class Tensor:
     _format = TileOpFormat.TILEOP_ND
     _cache_policies: frozenset[CachePolicy] = frozenset()
     _id: int | None = None
+    _starts_as: tuple[Operand, Sym] | None = None
+    """Of a carried tensor: the number that it stands for in the first iteration, and whether this is that one."""
     # NumPy's scalars then leave `scalar * tensor` to the tensor.
     __array_ufunc__ = None
 

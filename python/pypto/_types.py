@@ -112,7 +112,7 @@ class CachePolicy(_Named):
 
 
 class ReLuType(_Named):
-    """The `relu_type` of a matrix product."""
+    """The `relu_type` of a matmul."""
 
     NO_RELU = enum.auto()
     RELU = enum.auto()

@@ -1,4 +1,4 @@
-"""Pieces of attention kernels: paged gathers, the online softmax, and a batched product."""
+"""Building blocks of attention kernels: paged gathers, the online softmax, and a batched matmul."""
 
 from __future__ import annotations
 
@@ -61,13 +61,13 @@ def gather_in_l1(
 def online_softmax(scores: Tensor, scale: Operand) -> tuple[Tensor, Tensor, Tensor]:
     """One block of a softmax down the columns of `scores * scale`.
 
-    Returns `exp(scaled - peak)` as BF16, each column's peak, and each column's sum before rounding. A column of -inf
+    Returns `exp(scaled - max)` as BF16, each column's maximum, and each column's sum before rounding. A column of -inf
     gives zeros.
     """
     scaled = widened(scores) * scale
-    peak = amax(scaled, 0, keepdim=True)
-    weights = exp(scaled - _finite(peak))
-    return cast(weights, DT_BF16), peak, sum(weights, 0, keepdim=True)
+    column_max = amax(scaled, 0, keepdim=True)
+    weights = exp(scaled - _finite(column_max))
+    return cast(weights, DT_BF16), column_max, sum(weights, 0, keepdim=True)
 
 
 def online_softmax_update(
@@ -78,15 +78,15 @@ def online_softmax_update(
     current_sum: Tensor,
     current_output: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Merges two blocks of an online softmax into their peak, sum and output. The output is not yet normalised."""
-    peak = maximum(previous_max, current_max)
-    old, new = exp(previous_max - _finite(peak)), exp(current_max - _finite(peak))
-    return peak, old * previous_sum + new * current_sum, old * previous_output + new * current_output
+    """Merges two blocks of an online softmax into their maximum, sum and output. The output is not yet normalised."""
+    column_max = maximum(previous_max, current_max)
+    old, new = exp(previous_max - _finite(column_max)), exp(current_max - _finite(column_max))
+    return column_max, old * previous_sum + new * current_sum, old * previous_output + new * current_output
 
 
-def _finite(peak: Tensor) -> Tensor:
-    """A peak of -inf would turn its column into NaN."""
-    return peak.where(peak != float("-inf"), 0)
+def _finite(column_max: Tensor) -> Tensor:
+    """A maximum of -inf would turn its column into NaN."""
+    return column_max.where(column_max != float("-inf"), 0)
 
 
 def transposed_batchmatmul(tensor_a: Tensor, tensor_b: Tensor, out_dtype: DataType) -> Tensor:

@@ -1,15 +1,18 @@
 #include "builder/builder.h"
 
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
 #include "bindings/ir.h"
 #include "builder/carry.h"
 #include "builder/control.h"
+#include "builder/merge.h"
 #include "builder/ops/types.h"
 #include "builder/scalars.h"
 #include "builder/shrinking.h"
@@ -63,7 +66,6 @@ void bind_scalars(nb::module_& module, nb::class_<Builder>& builder) {
       .def("tensor_from_integer", &tensor_from_integer, "value"_a)
       .def("float_operation", &float_operation, "name"_a, "operands"_a)
       .def("float_extreme", &float_extreme, "largest"_a, "a"_a, "b"_a)
-      .def("select_float", &select_float, "condition"_a, "if_true"_a, "if_false"_a)
       .def("compare_floats", &compare_floats, "name"_a, "a"_a, "b"_a)
       .def("integer_from_float", &integer_from_float, "value"_a);
 }
@@ -73,33 +75,63 @@ void bind_control(nb::class_<Builder>& builder) {
       .def("depth_of", &depth_of, "value"_a)
       .def("truth", &truth, "condition"_a)
       .def("open_loop", &open_loop, "trips"_a, "name"_a)
+      .def("open_while", &open_while, "condition"_a)
+      .def("continue_if", &continue_if, "condition"_a)
       .def("open_branch", &open_branch, "condition"_a)
       .def("open_else", &open_else)
       .def("close_construct", &close_construct)
       .def("abandon_constructs", &abandon_constructs, "depth"_a)
       .def("presence", &presence, "value"_a)
-      .def("set_presence", &set_presence, "value"_a, "presence"_a)
       .def("check_present", &check_present, "presence"_a)
       .def("release", &release, "value"_a)
-      .def("identical", &identical, "a"_a, "b"_a)
-      .def("same_type", &same_type, "a"_a, "b"_a)
-      .def("merge_integers", &merge_integers, "construct"_a, "first"_a, "second"_a)
-      .def("merge_tensors", &merge_tensors, "construct"_a, "first"_a.none(), "second"_a.none());
+      .def("identical", &identical, "a"_a, "b"_a);
+}
+
+void bind_leaves(nb::module_& module, nb::class_<Builder>& builder) {
+  using Kind = Leaf::Kind;
+  nb::class_<Leaf>(module, "Leaf")
+      .def_static(
+          "missing", [](const Sym& presence) { return Leaf{.presence = presence}; }, "presence"_a)
+      .def_static(
+          "of_integer",
+          [](const Sym& value, const Sym& presence, bool is_bool) {
+            return Leaf{.kind = Kind::Integer, .presence = presence, .integer = value, .is_bool = is_bool};
+          },
+          "value"_a, "presence"_a, "is_bool"_a)
+      .def_static(
+          "of_real", [](double value) { return Leaf{.kind = Kind::Float, .real = value}; }, "value"_a)
+      .def_static(
+          "of_handle",
+          [](Builder& owner, Value handle, bool is_tensor) {
+            return Leaf::of_handle(owner, is_tensor ? Kind::Tensor : Kind::Float, handle);
+          },
+          "builder"_a, "handle"_a, "is_tensor"_a)
+      .def_prop_ro("is_tensor", [](const Leaf& leaf) { return leaf.kind == Kind::Tensor; })
+      .def_ro("presence", &Leaf::presence, nb::rv_policy::copy)
+      .def_ro("integer", &Leaf::integer, nb::rv_policy::copy)
+      .def_ro("handle", &Leaf::handle);
+  nb::enum_<Mismatch>(module, "Mismatch").value("Types", Mismatch::Types).value("LocalShape", Mismatch::LocalShape);
+  builder.def("merge", &merge, "construct"_a, "first"_a, "second"_a, "first_wins"_a);
 }
 
 void bind_carries(nb::module_& module, nb::class_<Builder>& builder) {
-  builder.def("carry_integer", &carry_integer, "initial"_a, "from_data"_a, "is_flag"_a)
-      .def("advance_integer", &advance_integer, "current"_a, "next"_a)
-      .def("final_integer", &final_integer, "current"_a, "initial"_a, "next"_a, "loop"_a)
-      .def("constant_stride", &constant_stride, "current"_a, "next"_a)
-      .def("can_carry", &CarriedTensors::can_carry, "value"_a);
-  nb::class_<CarriedTensors::Request>(module, "CarryRequest")
-      .def(nb::init<int, Value, std::optional<Value>>(), "key"_a, "like"_a, "initial"_a.none());
-  nb::class_<CarriedTensors>(module, "CarriedTensors")
-      .def(nb::init<>())
-      .def("begin", &CarriedTensors::begin, "builder"_a, "requests"_a)
-      .def("advance", &CarriedTensors::advance, "builder"_a, "next"_a)
-      .def("finish", &CarriedTensors::finish, "builder"_a, "loop"_a);
+  nb::class_<CarryType>(module, "CarryType")
+      .def_ro("stride", &CarryType::stride, nb::rv_policy::copy)
+      .def("is_alike", &CarryType::is_alike, "other"_a);
+  builder.def("carry_type", &carry_type, "initial"_a, "later"_a)
+      .def("promoted_carry_type", &promoted_carry_type, "initial"_a, "later"_a)
+      .def("widened", &widened, "type"_a, "current"_a, "next"_a, "exactly"_a)
+      .def("recalled", &recalled, "initial"_a, "earlier"_a)
+      .def("with_stride", &with_stride, "type"_a, "stride"_a.none(), "may_retry"_a);
+  nb::class_<Carries::Request>(module, "CarryRequest")
+      .def(nb::init<Carries::Key, CarryType, Leaf>(), "key"_a, "type"_a, "initial"_a);
+  nb::class_<Carries>(module, "Carries")
+      .def(nb::init<std::map<Carries::Key, Value>, std::vector<Carries::Alias>>(), "outer"_a, "expected"_a)
+      .def("prepare", &Carries::prepare, "builder"_a, "requests"_a)
+      .def("begin", &Carries::begin, "builder"_a)
+      .def("advance", &Carries::advance, "builder"_a, "next"_a)
+      .def("finish", &Carries::finish, "builder"_a, "loop"_a)
+      .def_prop_ro("aliases", &Carries::aliases);
 }
 
 }  // namespace
@@ -130,9 +162,8 @@ void bind_builder(nb::module_& module) {
       .def("resolve", nb::overload_cast<const Sym&>(&Builder::resolve), "value"_a)
       .def(
           "use", [](Builder& self, Value value) { self.resolve(value); }, "value"_a)
-      .def(
-          "holds_floats", [](const Builder& self, Value value) { return is_float(self.describe(value).dtype); },
-          "value"_a)
+      .def("has", &Builder::has, "value"_a)
+      .def("name", &Builder::name, "value"_a, "name"_a, "rank"_a)
       .def("type_text", &type_text, "value"_a)
       .def("from_data", &Builder::from_data, "value"_a)
       .def("check", &Builder::check, "condition"_a, "kind"_a, "text"_a, "values"_a = std::vector<Sym>())
@@ -142,6 +173,7 @@ void bind_builder(nb::module_& module) {
   bind_signature(builder);
   bind_scalars(module, builder);
   bind_control(builder);
+  bind_leaves(module, builder);
   bind_carries(module, builder);
 }
 

@@ -4,9 +4,9 @@
 
 #include "builder/control.h"
 #include "builder/escape.h"
+#include "builder/may_alias.h"
 #include "builder/state.h"
 #include "builder/transfer.h"
-#include "builder/twins.h"
 
 namespace tw {
 
@@ -47,12 +47,14 @@ Sym Builder::resolve(const Sym& value) {
 
 const Variable& Builder::describe(Value value) const { return state_->handle(value).variable; }
 
+bool Builder::has(Value value) const { return state_->handles.contains(value); }
+
 Value Builder::add(Variable variable) { return state_->add_handle(std::move(variable), state_->scopes.current()); }
 
 void Builder::emit(Op op) {
   const TensorId target = op.target;
   state_->put(state_->here(), std::move(op));
-  if (target != TensorId::None) update_twins(*state_, target);
+  if (target != TensorId::None) propagate_write(*state_, target);
 }
 
 TensorId Builder::emit(Op op, DType dtype, Shape shape) {
@@ -111,5 +113,14 @@ void Builder::assume_no_broadcast(const Sym& a, const Sym& b) {
 void Builder::expect_write(Value value) { state_->facts(describe(value).tensor).role = Role::Declared; }
 
 void Builder::expect_read(Value value) { state_->facts(describe(value).tensor).role = Role::View; }
+
+void Builder::name(Value value, std::string_view name, int rank) {
+  if (!has(value) || describe(value).alias_of) return;
+  const TensorId tensor = describe(value).tensor;
+  TensorFacts& facts = state_->facts(tensor);
+  if (facts.is_parameter || facts.name_rank <= rank) return;
+  facts.name_rank = rank;
+  state_->program[tensor].name = name;
+}
 
 }  // namespace tw

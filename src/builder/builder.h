@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "builder/variable.h"
@@ -35,6 +36,8 @@ class Builder {
   Sym resolve(const Sym& value);
   /// What the handle stands for, without using it: its `tensor` may be out of scope.
   [[nodiscard]] const Variable& describe(Value value) const;
+  /// False for a handle from another builder.
+  [[nodiscard]] bool has(Value value) const;
   /// A new handle. No two handles share an IR tensor.
   Value add(Variable variable);
 
@@ -63,6 +66,9 @@ class Builder {
   void expect_write(Value value);
   /// Marks a slice or view: writing it is an error if nothing reads it afterwards.
   void expect_read(Value value);
+
+  /// Names the tensor after a variable of the user's. Of several names it keeps the first of the lowest rank.
+  void name(Value value, std::string_view name, int rank);
 
   /// For the files of this folder.
   [[nodiscard]] BuilderState& state() const { return *state_; }

@@ -1,65 +1,74 @@
 // Values that pass from one iteration of the innermost loop to the next.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
 
-#include "builder/builder.h"
+#include "builder/carry_type.h"
 
 namespace tw {
 
-/// Call it at the start of the body. Returns the integer's value in this iteration.
-Sym carry_integer(Builder& builder, const Sym& initial, bool from_data, bool is_flag);
-/// Call it at the end of the body, with what `carry_integer` returned.
-void advance_integer(Builder& builder, const Sym& current, const Sym& next);
-/// Call it after the loop.
-Sym final_integer(Builder& builder, const Sym& current, const Sym& initial, const Sym& next, int loop);
-
-/// `next - current`, if that is the same in every iteration.
-std::optional<Sym> constant_stride(Builder& builder, const Sym& current, const Sym& next);
-
-/// The tensors that a loop carries. Keep it across attempts at recording the loop: it learns from those that fail.
-class CarriedTensors {
+/// What one loop carries. Keep it across attempts at recording the loop, since it learns from those that fail. Each
+/// attempt calls `prepare` before the loop opens, `begin` at the start of the body and `advance` at its end.
+class Carries {
  public:
-  /// Whether a tensor made in the body has a shape that could be carried.
-  static bool can_carry(Builder& builder, Value value);
+  /// The front end's number for a leaf, which is the same in every recording of the loop.
+  using Key = int;
+  /// The body may make the first, which is carried, the same object as the second.
+  using Alias = std::pair<Key, Key>;
 
-  /// Starts an attempt, at the start of the body. A tensor has the type of `like`, and no value at first if `initial`
-  /// is missing. Its `key` names it across attempts. Returns the handles for this iteration.
   struct Request {
-    int key;
-    Value like;
-    std::optional<Value> initial;
+    Key key = 0;
+    CarryType type;
+    Leaf initial;
   };
-  std::vector<Value> begin(Builder& builder, const std::vector<Request>& requests);
 
-  /// Ends the body. False means that the tensors turn out to be twins of others, so the body must be recorded again.
-  bool advance(Builder& builder, const std::vector<Value>& next);
+  /// `outer` has the tensors that the body can reach before the loop, by keys that no request has. `expected` comes
+  /// from `aliases` of an earlier recording, and spares an attempt.
+  Carries(std::map<Key, Value> outer, std::vector<Alias> expected)
+      : outer_(std::move(outer)), expected_(expected), aliases_(std::move(expected)) {}
 
-  /// The handles for after the loop.
-  std::vector<Value> finish(Builder& builder, int loop);
+  void prepare(Builder& builder, const std::vector<Request>& requests);
+  /// The values at the start of an iteration.
+  std::vector<Leaf> begin(Builder& builder);
+  /// False means that some tensors turn out to alias others, so the body must be recorded again.
+  bool advance(Builder& builder, const std::vector<Leaf>& next);
+  /// The values after the loop.
+  std::vector<Leaf> finish(Builder& builder, int loop);
+
+  [[nodiscard]] const std::vector<Alias>& aliases() const { return aliases_; }
 
  private:
-  struct Carried {
-    Request request;
-    TensorId variable;
-    Value current;
-    Value next;
+  struct Carry {
+    Key key = 0;
+    CarryType type;
+    Leaf initial, current, next;
+    std::optional<Value> first;  ///< What the slot holds before the loop.
+    TensorId slot = TensorId::None;
+
+    [[nodiscard]] std::optional<Value> tensor(bool at_end) const { return (at_end ? next : initial).tensor(); }
   };
   /// A carried tensor may be the same object as an outer one, or as another carried one.
   struct Pairing {
-    int key;
+    Key key = 0;
     std::optional<Value> outer;
-    int other_key = -1;
+    Key other_key = -1;
 
     friend bool operator==(const Pairing&, const Pairing&) = default;
   };
 
-  [[nodiscard]] const Carried* find(int key) const;
-  bool add_pairings(Builder& builder, bool at_end);
+  [[nodiscard]] const Carry* find_tensor(Key key) const;
+  void add_pairing(const Pairing& pairing);
+  void pair_with_outer(BuilderState& state, Key key, Value value);
+  void add_pairings(BuilderState& state, bool at_end);
+  void begin_pairings(Builder& builder);
+  void note_aliases(BuilderState& state, std::size_t from);
 
-  std::vector<Carried> carried_;
+  std::map<Key, Value> outer_;
+  std::vector<Alias> expected_, aliases_;
+  std::vector<Carry> carries_;
   std::vector<Pairing> pairings_;
   std::vector<std::pair<Pairing, Sym>> flags_;
 };

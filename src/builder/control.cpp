@@ -1,8 +1,7 @@
 #include "builder/control.h"
 
 #include "builder/escape.h"
-#include "builder/transfer.h"
-#include "builder/twins.h"
+#include "builder/may_alias.h"
 #include "support/text.h"
 
 namespace tw {
@@ -20,22 +19,18 @@ Construct& open_construct(BuilderState& state, Op op, const Sym& entered) {
   return state.scopes.open(std::move(op), entered);
 }
 
+Construct& open_for(BuilderState& state, std::string name, const Sym& trips, const Sym& entered) {
+  const Sym index = Loop::make_index(std::move(name), trips);
+  Construct& loop =
+      open_construct(state, {.code = OpCode::For, .attributes = Loop{.index = index, .trips = trips}}, entered);
+  state.symbols[index.id()] = {.scope = loop.scopes.front()};
+  return loop;
+}
+
 Scope& innermost_scope(BuilderState& state) {
   Scope& scope = state.scopes.current();
   if (scope.construct == nullptr) internal_error("no loop or branch is open");
   return scope;
-}
-
-/// The variable for both values, still without its tensor.
-std::optional<Variable> common_variable(BuilderState& state, const std::vector<Value>& sources, const Scope& outside) {
-  Variable common = state.handle(sources.front()).variable;
-  const Shape& other = state.handle(sources.back()).variable.shape;
-  common.alias_of.reset();
-  common.alias_valid.reset();
-  for (std::size_t dim = 0; dim < other.size(); ++dim) {
-    if (other[dim].constant() || !state.visible(common.shape[dim], outside)) common.shape[dim] = other[dim];
-  }
-  return state.visible(common.shape, outside) ? std::optional(common) : std::nullopt;
 }
 
 }  // namespace
@@ -55,13 +50,23 @@ Sym truth(Builder& builder, const Sym& condition) {
 }
 
 Sym open_loop(Builder& builder, const Sym& trips, std::string name) {
-  BuilderState& state = builder.state();
   const Sym count = builder.resolve(trips);
-  Sym index = Sym::symbol(std::move(name), Sym(0), count - 1);
-  const Construct& loop = open_construct(
-      state, {.code = OpCode::For, .attributes = Loop{.index = index, .trips = count}}, truth(builder, lt(0, count)));
-  state.symbols[index.id()] = {.scope = loop.scopes.front()};
-  return index;
+  return open_for(builder.state(), std::move(name), count, truth(builder, lt(0, count))).op.as<Loop>().index;
+}
+
+Sym open_while(Builder& builder, const Sym& condition) {
+  Construct& loop = open_for(builder.state(), "iteration", Loop::kUnbounded, truth(builder, condition));
+  loop.is_while = true;
+  return loop.op.as<Loop>().index;
+}
+
+void continue_if(Builder& builder, const Sym& condition) {
+  Construct& construct = *innermost_scope(builder.state()).construct;
+  const Sym holds = truth(builder, condition);
+  if (holds == 1 && !construct.is_while) return;
+  construct.op.as<Loop>().conditional = true;
+  construct.continues = holds;
+  builder.emit({.code = OpCode::Condition, .attributes = Formula{holds}});
 }
 
 void open_branch(Builder& builder, const Sym& condition) {
@@ -83,17 +88,13 @@ void abandon_constructs(Builder& builder, int depth) { builder.state().scopes.ab
 
 Sym presence(Builder& builder, Value value) { return builder.state().handle(value).presence; }
 
-void set_presence(Builder& builder, Value value, const Sym& presence) {
-  builder.state().handle(value).presence = builder.resolve(presence);
-}
-
 void check_present(Builder& builder, const Sym& presence) {
   builder.check(lt(0, lift(builder.state(), presence, builder.state().scopes.current())), ErrorKind::Value,
                 "a name used here has no value of the right type, because the run-time loop or branch that sets it did "
                 "not run or gave it another shape. Set it before the loop or branch");
 }
 
-void release(Builder& builder, Value value) { drop_twins(builder.state(), value); }
+void release(Builder& builder, Value value) { drop_may_aliases(builder.state(), value); }
 
 Sym identical(Builder& builder, Value a, Value b) {
   BuilderState& state = builder.state();
@@ -117,51 +118,6 @@ Sym same_type(Builder& builder, Value a, Value b) {
     same = logical_and(same, eq(first.shape[dim], second.shape[dim]));
   }
   return same;
-}
-
-Sym merge_integers(Builder& builder, int construct, const Sym& first, const Sym& second) {
-  BuilderState& state = builder.state();
-  const Scope& here = state.scopes.current();
-  const Sym if_entered = lift(state, first, here);
-  const Sym otherwise = lift(state, second, here);
-  return builder.resolve(
-      choose_integer(state.scopes.construct(construct).scopes.front()->entered, if_entered, otherwise));
-}
-
-std::optional<Value> merge_tensors(Builder& builder, int construct, std::optional<Value> first,
-                                   std::optional<Value> second) {
-  BuilderState& state = builder.state();
-  Construct& ended = state.scopes.construct(construct);
-  const bool is_loop = ended.op.code == OpCode::For;
-  Scope& first_scope = *ended.scopes.front();
-  Scope& second_scope = is_loop ? *ended.parent : *ended.scopes.back();
-
-  std::vector<Value> sources;
-  std::vector<std::pair<TensorId, Scope*>> sides;
-  for (const auto& [source, scope] : {std::pair(first, &first_scope), std::pair(second, &second_scope)}) {
-    if (!source) continue;
-    if (!can_lift(state, *source, *scope)) return std::nullopt;
-    sources.push_back(*source);
-    sides.emplace_back(elements_at(builder, *source, *scope), scope);
-  }
-  std::optional<Variable> merged = common_variable(state, sources, *ended.parent);
-  if (!merged) return std::nullopt;
-
-  DType dtype = state.program[sides.front().first].dtype;
-  if (dtype != state.program[sides.back().first].dtype) dtype = compute_type(dtype);
-  merged->tensor = declare_carrier(state, ended.before(), dtype, merged->shape, sides.size() == 1);
-  for (const auto& [elements, scope] : sides) {
-    Region ops;
-    put_assign(state, {scope, &ops}, merged->tensor, elements);
-    if (scope == ended.parent) {
-      put_if(state, state.here(), logical_not(first_scope.entered), std::move(ops));
-    } else {
-      put_on_exit(state, *scope, std::move(ops));
-    }
-  }
-  const Value value = builder.add(*merged);
-  inherit_twins(state, value, first_scope.entered, first, second);
-  return value;
 }
 
 }  // namespace tw

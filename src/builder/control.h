@@ -1,12 +1,7 @@
-// Run-time loops and branches, and the variables that take values across their edges.
-//
-// A value may be missing on some paths. Its presence is then a run-time integer: positive where it is there, and
-// otherwise zero or whatever the front end chose. Using a missing value is a run-time error.
+// Run-time loops and branches.
 #pragma once
 
-#include <optional>
 #include <string>
-#include <vector>
 
 #include "builder/builder.h"
 
@@ -23,6 +18,10 @@ Sym truth(Builder& builder, const Sym& condition);
 
 /// Returns the index, which runs from 0.
 Sym open_loop(Builder& builder, const Sym& trips, std::string name);
+/// A loop that runs if the condition holds, and ends only by `continue_if`. Returns the index.
+Sym open_while(Builder& builder, const Sym& condition);
+/// Call it once, directly in a loop's body. Unless the condition holds, this iteration is the last.
+void continue_if(Builder& builder, const Sym& condition);
 void open_branch(Builder& builder, const Sym& condition);
 void open_else(Builder& builder);
 /// Ends the innermost loop or branch, and returns its number.
@@ -30,8 +29,8 @@ int close_construct(Builder& builder);
 /// Forgets the loops and branches that are open below `depth`, so that they can be recorded again.
 void abandon_constructs(Builder& builder, int depth);
 
+/// See leaf.h.
 Sym presence(Builder& builder, Value value);
-void set_presence(Builder& builder, Value value, const Sym& presence);
 void check_present(Builder& builder, const Sym& presence);
 /// Tells the builder that the front end can no longer name the handle.
 void release(Builder& builder, Value value);
@@ -40,14 +39,5 @@ void release(Builder& builder, Value value);
 Sym identical(Builder& builder, Value a, Value b);
 /// The condition under which one variable can hold both: 0 unless their dtypes, ranks and static dims agree.
 Sym same_type(Builder& builder, Value a, Value b);
-
-// After a construct has closed: `first` is the value at the end of the `if` side or of the loop's body, and `second`
-// that at the end of the `else` side or before the loop.
-
-Sym merge_integers(Builder& builder, int construct, const Sym& first, const Sym& second);
-/// Either may be missing. Gives nothing if no shape that is known outside the construct fits both. The caller sets
-/// the presence.
-std::optional<Value> merge_tensors(Builder& builder, int construct, std::optional<Value> first,
-                                   std::optional<Value> second);
 
 }  // namespace tw

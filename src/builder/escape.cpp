@@ -25,12 +25,12 @@ Sym symbol_outside(BuilderState& state, const Sym& symbol) {
   if (facts.outside) return *facts.outside;
   Construct& construct = ended_construct(state, *facts.scope);
   const auto* loop = std::get_if<Loop>(&construct.op.attributes);
-  if (loop != nullptr && loop->index == symbol) return loop->trips - 1;
+  if (loop != nullptr && loop->index == symbol && !loop->conditional) return loop->trips - 1;
 
   Interval range = bounds(symbol);
   if (range.low) range.low = std::min<std::int64_t>(*range.low, 0);
   if (range.high) range.high = std::max<std::int64_t>(*range.high, 0);
-  const TensorId variable = declare_carrier(state, construct.before(), DType::I64, {}, true);
+  const TensorId variable = declare_slot(state, construct.before(), DType::I64, {}, true);
   put_assign_integer(state, end_of(*facts.scope), variable, symbol);
   return facts.outside.emplace(
       put_read_integer(state, construct.after(), variable, symbol_like(symbol.name(), range), facts.from_data));
@@ -82,10 +82,11 @@ void lift(BuilderState& state, Value value, const Scope& to) {
     }
     if (!variable.alias_of) {
       const DType dtype = state.program[variable.tensor].dtype;
-      const TensorId outer = declare_carrier(state, construct.before(), dtype, variable.shape, true);
+      const TensorId outer = declare_slot(state, construct.before(), dtype, variable.shape, true);
       Region ops;
       put_assign(state, {&scope, &ops}, outer, variable.tensor);
       put_on_exit(state, scope, std::move(ops));
+      state.program[outer].name = state.program[variable.tensor].name;
       variable.tensor = outer;
       state.facts(outer).owner = value;
     }
@@ -101,13 +102,15 @@ TensorId elements_at(Builder& builder, Value value, Scope& scope) {
   if (!variable.alias_of) return variable.tensor;
   const Scopes::Visit visit(state.scopes, scope);
   const TensorId elements = ops::read_alias(builder, variable).tensor;
-  if (elements != state.handle(*variable.alias_of).variable.tensor) state.facts(elements).role = Role::Carrier;
+  if (elements != state.handle(*variable.alias_of).variable.tensor) state.facts(elements).role = Role::Slot;
   return elements;
 }
 
 void put_on_exit(BuilderState& state, Scope& scope, Region ops) {
   if (const auto* loop = std::get_if<Loop>(&scope.construct->op.attributes)) {
-    put_if(state, end_of(scope), eq(loop->index, loop->trips - 1), std::move(ops));
+    const Sym is_done = scope.construct->is_while ? Sym(0) : eq(loop->index, loop->trips - 1);
+    const Sym is_last = loop->conditional ? logical_or(is_done, logical_not(scope.construct->continues)) : is_done;
+    put_if(state, end_of(scope), is_last, std::move(ops));
   } else {
     std::ranges::move(ops, std::back_inserter(scope.ops));
   }

@@ -27,8 +27,6 @@ Value add_float(Builder& builder, TensorId tensor) {
   return builder.add({.tensor = tensor, .dtype = DType::F64, .weak = true});
 }
 
-bool is_truth_value(const Sym& value) { return provably_le(0, value) && provably_le(value, 1); }
-
 /// What has no symbolic form is computed on tensors of rank 0.
 Sym through_tensors(Builder* builder, OpCode code, const Sym& a, const Sym& b) {
   if (builder == nullptr) {
@@ -41,7 +39,7 @@ Sym through_tensors(Builder* builder, OpCode code, const Sym& a, const Sym& b) {
 }
 
 Sym bitwise(Builder* builder, OpCode code, const Sym& a, const Sym& b) {
-  if (is_truth_value(a) && is_truth_value(b)) {
+  if (is_flag(a) && is_flag(b)) {
     if (code == OpCode::Xor) return ne(a, b);
     return code == OpCode::And ? logical_and(a, b) : logical_or(a, b);
   }

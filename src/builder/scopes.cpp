@@ -6,6 +6,12 @@
 namespace tw {
 namespace {
 
+Op guarded(Op op, const Sym& condition) {
+  Op branch{.code = OpCode::If, .attributes = Formula{condition}, .where = op.where};
+  branch.regions.emplace_back().push_back(std::move(op));
+  return branch;
+}
+
 Region assemble_scope(Scope& scope) {
   Region region;
   auto next = scope.ops.begin();
@@ -18,6 +24,7 @@ Region assemble_scope(Scope& scope) {
     std::ranges::move(construct->preceding, std::back_inserter(region));
     Op& op = construct->op;
     for (Scope* inner : construct->scopes) op.regions.push_back(assemble_scope(*inner));
+    if (construct->is_while) op = guarded(std::move(op), construct->scopes.front()->entered);
     if (op.code == OpCode::If) op.regions.resize(2);
     if (!std::ranges::all_of(op.regions, &Region::empty)) region.push_back(std::move(op));
     std::ranges::move(construct->following, std::back_inserter(region));

@@ -40,6 +40,8 @@ struct Construct {
   std::vector<Scope*> scopes;
   Region preceding, following;
   bool closed = false;
+  bool is_while = false;  ///< Its trips do not say whether it is entered, so it goes inside an `If`.
+  Sym continues = 1;      ///< The value of a loop's `Condition`.
 
   Place before() { return {parent, &preceding}; }
   Place after() { return {parent, &following}; }

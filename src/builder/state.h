@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <optional>
 #include <string>
@@ -19,9 +20,9 @@ constexpr std::int64_t kLargestUnnamed = 64;
 struct Handle {
   Variable variable;
   Scope* scope = nullptr;
-  Sym presence = 1;  ///< Positive where it holds a value: see control.h.
+  Sym presence = 1;  ///< Positive where it holds a value: see leaf.h.
   /// Other handles that may be the same object to the front end, each with the condition under which it is.
-  std::map<Value, Sym> twins;
+  std::map<Value, Sym> may_aliases;
   bool aliased = false;   ///< It is the root of an alias.
   bool released = false;  ///< The front end has dropped it.
 };
@@ -39,14 +40,16 @@ enum class Role : std::uint8_t {
   Plain,
   Declared,
   View,
-  Carrier,  ///< It takes a value across the edge of a loop or branch, so filling it is not the user's read.
+  Slot,  ///< It takes a value across the edge of a loop or branch, so filling it is not the user's read.
 };
 
 struct TensorFacts {
   Role role = Role::Plain;
   bool is_parameter = false;
-  bool twinned = false;  ///< A write was repeated to or from it, so the IR does not show what the user did.
+  bool has_propagated_write =
+      false;  ///< A write was repeated to or from it, so the IR does not show what the user did.
   std::optional<Value> owner;
+  int name_rank = std::numeric_limits<int>::max();  ///< See `Builder::name`.
 };
 
 /// `name = value`, where the name held an argument.

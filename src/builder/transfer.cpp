@@ -2,8 +2,9 @@
 
 namespace tw {
 
+bool is_flag(const Sym& value) { return provably_le(0, value) && provably_le(value, 1); }
+
 Sym choose_integer(const Sym& condition, const Sym& if_true, const Sym& if_false) {
-  const auto is_flag = [](const Sym& value) { return provably_le(0, value) && provably_le(value, 1); };
   if (if_true == if_false || !is_flag(if_true) || !is_flag(if_false)) return select(condition, if_true, if_false);
   if (if_true == Sym(1)) return logical_or(condition, if_false);
   if (if_false == Sym(1)) return logical_or(logical_not(condition), if_true);
@@ -18,10 +19,10 @@ Shape put_valid_shape(BuilderState& state, Place place, TensorId tensor) {
   return extents;
 }
 
-TensorId declare_carrier(BuilderState& state, Place place, DType dtype, Shape shape, bool zeroed) {
+TensorId declare_slot(BuilderState& state, Place place, DType dtype, Shape shape, bool zeroed) {
   const TensorId tensor =
       state.put(place, {.code = OpCode::Declare, .attributes = Storage{.zeroed = zeroed}}, dtype, std::move(shape));
-  state.facts(tensor).role = Role::Carrier;
+  state.facts(tensor).role = Role::Slot;
   return tensor;
 }
 
@@ -33,7 +34,7 @@ void put_assign(BuilderState& state, Place place, TensorId target, TensorId sour
     const Mapping cut{.index = identity_index(shape.size()), .valid = valid};
     source = state.put(place, {.code = OpCode::Remap, .inputs = {source}, .attributes = cut},
                        state.program[source].dtype, shape);
-    state.facts(source).role = Role::Carrier;
+    state.facts(source).role = Role::Slot;
   }
   state.put(place, {.code = OpCode::Assign, .inputs = {source}, .target = target});
 }

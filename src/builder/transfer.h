@@ -1,9 +1,12 @@
-// The small pieces of IR that move values between variables.
+// The short sequences of ops that move values between variables.
 #pragma once
 
 #include "builder/state.h"
 
 namespace tw {
+
+/// Whether it is provably 0 or 1.
+bool is_flag(const Sym& value);
 
 /// `select`, in a form that the simplifier knows to be 0 or 1 where both sides are.
 Sym choose_integer(const Sym& condition, const Sym& if_true, const Sym& if_false);
@@ -12,7 +15,7 @@ Sym choose_integer(const Sym& condition, const Sym& if_true, const Sym& if_false
 Shape put_valid_shape(BuilderState& state, Place place, TensorId tensor);
 
 /// A variable that takes values across the edge of a loop or branch.
-TensorId declare_carrier(BuilderState& state, Place place, DType dtype, Shape shape, bool zeroed);
+TensorId declare_slot(BuilderState& state, Place place, DType dtype, Shape shape, bool zeroed);
 
 /// `target` takes the elements and valid extents of `source`. Dims that differ in form are cut to fit.
 void put_assign(BuilderState& state, Place place, TensorId target, TensorId source);

@@ -24,9 +24,9 @@ class UsageWalker {
  private:
   Usage& at(TensorId tensor) { return usage_[static_cast<std::size_t>(tensor)]; }
 
-  bool fills_carrier(const Op& op) {
+  bool fills_slot(const Op& op) {
     const TensorId filled = op.target != TensorId::None ? op.target : op.result;
-    return filled != TensorId::None && state_.facts(filled).role == Role::Carrier;
+    return filled != TensorId::None && state_.facts(filled).role == Role::Slot;
   }
 
   void visit(const Region& region) {
@@ -49,7 +49,7 @@ class UsageWalker {
     for (const TensorId input : op.inputs) {
       Usage& usage = at(input);
       usage.read_at = now;
-      if (usage.first_read == nullptr && !fills_carrier(op)) usage.first_read = &op;
+      if (usage.first_read == nullptr && !fills_slot(op)) usage.first_read = &op;
     }
   }
 
@@ -86,7 +86,7 @@ void check_usage(BuilderState& state) {
     const auto tensor = static_cast<TensorId>(number);
     const Usage& usage = walker[tensor];
     const TensorFacts& facts = state.facts(tensor);
-    if (facts.twinned) continue;
+    if (facts.has_propagated_write) continue;
     if (facts.role == Role::Declared && usage.first_read != nullptr && usage.last_write == nullptr) {
       throw Error(ErrorKind::Value,
                   "this line reads a tensor that is declared but that nothing writes. Write it first, with `t[:] = "

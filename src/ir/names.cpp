@@ -1,12 +1,17 @@
 #include "ir/names.h"
 
+#include <algorithm>
+
 #include "support/text.h"
 
 namespace tw {
 
 const std::string& Names::operator()(TensorId tensor) {
   std::string& name = tensors_[tensor];
-  if (name.empty()) name = fresh(program_[tensor].name.empty() ? "t" : program_[tensor].name);
+  if (!name.empty()) return name;
+  const bool is_shown =
+      locals_ == Locals::Named || std::ranges::count(program_.parameters, tensor, &Parameter::tensor) != 0;
+  name = fresh(is_shown && !program_[tensor].name.empty() ? program_[tensor].name : "t");
   return name;
 }
 

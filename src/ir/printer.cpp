@@ -209,7 +209,7 @@ class Printer {
 }  // namespace
 
 std::string to_string(const Program& program) {
-  Names names(program);
+  Names names(program, Names::Locals::Named);
   return Printer(program, names).print();
 }
 

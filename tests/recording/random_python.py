@@ -59,7 +59,7 @@ class Writer:
         return [f"    {line}" for _ in range(self.random.randint(1, 3)) for line in self.statement(depth, in_loop)]
 
     def statement(self, depth, in_loop):
-        kind = self.pick("simple", "simple", "if", "for") if depth else "simple"
+        kind = self.pick("simple", "simple", "if", lambda: self.pick("for", "for", "while")) if depth else "simple"
         if kind == "if":
             lines = [f"if {self.condition()}:", *self.block(depth - 1, in_loop)]
             if self.random.random() < 0.3:
@@ -72,7 +72,24 @@ class Writer:
             body = self.block(depth - 1, True)
             self.indices.pop()
             return [f"for {index} in {self.pick('range', 'pypto.loop', 'pypto.loop')}({bounds}):", *body]
-        return [self.simple()]
+        return self.while_loop(depth, in_loop) if kind == "while" else [self.simple()]
+
+    def while_loop(self, depth, in_loop):
+        """It always ends, since nothing else assigns its counter."""
+        counter = f"w{len(self.indices)}"
+        start = self.pick("0", "0", "p % 2")
+        self.indices.append(counter)
+        bound = f"{counter} < {self.pick('2', 'p', 'q', lambda: self.integer(0) + ' % 4')}"
+        test = self.pick(
+            bound, lambda: f"{bound} and ({self.condition()})", lambda: f"not ({self.condition(0)} or not {bound})"
+        )
+        head = self.pick(
+            [f"while {test}:"], [f"while {test}:"], ["while True:", f"    if not ({test}):", "        break"]
+        )
+        body = self.block(depth - 1, True)
+        self.indices.pop()
+        orelse = self.pick([], [], lambda: ["else:", *self.block(depth - 1, in_loop)])
+        return [f"{counter} = {start}", *head, f"    {counter} += 1", *body, *orelse]
 
     def result(self):
         return f"return {self.integer(0)}, {self.pick(*TENSORS)} + 0, scale * 1.0, m + n + cells[0] + box.count"

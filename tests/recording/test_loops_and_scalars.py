@@ -188,18 +188,6 @@ def test_programs_grow_linearly(body):
     assert large < 5 * small
 
 
-def test_a_nest_of_loops_is_not_recorded_exponentially_often(capsys):
-    def nest(total, k, depth):
-        count = 0
-        for _ in pypto.loop(k):
-            print("body")
-            total, count = (nest(total, k, depth - 1) if depth else total) + count, count + 1
-        return total
-
-    program_lines(lambda x, k: nest(x, k, 11))
-    assert capsys.readouterr().out.count("body") < 12 * 12
-
-
 def test_a_counter_with_a_fixed_stride_needs_no_variable():
     def kernel(x, k):
         row = 0

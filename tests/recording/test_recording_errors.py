@@ -329,13 +329,30 @@ def test_a_loop_outside_a_for_statement(consume):
         jit(lambda v: consume(v[0]))(torch.ones(1).int())
 
 
-def test_a_symbolic_while():
+def test_a_while_loop_that_keeps_changing_a_shape():
+    @jit
+    def kernel(k: Int):
+        grown = pypto.ones(1)
+        while k > 0:
+            grown, k = pypto.concat([grown, grown], 0), k - 1
+        return grown
+
+    with raises_at(TypeError, "pypto.concat", match="when an iteration starts"):
+        kernel(3)
+
+
+def test_a_run_time_while_beside_a_jump_in_finally():
     @jit
     def kernel(k: Int):
         while k > 1:
             k //= 2
+        for _ in range(1):
+            try:
+                pass
+            finally:
+                continue  # noqa: B012
 
-    with raises_at(NotImplementedError, "while k > 1", match="pypto.loop"):
+    with raises_at(NotImplementedError, "while k > 1", match="`finally`"):
         kernel(3)
 
 

@@ -23,6 +23,12 @@ def on_workers(x: Rows, steps: pypto.SymbolicScalar):
         for _ in pypto.loop(steps):
             x[row : row + 1, :] = x[row : row + 1, :] * 0.5 + 1.0
 
+@pypto.jit
+def endless(x: Rows, steps: pypto.SymbolicScalar):
+    while steps != 100:
+        steps = steps % 1000 * 6 + 1
+    x[:] = steps - 98
+
 def replayed(x, steps):
     with pypto.capture() as graph:
         on_workers(x, graph.input("steps", 1))
@@ -64,7 +70,7 @@ def start(python, code):
     return process
 
 
-@pytest.mark.parametrize("kernel", ["in_order", "on_workers", "replayed"])
+@pytest.mark.parametrize("kernel", ["in_order", "on_workers", "endless", "replayed"])
 def test_ctrl_c_stops_a_kernel_that_would_run_for_years(python, kernel):
     process = start(
         python,

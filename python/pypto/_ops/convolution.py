@@ -1,4 +1,4 @@
-"""Convolution, as a matrix product over sliding windows."""
+"""Convolution, as a matmul over sliding windows."""
 
 from __future__ import annotations
 
@@ -59,9 +59,9 @@ def _correlate(input: Tensor, weight: Tensor, strides: list[int], dilations: lis
     if is_constant(per_group, 1) and is_constant(filters, groups) and is_float(input) and is_float(weight):
         # Each filter has one channel of its own, which leaves no matrix worth multiplying.
         return sum(windows * reshape(weight, [filters, *window] + [1] * spatial), range(2, 2 + spatial))
-    depth = per_group * product(window)
-    columns = merge_dims(windows, [batch, groups, depth, product(positions)])
-    return reshape(matmul(reshape(weight, [groups, filters // groups, depth]), columns), [batch, filters, *positions])
+    k = per_group * product(window)
+    columns = merge_dims(windows, [batch, groups, k, product(positions)])
+    return reshape(matmul(reshape(weight, [groups, filters // groups, k]), columns), [batch, filters, *positions])
 
 
 def _spread_out(input: Tensor, strides: list[int]) -> Tensor:

@@ -1,4 +1,4 @@
-"""Matrix products, and the solution of triangular systems."""
+"""Matmuls, and the solution of triangular systems."""
 
 from __future__ import annotations
 
@@ -97,11 +97,11 @@ def finish(total: Tensor, out_dtype: DataType | None, params: Mapping[str, Any])
         return relabel(result, total.dtype) if is_float(total) else result
     if checked_dtype(out_dtype) in FLOATS or out_dtype is result.dtype:
         return result if out_dtype is result.dtype and bytes_of(out_dtype) >= 4 else cast(result, out_dtype)
-    # A product of integers is finite, so only the small tensors of the epilogue can bring a NaN.
+    # A matmul of integers is finite, so only the small tensors of the epilogue can bring a NaN.
     suspects = [result] if is_float(total) else [_as_factor(params[key]) for key in _SCALE_KEYS if key in params]
     for suspect in [*suspects, *([params["bias_tensor"]] if "bias_tensor" in params else [])]:
         if is_float(suspect):
-            check(isfinite(suspect), f"a NaN or an infinity in this product cannot be quantised to {out_dtype.name}")
+            check(isfinite(suspect), f"a NaN or an infinity in this matmul cannot be quantised to {out_dtype.name}")
     return cast(result, out_dtype, CastMode.CAST_RINT, SaturationMode.ON)
 
 
@@ -143,12 +143,12 @@ def _dequantized(matrix: Tensor, k_first: bool, scale: Tensor, groups_first: boo
     if scale.dtype in (DT_UINT8, DT_INT8):
         scale = reinterpret(scale, DT_FP8E8M0)
     values = transpose(matrix, -1, -2) if k_first else matrix
-    rows, depth = values.shape[-2:]
-    groups = (depth + 2 * MX_BLOCK - 1) // (2 * MX_BLOCK)
+    rows, k = values.shape[-2:]
+    groups = (k + 2 * MX_BLOCK - 1) // (2 * MX_BLOCK)
     batch = scale.shape[:-3]
     check_shape(scale, [*batch, groups, rows, 2] if groups_first else [*batch, rows, groups, 2], name)
     factors = reshape(transpose(scale, -2, -3) if groups_first else scale, [*batch, rows, 2 * groups])
-    each: Tensor = repeat_each(cast(factors, DT_FP32), MX_BLOCK)[..., :depth]
+    each: Tensor = repeat_each(cast(factors, DT_FP32), MX_BLOCK)[..., :k]
     return cast(cast(values, values.dtype), DT_FP32) * each
 
 

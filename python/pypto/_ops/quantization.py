@@ -105,11 +105,11 @@ def quant_mx(
     *valid_outer, valid_count = values.valid_shape
     pairs, valid_pairs = ((size + 2 * MX_BLOCK - 1) // (2 * MX_BLOCK) for size in (count, valid_count))
     whole = fillpad(view(values, [*outer, pairs * 2 * MX_BLOCK], [0] * values.dim))
-    peak = bitcast(amax(abs(reshape(whole, [*outer, 2 * pairs, MX_BLOCK])), -1), DT_INT32) & 0x7FFFFFFF
-    exponent = (peak >> 23) - top_exponent
+    max_bits = bitcast(amax(abs(reshape(whole, [*outer, 2 * pairs, MX_BLOCK])), -1), DT_INT32) & 0x7FFFFFFF
+    exponent = (max_bits >> 23) - top_exponent
     if choice(mode, DequantScaleRoundingMode) is ROUND_UP:
-        exponent = exponent + ((peak & 0x7FFFFF) > top_mantissa)
-    finite = peak < 0x7F800000
+        exponent = exponent + ((max_bits & 0x7FFFFF) > top_mantissa)
+    finite = max_bits < 0x7F800000
     codes = where(finite, maximum(exponent, 0), 0xFF)
     inverse = where(finite, bitcast((254 - codes) << 23, DT_FP32), math.nan)
     elements = cast(values * repeat_each(inverse, MX_BLOCK)[..., :count], quant_dtype, satmode=SaturationMode.ON)

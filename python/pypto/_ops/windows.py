@@ -65,13 +65,13 @@ def assemble(  # type: ignore[misc]
 
     The second form stores each `(tensor, offsets)` pair of a list in turn. `parallel` is a hint.
     """
-    pieces = [(input, offsets)]
+    pairs = [(input, offsets)]
     if inputs is not None or isinstance(input, (list, tuple)):
-        pieces, out = input if inputs is None else inputs, out if offsets is None else offsets
-    if not isinstance(pieces, (list, tuple)) or any(not isinstance(p, (list, tuple)) or len(p) != 2 for p in pieces):
+        pairs, out = input if inputs is None else inputs, out if offsets is None else offsets
+    if not isinstance(pairs, (list, tuple)) or any(not isinstance(p, (list, tuple)) or len(p) != 2 for p in pairs):
         fail(ErrorKind.Type, "assemble takes a tensor and its offsets, or a list of (tensor, offsets) pairs")
-    for piece, starts in pieces:
-        builder().assemble(value_of(piece), syms(starts), value_of(out), Combiner.Replace)
+    for source, starts in pairs:
+        builder().assemble(value_of(source), syms(starts), value_of(out), Combiner.Replace)
 
 
 def atomic_add(src: Tensor, offsets: Ints, dst: Tensor) -> None:

@@ -36,8 +36,8 @@ def _usable(sizes: tuple[Any, ...]) -> tuple[int, ...]:
     return sizes if all(isinstance(size, int) and 0 < size <= _LARGEST_FORCED for size in sizes) else ()
 
 
-def _matrix_hint(rows: Sequence[Any], depth: Sequence[Any], columns: Sequence[Any], *_: object) -> tuple[int, ...]:
-    return _usable((*rows, *depth[:2], *columns))
+def _matrix_hint(rows: Sequence[Any], k_sizes: Sequence[Any], columns: Sequence[Any], *_: object) -> tuple[int, ...]:
+    return _usable((*rows, *k_sizes[:2], *columns))
 
 
 @contextlib.contextmanager
@@ -79,16 +79,16 @@ def get_vec_tile_shapes() -> list[int]:
 def set_cube_tile_shapes(
     m: Sequence[int], k: Sequence[int], n: Sequence[int], enable_split_k: bool = False, *, force: bool = False
 ) -> None:
-    """Suggests `[inner, outer]` tile sizes for each axis of the matrix products that follow.
+    """Suggests `[inner, outer]` tile sizes for each axis of the matmuls that follow.
 
     `k` may also be `[inner, outer for the left operand, outer for the right operand]`. With `force`, in a kernel,
     the outer sizes of `m` and `n` are those of the result's tiles, and no loop around them is retiled.
     """
     rows = _sizes("m of set_cube_tile_shapes", m, range(2, 3))
-    depth = _sizes("k of set_cube_tile_shapes", k, range(2, 4))
+    k_sizes = _sizes("k of set_cube_tile_shapes", k, range(2, 4))
     columns = _sizes("n of set_cube_tile_shapes", n, range(2, 3))
-    _mark("matrix", (rows[1], columns[1]), _matrix_hint(rows, depth, columns), force)
-    store.put({"cube_tile_shapes": (rows, (*depth[:2], depth[-1]), columns, bool(enable_split_k))})
+    _mark("matrix", (rows[1], columns[1]), _matrix_hint(rows, k_sizes, columns), force)
+    store.put({"cube_tile_shapes": (rows, (*k_sizes[:2], k_sizes[-1]), columns, bool(enable_split_k))})
 
 
 def get_cube_tile_shapes() -> list[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 import types
 from collections.abc import Callable
@@ -10,15 +11,16 @@ from typing import Any
 
 from pypto import _symbolic
 from pypto._ratios import Ratio
-from pypto._recording.control_flow.branches import Branch, choose, negate, truth
-from pypto._recording.control_flow.iteration import PythonLoop, RunTimeLoop, liveness, with_consumers
+from pypto._recording.control_flow.branches import Branch, choose, loop_condition, negate, truth
+from pypto._recording.control_flow.loops import ForLoop, WhileLoop
+from pypto._recording.control_flow.python_loops import PythonLoop, with_consumers
 from pypto._recording.control_flow.ranges import Loop
 from pypto._recording.control_flow.regions import regions
 from pypto._recording.guards import calls, functions, installed, records
 from pypto._recording.guards import hooks as reads
 from pypto._recording.guards.accesses import class_member, is_users
-from pypto._recording.guards.kinds import is_inert, member_of, namespace_of
-from pypto._recording.guards.ledger import current
+from pypto._recording.guards.guard_set import current
+from pypto._recording.guards.kinds import is_immutable, member_of, namespace_of
 from pypto._recording.guards.libraries import is_display, receiver_of
 from pypto._recording.objects import values
 from pypto._recording.objects.places import cells_of
@@ -34,7 +36,7 @@ from pypto._symbolic import SymbolicScalar
 from tilewright._core import ErrorKind, GuardKind, Sym
 from tilewright._library_code import is_library_class, is_library_namespace
 
-__all__ = ["choose", "negate", "reads", "truth"]
+__all__ = ["choose", "loop_condition", "negate", "reads", "truth"]
 
 Truth = bool | SymbolicScalar
 
@@ -63,11 +65,17 @@ class _Decided:
 _DECIDED = (_Decided(False), _Decided(True))
 
 
+class _Calls:
+    def __init__(self) -> None:
+        self.numbers = itertools.count()
+
+
 class Frame:
     """One call of a rewritten function."""
 
     def __init__(self, variables: types.FunctionType, parameters: tuple[str, ...]) -> None:
         self._variables = variables
+        self._call = next(context.state(_Calls).numbers) if context.active() else 0
         cells = cells_of(variables)
         arguments = {name: cells[name].cell_contents for name in parameters}
         self._arguments = {
@@ -77,14 +85,22 @@ class Frame:
     def branch(self, condition: Truth, site: Site) -> Branch | _Decided:
         if isinstance(condition, bool):
             return _DECIDED[condition]
-        watch = Watch(with_consumers(Statement(self._variables, site), sys._getframe(1)))
-        return Branch(condition._sym, watch, liveness(watch, at_head=False))
+        watch = Watch(with_consumers(Statement(self._variables, site, self._call), sys._getframe(1)))
+        return Branch(condition._sym, watch, watch.liveness(at_head=False))
 
-    def loop(self, iterable: Any, site: Site) -> RunTimeLoop | PythonLoop:
-        statement, iterable = Statement(self._variables, site), as_loop(iterable)
+    def loop(self, iterable: Any, site: Site) -> ForLoop | PythonLoop:
+        statement, iterable = Statement(self._variables, site, self._call), as_loop(iterable)
         if isinstance(iterable, Loop):
-            return RunTimeLoop(iterable._stretches, with_consumers(statement, sys._getframe(1)))
+            return ForLoop(iterable._spaces, with_consumers(statement, sys._getframe(1)))
         return PythonLoop(iter(iterable), statement)
+
+    def while_loop(self, site: Site) -> WhileLoop:
+        return WhileLoop(Statement(self._variables, site, self._call), sys._getframe(1))
+
+    def name(self, variable: str, value: Any) -> None:
+        """Follows an assignment."""
+        if context.active():
+            values.name(value, variable, self._call)
 
     def raises_now(self, error: Any) -> bool:
         """A `raise` directly under a run-time condition becomes a check that fails when it is reached."""
@@ -116,58 +132,58 @@ def _construct(kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
 
 
 def _users_function(function: types.FunctionType) -> types.FunctionType:
-    result, ledger = rewritten(function, sys.modules[__name__]), current()
-    if ledger is not None:
-        functions.enter(ledger, function)
-        if HOOKS in result.__code__.co_freevars and (result is not function or functions.is_rewritten(ledger, result)):
-            functions.note_rewritten(ledger, result.__code__)
-        elif not functions.is_rewritten(ledger, function):
-            ledger.observer.expect(function)
+    result, guards = rewritten(function, sys.modules[__name__]), current()
+    if guards is not None:
+        functions.enter(guards, function)
+        if HOOKS in result.__code__.co_freevars and (result is not function or functions.is_rewritten(guards, result)):
+            functions.note_rewritten(guards, result.__code__)
+        elif not functions.is_rewritten(guards, function):
+            guards.observer.expect(function)
     return result
 
 
 def outside(value: Any) -> Any:
     """For a value from before the recording that a front end hands to the user's code."""
-    if ledger := current():
-        ledger.mark(value)
+    if guards := current():
+        guards.mark(value)
     return value
 
 
 def callee(function: Any) -> Any:
     """What to call in place of `function`."""
-    target, ledger = _callee(function), current()
-    is_foreign = ledger is not None and installed.is_foreign(function) and not is_display(function)
-    return installed.guarded(ledger, function, target) if ledger is not None and is_foreign else target
+    target, guards = _callee(function), current()
+    is_foreign = guards is not None and installed.is_foreign(function) and not is_display(function)
+    return installed.guarded(guards, function, target) if guards is not None and is_foreign else target
 
 
 def _callee(function: Any) -> Any:
-    kind, ledger = type(function), current()
+    kind, guards = type(function), current()
     if kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType) and context.active():
         regions().check_method(function.__self__)
-    if ledger is not None and is_display(function):
-        return calls.guarded(ledger, function, function, callee)
+    if guards is not None and is_display(function):
+        return calls.guarded(guards, function, function, callee)
     if kind is types.FunctionType and not is_library_namespace(function.__globals__):
         return _users_function(function)
     if kind is types.MethodType and (is_users(function.__func__) or receiver_of(function.__func__) is not None):
-        if ledger is not None and is_inert(function.__self__):  # The user has added a method to a class of ours.
-            ledger.note(GuardKind.Contents, namespace_of(type(function.__self__)))
+        if guards is not None and is_immutable(function.__self__):  # The user has added a method to a class of ours.
+            guards.note(GuardKind.Contents, namespace_of(type(function.__self__)))
         return types.MethodType(callee(function.__func__), function.__self__)
     if kind is functools.partial:
-        if ledger is not None and ledger.is_outside(function):
+        if guards is not None and guards.is_outside(function):
             outside((function.func, function.args, function.keywords))
         return functools.partial(callee(function.func), *function.args, **reads.searched(function.keywords))
-    if kind is type and ledger is not None and records.note_construction(ledger, function):
+    if kind is type and guards is not None and records.note_construction(guards, function):
         return function
     is_plain_class = kind is type and function.__new__ is object.__new__ and not is_library_class(function)
     if is_plain_class and isinstance(function.__init__, types.FunctionType):
         return functools.partial(_construct, function)
     if is_users(member_of(kind, "__call__")):
-        method = member_of(kind, "__call__") if ledger is None else class_member(ledger, kind, "__call__")
+        method = member_of(kind, "__call__") if guards is None else class_member(guards, kind, "__call__")
         return types.MethodType(callee(method), function)
     target = REPLACEMENTS.get(id(function), function) if context.active() else function
     if function is map or function is functools.reduce:
         return lambda mapped, *arguments: function(callee(mapped), *map(reads.iterated, arguments))
-    return target if ledger is None else calls.guarded(ledger, function, target, callee)
+    return target if guards is None else calls.guarded(guards, function, target, callee)
 
 
 def _short_circuit(stops_at: bool, value: Any, *others: Callable[[], Any]) -> Any:
@@ -207,11 +223,12 @@ def _compare_rest(names: tuple[str, ...], left: Any, others: tuple[Callable[[], 
 
 
 def keeps_going(condition: Truth) -> bool:
+    """The test of a `while` in a function whose jumps could not be lowered."""
     if not isinstance(condition, bool):
         context.fail(
             ErrorKind.Unsupported,
-            "whether this `while` loop goes on is known only when the kernel runs. Use `for i in pypto.loop(most)` "
-            "with `if not condition: break`",
+            "a run-time `while` cannot be recorded in a function that has `return`, `break` or `continue` in a "
+            "`finally` block",
         )
     return condition
 

@@ -19,7 +19,7 @@ from pypto._recording.guards.recording import watching
 from pypto._recording.interface import Argument, ConstantArgument, Recording, ResultSlot, flattened
 from pypto._recording.objects import structure, values
 from pypto._recording.objects.copies import Pinned
-from pypto._recording.objects.places import LostVariables, unbound_name
+from pypto._recording.objects.places import UndefinedVariables, unbound_name
 from pypto._recording.rewriting.control_flow import HOOKS
 from pypto._recording.rewriting.jumps import RESULT
 from pypto._recording.tracers import Tracers
@@ -113,8 +113,8 @@ def _tracebacks(error: BaseException) -> Iterator[types.TracebackType]:
 
 def _explained(error: NameError) -> Exception:
     """The error to raise for a name that a loop or branch left unbound."""
-    lost = context.state(LostVariables).named_in(error)
-    if lost is None:
+    undefined = context.state(UndefinedVariables).named_in(error)
+    if undefined is None:
         return error
     name, last = unbound_name(error), list(_tracebacks(error))[-1]
     position = (last.tb_frame.f_code.co_filename, last.tb_lineno)
@@ -123,8 +123,8 @@ def _explained(error: NameError) -> Exception:
         context.fail_at(
             position,
             ErrorKind.Type,
-            f"{subject} {lost.reason}, at the run-time loop or branch of line {lost.line}. Only tensors of one dtype "
-            "and shape, and numbers, can differ between paths",
+            f"{subject} {undefined.reason}, at the run-time loop or branch of line {undefined.line}. Only tensors "
+            "of one dtype and shape, and numbers, can differ between paths",
         )
     except tilewright.Error as explained:
         return explained.with_traceback(error.__traceback__)
@@ -208,7 +208,7 @@ def _record(
             bound.arguments.update(tracers.given)
             args, kwargs = bound.args, bound.kwargs
         constants = (each.value for _, each in flattened(arguments.items()) if isinstance(each, ConstantArgument))
-        with watching(constants) as ledger:
+        with watching(constants) as guards:
             body = hooks.callee(function)
             session.in_body = True
             returned = body(*args, **kwargs)
@@ -219,6 +219,6 @@ def _record(
         tracers.refuse_changed_containers(where)
         returns = _add_results(returned)
         _note_dead_stores(body, tracers.given)
-        reads = ledger.finish()
+        reads = guards.finish()
     equal_dims = session.builder.equal_dims()
     return Recording(finish(session), frozenset(session.specialised_floats), reads, returns, equal_dims)

@@ -8,7 +8,7 @@ from typing import Any
 from pypto._integer_types import IntegerType
 from pypto._recording.control_flow.merging import Merge
 from pypto._recording.control_flow.regions import regions
-from pypto._recording.objects.places import Lost, Place
+from pypto._recording.objects.places import Place, Undefined
 from pypto._recording.objects.values import compute
 from pypto._recording.objects.watch import DEAD, Watch
 from pypto._session import context
@@ -36,6 +36,14 @@ def truth(value: Any) -> bool | SymbolicScalar:
         if holds.constant is None
         else bool(holds.constant)
     )
+
+
+def loop_condition(value: Any) -> bool | SymbolicScalar:
+    """As `truth`, but a symbolic value stays one where enclosing branches show it true, which would unroll the loop."""
+    holds = truth(value)
+    if holds is True and isinstance(value, SymbolicScalar) and not value.is_concrete():
+        return SymbolicScalar._wrap(compute("ne", value._expression, 0), is_python_int=True, type=IntegerType.BOOL)
+    return holds
 
 
 def negate(condition: bool | SymbolicScalar) -> bool | SymbolicScalar:
@@ -78,7 +86,7 @@ class Branch:
                 sides = (side.get(place, watch.initial[place]) for side in (self._first, second))
                 watch.set(place, merge(*sides) if self._is_live(place) else DEAD)
         result = merge(first_result, second_result)
-        if isinstance(result, Lost):
+        if isinstance(result, Undefined):
             watch.fail(f"this expression {result.reason}, and a run-time condition cannot choose between those")
         watch.pin_shared(merge.copies)
         vars(self).clear()  # The frame keeps this object, which must not keep the old tensors.

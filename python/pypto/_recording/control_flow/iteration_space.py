@@ -9,7 +9,7 @@ from pypto._symbolic import SymbolicScalar
 from tilewright._core import Sym
 
 
-class Stretch(NamedTuple):
+class IterationSpace(NamedTuple):
     """Iterations that are recorded as one loop."""
 
     trips: Sym

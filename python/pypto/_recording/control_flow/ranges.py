@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
-from pypto._recording.control_flow.iteration_space import Stretch
+from pypto._recording.control_flow.iteration_space import IterationSpace
 from pypto._recording.control_flow.tracing import TracedLoop
 from pypto._session import context
 from pypto._symbolic import LoopPosition, SymbolicScalar, to_sym
@@ -34,43 +34,43 @@ class Range:
         index._position = LoopPosition((position == 0)._sym, (position + width == self.count)._sym)
         return index
 
-    def stretch(self, name: str) -> Stretch:
-        return Stretch(self.count._sym, name, self.index)
+    def space(self, name: str) -> IterationSpace:
+        return IterationSpace(self.count._sym, name, self.index)
 
-    def unrolled(self, name: str, widths: list[int]) -> list[Stretch]:
-        stretches, done = [], SymbolicScalar(0)
+    def unrolled(self, name: str, widths: list[int]) -> list[IterationSpace]:
+        spaces, done = [], SymbolicScalar(0)
         for width in widths:
             trips = (self.count.max(0) - done) // width
 
             def item(number: SymbolicScalar, done: SymbolicScalar = done, width: int = width) -> Any:
                 return self.index(done + number * width, width), width
 
-            stretches.append(Stretch(trips._sym, name, item))
+            spaces.append(IterationSpace(trips._sym, name, item))
             done = done + trips * width
-        return stretches
+        return spaces
 
 
 class Loop(Generic[Item]):
     """A loop that runs inside the kernel. It belongs directly in a `for` statement."""
 
-    def __init__(self, stretches: list[Stretch]) -> None:
-        self._stretches = stretches
+    def __init__(self, spaces: list[IterationSpace]) -> None:
+        self._spaces = spaces
 
-    def _only_stretch(self) -> Stretch:
-        if len(self._stretches) != 1:
+    def _only_space(self) -> IterationSpace:
+        if len(self._spaces) != 1:
             context.fail(ErrorKind.Unsupported, "pypto.loop_unroll can only be used directly in a `for` statement")
-        return self._stretches[0]
+        return self._spaces[0]
 
     def _enumerated(self, start: Any) -> Loop[Any]:
-        trips, name, item = self._only_stretch()
+        trips, name, item = self._only_space()
 
         def numbered(number: SymbolicScalar) -> Any:
             return SymbolicScalar._wrap((number + start)._sym, is_python_int=True), item(number)
 
-        return Loop([Stretch(trips, name, numbered)])
+        return Loop([IterationSpace(trips, name, numbered)])
 
     def __reversed__(self) -> Loop[Item]:
-        trips, name, item = self._only_stretch()
+        trips, name, item = self._only_space()
         last = SymbolicScalar._wrap(trips) - 1
 
         def mirrored(number: SymbolicScalar) -> Any:
@@ -79,8 +79,8 @@ class Loop(Generic[Item]):
                 value._position = LoopPosition((number == 0)._sym, (number == last)._sym)
             return value
 
-        return Loop([Stretch(trips, name, mirrored)])
+        return Loop([IterationSpace(trips, name, mirrored)])
 
     def __iter__(self) -> Iterator[Item]:
         """For code that could not be rewritten."""
-        return TracedLoop(sys._getframe(1)).run(self._stretches)
+        return TracedLoop(sys._getframe(1)).run(self._spaces)

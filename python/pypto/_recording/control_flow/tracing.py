@@ -13,7 +13,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from pypto._recording.control_flow.iteration_space import Stretch
+from pypto._recording.control_flow.iteration_space import IterationSpace
 from pypto._recording.control_flow.regions import regions
 from pypto._recording.interface import ABSENT
 from pypto._recording.objects import structure
@@ -97,21 +97,21 @@ class TracedLoop:
         self._undecided = self._undecided or condition
         return True
 
-    def run(self, stretches: list[Stretch]) -> Iterator[Any]:
+    def run(self, spaces: list[IterationSpace]) -> Iterator[Any]:
         deciders = context.session().deciders
-        for stretch in stretches:
-            trips = context.builder().resolve(stretch.trips)
+        for space in spaces:
+            trips = context.builder().resolve(space.trips)
             if trips.constant is not None and trips.constant <= 0:
                 continue
             self._before = dict(self._frame.f_locals)
             cells = tuple(types.CellType() for _ in self._frame.f_code.co_freevars)
             function = types.FunctionType(self._frame.f_code, self._frame.f_globals, closure=cells)
             watch = Watch(roots=[function, *([] if self._is_module else self._before.values())])
-            number = context.builder().open_loop(trips, stretch.name)
+            number = context.builder().open_loop(trips, space.name)
             self._depth, self._paths = context.builder().depth, 0
             regions().open.append(watch)
             deciders.append(self._decide)
-            yield from self._paths_from(stretch.item(SymbolicScalar._wrap(number)), watch)
+            yield from self._paths_from(space.item(SymbolicScalar._wrap(number)), watch)
             regions().leave(watch)
             deciders.pop()
             context.builder().close_construct()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pypto._recording.guards import functions, libraries
-from pypto._recording.guards.ledger import current
+from pypto._recording.guards.guard_set import current
 from pypto._session import context
 
 _CLOCKS = frozenset({"time", "perf_counter", "monotonic", "process_time", "thread_time"})
@@ -26,9 +26,9 @@ class Reading:
         self._number, self._line = number, line or context.position()
 
     def revealed(self) -> Any:
-        if ledger := current():
-            with functions.blaming(ledger, *self._line):
-                ledger.refuse("this reads the clock")
+        if guards := current():
+            with functions.blaming(guards, *self._line):
+                guards.refuse("this reads the clock")
         return self._number
 
 

@@ -9,10 +9,10 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from pypto._recording.guards import accesses, calls, kinds, wholes
+from pypto._recording.guards import accesses, calls, deep, kinds
 from pypto._recording.guards.accesses import Callee
 from pypto._recording.guards.clock import Reading
-from pypto._recording.guards.ledger import EVERYTHING, Ledger, current
+from pypto._recording.guards.guard_set import EVERYTHING, GuardSet, current
 from pypto._recording.overloads.lookups import Lookup
 from tilewright._core import Guard, GuardKind
 
@@ -22,20 +22,20 @@ Pattern = tuple["Pattern | None", ...]
 
 def used(value: Any) -> Any:
     """An operand, which may be read in any way."""
-    if not kinds.is_inert(value) and (ledger := current()):
-        wholes.use(ledger, value)
+    if not kinds.is_immutable(value) and (guards := current()):
+        deep.use(guards, value)
     return value
 
 
 def tested(value: Any) -> Any:
-    if not kinds.is_inert(value) and (ledger := current()):
-        accesses.measured(ledger, value, bool)
+    if not kinds.is_immutable(value) and (guards := current()):
+        accesses.measured(guards, value, bool)
     return value
 
 
 def iterated(value: Any) -> Any:
-    if not kinds.is_inert(value) and (ledger := current()):
-        accesses.iterated(ledger, value)
+    if not kinds.is_immutable(value) and (guards := current()):
+        accesses.iterated(guards, value)
     return value
 
 
@@ -60,101 +60,101 @@ def each_unpacked(pattern: Pattern, items: Iterable[Any]) -> Iterator[Any]:
 
 
 def returned(code: types.CodeType, value: Any) -> None:
-    if not kinds.is_inert(value) and (ledger := current()):
-        wholes.note_returned(ledger, code, value)
+    if not kinds.is_immutable(value) and (guards := current()):
+        deep.note_returned(guards, code, value)
 
 
 def augmented(value: Any) -> Any:
     """The left side of `+=` and its like."""
-    ledger = current()
-    if ledger is None or type(value) is not list:
+    guards = current()
+    if guards is None or type(value) is not list:
         return used(value)
-    if ledger.is_outside(value):
-        ledger.note_update(value, EVERYTHING, Guard(GuardKind.Contents, value))
+    if guards.is_outside(value):
+        guards.note_update(value, EVERYTHING, Guard(GuardKind.Contents, value))
     return value
 
 
 def shown(function: Any, argument: Callable[[], Any]) -> Any:
     """An argument of what may be `print` or a logger, in which case it may read anything."""
-    ledger = current()
-    if ledger is None or not calls.is_output(function):
+    guards = current()
+    if guards is None or not calls.is_output(function):
         return argument()
-    with ledger.muted():
+    with guards.muted():
         value = argument()
         return value.revealed() if isinstance(value, Reading) else value
 
 
 def defined(kind: Any) -> Any:
     """A class that the body has just made."""
-    if isinstance(kind, type) and (ledger := current()):
-        ledger.note_reset(kind)
-        ledger.note_reset(kinds.namespace_of(kind))
+    if isinstance(kind, type) and (guards := current()):
+        guards.note_reset(kind)
+        guards.note_reset(kinds.namespace_of(kind))
     return kind
 
 
 class _Attributes:
     __slots__ = ("state",)
 
-    def __init__(self, ledger: Ledger, owner: Any, callee: Callee, is_update: bool) -> None:
-        object.__setattr__(self, "state", (ledger, owner, callee, is_update))
+    def __init__(self, guards: GuardSet, owner: Any, callee: Callee, is_update: bool) -> None:
+        object.__setattr__(self, "state", (guards, owner, callee, is_update))
 
     def __getattribute__(self, name: str) -> Any:
-        ledger, owner, callee, is_update = object.__getattribute__(self, "state")
+        guards, owner, callee, is_update = object.__getattribute__(self, "state")
         if not is_update:
-            return accesses.attribute(ledger, owner, name, callee)
+            return accesses.attribute(guards, owner, name, callee)
         is_stored = not isinstance(kinds.member_of(type(owner), name), property)
-        if is_stored and ledger.is_outside(owner) and isinstance(old := getattr(owner, name), numbers.Number):
-            accesses.updated(ledger, owner, GuardKind.Attribute, name, old)
+        if is_stored and guards.is_outside(owner) and isinstance(old := getattr(owner, name), numbers.Number):
+            accesses.updated(guards, owner, GuardKind.Attribute, name, old)
             return old
-        return augmented(accesses.attribute(ledger, owner, name, callee))
+        return augmented(accesses.attribute(guards, owner, name, callee))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        ledger, owner, *_ = object.__getattribute__(self, "state")
+        guards, owner, *_ = object.__getattribute__(self, "state")
         member = kinds.member_of(type(owner), name)
         for setter in (member, kinds.member_of(type(member), "__set__"), kinds.member_of(type(owner), "__setattr__")):
-            wholes.expect(ledger, setter)
+            deep.expect(guards, setter)
         if isinstance(member, types.GetSetDescriptorType):
-            wholes.use(ledger, value)
+            deep.use(guards, value)
         setattr(owner, name, value)
 
 
 class _Items:
     """`target` is the container, or the `Lookup` that stands for it."""
 
-    def __init__(self, ledger: Ledger, target: Any, callee: Callee, is_update: bool) -> None:
-        self._ledger, self._target, self._callee, self._is_update = ledger, target, callee, is_update
+    def __init__(self, guards: GuardSet, target: Any, callee: Callee, is_update: bool) -> None:
+        self._ledger, self._target, self._callee, self._is_update = guards, target, callee, is_update
         self._container = target._container if isinstance(target, Lookup) else target
 
     def __getitem__(self, index: Any) -> Any:
-        ledger, container = self._ledger, self._container
-        if kinds.is_inert(container):
+        guards, container = self._ledger, self._container
+        if kinds.is_immutable(container):
             return self._target[index]
         is_symbolic = kinds.is_ours(type(index).__module__) and not isinstance(index, enum.Enum)
         if container is not self._target and is_symbolic:
-            accesses.iterated(ledger, container)
+            accesses.iterated(guards, container)
             return self._target[index]
         if not self._is_update:
-            return accesses.item(ledger, container, index, self._callee)
-        is_tally = isinstance(container, list | dict) and ledger.is_outside(container)
+            return accesses.item(guards, container, index, self._callee)
+        is_tally = isinstance(container, list | dict) and guards.is_outside(container)
         if is_tally and isinstance(old := container[index], numbers.Number):
-            accesses.updated(ledger, container, GuardKind.Entry, index, old)
+            accesses.updated(guards, container, GuardKind.Entry, index, old)
             return old
-        return augmented(accesses.item(ledger, container, index, self._callee))
+        return augmented(accesses.item(guards, container, index, self._callee))
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        wholes.expect(self._ledger, kinds.member_of(type(self._container), "__setitem__"))
+        deep.expect(self._ledger, kinds.member_of(type(self._container), "__setitem__"))
         if type(index) is slice or not isinstance(self._container, list | dict):
-            wholes.use(self._ledger, value)
+            deep.use(self._ledger, value)
         self._target[index] = value
 
 
 def attributes(callee: Callee, owner: Any, is_update: bool = False) -> Any:
-    ledger = current()
-    if ledger is None or (kinds.is_inert(owner) and not ledger.is_outside(owner)):
+    guards = current()
+    if guards is None or (kinds.is_immutable(owner) and not guards.is_outside(owner)):
         return owner
-    return _Attributes(ledger, owner, callee, is_update)
+    return _Attributes(guards, owner, callee, is_update)
 
 
 def items(callee: Callee, target: Any, is_update: bool = False) -> Any:
-    ledger = current()
-    return target if ledger is None else _Items(ledger, target, callee, is_update)
+    guards = current()
+    return target if guards is None else _Items(guards, target, callee, is_update)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pypto._recording.guards import libraries
-from pypto._recording.guards.ledger import Ledger
+from pypto._recording.guards.guard_set import GuardSet
 from pypto._session import context
 from tilewright._core import GuardKind
 from tilewright._library_code import is_library_class, is_library_namespace
@@ -39,22 +39,22 @@ def is_foreign(function: Any) -> bool:
     return not {"pypto", "pyasc"} & namespace.keys() and not libraries.module_of(function).startswith("pypto_gym")
 
 
-def _call(ledger: Ledger, function: Any, target: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    if ledger.is_muted or is_installed_file(context.position()[0]):
+def _call(guards: GuardSet, function: Any, target: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    if guards.is_muted or is_installed_file(context.position()[0]):
         return target(*arguments, **keywords)
-    start = ledger.checkpoint()
+    start = guards.checkpoint()
     result = target(*arguments, **keywords)
-    if ledger.is_troubled_since(start):
+    if guards.is_broken_since(start):
         call = functools.partial(function, **keywords) if keywords else function
-        is_repeatable = ledger.is_constant((*arguments, *keywords.values()))
-        if is_repeatable and ledger.note_computed(GuardKind.Result, call, arguments, result):
-            ledger.roll_back(start)
-            ledger.note_computed(GuardKind.Result, call, arguments, result)
+        is_repeatable = guards.is_constant((*arguments, *keywords.values()))
+        if is_repeatable and guards.note_computed(GuardKind.Result, call, arguments, result):
+            guards.roll_back(start)
+            guards.note_computed(GuardKind.Result, call, arguments, result)
         else:
-            ledger.blame_caller(start)
+            guards.blame_caller(start)
     return result
 
 
-def guarded(ledger: Ledger, function: Any, target: Any) -> Callable[..., Any]:
+def guarded(guards: GuardSet, function: Any, target: Any) -> Callable[..., Any]:
     """If what the package reads cannot be followed, but its result is steady, each launch makes the call again."""
-    return functools.partial(_call, ledger, function, target)
+    return functools.partial(_call, guards, function, target)

@@ -60,7 +60,7 @@ def native_base(kind: type) -> type:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_inert(kind: type, _identity: int) -> bool:
+def _is_immutable(kind: type, _identity: int) -> bool:
     module, hash_of = str(kind.__module__), member_of(kind, "__hash__")
     if is_ours(module) or full_name(kind) in _STATELESS or kind is object:
         return True
@@ -71,10 +71,10 @@ def _is_inert(kind: type, _identity: int) -> bool:
     return is_value and native_base(kind) is kind and not holds_others and not kind.__dictoffset__
 
 
-def is_inert(value: object) -> bool:
+def is_immutable(value: object) -> bool:
     """Whether it neither changes nor holds what can. The language's own objects belong to the recording."""
     kind: Any = type(value)
-    return kind in ATOMS or (not issubclass(kind, type) and _is_inert(kind, id(kind)))
+    return kind in ATOMS or (not issubclass(kind, type) and _is_immutable(kind, id(kind)))
 
 
 def namespace_of(kind: type) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import types
 from typing import Any
 
 from pypto._recording.guards import accesses, kinds, libraries
-from pypto._recording.guards.ledger import Ledger
+from pypto._recording.guards.guard_set import GuardSet
 from tilewright._core import GuardKind
 
 _PLAIN_FACTORIES = (dataclasses.MISSING, list, dict, set)
@@ -33,15 +33,15 @@ def _of_dataclass(kind: Any) -> Any:
     return init if is_generated and sets_plainly else None
 
 
-def note_construction(ledger: Ledger, kind: Any) -> bool:
+def note_construction(guards: GuardSet, kind: Any) -> bool:
     """False unless the class has such a constructor, or none."""
     if kind.__new__ is object.__new__ and kinds.member_of(kind, "__init__") is object.__init__:
-        accesses.class_member(ledger, kind, "__init__")
+        accesses.class_member(guards, kind, "__init__")
         return True
     constructor = _of_named_tuple(kind) if issubclass(kind, tuple) else _of_dataclass(kind)
     if constructor is None:
         return False
-    accesses.class_member(ledger, kind, "__init__")
-    ledger.mark((constructor.__defaults__, *(constructor.__kwdefaults__ or {}).values()))
-    ledger.note(GuardKind.Function, constructor)
+    accesses.class_member(guards, kind, "__init__")
+    guards.mark((constructor.__defaults__, *(constructor.__kwdefaults__ or {}).values()))
+    guards.note(GuardKind.Function, constructor)
     return True

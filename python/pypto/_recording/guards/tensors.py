@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pypto._recording.guards import kinds
-from pypto._recording.guards.ledger import Ledger, current
+from pypto._recording.guards.guard_set import GuardSet, current
 from tilewright._core import Guard, GuardKind
 
 _METADATA = frozenset(
@@ -53,55 +53,55 @@ def _elements(tensor: Any) -> tuple[object, ...]:
     return tensor.dtype, tuple(tensor.shape), tensor.to_dense().tolist()
 
 
-def _note(ledger: Ledger, kind: GuardKind, tensor: Any) -> None:
-    if not ledger.is_first(kind.name, tensor):
+def _note(guards: GuardSet, kind: GuardKind, tensor: Any) -> None:
+    if not guards.is_first(kind.name, tensor):
         return
     if Guard(kind, tensor).holds():
-        ledger.note(kind, tensor)
-    elif not ledger.ask(_layout if kind is GuardKind.Layout else _elements, tensor):  # As on a GPU.
-        ledger.use_once()
+        guards.note(kind, tensor)
+    elif not guards.ask(_layout if kind is GuardKind.Layout else _elements, tensor):  # As on a GPU.
+        guards.use_once()
 
 
-def note_handed_over(ledger: Ledger, tensor: Any) -> None:
+def note_handed_over(guards: GuardSet, tensor: Any) -> None:
     """Some functions, such as `Parameter`, make another tensor of the same memory without reporting it."""
-    with ledger.muted():
-        ledger.done["memory", _memory(tensor)] = tensor
+    with guards.muted():
+        guards.done["memory", _memory(tensor)] = tensor
 
 
-def _is_outside(ledger: Ledger, tensor: Any) -> bool:
-    if ledger.is_outside(tensor):
+def _is_outside(guards: GuardSet, tensor: Any) -> bool:
+    if guards.is_outside(tensor):
         return True
-    original = ledger.done.get(("memory", _memory(tensor)))
+    original = guards.done.get(("memory", _memory(tensor)))
     if original is not None:
-        _note(ledger, GuardKind.Layout, original)
+        _note(guards, GuardKind.Layout, original)
     return original is not None
 
 
-def _run(ledger: Ledger, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def _run(guards: GuardSet, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     torch, name = sys.modules["torch"], getattr(function, "__name__", "")
-    outside = [each for each in _tensors_in((*arguments, *keywords.values())) if _is_outside(ledger, each)]
+    outside = [each for each in _tensors_in((*arguments, *keywords.values())) if _is_outside(guards, each)]
     state = None if name in _METADATA else torch.default_generator.get_state()
     result = function(*arguments, **keywords)
     results = _tensors_in(result)
     if name in _METADATA and (not results or function == torch.Tensor.grad.__get__):
         call = functools.partial(function, **keywords) if keywords else function
-        if outside and not ledger.note_computed(GuardKind.Result, call, arguments, result):
-            ledger.use_once()
+        if outside and not guards.note_computed(GuardKind.Result, call, arguments, result):
+            guards.use_once()
         return result
     is_drawn = state is not None and not torch.equal(state, torch.default_generator.get_state())
     is_drawn |= any(each.device.type != "cpu" for each in results) and name.startswith(("rand", "normal", "uniform"))
-    if is_drawn and not ledger.was_reset(torch.default_generator) and keywords.get("generator") is None:
-        ledger.refuse("this draws a random number")
+    if is_drawn and not guards.was_reset(torch.default_generator) and keywords.get("generator") is None:
+        guards.refuse("this draws a random number")
     if any(each.is_floating_point() for each in results):
-        ledger.note(GuardKind.Result, torch.get_default_dtype, (), torch.get_default_dtype())
+        guards.note(GuardKind.Result, torch.get_default_dtype, (), torch.get_default_dtype())
     writes = name in _WRITING or (name.endswith("_") and not name.endswith("__"))
     if writes and any(each is arguments[0] for each in outside):
-        ledger.use_once()
+        guards.use_once()
     for tensor in outside:
         views = [each for each in results if _memory(each) == _memory(tensor)]
-        ledger.mark(tuple(views))
+        guards.mark(tuple(views))
         is_view = bool(views) and len(views) == len(results) and not writes
-        _note(ledger, GuardKind.Layout if is_view else GuardKind.Elements, tensor)
+        _note(guards, GuardKind.Layout if is_view else GuardKind.Elements, tensor)
     return result
 
 
@@ -109,10 +109,10 @@ def _run(ledger: Ledger, function: Any, arguments: tuple[Any, ...], keywords: di
 def _mode_class() -> Any:
     class Mode(sys.modules["torch"].overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(self, function: Any, _: object, arguments: Any = (), keywords: Any = None) -> Any:
-            ledger = current()
-            if ledger is None:
+            guards = current()
+            if guards is None:
                 return function(*arguments, **(keywords or {}))
-            return _run(ledger, function, arguments, keywords or {})
+            return _run(guards, function, arguments, keywords or {})
 
     return Mode
 

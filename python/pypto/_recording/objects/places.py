@@ -18,7 +18,7 @@ _LARGEST_COMPARED_ARRAY = 1 << 20
 
 
 @dataclass(frozen=True)
-class Lost:
+class Undefined:
     """The value of a name that could not be taken across the edge of a loop or branch. The name is left unbound."""
 
     reason: str
@@ -42,12 +42,12 @@ class Place:
         return a is b
 
 
-class LostVariables(dict[int, tuple[Place, Lost]]):
+class UndefinedVariables(dict[int, tuple[Place, Undefined]]):
     """Why each was left unbound, by the id of its cell."""
 
-    def named_in(self, error: NameError) -> Lost | None:
+    def named_in(self, error: NameError) -> Undefined | None:
         name = unbound_name(error)
-        return next((lost for place, lost in reversed(self.values()) if place.name == name), None)
+        return next((undefined for place, undefined in reversed(self.values()) if place.name == name), None)
 
 
 def unbound_name(error: NameError) -> str | None:
@@ -60,16 +60,16 @@ class Cell(Place):
         try:
             return self.holder.cell_contents
         except ValueError:
-            lost = context.state(LostVariables).get(id(self.holder)) if context.active() else None
-            return ABSENT if lost is None else lost[1]
+            undefined = context.state(UndefinedVariables).get(id(self.holder)) if context.active() else None
+            return ABSENT if undefined is None else undefined[1]
 
     def set(self, value: Any) -> None:
-        lost = context.state(LostVariables)
-        lost.pop(id(self.holder), None)
+        undefined = context.state(UndefinedVariables)
+        undefined.pop(id(self.holder), None)
         self.holder.cell_contents = value
-        if isinstance(value, Lost):
-            lost[id(self.holder)] = (self, value)
-        if value is ABSENT or isinstance(value, Lost):
+        if isinstance(value, Undefined):
+            undefined[id(self.holder)] = (self, value)
+        if value is ABSENT or isinstance(value, Undefined):
             del self.holder.cell_contents
 
 

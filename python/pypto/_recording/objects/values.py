@@ -7,16 +7,17 @@ import enum
 import numbers
 from typing import Any
 
+from pypto._integer_types import IntegerType
 from pypto._recording.interface import ABSENT
-from pypto._recording.objects.places import Lost
+from pypto._recording.objects.places import Undefined
 from pypto._session import context
-from pypto._symbolic import RuntimeFloat, SymbolicScalar, is_known, is_rational, to_runtime_float, to_sym
+from pypto._symbolic import RuntimeFloat, RuntimeQuotient, SymbolicScalar, is_known, is_python_int, is_rational, to_sym
 from pypto._tensor import Tensor
 from tilewright import _core
-from tilewright._core import Sym
+from tilewright._core import Leaf, Sym
 
-# A presence is one of these at run time.
-PRESENT, IS_NONE, UNUSABLE = Sym(1), Sym(0), Sym(-1)
+# A presence is one of these at run time: see src/builder/leaf.h.
+PRESENT, IS_NONE, UNDEFINED = Sym(1), Sym(0), Sym(-1)
 
 
 class Kind(enum.Enum):
@@ -31,7 +32,7 @@ NUMBERS = frozenset({Kind.INTEGER, Kind.FLOAT})
 
 
 def kind_of(value: object) -> Kind:
-    if value is None or value is ABSENT or isinstance(value, Lost):
+    if value is None or value is ABSENT or isinstance(value, Undefined):
         return Kind.MISSING
     if isinstance(value, Tensor):
         return Kind.TENSOR if "_value" in vars(value) else Kind.OTHER
@@ -70,37 +71,44 @@ def presence_of(value: Any) -> Sym:
         return PRESENT if value._presence is None else value._presence
     if kind_of(value) is Kind.TENSOR or isinstance(value, RuntimeFloat):
         return context.session().builder.presence(value._value)
-    if isinstance(value, Lost):
-        return UNUSABLE
+    if isinstance(value, Undefined):
+        return UNDEFINED
     return IS_NONE if value is None or value is ABSENT else PRESENT
 
 
-def with_presence(value: Any, presence: Sym) -> Any:
-    """Sets the presence of a value that nothing else holds yet."""
-    if isinstance(value, SymbolicScalar):
-        value._presence = None if presence == PRESENT else presence
-    else:
-        context.session().builder.set_presence(value._value, presence)
-    return value
+def name(value: object, variable: str, call: int) -> None:
+    """Names a value after a variable, for the viewer and the dumps. A caller's name replaces its helper's."""
+    if isinstance(value, RuntimeFloat) or (isinstance(value, Tensor) and not value._is_declared_only()):
+        context.session().builder.name(value._value, variable, call)
 
 
-def expression_of(value: Any) -> Sym:
-    """An integer, unchecked; 0 for a missing one."""
-    if isinstance(value, SymbolicScalar):
-        return value._expression
-    return Sym(0) if kind_of(value) is Kind.MISSING else to_sym(value)
+def leaf_of(value: Any) -> Leaf:
+    """The value as the builder takes it across the edge of a loop or branch. One of another kind is undefined."""
+    kind = kind_of(value)
+    if kind is Kind.TENSOR or isinstance(value, RuntimeFloat):
+        return Leaf.of_handle(context.session().builder, value._value, kind is Kind.TENSOR)
+    if kind is Kind.INTEGER:
+        expression = value._expression if isinstance(value, SymbolicScalar) else to_sym(value)
+        return Leaf.of_integer(expression, presence_of(value), isinstance(value, bool))
+    if kind is Kind.FLOAT:
+        return Leaf.of_real(float(value))
+    return Leaf.missing(presence_of(value) if kind is Kind.MISSING else UNDEFINED)
 
 
-def float_handle(value: Any) -> int:
-    """A number as a run-time float, unchecked; 0 for a missing one."""
-    if isinstance(value, SymbolicScalar):
-        value = SymbolicScalar._wrap(value._expression)
-    return to_runtime_float(0.0 if kind_of(value) is Kind.MISSING else value)._value
+def from_leaf(leaf: Leaf, *sources: Any, type: IntegerType, is_quotient: bool) -> Any:
+    """The Python value for a leaf that the builder has made out of those of `sources`."""
+    if leaf.handle is None:
+        scalar = SymbolicScalar._wrap(leaf.integer, is_python_int=all(map(is_python_int, sources)), type=type)
+        scalar._presence = None if leaf.presence == PRESENT else leaf.presence
+        return scalar
+    if not leaf.is_tensor:
+        return RuntimeQuotient(leaf.handle) if is_quotient else RuntimeFloat(leaf.handle)
+    return tensor_like(next(source for source in sources if kind_of(source) is Kind.TENSOR), leaf.handle)
 
 
 def tensor_like(model: Tensor, handle: int) -> Tensor:
     tensor = copy.copy(model)
-    tensor._value, tensor._id = handle, None
+    tensor._value, tensor._id, tensor._starts_as = handle, None, None
     return tensor
 
 
@@ -108,7 +116,3 @@ def compute(name: str, a: Sym | int, b: Sym | int) -> Sym:
     """An integer operation that needs no check, on expressions that may be out of scope."""
     left, right = (Sym(each) if isinstance(each, int) else each for each in (a, b))
     return _core.integer_operation(None, name, left, right)
-
-
-def select(condition: Sym, if_true: Sym, if_false: Sym) -> Sym:
-    return compute("add", if_false, compute("mul", condition, compute("sub", if_true, if_false)))

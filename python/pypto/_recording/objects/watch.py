@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, NoReturn
 
+from pypto._recording.objects import values
 from pypto._recording.objects.copies import Copies, Pinned
-from pypto._recording.objects.places import Cell, Contents, Entry, Lost, Place, cells_of
+from pypto._recording.objects.places import Cell, Contents, Entry, Place, Undefined, cells_of
 from pypto._recording.objects.reach import Reach
 from pypto._recording.rewriting.liveness import Site
+from pypto._recording.rewriting.syntax import is_generated
 from pypto._session import context
 from tilewright._core import ErrorKind
 
-DEAD = Lost("is not used by name anywhere else, so it was not kept")
+DEAD = Undefined("is not used by name anywhere else, so it was not kept")
 
 
 class Statement(NamedTuple):
-    """An `if` or `for`, in one call of its function."""
+    """An `if` or a loop, in one call of its function."""
 
     variables: Any
     """A closure over the function's variables."""
     site: Site
+    call: int
+    """Numbers the calls in the order in which they start."""
 
 
 class Watch:
@@ -31,7 +35,7 @@ class Watch:
         self.statements = list(statements)
         self._sites: dict[int, Site] = {}
         reach = Reach(for_writes=True)
-        for variables, site in self.statements:
+        for variables, site, _ in self.statements:
             cells = cells_of(variables)
             reach.mention(site.attributes)
             reach.mention(site.stored_attributes, stored=True)
@@ -52,6 +56,27 @@ class Watch:
         """The statement whose function owns the place as a variable."""
         return self._sites.get(id(place.holder))
 
+    def is_dead_at_head(self, place: Place) -> bool:
+        """Whether each iteration sets the variable before it reads it."""
+        site = self.site_of(place)
+        return site is not None and place.name in site.assigned and place.name not in site.live_at_head
+
+    def is_exit(self, place: Place) -> bool:
+        """Whether it is one of the variables through which the watched loop ends."""
+        site = self.site_of(place)
+        return site is self.statements[0].site and place.name in site.exits.names
+
+    def liveness(self, *, at_head: bool) -> Callable[[Place], bool]:
+        """Tells whether a place matters after the watched statement. Consumers may always go round again."""
+
+        def is_live(place: Place) -> bool:
+            site = self.site_of(place)
+            if site is None or place.name in site.live_after:
+                return True
+            return place.name in site.live_at_head and (at_head or site is not self.statements[0].site)
+
+        return is_live
+
     def changes(self, since: dict[Place, Any] | None = None) -> dict[Place, Any]:
         """The new values, with containers before the names that may hold them."""
         before = self.initial if since is None else since
@@ -66,15 +91,17 @@ class Watch:
         return changes
 
     def set(self, place: Place, value: Any) -> None:
-        """A variable that is lost becomes unbound, so that only its use is an error."""
-        if isinstance(value, Lost) and not isinstance(place, Cell):
+        """A variable that is undefined becomes unbound, so that only its use is an error."""
+        if isinstance(value, Undefined) and not isinstance(place, Cell):
             subject = f"something in {place.name}" if isinstance(place, Contents) else f"`{place.name}`"
             self.fail(
                 f"{subject} {value.reason}. A run-time loop or branch is recorded once, so it can replace tensors and "
                 "numbers in a Python object, but cannot add or remove items or change their types"
             )
-        if isinstance(value, Lost) and value.line is None:
-            value = Lost(value.reason, self.position[1])
+        if isinstance(value, Undefined) and value.line is None:
+            value = Undefined(value.reason, self.position[1])
+        if self.site_of(place) is not None and not is_generated(place.name):
+            values.name(value, place.name, self.statements[0].call)
         place.set(value)
 
     def pin_shared(self, copies: Copies) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from pypto import _symbolic
 from pypto._integer_types import IntegerType
 from pypto._recording.control_flow.branches import choose, truth
-from pypto._recording.control_flow.iteration_space import Stretch
+from pypto._recording.control_flow.iteration_space import IterationSpace
 from pypto._recording.control_flow.ranges import Loop, Range
 from pypto._recording.control_flow.regions import regions
 from pypto._recording.objects import values
@@ -53,12 +53,12 @@ def _range(*given: Any) -> Any:
     bounds = [_symbolic.floored(bound) for bound in given]
     if all(map(is_known, bounds)) or not 1 <= len(bounds) <= 3:
         return range(*bounds)
-    return Loop([Range(*bounds, is_python_range=True).stretch("i")])
+    return Loop([Range(*bounds, is_python_range=True).space("i")])
 
 
 def _len(value: Any) -> Any:
     if isinstance(value, Loop):
-        return _int(SymbolicScalar._wrap(value._only_stretch().trips).max(0))
+        return _int(SymbolicScalar._wrap(value._only_space().trips).max(0))
     if isinstance(value, Tensor) and value.dim > 0 and not is_known(value.shape[0]):
         return _int(value.shape[0])
     return len(value)
@@ -70,20 +70,20 @@ def as_loop(iterable: Any) -> Any:
         regions().check_iterator(iterable)
     if not isinstance(iterable, Tensor) or is_known(_len(iterable)):
         return iterable
-    return Loop([Stretch(to_sym(iterable.shape[0]), "row", iterable.__getitem__)])
+    return Loop([IterationSpace(to_sym(iterable.shape[0]), "row", iterable.__getitem__)])
 
 
 def _zip(*iterables: Any, strict: bool = False) -> Any:
     loops = [as_loop(iterable) for iterable in iterables]
     if not loops or not all(isinstance(loop, Loop) for loop in loops):
         return zip(*iterables, strict=strict)
-    stretches = [loop._only_stretch() for loop in loops]
-    counts = [SymbolicScalar._wrap(stretch.trips).max(0) for stretch in stretches]
+    spaces = [loop._only_space() for loop in loops]
+    counts = [SymbolicScalar._wrap(space.trips).max(0) for space in spaces]
     for count in counts[1:] if strict else []:
         text = "zip(strict=True) got lengths {} and {}"
         context.builder().check(to_sym(count == counts[0]), ErrorKind.Value, text, [counts[0]._sym, count._sym])
     trips = functools.reduce(SymbolicScalar.min, counts)._sym
-    return Loop([Stretch(trips, "i", lambda number: tuple(stretch.item(number) for stretch in stretches))])
+    return Loop([IterationSpace(trips, "i", lambda number: tuple(space.item(number) for space in spaces))])
 
 
 def _enumerate(iterable: Any, start: Any = 0) -> Any:

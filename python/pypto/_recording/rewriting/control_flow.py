@@ -6,7 +6,7 @@ import ast
 from typing import Any
 
 from pypto._recording.rewriting import syntax
-from pypto._recording.rewriting.jumps import lower_jumps
+from pypto._recording.rewriting.jumps import CONDITION, lower_jumps
 from pypto._recording.rewriting.liveness import Site, analyse
 from pypto._recording.rewriting.syntax import assign, call, load, placed, strings, thunk
 
@@ -17,6 +17,10 @@ _COMPARISONS = {
     ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
     ast.Is: "is_", ast.IsNot: "is_not", ast.In: "in_", ast.NotIn: "not_in",
 }  # fmt: skip
+
+
+def _naming(variable: str) -> ast.expr:
+    return call(_FRAME, "name", ast.Constant(variable), load(variable))
 
 
 class Instrumenter(ast.NodeTransformer):
@@ -30,7 +34,6 @@ class Instrumenter(ast.NodeTransformer):
         self.sites: list[Site] = []
         self._catches = catches
         self._own_sites: dict[ast.stmt, Site] = {}
-        self._stop_flags: dict[ast.stmt, str] = {}
         self._arguments = ast.arguments([], [], None, [], [], None, [])
 
     def _block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
@@ -38,18 +41,18 @@ class Instrumenter(ast.NodeTransformer):
         self.generic_visit(module)
         return module.body
 
-    def _enter(self, statement: ast.stmt, method: str, value: ast.expr) -> tuple[str, ast.stmt]:
+    def _enter(self, statement: ast.stmt, method: str, *values: ast.expr) -> tuple[str, ast.stmt]:
         """A statement that starts the construct, and the name under which it keeps it."""
         name = f"tw.{method}{len(self.sites)}"
         site = ast.Subscript(load(SITES), ast.Constant(len(self.sites)), ast.Load())
         self.sites.append(self._own_sites[statement])
-        return name, assign(name, call(_FRAME, method, value, site))
+        return name, assign(name, call(_FRAME, method, *values, site))
 
-    def _test(self, node: ast.expr) -> ast.expr:
+    def _test(self, node: ast.expr, hook: str = "truth") -> ast.expr:
         """An expression of which only the truth matters."""
         if isinstance(node, ast.BoolOp) and syntax.can_defer(node.values[1:]):
-            return self._short_circuit(node, [self._test(value) for value in node.values])
-        return placed(call(HOOKS, "truth", self.visit(node)), node)
+            return self._short_circuit(node, [self._test(value, hook) for value in node.values])
+        return placed(call(HOOKS, hook, self.visit(node)), node)
 
     @staticmethod
     def _short_circuit(node: ast.BoolOp, values: list[ast.expr]) -> ast.expr:
@@ -57,19 +60,18 @@ class Instrumenter(ast.NodeTransformer):
         return placed(call(HOOKS, hook, values[0], *map(thunk, values[1:])), node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.FunctionDef:
-        outer = self._own_sites, self._stop_flags, self._arguments
+        outer = self._own_sites, self._arguments
         node.args.defaults = [self.visit(default) for default in node.args.defaults]
         documentation = [node.body.pop(0)] if len(node.body) > 1 and ast.get_docstring(node) else []
         declarations = [inner for inner in syntax.walk_scope(node.body) if isinstance(inner, ast.Global | ast.Nonlocal)]
-        self._stop_flags = lower_jumps(node)
-        self._own_sites, self._arguments = analyse(node), node.args
+        self._own_sites, self._arguments = analyse(node, lower_jumps(node)), node.args
         names = syntax.parameter_names(node.args).union(*(site.mentioned for site in self._own_sites.values()))
         # A closure over the variables turns them into cells, which the hooks can read and write.
         variables = thunk(ast.Tuple([load(name) for name in sorted(names | syntax.bound_names(node.body))], ast.Load()))
         rebound = strings(sorted(syntax.parameter_names(node.args) & syntax.bound_names(node.body)))
         frame = placed(assign(_FRAME, call(HOOKS, "Frame", variables, rebound)), node)
         node.body = [*documentation, *declarations, frame, *self._block(node.body)]
-        self._own_sites, self._stop_flags, self._arguments = outer
+        self._own_sites, self._arguments = outer
         return node
 
     def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> ast.AsyncFunctionDef:
@@ -94,30 +96,46 @@ class Instrumenter(ast.NodeTransformer):
         second = ast.If(call(name, "runs_second"), self._block(node.orelse) or [ast.Pass()], [])
         return [placed(statement, node) for statement in (start, first, second, ast.Expr(call(name, "end")))]
 
+    def _loop_body(self, node: ast.For | ast.While, name: str) -> list[ast.stmt]:
+        body = self._block(node.body)
+        return [placed(ast.With([ast.withitem(load(name), None)], body), node)] if self._catches else body
+
     def visit_For(self, node: ast.For) -> list[ast.stmt]:
         name, start = self._enter(node, "loop", self.visit(node.iter))
         node.target, node.iter = self.visit(node.target), placed(load(name), node)
-        node.body, node.orelse = self._block(node.body), self._block(node.orelse)
-        if self._catches:
-            node.body = [placed(ast.With([ast.withitem(load(name), None)], node.body), node)]
-        if flag := self._stop_flags.get(node):
+        node.body, node.orelse = self._loop_body(node, name), self._block(node.orelse)
+        if flag := self._own_sites[node].exits.stopped:
             node.body.append(placed(ast.If(call(name, "stops", load(flag)), [ast.Break()], []), node))
         return [placed(start, node), node]
 
-    def visit_While(self, node: ast.While) -> ast.While:
+    def visit_While(self, node: ast.While) -> ast.While | list[ast.stmt]:
+        if self._own_sites[node].exits.condition:
+            name, start = self._enter(node, "while_loop")
+            loop = ast.For(ast.Name("tw.nothing", ast.Store()), load(name), self._loop_body(node, name), [])
+            return [placed(start, node), placed(loop, node)]
         node.test = placed(call(HOOKS, "keeps_going", self._test(node.test)), node)
         node.body, node.orelse = self._block(node.body), self._block(node.orelse)
         return node
 
     def visit_Assign(self, node: ast.Assign | ast.AnnAssign) -> ast.stmt | list[ast.stmt]:
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-        parameters = syntax.bound_names(targets) & syntax.parameter_names(self._arguments)
-        self.generic_visit(node)
-        if not parameters:
+        names = sorted(syntax.bound_names(targets))
+        if node.value is not None and names and names[0].startswith(CONDITION):
+            node.value = self._test(node.value, "loop_condition")
             return node
-        return [node, placed(ast.Expr(call(_FRAME, "rebound", strings(sorted(parameters)))), node)]
+        self.generic_visit(node)
+        if node.value is None:
+            return node
+        calls = [_naming(name) for name in names if not syntax.is_generated(name)]
+        if parameters := syntax.parameter_names(self._arguments).intersection(names):
+            calls.append(call(_FRAME, "rebound", strings(sorted(parameters))))
+        return [node, *(placed(ast.Expr(each), node) for each in calls)]
 
     visit_AnnAssign = visit_Assign
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
+        self.generic_visit(node)
+        return [node, *(placed(ast.Expr(_naming(name)), node) for name in sorted(syntax.bound_names([node.target])))]
 
     def visit_Return(self, node: ast.Return) -> ast.Return:
         if node.value is not None:

@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 import ast
+import copy
 import itertools
 from typing import NamedTuple
 
 from pypto._recording.rewriting.syntax import assign, blocks, load, placed, walk_scope
 
 RESULT = "tw.result"
+CONDITION = "tw.condition"
+"""With a number, holds the truth of a `while` loop's test."""
 _RETURNED = "tw.returned"
 _JUMPS = (ast.Return, ast.Break, ast.Continue)
+
+
+class Exits(NamedTuple):
+    """The variables through which a lowered loop ends."""
+
+    condition: str = ""
+    """Of a `while`: it is set before the loop, and at the end of each iteration."""
+    stopped: str = ""
+    """If the loop has a `break` or a `return`, the flag that they set."""
+    names: frozenset[str] = frozenset()
+    """These two, and whatever else a `return` in it sets."""
 
 
 class _Flags(NamedTuple):
@@ -36,6 +50,9 @@ def _always_jumps(statements: list[ast.stmt]) -> bool:
     last = statements[-1] if statements else None
     if isinstance(last, ast.If):
         return _always_jumps(last.body) and _always_jumps(last.orelse)
+    if isinstance(last, ast.For | ast.While) and not _jumps_out(last.body, (ast.Break,)):
+        is_endless = isinstance(last, ast.While) and isinstance(last.test, ast.Constant) and bool(last.test.value)
+        return is_endless or _always_jumps(last.orelse)
     return isinstance(last, _JUMPS)
 
 
@@ -49,7 +66,7 @@ def _set(flag: str, value: bool, like: ast.stmt) -> ast.stmt:
 
 class _Lowering:
     def __init__(self) -> None:
-        self.stop_flags: dict[ast.stmt, str] = {}
+        self.exits: dict[ast.stmt, Exits] = {}
         self._numbers = itertools.count()
 
     def block(self, statements: list[ast.stmt], loops: tuple[_Flags, ...]) -> list[ast.stmt]:
@@ -59,7 +76,7 @@ class _Lowering:
                 lowered += self._statement(statement, loops)
                 continue
             rest = statements[position + 1 :]
-            if isinstance(statement, _JUMPS):
+            if not isinstance(statement, ast.If) and _always_jumps([statement]):
                 rest = []
             elif isinstance(statement, ast.If):
                 # What follows belongs to the side that carries on, which spares a flag and a merge.
@@ -95,24 +112,29 @@ class _Lowering:
         flags = _Flags(f"tw.skipped{number}", f"tw.stopped{number}")
         reset = [_set(flags.skipped, False, loop)] if _jumps_out(loop.body) else []
         stops = _jumps_out(loop.body, (ast.Return, ast.Break))
+        returns = [RESULT, _RETURNED, *itertools.chain(*loops)] if _jumps_out(loop.body, (ast.Return,)) else []
+        condition = f"{CONDITION}{number}" if isinstance(loop, ast.While) else ""
+        stopped = flags.stopped if stops else ""
+        self.exits[loop] = Exits(condition, stopped, frozenset(filter(None, [condition, stopped, *returns])))
+
         loop.body = reset + self.block(loop.body, (*loops, flags))
         orelse, loop.orelse = self.block(loop.orelse, loops), []
-        if not stops:
-            return [loop, *orelse]
+        before = [_set(stopped, False, loop)] if stops else []
         if isinstance(loop, ast.While):
-            running = ast.UnaryOp(ast.Not(), load(flags.stopped))
-            loop.test = placed(ast.BoolOp(ast.And(), [running, loop.test]), loop)
-        else:
+            test: ast.stmt = placed(assign(condition, loop.test), loop)
+            before.append(copy.deepcopy(test))
+            loop.body += [_set(condition, False, loop), *_unless(stopped, [test], loop)] if stops else [test]
+            loop.test = placed(load(condition), loop)
+        elif stops:
             item = f"tw.item{number}"
             take = placed(ast.Assign([loop.target], load(item)), loop)
             loop.target = placed(ast.Name(item, ast.Store()), loop)
-            loop.body = _unless(flags.stopped, [take, *loop.body], loop)
-            self.stop_flags[loop] = flags.stopped
-        return [_set(flags.stopped, False, loop), loop, *_unless(flags.stopped, orelse, loop)]
+            loop.body = _unless(stopped, [take, *loop.body], loop)
+        return [*before, loop, *(_unless(stopped, orelse, loop) if stops else orelse)]
 
 
-def lower_jumps(function: ast.FunctionDef) -> dict[ast.stmt, str]:
-    """Rewrites the function's body in place. Returns the flag of each `for` loop that can stop early."""
+def lower_jumps(function: ast.FunctionDef) -> dict[ast.stmt, Exits]:
+    """Rewrites the function's body in place. Returns how each of the loops ends."""
     if any(_jumps_out(getattr(node, "finalbody", [])) for node in walk_scope(function.body)):
         return {}  # Such a jump also discards an exception, which a flag cannot do.
     last = function.body[-1]
@@ -123,4 +145,4 @@ def lower_jumps(function: ast.FunctionDef) -> dict[ast.stmt, str]:
         function.body = [_set(_RETURNED, False, function), *body, placed(ast.Return(load(RESULT)), last)]
     else:
         function.body = [*lowering.block(function.body, ()), ending]
-    return lowering.stop_flags
+    return lowering.exits

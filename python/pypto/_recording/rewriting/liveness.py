@@ -6,19 +6,22 @@ A name that is wrongly thought dead is unbound while recording, so a mistake her
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from pypto._recording.rewriting import syntax
+from pypto._recording.rewriting.jumps import Exits
 
 Names = frozenset[str]
 _NONE: Names = frozenset()
+_ACCUMULATING = (ast.Add, ast.Sub, ast.Mult, ast.BitOr, ast.BitAnd, ast.BitXor)
 
 
 @dataclass(frozen=True)
 class Site:
-    """An `if` or `for` statement."""
+    """An `if` statement or a loop."""
 
     mentioned: Names
     attributes: Names
@@ -28,13 +31,18 @@ class Site:
     """The function's own variables. Only these can be dead."""
     live_after: Names
     yields: bool
-    is_loop: bool
+    is_loop: bool = False
     live_at_head: Names = _NONE
     """The names whose values at the start of an iteration matter."""
     rebound: Names = _NONE
     """The names assigned other than by `+=` and the like, which keep a tensor the same object."""
     self_views: Names = _NONE
     """The names that are only ever assigned a view or reshape of themselves."""
+    exits: Exits = field(default_factory=Exits)
+    steps: dict[str, int | str] = field(default_factory=dict)
+    """For each name whose only assignment adds a literal or another name to it in every iteration, what it adds."""
+    accumulators: Names = _NONE
+    """The names that are mentioned only in one `name = name + ...` or the like, outside any inner loop."""
 
 
 class _Effect(NamedTuple):
@@ -99,8 +107,47 @@ def _viewed_name(value: ast.expr) -> str | None:
     return sources[0].id if isinstance(sources[0], ast.Name) else _viewed_name(sources[0])
 
 
+def _update(statement: ast.AST) -> tuple[str, ast.operator, ast.expr] | None:
+    """The name, the operator and the other operand of `x += y`, `x = x + y`, `x = y * x` and the like."""
+    if isinstance(statement, ast.AugAssign) and isinstance(statement.target, ast.Name):
+        return statement.target.id, statement.op, statement.value
+    if isinstance(statement, ast.Assign) and len(statement.targets) == 1 and isinstance(statement.value, ast.BinOp):
+        name, value = syntax.bound_name(statement.targets[0]), statement.value
+        for own, other in ((value.left, value.right), (value.right, value.left)):
+            if isinstance(own, ast.Name) and own.id == name:
+                return own.id, value.op, other
+    return None
+
+
+def _steps(body: list[ast.stmt], bindings: Counter[str]) -> dict[str, int | str]:
+    steps: dict[str, int | str] = {}
+    for name, operator, step in filter(None, map(_update, body)):
+        if bindings[name] > 1 or not isinstance(operator, ast.Add):
+            continue
+        if isinstance(step, ast.Constant) and isinstance(step.value, int):
+            steps[name] = step.value
+        elif isinstance(step, ast.Name) and step.id not in bindings:
+            steps[name] = step.id
+    return steps
+
+
+def _accumulators(body: list[ast.stmt]) -> Names:
+    """A number in one of these can be a tensor that is full of it from the start, and nothing can tell."""
+    mentions = Counter(node.id for root in body for node in ast.walk(root) if isinstance(node, ast.Name))
+    names, pending = set(), list(body)
+    while pending:
+        statement = pending.pop()
+        if isinstance(statement, ast.If):
+            pending += [*statement.body, *statement.orelse]
+        update, own_mentions = _update(statement), 1 if isinstance(statement, ast.AugAssign) else 2
+        if update and isinstance(update[1], _ACCUMULATING) and mentions[update[0]] == own_mentions:
+            names.add(update[0])
+    return frozenset(names)
+
+
 class _Analysis:
-    def __init__(self, function: ast.FunctionDef) -> None:
+    def __init__(self, function: ast.FunctionDef, exits: dict[ast.stmt, Exits]) -> None:
+        self._exits = exits
         nodes = list(syntax.walk_scope(function.body))
         self._owned = _own_names(function)
         consumed = {argument for node in nodes if isinstance(node, ast.Call) for argument in node.args}
@@ -169,10 +216,10 @@ class _Analysis:
             inside = live
             if isinstance(statement, ast.If):
                 self.sites[statement] = self._site([*statement.body, *statement.orelse], live)
-            elif isinstance(statement, ast.For):
+            elif isinstance(statement, ast.For | ast.While):
                 after = self._block(statement.orelse).live_before(live)
                 head = self._iteration(statement).live_before(after)
-                self.sites[statement] = self._site([statement.target, *statement.body], after, head)
+                self.sites[statement] = self._loop_site(statement, after, head)
                 inside = after | head
             elif not isinstance(statement, ast.With):
                 inside = live | before
@@ -180,7 +227,8 @@ class _Analysis:
                 self.annotate(block, inside)
             live = before
 
-    def _site(self, body: list[ast.AST], live_after: Names, live_at_head: Names | None = None) -> Site:
+    def _loop_site(self, loop: ast.For | ast.While, live_after: Names, live_at_head: Names) -> Site:
+        body: list[ast.AST] = [loop.target if isinstance(loop, ast.For) else loop.test, *loop.body]
         nodes = list(syntax.walk_scope(body))
         updates = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
         views = {
@@ -189,7 +237,23 @@ class _Analysis:
             if isinstance(node, ast.Assign) and (syntax.bound_name(node.targets[0]) or "") == _viewed_name(node.value)
         }
         bindings = [(node, name) for node in nodes if (name := syntax.bound_name(node))]
-        assigned = frozenset(name for _, name in bindings)
+        site = self._site(body, live_after)
+        # A `while` that restarted what its condition reads would never end.
+        self_views = site.assigned - {name for node, name in bindings if node not in views}
+        return replace(
+            site,
+            is_loop=True,
+            live_at_head=live_at_head,
+            rebound=frozenset(name for node, name in bindings if node not in updates),
+            self_views=self_views if isinstance(loop, ast.For) else _NONE,
+            exits=self._exits.get(loop, Exits()),
+            steps=_steps(loop.body, Counter(name for _, name in bindings)),
+            accumulators=_accumulators(loop.body).difference(*(free for _, free in self._closures)),
+        )
+
+    def _site(self, body: list[ast.AST], live_after: Names) -> Site:
+        nodes = list(syntax.walk_scope(body))
+        assigned = frozenset(name for node in nodes if (name := syntax.bound_name(node)))
         attributes = [node for root in body for node in ast.walk(root) if isinstance(node, ast.Attribute)]
         return Site(
             mentioned=_used_names(body) | assigned,
@@ -199,15 +263,11 @@ class _Analysis:
             owned=self._owned,
             live_after=live_after,
             yields=any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes),
-            is_loop=live_at_head is not None,
-            live_at_head=live_at_head or _NONE,
-            rebound=frozenset(name for node, name in bindings if node not in updates),
-            self_views=assigned - {name for node, name in bindings if node not in views},
         )
 
 
-def analyse(function: ast.FunctionDef) -> dict[ast.stmt, Site]:
-    """The site of each `if` and `for` of a function whose jumps have been lowered."""
-    analysis = _Analysis(function)
+def analyse(function: ast.FunctionDef, exits: dict[ast.stmt, Exits]) -> dict[ast.stmt, Site]:
+    """The site of each `if` and loop of a function whose jumps have been lowered."""
+    analysis = _Analysis(function, exits)
     analysis.annotate(function.body, _NONE)
     return analysis.sites

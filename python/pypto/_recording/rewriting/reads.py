@@ -6,21 +6,21 @@ import ast
 from typing import Any
 
 from pypto._recording.rewriting.control_flow import HOOKS
-from pypto._recording.rewriting.syntax import assign, call, can_defer, load, placed, thunk
+from pypto._recording.rewriting.syntax import assign, call, can_defer, is_generated, load, placed, thunk
 
 _OUTPUT = "tw.output"
 _OUTPUT_NAMES = frozenset({"print", "pprint", "write", "debug", "info", "warn", "warning", "error", "critical", "log"})
 # What each of control flow's hooks reads of its arguments. The others may read anything.
 _READ_BY = {
     **dict.fromkeys(("callee", "returning", "indexable", "with_scalar_methods", "choose", "negate", "keeps_going")),
-    **dict.fromkeys(("Frame", "branch", "raises_now", "rebound", "stops")),
-    **dict.fromkeys(("truth", "both", "either"), "tested"),
+    **dict.fromkeys(("Frame", "branch", "while_loop", "name", "raises_now", "rebound", "stops")),
+    **dict.fromkeys(("truth", "loop_condition", "both", "either"), "tested"),
     "loop": "iterated",
 }
 
 
 def _is_added(node: ast.AST) -> bool:
-    return isinstance(node, ast.Name) and node.id.startswith("tw.")
+    return isinstance(node, ast.Name) and is_generated(node.id)
 
 
 def _hook_name(node: ast.AST) -> str | None:

@@ -13,6 +13,10 @@ SCOPES = (*FUNCTIONS, ast.ClassDef)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
+def is_generated(name: str) -> bool:
+    return name.startswith("tw.")
+
+
 def load(name: str) -> ast.Name:
     return ast.Name(name, ast.Load())
 

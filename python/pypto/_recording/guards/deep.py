@@ -17,7 +17,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from pypto._recording.guards import functions, kinds, libraries, tensors
-from pypto._recording.guards.ledger import Ledger
+from pypto._recording.guards.guard_set import GuardSet
 from pypto._recording.guards.libraries import Behaviour
 from pypto._recording.interface import ABSENT
 from pypto._recording.objects import values
@@ -30,17 +30,17 @@ _VIEWS: tuple[type, ...] = (types.MappingProxyType, type({}.keys()), type({}.val
 _WRAPPERS = (tuple, frozenset, slice, functools.partial, property, staticmethod, classmethod, BaseException, *_VIEWS)
 
 
-def note_contents(ledger: Ledger, container: Any) -> list[Any]:
+def note_contents(guards: GuardSet, container: Any) -> list[Any]:
     """Guards a list, dict, set or deque if it is outside, and gives what it holds."""
     base = next(base for base in kinds.CONTAINERS if issubclass(type(container), base))
     items = [*base.__iter__(container), *(dict.values(container) if base is dict else ())]
-    if ledger.is_outside(container):
+    if guards.is_outside(container):
         if any(map(values.is_recorded, items)):  # The body put those there.
-            ledger.note_dependence(container)
+            guards.note_dependence(container)
         else:
-            ledger.note(GuardKind.Contents, container)
+            guards.note(GuardKind.Contents, container)
         for item in items:
-            ledger.mark(item)
+            guards.mark(item)
     return items
 
 
@@ -56,44 +56,44 @@ def functions_in(member: Any) -> Iterator[types.FunctionType]:
         yield from functions_in(getattr(member, "__wrapped__", None))
 
 
-def expect(ledger: Ledger, member: Any) -> None:
+def expect(guards: GuardSet, member: Any) -> None:
     """Has the observer wait for the user's functions in a method, a property or the like."""
     for function in functions_in(member):
-        if not functions.is_rewritten(ledger, function):
-            ledger.observer.expect(function)
+        if not functions.is_rewritten(guards, function):
+            guards.observer.expect(function)
 
 
-def expect_methods(ledger: Ledger, kind: type) -> list[Any]:
+def expect_methods(guards: GuardSet, kind: type) -> list[Any]:
     """For a class whose methods Python or a library may call. Gives its other attributes."""
     attributes = []
     for base in kind.__mro__:
-        if is_library_class(base) or not ledger.is_first("methods", base):
+        if is_library_class(base) or not guards.is_first("methods", base):
             continue
         copyreg._slotnames(base)  # type: ignore[attr-defined]  # Which adds an attribute the first time.
-        ledger.note(GuardKind.Contents, kinds.namespace_of(base))
+        guards.note(GuardKind.Contents, kinds.namespace_of(base))
         for name, member in vars(base).items():
-            expect(ledger, member)
+            expect(guards, member)
             if not name.startswith("__") and not any(functions_in(member)) and not issubclass(base, enum.Enum):
-                ledger.mark(None if ledger.was_reset(base) else member)
+                guards.mark(None if guards.was_reset(base) else member)
                 attributes.append(member)
     return attributes
 
 
-def _attributes(ledger: Ledger, value: Any) -> Iterator[Any]:
-    is_outside = ledger.is_outside(value)
-    ledger.note_dependence(value)
+def _attributes(guards: GuardSet, value: Any) -> Iterator[Any]:
+    is_outside = guards.is_outside(value)
+    guards.note_dependence(value)
     if is_outside and not kinds.is_fixed_class(type(value)):
-        ledger.note(GuardKind.Attribute, value, "__class__", value.__class__)
+        guards.note(GuardKind.Attribute, value, "__class__", value.__class__)
     is_per_thread = issubclass(type(value), threading.local)
     if type(value).__dictoffset__ or is_per_thread:
         namespace = vars(value) if is_per_thread else object.__getattribute__(value, "__dict__")
         if is_outside:
-            ledger.note(GuardKind.Attribute, value, "__dict__", namespace)
+            guards.note(GuardKind.Attribute, value, "__dict__", namespace)
         yield namespace
     for name in copyreg._slotnames(type(value)) if not kinds.is_fixed_class(type(value)) else ():  # type: ignore[attr-defined]
         slot = getattr(value, name, ABSENT)
         if is_outside:
-            ledger.note(GuardKind.Attribute, value, name, slot)
+            guards.note(GuardKind.Attribute, value, name, slot)
         yield slot
 
 
@@ -111,7 +111,7 @@ def _describe_stream(value: object) -> str:
     return f"this uses a {type(value).__name__}, whose state a kernel cannot follow"
 
 
-def _note_hidden_state(ledger: Ledger, value: Any, *, is_direct: bool) -> None:
+def _note_hidden_state(guards: GuardSet, value: Any, *, is_direct: bool) -> None:
     """For an outside object whose state is in native code. All that can be compared is its pickle."""
     try:
         is_iterator = isinstance(value, collections.abc.Iterator) and not isinstance(value, io.IOBase)
@@ -119,111 +119,111 @@ def _note_hidden_state(ledger: Ledger, value: Any, *, is_direct: bool) -> None:
     except Exception:
         state = None
     if state is not None:
-        ledger.note_stream(Guard(GuardKind.Result, pickle.dumps, (value,), state), _describe_stream(value))
+        guards.note_stream(Guard(GuardKind.Result, pickle.dumps, (value,), state), _describe_stream(value))
     elif is_direct:
-        ledger.refuse(_describe_stream(value))
+        guards.refuse(_describe_stream(value))
     else:
-        ledger.use_once()  # It may well not have been used.
+        guards.use_once()  # It may well not have been used.
 
 
-def _held(ledger: Ledger, value: Any) -> list[Any]:
+def _held(guards: GuardSet, value: Any) -> list[Any]:
     held = [each for each in gc.get_referents(value) if each is not type(value)]
-    if ledger.is_outside(value):
-        ledger.mark(tuple(held))
+    if guards.is_outside(value):
+        guards.mark(tuple(held))
     return held
 
 
-def _native_parts(ledger: Ledger, value: Any, *, is_direct: bool) -> Iterable[Any]:
-    base, is_outside = kinds.native_base(type(value)), ledger.is_outside(value)
+def _native_parts(guards: GuardSet, value: Any, *, is_direct: bool) -> Iterable[Any]:
+    base, is_outside = kinds.native_base(type(value)), guards.is_outside(value)
     if base in (object, types.SimpleNamespace, threading.local) or base in kinds.ATOMS:
         return ()
     if issubclass(base, kinds.CONTAINERS):
         factory = [value.default_factory] if issubclass(base, collections.defaultdict) else []
-        return [*note_contents(ledger, value), *factory]
+        return [*note_contents(guards, value), *factory]
     if kinds.is_a(value, "numpy", "ndarray") or _has_buffer(value):
         items = list(value.flat) if getattr(value, "dtype", None) == "O" else []
         if is_outside:
-            ledger.note(GuardKind.Contents, value)
-            ledger.mark(tuple(items))
+            guards.note(GuardKind.Contents, value)
+            guards.mark(tuple(items))
         return items
     if base in (ContextVar, weakref.ReferenceType):
         read = value.get if base is ContextVar else value
-        return (ledger.ask(read) or ()) if is_outside else _held(ledger, value) if base is ContextVar else [read()]
+        return (guards.ask(read) or ()) if is_outside else _held(guards, value) if base is ContextVar else [read()]
     if issubclass(base, BaseException) and is_outside:
-        ledger.note(GuardKind.Attribute, value, "args", value.args)
+        guards.note(GuardKind.Attribute, value, "args", value.args)
     if base is types.GeneratorType and not is_outside:
         return ()
     is_wrapper = issubclass(base, _WRAPPERS) or base.__module__ == "operator" or libraries.is_memoised(value)
     if is_wrapper or not is_outside:
-        return _held(ledger, value)
-    _note_hidden_state(ledger, value, is_direct=is_direct)
+        return _held(guards, value)
+    _note_hidden_state(guards, value, is_direct=is_direct)
     return ()
 
 
-def _library_function_parts(ledger: Ledger, function: Any, *, is_direct: bool) -> Iterable[Any]:
+def _library_function_parts(guards: GuardSet, function: Any, *, is_direct: bool) -> Iterable[Any]:
     behaviour, name = libraries.behaviour_of(function), libraries.name_of(function)
     if any(functions_in(function)):  # A decorator's wrapper.
-        ledger.mark(vars(function))
+        guards.mark(vars(function))
         return [vars(function)]
     if name == "getenv":
-        ledger.mark(function.__globals__["environ"])
+        guards.mark(function.__globals__["environ"])
         return [function.__globals__["environ"]]
     if not is_direct or libraries.is_setter(function):
         return ()
     if behaviour is Behaviour.SETTING and libraries.is_getter(function):
-        ledger.ask(function)  # Most take no arguments.
+        guards.ask(function)  # Most take no arguments.
     reads_variables = libraries.module_of(function) == "builtins" and name in ("eval", "exec", "globals")
     if behaviour in (Behaviour.FILE, Behaviour.UNKNOWN) or reads_variables:
-        ledger.refuse(f"`{name}` may give another result at each call")
+        guards.refuse(f"`{name}` may give another result at each call")
     return ()
 
 
-def _parts(ledger: Ledger, value: Any, *, is_direct: bool) -> Iterable[Any]:
+def _parts(guards: GuardSet, value: Any, *, is_direct: bool) -> Iterable[Any]:
     kind = type(value)
     if libraries.is_display(value):
         return ()
     if kind is types.FunctionType and not is_library_namespace(value.__globals__):
-        if functions.is_rewritten(ledger, value):
-            ledger.done["handed over", id(value.__code__)] = value.__code__
+        if functions.is_rewritten(guards, value):
+            guards.done["handed over", id(value.__code__)] = value.__code__
             return ()
-        expect(ledger, value)
-        ledger.note(GuardKind.Function, value)
-        ledger.mark(vars(value))
+        expect(guards, value)
+        guards.note(GuardKind.Function, value)
+        guards.mark(vars(value))
         return [vars(value)] if vars(value) else ()
     if issubclass(kind, types.ModuleType):
         namespace = vars(value)
-        ledger.mark(namespace)
+        guards.mark(namespace)
         if is_library_namespace(namespace):
             return ()
-        note_contents(ledger, namespace)
+        note_contents(guards, namespace)
         return [each for name, each in namespace.items() if is_direct and not name.startswith("__")]
     if issubclass(kind, type) and not is_library_class(value):
         members = value.__members__.values() if issubclass(value, enum.Enum) else ()
-        return [*expect_methods(ledger, value), *expect_methods(ledger, kind), *members]
+        return [*expect_methods(guards, value), *expect_methods(guards, kind), *members]
     if callable(value) and libraries.receiver_of(value) is None:
         if kind is types.MethodType and not is_library_namespace(getattr(value.__func__, "__globals__", {})):
             return [value.__func__]
-        return _library_function_parts(ledger, value, is_direct=is_direct)
+        return _library_function_parts(guards, value, is_direct=is_direct)
     if kinds.is_torch_tensor(value):  # PyTorch reports the reads of its elements.
-        if is_direct and ledger.is_outside(value):
-            tensors.note_handed_over(ledger, value)
-        return [*_attributes(ledger, value)] if is_direct and vars(value) else ()
+        if is_direct and guards.is_outside(value):
+            tensors.note_handed_over(guards, value)
+        return [*_attributes(guards, value)] if is_direct and vars(value) else ()
     if libraries.is_output(value):
         return ()
-    parts = expect_methods(ledger, kind)
+    parts = expect_methods(guards, kind)
     if issubclass(kind, enum.Enum) and all(name.startswith("_") for name in vars(value)):
-        ledger.mark(value._value_)
+        guards.mark(value._value_)
         return [*parts, value._value_]
-    return [*parts, *_attributes(ledger, value), *_native_parts(ledger, value, is_direct=is_direct)]
+    return [*parts, *_attributes(guards, value), *_native_parts(guards, value, is_direct=is_direct)]
 
 
-def note_returned(ledger: Ledger, code: types.CodeType, value: Any) -> None:
+def note_returned(guards: GuardSet, code: types.CodeType, value: Any) -> None:
     """A function of the body's that a library was given may be returning to that library."""
-    if ("handed over", id(code)) in ledger.done:
-        use(ledger, value)
+    if ("handed over", id(code)) in guards.done:
+        use(guards, value)
 
 
-def use(ledger: Ledger, root: Any) -> None:
+def use(guards: GuardSet, root: Any) -> None:
     pending, seen = [root], {}
     if type(root) in _METHODS and libraries.receiver_of(root) is not None:
         function = getattr(root, "__func__", None)
@@ -232,11 +232,11 @@ def use(ledger: Ledger, root: Any) -> None:
         root = root.__self__
     while pending:
         value = pending.pop()
-        if kinds.is_inert(value) or id(value) in seen or value is ABSENT:
+        if kinds.is_immutable(value) or id(value) in seen or value is ABSENT:
             continue
         seen[id(value)] = value
         is_direct = value is root
         if type(value) in _METHODS and libraries.receiver_of(value) is not None:
             pending += [value.__self__, getattr(value, "__func__", None)]
-        elif not ledger.is_outside(value) or ledger.is_first("used" if is_direct else "reached", value):
-            pending += _parts(ledger, value, is_direct=is_direct)
+        elif not guards.is_outside(value) or guards.is_first("used" if is_direct else "reached", value):
+            pending += _parts(guards, value, is_direct=is_direct)

@@ -39,7 +39,7 @@ class Checkpoint(NamedTuple):
     refusal: tuple[Line, str] | None
 
 
-class Ledger:
+class GuardSet:
     """A guard keeps what the first read gave, so a body that changes what it read is recorded again for each call."""
 
     def __init__(self, observer: Observer) -> None:
@@ -69,7 +69,7 @@ class Ledger:
 
     def is_outside(self, value: object) -> bool:
         is_shared = issubclass(type(value), type | types.ModuleType | enum.Enum)
-        return id(value) in self._outside or (is_shared and not kinds.is_inert(value))
+        return id(value) in self._outside or (is_shared and not kinds.is_immutable(value))
 
     def mark(self, value: Any) -> None:
         kind = type(value)
@@ -106,7 +106,7 @@ class Ledger:
             value = (value.start, value.stop, value.step)
         if type(value) in (tuple, frozenset):
             return all(map(self.is_constant, value))
-        return not values.is_recorded(value) and (kinds.is_inert(value) or self.is_outside(value))
+        return not values.is_recorded(value) and (kinds.is_immutable(value) or self.is_outside(value))
 
     # Guards.
 
@@ -178,12 +178,12 @@ class Ledger:
         """The error comes when the body has ended, so that the body cannot catch it."""
         self._refusal = self._refusal or (self._position(), what)
 
-    # Second thoughts about the reads of one call.
+    # Undoing the guards of one call.
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(len(self._reads), len(self._streams), len(self.done), self._refusal)
 
-    def is_troubled_since(self, start: Checkpoint) -> bool:
+    def is_broken_since(self, start: Checkpoint) -> bool:
         with context.activate(None):
             reads = itertools.islice(self._reads.values(), start.reads, None)
             return self._refusal is not start.refusal or not all(read.guard.holds() for read in reads)
@@ -229,13 +229,13 @@ class Ledger:
         return [*([broken._replace(guard=_NEVER)] if broken else []), *self._reads.values()]
 
 
-class ActiveLedger:
+class ActiveGuards:
     """It is set while the kernel's body runs."""
 
-    ledger: Ledger | None = None
+    guards: GuardSet | None = None
 
 
-def current() -> Ledger | None:
+def current() -> GuardSet | None:
     """That of this thread's recording, unless reads do not matter now."""
-    ledger = context.state(ActiveLedger).ledger if context.active() else None
-    return None if ledger is None or ledger.is_muted else ledger
+    guards = context.state(ActiveGuards).guards if context.active() else None
+    return None if guards is None or guards.is_muted else guards
