@@ -16,7 +16,9 @@ Construct& open_construct(BuilderState& state, Op op, const Sym& entered) {
                                            " deep. Does a helper call itself under a symbolic condition?"));
   }
   op.where = state.where;
-  return state.scopes.open(std::move(op), entered);
+  Construct& construct = state.scopes.open(std::move(op), entered);
+  construct.ops_before = state.op_count;
+  return construct;
 }
 
 Construct& open_for(BuilderState& state, std::string name, const Sym& trips, const Sym& entered) {
@@ -84,7 +86,13 @@ int close_construct(Builder& builder) {
   return builder.state().scopes.close().id;
 }
 
-void abandon_constructs(Builder& builder, int depth) { builder.state().scopes.abandon(depth); }
+void abandon_constructs(Builder& builder, int depth) {
+  BuilderState& state = builder.state();
+  for (const Scope* scope = &state.scopes.current(); scope->depth > depth; scope = scope->parent) {
+    state.op_count = scope->construct->ops_before;
+  }
+  state.scopes.abandon(depth);
+}
 
 Sym presence(Builder& builder, Value value) { return builder.state().handle(value).presence; }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <set>
 #include <utility>
@@ -39,6 +40,7 @@ struct Construct {
   Scope* parent = nullptr;
   std::vector<Scope*> scopes;
   Region preceding, following;
+  std::int64_t ops_before = 0;  ///< How many the kernel had when this was opened.
   bool closed = false;
   bool is_while = false;  ///< Its trips do not say whether it is entered, so it goes inside an `If`.
   Sym continues = 1;      ///< The value of a loop's `Condition`.

@@ -86,6 +86,16 @@ def test_a_nest_of_helpers(capsys):
     assert capsys.readouterr().out.count("innermost") <= 100
 
 
+def test_attempts_that_are_dropped_do_not_count_towards_the_size_limit():
+    def kernel(x, n):
+        state = [x * 1]  # That the loop changes it shows only in a first attempt.
+        for _ in pypto.loop(n):
+            for _ in range(30_000):
+                state[0] = -(-state[0])
+
+    assert str(_recording.record(kernel, ARGUMENTS).program).count(" neg ") == 60_000
+
+
 def test_an_error_deep_inside_is_found_quickly(capsys):
     with pytest.raises(KeyError, match="missing"):
         _recording.record(define(nest("a0 = 0", "dict()['missing']"), "<failing nest>", pypto), ARGUMENTS)
