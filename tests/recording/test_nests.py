@@ -90,8 +90,8 @@ def test_attempts_that_are_dropped_do_not_count_towards_the_size_limit():
     def kernel(x, n):
         state = [x * 1]  # That the loop changes it shows only in a first attempt.
         for _ in pypto.loop(n):
-            for _ in range(30_000):
-                state[0] = -(-state[0])
+            for _ in range(60_000):
+                state[0] = -state[0]
 
     assert str(_recording.record(kernel, ARGUMENTS).program).count(" neg ") == 60_000
 
