@@ -1,5 +1,7 @@
 """`tilewright generate`, `warm` and `bench model`, and what they say about bad input."""
 
+import contextlib
+import io
 import json
 import os
 import re
@@ -15,6 +17,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from tiny_models import MODELS, TOWER, save_with_tokenizer, tiny
 
+from forking import in_forks
 from tilewright import _core
 from tilewright._cli import bundle, main
 
@@ -130,15 +133,15 @@ def test_remote_code_runs_only_when_asked(folder, tmp_path):
     code = f"open({str(mark)!r}, 'w').close()\nimport transformers\n"
     (folder / "own.py").write_text(code + "class Own(transformers.PreTrainedConfig):\n    model_type = 'own'\n")
     configure(model_type="own", auto_map={"AutoConfig": "own.Own"})(folder)
-    script = f"""
-import os
-from tilewright._cli import main
-for more in ([], ["--trust-remote-code"]):
-    print(main(["generate", {str(folder)!r}, "--prompt", "hello", *more]), os.path.exists({str(mark)!r}))
-"""
-    done = in_a_process("-c", script, HF_MODULES_CACHE=str(tmp_path / "modules"))
-    assert done.stdout.split() == ["1", "False", "1", "True"]
-    assert "only with --trust-remote-code" in done.stderr and "which is remote code" in done.stderr
+
+    def generate(_):
+        transformers.dynamic_module_utils.HF_MODULES_CACHE = str(tmp_path / "modules")
+        for more, message in [([], "only with --trust-remote-code"), (["--trust-remote-code"], "which is remote code")]:
+            with contextlib.redirect_stderr(io.StringIO()) as said:
+                assert main(["generate", str(folder), "--prompt", "hello", *more]) == 1
+            assert mark.exists() == bool(more) and message in said.getvalue()
+
+    in_forks(1, generate)  # The checkpoint's module stays imported.
 
 
 @pytest.fixture
@@ -161,10 +164,16 @@ def test_an_image(command, seeing, tmp_path):
 
 
 SERVER = """
-import sys, warnings
-import torch, tilewright, pypto_gym
+import os, sys, warnings
+import torch, tilewright, pypto_gym, transformers.modeling_utils, transformers.models.auto.modeling_auto
 from tilewright import _core
 from tilewright._cli import main
+
+# A child makes the bundle, so the imports are shared, and this process has seen no kernel and no compiler.
+if os.fork() == 0:
+    os._exit(main(["warm", sys.argv[1], "-o", sys.argv[2]]))
+assert os.wait()[1] == 0
+os.environ |= {"TILEWRIGHT_CXX": "/no/compiler", "TILEWRIGHT_CACHE_DIR": sys.argv[3]}
 warnings.simplefilter("error", tilewright.KernelWarning)
 assert _core.compiler_command() is None and main(["cache", "add", sys.argv[2]]) == 0
 model = pypto_gym.models.load(sys.argv[1])
@@ -179,9 +188,7 @@ print(*_core.build_counts())
 
 
 def serve_from_a_bundle(folder, tmp_path):
-    in_a_process("-m", "tilewright", "warm", folder, "-o", tmp_path / "b.zip")
-    bare = {"TILEWRIGHT_CXX": "/no/compiler", "TILEWRIGHT_CACHE_DIR": str(tmp_path / "server")}
-    runs, hits = in_a_process("-c", SERVER, folder, tmp_path / "b.zip", **bare).stdout.split()[-2:]
+    runs, hits = in_a_process("-c", SERVER, folder, tmp_path / "b.zip", tmp_path / "server").stdout.split()[-2:]
     assert int(runs) == 0 and int(hits) > 5
 
 

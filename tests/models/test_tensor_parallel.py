@@ -1,15 +1,16 @@
-"""Two gloo ranks on loopback, under torchrun. This file is also the program that they run."""
+"""Two gloo ranks on loopback."""
 
 import os
+import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 from tiny_models import MODELS, assert_close, left_padded, logits_in_chunks, save_with_tokenizer, tiny
 
 import pypto_gym
+from forking import in_forks
 from pypto_gym.models import load
 
 RANKS, CHUNKS = 2, [7, 1, 1, 3]
@@ -40,7 +41,21 @@ def check_on_this_rank(folder):
     assert_close(actual, expected)
     assert not report.fallbacks and "DecoderStack" in report.replaced.values(), report
     assert bytes_held(model.get_decoder().layers) < 0.6 * bytes_held(stock.get_decoder().layers)
-    print(f"{folder.name} is right\n", end="")
+    (folder / f"rank {torch.distributed.get_rank()} is right").touch()
+
+
+def run_rank(rank, port, folders):
+    """In the environment that torchrun makes."""
+    os.environ |= {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(RANKS), "GLOO_SOCKET_IFNAME": "lo"}
+    os.environ |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    for folder in folders:
+        check_on_this_rank(folder)
+    torch.distributed.destroy_process_group()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 @pytest.mark.world_size(RANKS)
@@ -53,8 +68,8 @@ def test_each_rank_holds_half_and_gets_the_stock_logits(tmp_path, names):
     for name in names:
         model = tiny(name, **CHANGES.get(name, {}))
         model.save_pretrained(tmp_path / name)
-    said = torchrun(__file__, *(tmp_path / name for name in names)).stdout
-    assert all(said.count(f"{name} is right") == RANKS for name in names)
+    in_forks(RANKS, run_rank, free_port(), [tmp_path / name for name in names])
+    assert len(list(tmp_path.glob("*/rank * is right"))) == RANKS * len(names)
 
 
 @pytest.mark.slow
@@ -63,9 +78,3 @@ def test_the_command(tmp_path):
     save_with_tokenizer(tiny("qwen3", vocab_size=260), tmp_path)
     done = torchrun("-m", "tilewright", "generate", tmp_path, "--prompt", "你好", "--max-new-tokens", "9", "--compare")
     assert done.stderr.count("the same tokens") == 1
-
-
-if __name__ == "__main__":
-    for argument in sys.argv[1:]:
-        check_on_this_rank(Path(argument))
-    torch.distributed.destroy_process_group()

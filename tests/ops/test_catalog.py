@@ -2,7 +2,7 @@
 
 import collections
 import importlib
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
@@ -119,6 +119,6 @@ def test_a_comparison_fails_two_units_in_the_last_place(wrong):
         assert_matches(torch.tensor([1, wrong]).bfloat16(), torch.ones(2).bfloat16())
 
 
-def test_the_manual_is_up_to_date():
-    root = Path(__file__).parents[2]
-    subprocess.run([sys.executable, root / "tools/describe_operators.py", "--check"], check=True)
+def test_the_manual_is_up_to_date(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["describe_operators.py", "--check"])
+    runpy.run_path(str(Path(__file__).parents[2] / "tools/describe_operators.py"), run_name="__main__")

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from operator_checks import assert_near
 
 import tilewright
+from forking import in_forks
 from pypto_gym.ops._plain import inputs
 from pypto_gym.ops.distributed import matmul_all_reduce_add_rms_norm, moe_combine, moe_dispatch
 
@@ -49,7 +50,6 @@ def check_refusal(rank):
 
 def run_rank(rank, rendezvous):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.set_num_threads(1)
     torch.manual_seed(0)
     patience = datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", f"file://{rendezvous}", patience, world_size=RANKS, rank=rank)
@@ -62,7 +62,7 @@ def run_rank(rank, rendezvous):
 
 @pytest.mark.world_size(RANKS)
 def test_two_ranks(tmp_path):
-    torch.multiprocessing.spawn(run_rank, (tmp_path / "ranks",), RANKS)
+    in_forks(RANKS, run_rank, tmp_path / "ranks")
 
 
 def test_a_missing_group_is_named():

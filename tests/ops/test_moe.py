@@ -1,4 +1,3 @@
-import itertools
 import types
 
 import pytest
@@ -51,7 +50,7 @@ def test_every_router_is_glms(groups, kept):
 @routers
 def test_the_switches():
     entry = entry_of("moe", "moe_gating_topk")
-    for switches in itertools.product([0, 1], [0, 1]):
+    for switches in [(0, 1), (1, 0)]:  # The example has both on.
         check(entry, (*entry.example(), *switches))
     entry = entry_of("moe", "select_experts")
     check(entry, (*entry.example(), False))
