@@ -59,9 +59,9 @@ def write_random(sizes: dict[str, Any], folder: Path) -> None:
         if weight.dim() == 1:
             weight.data.uniform_(0.5, 1.0, generator=generator)
             continue
-        for piece in weight.data.view(-1).split(len(pool) // 2):
-            start = int(torch.randint(len(pool) - len(piece), (), generator=generator))
-            piece.copy_(pool[start : start + len(piece)])
+        for chunk in weight.data.view(-1).split(len(pool) // 2):
+            start = int(torch.randint(len(pool) - len(chunk), (), generator=generator))
+            chunk.copy_(pool[start : start + len(chunk)])
         if "embed_tokens" in name and not config.tie_word_embeddings:
             # Otherwise attention's average drowns the tokens, and all of them choose the same experts.
             weight.data.div_(config.initializer_range)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -69,10 +70,9 @@ def mask_for(mask: Any, batch: int, tokens: int, keys: int) -> torch.Tensor | No
     return mask[:, 0].expand(batch, tokens, keys).contiguous()
 
 
-def prefill(
-    q: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float, inputs: MixerInputs
-) -> torch.Tensor:
+def prefill(q: torch.Tensor, kv: Sequence[torch.Tensor], scale: float, inputs: MixerInputs) -> torch.Tensor:
     """`q` and the result are [batch, token, head, channel]."""
+    keys, values = kv
     out = q.new_empty(*q.shape[:3], values.shape[3])
     if inputs.mask is None:
         flash_attention(q.transpose(1, 2), keys, values, out.transpose(1, 2), scale, inputs.is_causal)
@@ -193,7 +193,7 @@ class Attention(SoftmaxMixer):
         if inputs.tokens == 1:
             out = flash_decode(q, *inputs.state, scale, inputs.mask)
         else:
-            out = prefill(q, *inputs.state, scale, inputs)
+            out = prefill(q, inputs.state, scale, inputs)
         out = out.view(len(x), -1)
         return self._output._run(apply_gate(gate.view(len(x), -1), out, "sigmoid") if self._gated else out, residual)
 

@@ -13,7 +13,7 @@ from .._errors import Decline
 from .._origins import is_in_library, is_made_by
 from .._rules import Block, Builder
 
-_Fused = TypeVar("_Block", bound="FusedModule")
+_Fused = TypeVar("_Fused", bound="FusedModule")
 _NOT_FUSED = "its '{}' cannot be fused, so its parts run one by one"
 
 

@@ -50,6 +50,6 @@ class LatentAttention(SoftmaxMixer):
         if inputs.tokens == 1:
             out = absorbed_decode(q, *inputs.state, kv_up, scale, inputs.mask)
         else:
-            keys, values = expand_latents(*inputs.state, kv_up, module.qk_nope_head_dim)
-            out = prefill(q, keys, values, scale, inputs)
+            expanded = expand_latents(*inputs.state, kv_up, module.qk_nope_head_dim)
+            out = prefill(q, expanded, scale, inputs)
         return self._output._run(out.view(len(x), -1), residual)

@@ -221,7 +221,7 @@ def workload() -> Workload:
     )
     calls = [
         (query_blocks[head, row], key_blocks[head], value_blocks[head], block_mask[0, head, row].nonzero().flatten())
-        for head, row in itertools.result(range(heads), range(queries // BLOCK_Q))
+        for head, row in itertools.product(range(heads), range(queries // BLOCK_Q))
     ]
     return Workload(
         (q, k, v, inputs.indices([queries]), inputs.indices([keys]), block_mask),
