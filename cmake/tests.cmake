@@ -11,6 +11,7 @@ list(FILTER test_sources EXCLUDE REGEX "/tests/cpp/(tilelib|expressions)/")
 add_executable(tilewright_tests EXCLUDE_FROM_ALL ${test_sources})
 target_link_libraries(tilewright_tests PRIVATE tilewright_core GTest::gtest_main)
 target_compile_options(tilewright_tests PRIVATE $<$<CONFIG:Release>:-O0>)
+set_property(SOURCE tests/cpp/passes_test.cpp PROPERTY COMPILE_DEFINITIONS TILEWRIGHT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 precompile_standard_headers(tilewright_tests <gtest/gtest.h>)
 
 # The tile library is tested as kernels use it: on its own, optimised, and for this processor.

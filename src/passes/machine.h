@@ -11,10 +11,12 @@ struct Machine {
   std::int64_t stack_bytes = 16 << 10;   ///< What all of a kernel's small local tensors may take of the stack.
   std::int64_t parallel_work = 1 << 15;  ///< Fewer element operations than this never repay waking a worker.
   /// A matmul's tile has enough rows to repay packing the right operand, and its sums stay in the second memory.
-  std::int64_t fewest_product_rows = 128;
-  std::int64_t most_product_rows = 1024;
-  std::int64_t product_tile_elements = 1 << 16;
-  bool retiles_loops = true;  ///< Retiling needs more workspace than the user's own loop does.
+  std::int64_t fewest_matmul_rows = 128;
+  std::int64_t most_matmul_rows = 1024;
+  std::int64_t matmul_tile_elements = 1 << 16;
+  bool retiles_loops = true;  ///< Retiling or splitting needs more workspace than the user's own loop does.
+  /// A local tensor takes memory only if it is reached. Otherwise every worker has room for it at its largest.
+  bool allocates_on_demand = true;
 };
 
 }  // namespace tw

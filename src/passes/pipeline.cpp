@@ -29,7 +29,10 @@ std::vector<Pass> opening_passes(const std::vector<Layout>& layouts) {
       {"coalesce_copies", coalesce_copies},
       {"forward_concat_operands", forward_concat_operands},
       {"update_in_place", update_in_place},
+      // Before results are forwarded, which a branch between a matmul and its sum would prevent.
+      {"peel_loops", peel_loops},
       {"forward_results", forward_results},
+      {"hoist_extents", hoist_extents},
       // Before tiling, while indices are as simple as the user wrote them.
       {"find_independent_loops", find_independent_loops},
   };
@@ -38,6 +41,9 @@ std::vector<Pass> opening_passes(const std::vector<Layout>& layouts) {
 std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& layouts) {
   std::vector<Pass> passes = opening_passes(layouts);
   const std::vector<Pass> rest{
+      // First, since a loop with no sequential one inside is retiled further.
+      {"merge_k_loops", for_machine(machine, merge_k_loops)},
+      {"split_reduction_loops", for_machine(machine, split_reduction_loops)},
       {"retile_loops", for_machine(machine, retile_loops)},
       {"split_reductions", for_machine(machine, split_reductions)},
       // Before tiling, which would split a block apart from the reduction that reads it.

@@ -14,7 +14,7 @@ constexpr int kRowMajor = -2;
 
 bool has_layout(const tl::Argument& argument, int rank, int unit_dim);
 
-/// A stand-in for an argument whose strides are not those that compiled code takes.
+/// A staging copy of an argument whose strides are not those that compiled code takes.
 class Staged {
  public:
   /// Points `argument` at new memory that has the layout.

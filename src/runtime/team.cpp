@@ -99,7 +99,7 @@ void Team::help_while(const std::atomic<int>& running, tl::Context& context) {
   }
 }
 
-/// The oldest offer is the outermost, and has the largest pieces.
+/// The oldest offer is the outermost, and has the largest chunks.
 SharedLoop* Team::accept_offer() {
   if (newest_offer_ == nullptr) return nullptr;
   const std::unique_lock lock(offering_, std::try_to_lock);

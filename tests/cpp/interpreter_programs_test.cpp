@@ -228,7 +228,7 @@ TEST_F(InterpreterPrograms, IndependentLoopsRunBackwardsAndReportTheirFirstFailu
   const Sym trip = Sym::symbol("trip");
   program.stage = Stage::Tensor;
   program.messages.push_back({.kind = ErrorKind::Check, .text = "trip {}", .fields = 1});
-  nest(OpCode::For, Loop{trip, 3, true}, [&] {
+  nest(OpCode::For, Loop{.index = trip, .trips = 3, .independent = true}, [&] {
     store(make(OpCode::Load, {vector(x)}, {1}, Access{{trip}}), vector(y), {i});
     effect(OpCode::Check, {}, TensorId::None, Assertion{eq(trip, 0), 0, {trip}});
   });

@@ -205,7 +205,7 @@ def test_pairs_of_neighbours_are_read_and_written_a_vector_at_a_time():
 
 
 @pytest.mark.parametrize("in_place", [False, True])
-def test_the_pieces_of_a_concatenation_go_straight_to_a_destination_that_they_do_not_read(in_place):
+def test_the_operands_of_a_concatenation_go_straight_to_a_destination_that_they_do_not_read(in_place):
     @jit
     def swap(x: Rows, y: Rows):
         y[:] = pypto.concat([x[:, 20:] * 2, x[:, :20]], -1)
@@ -216,7 +216,7 @@ def test_the_pieces_of_a_concatenation_go_straight_to_a_destination_that_they_do
     assert_close(y, expected)
 
 
-def test_a_piece_is_not_put_off_past_a_write_to_what_it_reads():
+def test_an_operand_is_not_put_off_past_a_write_to_what_it_reads():
     @jit
     def saved(x: Rows, y: Rows):
         both = pypto.concat([x, x + 1], -1)

@@ -310,6 +310,29 @@ def gathering(w):
     return x.like(f"pypto.index_select({x}, {axis}, {index})", shape, whole=index.whole)
 
 
+def several_indices(w, x, axes):
+    """Positions along those axes, and the shape that they select."""
+    shape = tuple(w.dim() for _ in range(w.pick([1, 1, 2])))
+    shapes = [shape, *(w.pick([shape, shape, shape[-1:], (1,)]) for _ in axes[1:])]
+    w.random.shuffle(shapes)
+    others = [dim for axis, dim in enumerate(x.shape) if axis not in axes]
+    first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
+    positions = [w.made_whole(indices(w, each, x.shape[axis])) for each, axis in zip(shapes, axes)]
+    return positions, (*others[:first], *shape, *others[first:])
+
+
+def advanced_subscript(w, x):
+    require(x.rank > 1)
+    axes = sorted(w.random.sample(range(x.rank), min(w.pick([2, 2, 3]), x.rank)))
+    positions, shape = several_indices(w, x, axes)
+    return f"{x}{as_list(positions[axes.index(axis)] if axis in axes else ':' for axis in range(x.rank))}", shape
+
+
+def advanced_indexing(w):
+    x = w.made_whole(w.tensor(lambda value: value.rank > 1))
+    return x.like(*advanced_subscript(w, x))
+
+
 EXACT = {
     unary: 8,
     binary: 22,
@@ -333,6 +356,7 @@ EXACT = {
     padding: 3,
     rearrangement: 2,
     gathering: 4,
+    advanced_indexing: 4,
 }
 
 

@@ -3,7 +3,7 @@
 import contextlib
 
 from . import expressions
-from .expressions import constant, indices, plus, ranked, regrouped
+from .expressions import advanced_subscript, constant, indices, plus, ranked, regrouped, several_indices
 from .model.numbers import INTEGERS
 from .program import as_list, follows_from_sizes
 from .writer import DoesNotFit, Loop, Value, Writer, replaced, require
@@ -105,7 +105,7 @@ def partial_write(w):
 
 
 def accumulation(w):
-    """Adds to a tensor or to a slice of it, often a product."""
+    """Adds to a tensor or to a slice of it, often a matmul."""
     target = writable(w, lambda value: value.dtype in ADDS_EXACTLY)
     shape, place = target.shape, target.text
     if target.rank > 1 and w.chance(0.7):
@@ -115,9 +115,9 @@ def accumulation(w):
     if len(shape) < 2 or target.dtype not in ("FP32", "INT32") or w.chance(0.3):
         w.line(f"{place} += {w.exactly(shape, target.dtype)}")
         return
-    depth, dtype = w.dim(), "INT8" if target.dtype == "INT32" else "FP32"
-    w.check_size([*shape, depth // 8 + 1 if isinstance(depth, int) else 1])
-    a, b = w.exactly((*shape[:-1], depth), dtype), w.exactly((*shape[:-2], depth, shape[-1]), dtype)
+    k, dtype = w.dim(), "INT8" if target.dtype == "INT32" else "FP32"
+    w.check_size([*shape, k // 8 + 1 if isinstance(k, int) else 1])
+    a, b = w.exactly((*shape[:-1], k), dtype), w.exactly((*shape[:-2], k, shape[-1]), dtype)
     w.line(f"{place} += pypto.matmul({a}, {b}, pypto.DT_{target.dtype})")
 
 
@@ -136,6 +136,18 @@ def scattering(w):
     else:
         combine = ', reduce="add"' * adds
         w.line(f"pypto.scatter_({target}, {axis}, {indices(w, shape, target.shape[axis])}, {source}{combine})")
+
+
+def advanced_write(w):
+    target = writable(w, lambda value: value.whole and value.rank > 1)
+    if target.dtype in ADDS_EXACTLY and w.chance(0.5):
+        positions, shape = several_indices(w, target, [0, 1])
+        w.line(
+            f"pypto.index_put_({target}, {as_list(positions)}, {w.made_whole(w.exactly(shape, target.dtype))}, True)"
+        )
+    else:
+        place, shape = advanced_subscript(w, target)
+        w.line(f"{place} = {w.made_whole(w.exactly(shape, target.dtype))}")
 
 
 def declaration(w):
@@ -165,10 +177,10 @@ def rebinding(w):
     require(w.depth)
     target = w.tensor(lambda value: value.text.startswith("c"))
     w.unused.add(target.text)
-    twins = [v for v in w.tensors if v.text.startswith("c") and v != target and v.like("") == target.like("")]
-    if twins and w.chance(0.3):
-        twin = w.pick(twins)
-        w.line(f"{target}, {twin} = {twin} + 1, {target} * 1")
+    alike = [v for v in w.tensors if v.text.startswith("c") and v != target and v.like("") == target.like("")]
+    if alike and w.chance(0.3):
+        other = w.pick(alike)
+        w.line(f"{target}, {other} = {other} + 1, {target} * 1")
     else:
         w.line(f"{target} = {changed(w, target)}")
 
@@ -282,6 +294,80 @@ def segment_loop(w):
     nested_body(w, f"for {index} in pypto.loop({count}):", Loop(index, count), opening)
 
 
+def while_loop(w):
+    prepare_carried(w)
+    counter, index, end = w.name("count"), w.name("w"), w.dim()
+    w.line(f"{counter} = {w.pick([0, 0, w.element(2)])}")
+    condition = w.pick([f"{counter} < {end}", f"{counter} < {end} and {w.condition()}", "True"])
+
+    def opening():
+        if condition == "True":
+            with w.block(f"if {counter} >= {end}:"):
+                w.line("break")
+        w.line(f"{index}, {counter} = {counter}, {counter} + {w.pick([1, 1, 2])}")
+
+    nested_body(w, f"while {condition}:", Loop(index, end), opening)
+
+
+def reduction_loop(w):
+    """Adds up the tiles along one dim of a tensor, in each of the ways that people write it."""
+    x = w.tensor(
+        lambda value: (
+            value.rank > 0 and value.dtype in ("FP32", "INT32", "INT64") and follows_from_sizes(value.shape[0])
+        )
+    )
+    tile, index, rest = w.pick([1, 4, 8, 32, 64]), w.name("i"), x.shape[1:]
+    kind = w.weighted({"sum": 3, "amax": 1, "index_add": 2, "matmul": 4 * (x.rank == 2 and x.dtype == "FP32")})
+    rows = w.dim() if kind in ("index_add", "matmul") else 1
+    ragged = rest and kind != "index_add" and w.chance(0.3)
+    shape = (rows, *rest[:-1], w.pick([8, 32])) if ragged else (rows, *rest)
+    if follows_from_sizes(rows) and all(map(follows_from_sizes, rest)) and w.chance(0.3):
+        total = w.parameter(shape, x.dtype, "totals")
+    else:
+        total = w.define(
+            x.like(f"pypto.full({as_list(shape)}, {w.pick([0, 0, 1])}, pypto.DT_{x.dtype})", shape, whole=False),
+            w.name("c"),
+        )
+    count = w.chance(0.2) and w.define_scalar("0")
+    window = f"pypto.view({x}, {as_list([tile, *shape[1:]])}, {as_list([index] + [0] * len(rest))})"
+    with w.block(f"for {index} in pypto.loop(0, {x.shape[0]}, {tile}):", Loop(index, x.shape[0], tile)):
+        if count:
+            w.line(f"{count} = {count} + {w.element(4)}")
+        if kind == "index_add":
+            positions = f"pypto.view({w.parameter([x.shape[0]], 'INT32', 'indices', rows)}, [{tile}], [{index}])"
+            forms = [
+                "pypto.index_add_({0}, {1})",
+                "{0}[:] = pypto.index_add({0}, {1})",
+                "{0} = pypto.index_add({0}, {1})",
+            ]
+            w.line(w.pick(forms[: 2 if total.kind == "argument" else 3]).format(total, f"0, {positions}, {window}"))
+        elif kind == "amax":
+            w.line(f"{total}[:] = pypto.maximum({total}, pypto.amax({window}, 0, True))")
+        else:
+            part = f"pypto.cast(pypto.sum({window}, 0, True), pypto.DT_{x.dtype})"
+            if kind == "matmul":
+                left = f"pypto.view({w.parameter([rows, x.shape[0]], 'FP32')}, [{rows}, {tile}], [0, {index}])"
+                part = (
+                    f"pypto.matmul({left}{w.pick(['', '', ' * 2'])}, {window}{w.pick(['', '', ' + 1'])}, pypto.DT_FP32)"
+                )
+            add_part(w, total, part, index)
+
+
+def add_part(w, total, part, index):
+    if w.chance(0.7):
+        forms = ["{0} += {1}", "{0} -= {1}", "{0}[:] = {1} + {0}", "{0} = {0} + {1}"]
+        w.line(w.pick(forms[: 3 if total.kind == "argument" else 4]).format(total, part))
+        return
+    name = w.name("part")
+    w.line(f"{name} = {part}")
+    for header, value in [(f"if pypto.is_loop_begin({index}):", name), ("else:", f"{total} + {name}")]:
+        with w.block(header):
+            w.line(f"{total}[:] = {value}")
+    if w.chance(0.5):
+        with w.block(f"if pypto.is_loop_end({index}):"):
+            expose(w, total)
+
+
 def branch(w):
     if not w.loops:
         prepare_carried(w)
@@ -328,6 +414,7 @@ SIMPLE = {
     accumulation: 6,
     element_write: 2,
     scattering: 3,
+    advanced_write: 3,
     declaration: 2,
     aliasing: 2,
     checking: 1,
@@ -336,7 +423,7 @@ SIMPLE = {
     lasting_definition: 1,
     early_exit: 1,
 }
-NESTING = {tile_loop: 12, counted_loop: 5, segment_loop: 1.5, branch: 4}
+NESTING = {tile_loop: 12, counted_loop: 5, segment_loop: 1.5, while_loop: 4, reduction_loop: 6, branch: 4}
 MOST_LINES = 14  # No statement is begun after these many: compile time is what limits how many programs can be run.
 
 

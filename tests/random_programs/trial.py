@@ -126,9 +126,11 @@ class Trial:
     def check_passes(self, case, arguments, reference):
         used = []
 
-        def compare_graph(number):
+        def compare_graph(number, through_text=False):
             def interpret(call):
                 used[:] = self.graphs(call)
+                if through_text:
+                    used[number] = _core.Graph(f"{used[number].after} and parsing", _core.parse_program(used[number].text))
                 call.interpret(used[number])
 
             outcome = self.run(arguments, interpret)
@@ -142,6 +144,8 @@ class Trial:
             raise
         for number in range(1, len(used) - 1) if model.Run.work < EVERY_PASS_BUDGET else []:
             compare_graph(number)
+        if model.Run.work < EVERY_PASS_BUDGET:
+            compare_graph(case.data_seed % len(used), through_text=True)
 
     def fitted(self, case):
         """The case, made small enough, with its arguments and the model's outcome. None if there is no such case."""

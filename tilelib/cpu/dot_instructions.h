@@ -1,12 +1,12 @@
 // Instructions that multiply groups of four bytes, or of two bf16, and add the products to 32-bit sums.
 //
-// Only some processors have them. tests/cpp/tilelib/stand_ins.h has a portable form of each.
+// Only some processors have them. tests/cpp/tilelib/emulated_instructions.h has a portable form of each.
 #pragma once
 
 #include "amx_permission.h"
 #include "instructions.h"
 
-namespace tl::product {
+namespace tl::gemm {
 
 #if (defined(TL_AVX512) && defined(__AVX512VNNI__)) || (defined(TL_AVX2) && defined(__AVXVNNI__))
 #define TL_BYTE_DOT 1
@@ -119,4 +119,4 @@ class Amx {
 };
 #endif
 
-}  // namespace tl::product
+}  // namespace tl::gemm

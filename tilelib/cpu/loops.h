@@ -96,7 +96,7 @@ class RowReduction {
   f64 total_ = 0;
 };
 
-/// Sweeps across rows keep this many columns at a time.
+/// Reductions across rows keep this many columns at a time.
 constexpr i64 kStrip = 1024;
 
 /// A reduction across rows, for one strip of columns.

@@ -1,4 +1,4 @@
-// Matrix products. matmul_engine.h has the definition, which is compiled once for each triple of types.
+// Matmul. matmul_engine.h has the definition, which is compiled once for each triple of types.
 #pragma once
 
 #include "vector.h"
@@ -28,7 +28,7 @@ struct Stack {
   i64 c_stride;
 };
 
-/// A stack of products with one b. If their rows are evenly spaced they are one product, which reads b once.
+/// A stack of matmuls with one b. If their rows are evenly spaced they are one matmul, which reads b once.
 template <class A, class B, class C>
 TL_INLINE bool stacked_matmul(Context* context, Stack stack, i64 m, i64 n, i64 k, Matrix<const A> a, Matrix<const B> b,
                               Matrix<C> c, bool adds) {

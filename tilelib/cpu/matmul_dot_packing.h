@@ -1,4 +1,4 @@
-// Packs operands for dot-product instructions. Here a word is a group of neighbours along the depth, not widened: four
+// Packs operands for dot-product instructions. Here a word is a group of neighbours along K, not widened: four
 // bytes or two bf16.
 #pragma once
 
@@ -6,7 +6,7 @@
 #include "matmul_operands.h"
 #include "memory.h"
 
-namespace tl::product {
+namespace tl::gemm {
 
 template <class T>
 constexpr int kGroup = 4 / sizeof(T);
@@ -18,32 +18,32 @@ template <class T>
 struct Groups {
   Lines<T> from;
   i64 lines;
-  i64 depth;
+  i64 k_size;
 
   /// Which way a vector is quicker to read.
-  TL_INLINE bool lies_across() const { return from.line_stride == 1 && from.depth_stride != 1; }
+  TL_INLINE bool lies_across() const { return from.line_stride == 1 && from.k_stride != 1; }
 
   /// Consecutive words of one line.
   template <bool kInside>
   TL_INLINE Vec<i32> along(i64 line, i64 word) const {
     const i64 first = word * kGroup<T>;
-    if (kInside || (from.depth_stride == 1 && line < lines && first + kSpan <= depth)) {
+    if (kInside || (from.k_stride == 1 && line < lines && first + kSpan <= k_size)) {
       return read<Vec<i32>>(from.data + line * from.line_stride + first);
     }
-    if (line >= lines || first >= depth) return Vec<i32>{};
-    return one_by_one(from.from(line, first).data, from.depth_stride, depth - first);
+    if (line >= lines || first >= k_size) return Vec<i32>{};
+    return one_by_one(from.from(line, first).data, from.k_stride, k_size - first);
   }
 
   /// One word from each of consecutive lines, whose line stride is 1.
   template <bool kInside>
   TL_INLINE Vec<i32> across(i64 line, i64 word) const {
     const i64 first = word * kGroup<T>;
-    const i64 offset = line + first * from.depth_stride;
-    if (kInside || (line + kLanes <= lines && first + kGroup<T> <= depth)) {
-      return interleave(from.data + offset, from.depth_stride, kGroup<T>, All{});
+    const i64 offset = line + first * from.k_stride;
+    if (kInside || (line + kLanes <= lines && first + kGroup<T> <= k_size)) {
+      return interleave(from.data + offset, from.k_stride, kGroup<T>, All{});
     }
-    if (line >= lines || first >= depth) return Vec<i32>{};
-    return interleave_edge(from.data + offset, from.depth_stride, depth - first, Few{min(lines - line, kLanes)});
+    if (line >= lines || first >= k_size) return Vec<i32>{};
+    return interleave_edge(from.data + offset, from.k_stride, k_size - first, Few{min(lines - line, kLanes)});
   }
 
  private:
@@ -124,8 +124,8 @@ __attribute__((noinline)) void copy_groups(const Groups<T>& given, const Packed&
 /// Writes the lines as rows or, if kPanel is not 0, as panels of that many. The bits of `flip` are inverted.
 template <int kPanel, class T>
 TL_INLINE void pack_groups(const Groups<T>& source, const Packed& to, i32 flip) {
-  const bool inside = to.lines == source.lines && to.words * kGroup<T> == source.depth &&
-                      (source.from.line_stride == 1 || source.from.depth_stride == 1);
+  const bool inside = to.lines == source.lines && to.words * kGroup<T> == source.k_size &&
+                      (source.from.line_stride == 1 || source.from.k_stride == 1);
   inside ? copy_groups<kPanel, true>(source, to, flip) : copy_groups<kPanel, false>(source, to, flip);
 }
 
@@ -145,4 +145,4 @@ __attribute__((noinline)) inline i64 least_exponent(const i32* data, i64 runs, i
   return (fold<Min>(minimum(pairs & 0xffff, (pairs >> 16) & 0xffff))[0] + 1) >> 8;
 }
 
-}  // namespace tl::product
+}  // namespace tl::gemm

@@ -1,6 +1,6 @@
 // Matmul for many rows on dot-product instructions: a block of b is packed into panels, and strips of a pass over it.
 //
-// One worker sums a block over the whole depth, in slices of a fixed size. Strips and panels depend on the shapes
+// One worker sums a block over the whole K, in slices of a fixed size. Strips and panels depend on the shapes
 // alone. So how blocks are shared out changes no bit of the result, and each worker's scratch memory is bounded.
 #pragma once
 
@@ -8,7 +8,7 @@
 #include "matmul_dot_units.h"
 #include "matmul_problem.h"
 
-namespace tl::product {
+namespace tl::gemm {
 
 template <class Unit, class C>
 class DotPanels {
@@ -20,12 +20,12 @@ class DotPanels {
   TL_INLINE explicit DotPanels(const Problem<T, T, C>& problem) : p_(problem) {}
 
   bool run(Context* context) const {
-    constexpr i64 kEnoughPieces = 32;
+    constexpr i64 kEnoughParts = 32;
     constexpr i64 kPieceColumns = 64;
     constexpr i64 kLeastPieceRows = 192;
-    // The pieces form a grid, and a worker merges neighbours in a row. Each split of the rows packs b once more.
+    // The parts form a grid, and a worker merges neighbours in a row. Each split of the rows packs b once more.
     const i64 across = divide_up(p_.n, kPieceColumns);
-    const i64 down = max(divide_up(p_.m, kBlockRows), min(divide_up(kEnoughPieces, across), p_.m / kLeastPieceRows));
+    const i64 down = max(divide_up(p_.m, kBlockRows), min(divide_up(kEnoughParts, across), p_.m / kLeastPieceRows));
     const i64 rows = round_up(divide_up(p_.m, down), Unit::kRows);
     const Work work{divide_up(p_.m, rows) * across, rows * min(p_.n, kPieceColumns) * p_.k / kGroup<T>, 1};
     return parallel_for(context, work, [&](Context* worker, i64 begin, i64 end) {
@@ -42,15 +42,15 @@ class DotPanels {
 
  private:
   // Chosen from the sizes of caches, not by measurement: a packed block of b is 256 KiB.
-  static constexpr i64 kSliceDepth = 256 * kGroup<T>;
+  static constexpr i64 kSliceK = 256 * kGroup<T>;
   static constexpr i64 kBlockColumns = 256;
   static constexpr i64 kBlockRows = 768;
   static_assert(kBlockRows % Unit::kStripRows == 0 && kBlockColumns / Unit::kColumns <= 32);
   /// Added to each pitch, so that rows spread over the sets of a cache.
   static constexpr i64 kSkew = 16;
 
-  static TL_INLINE i64 padded_words(i64 depth) {
-    return round_up(divide_up(depth, kGroup<T>), max(Unit::kWords, kLanes));
+  static TL_INLINE i64 padded_words(i64 k_size) {
+    return round_up(divide_up(k_size, kGroup<T>), max(Unit::kWords, kLanes));
   }
 
   /// The bf16 instructions flush subnormals. A value is a multiple of the last place of any lesser one, so every sum is
@@ -64,12 +64,12 @@ class DotPanels {
   __attribute__((noinline)) bool multiply(Context* context, Block block) const {
     Scratch scratch(context);
     const i64 count = divide_up(block.columns, Unit::kColumns);  // Of panels.
-    const i64 most_words = padded_words(min(p_.k, kSliceDepth));
+    const i64 most_words = padded_words(min(p_.k, kSliceK));
     const i64 a_pitch = round_up(most_words, 2 * kSkew) + kSkew;
     const i64 panel_pitch = most_words * Unit::kColumns + kSkew;
     const i64 sums_pitch = count * Unit::kColumns + kSkew;
     // With one slice, each strip is finished before the next begins.
-    const bool reuses_sums = p_.k <= kSliceDepth;
+    const bool reuses_sums = p_.k <= kSliceK;
     Sum* const sums = scratch.take<Sum>(reuses_sums ? Unit::kStripRows : round_up(block.rows, Unit::kRows), sums_pitch);
     if (sums == nullptr) return false;
     i32* const strip = scratch.take<i32>(Unit::kStripRows, a_pitch);
@@ -82,12 +82,12 @@ class DotPanels {
     i64 least_in_panel[kBlockColumns / Unit::kColumns];
     // A bit for each panel, in each strip. It stays set in later slices, since the sums may then be subnormal.
     u32 widened[kBlockRows / Unit::kStripRows] = {};
-    for (i64 start = 0; start < p_.k; start += kSliceDepth) {
+    for (i64 start = 0; start < p_.k; start += kSliceK) {
       if (is_interrupted(context)) return false;
-      const i64 depth = min(kSliceDepth, p_.k - start);
-      const i64 words = divide_up(depth, kGroup<T>);
-      pack_groups<Unit::kColumns, T>({p_.b.from(block.column, start), block.columns, depth},
-                                     {panels, panel_pitch, count * Unit::kColumns, padded_words(depth)}, 0);
+      const i64 k_size = min(kSliceK, p_.k - start);
+      const i64 words = divide_up(k_size, kGroup<T>);
+      pack_groups<Unit::kColumns, T>({p_.b.from(block.column, start), block.columns, k_size},
+                                     {panels, panel_pitch, count * Unit::kColumns, padded_words(k_size)}, 0);
       for (i64 j = 0; j < count; ++j) {
         const i32* const panel = panels + j * panel_pitch;
         if constexpr (Unit::kBiased) Unit::find_excess(panel, words, excess + j * Unit::kColumns);
@@ -95,8 +95,8 @@ class DotPanels {
       }
       for (i64 done = 0; done < block.rows; done += Unit::kStripRows) {
         const i64 rows = min(Unit::kStripRows, block.rows - done);
-        pack_groups<0, T>({p_.a.from(block.row + done, start), rows, depth},
-                          {strip, a_pitch, round_up(round_up(rows, Unit::kRows), kLanes), padded_words(depth)},
+        pack_groups<0, T>({p_.a.from(block.row + done, start), rows, k_size},
+                          {strip, a_pitch, round_up(round_up(rows, Unit::kRows), kLanes), padded_words(k_size)},
                           Unit::kBiased ? kByteBias : 0);
         u32& widens = widened[done / Unit::kStripRows];
         if constexpr (kFloat<T>) {
@@ -112,7 +112,7 @@ class DotPanels {
                            strip_sums + i * sums_pitch + column, sums_pitch, start > 0});
           }
         }
-        if (start + depth == p_.k) {
+        if (start + k_size == p_.k) {
           p_.store_sums({strip_sums, sums_pitch}, {block.row + done, rows, block.column, block.columns});
         }
       }
@@ -130,4 +130,4 @@ class DotPanels {
   const Problem<T, T, C>& p_;
 };
 
-}  // namespace tl::product
+}  // namespace tl::gemm

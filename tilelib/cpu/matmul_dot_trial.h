@@ -1,9 +1,9 @@
-// A dot-product unit is trusted only after one small product has come out right on the processor at hand.
+// A dot-product unit is trusted only after one small matmul has come out right on the processor at hand.
 #pragma once
 
 #include "matmul_dot_panels.h"
 
-namespace tl::product {
+namespace tl::gemm {
 
 /// The C library's `write`, under a name that clashes with no header's.
 long write_to_file(int file, const void* bytes, __SIZE_TYPE__ count) asm("write");
@@ -14,14 +14,14 @@ __attribute__((cold, noinline)) bool passes_trial() {
   using T = typename Unit::Operand;
   using Sum = typename Unit::Sum;
   constexpr i64 kSide = 19;
-  constexpr i64 kDepth = 70;
+  constexpr i64 kBlockK = 70;
   // All values of a byte, whose sums are exact in bf16 too.
   const auto value = [](i64 index) { return static_cast<i32>(index * (index + 1) / 2 % 256 - 128); };
-  T operands[2 * kSide * kDepth];
-  for (i64 i = 0; i < 2 * kSide * kDepth; ++i) store_one(operands + i, splat<T>(value(i)));
+  T operands[2 * kSide * kBlockK];
+  for (i64 i = 0; i < 2 * kSide * kBlockK; ++i) store_one(operands + i, splat<T>(value(i)));
   Sum c[kSide * kSide];
   const Problem<T, T, Sum> problem{
-      kSide, kSide, kDepth, {operands, kDepth, 1}, {operands + kSide * kDepth, 1, kSide}, {c, kSide, 1}};
+      kSide, kSide, kBlockK, {operands, kBlockK, 1}, {operands + kSide * kBlockK, 1, kSide}, {c, kSide, 1}};
 
   alignas(kScratchAlignment) char memory[48 << 10];
   Context context{};
@@ -39,7 +39,7 @@ __attribute__((cold, noinline)) bool passes_trial() {
 
   for (i64 i = 0; i < kSide * kSide; ++i) {
     i32 sum = 0;
-    for (i64 l = 0; l < kDepth; ++l) sum += value(i / kSide * kDepth + l) * value((kDepth + l) * kSide + i % kSide);
+    for (i64 l = 0; l < kBlockK; ++l) sum += value(i / kSide * kBlockK + l) * value((kBlockK + l) * kSide + i % kSide);
     if (c[i] != static_cast<Sum>(sum)) return false;
   }
   return true;
@@ -61,4 +61,4 @@ bool is_trusted() {
   return passed;
 }
 
-}  // namespace tl::product
+}  // namespace tl::gemm

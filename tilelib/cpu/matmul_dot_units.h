@@ -3,7 +3,7 @@
 
 #include "dot_instructions.h"
 
-namespace tl::product {
+namespace tl::gemm {
 
 /// Four bytes with 128 in each. Flipping these bits adds 128 to signed bytes, and leaves them unsigned.
 constexpr i32 kByteBias = static_cast<i32>(0x80808080U);
@@ -14,7 +14,7 @@ struct DotTile {
   i64 a_pitch;
   const i32* b;       ///< A panel: the first word of each column, then the second of each, and so on.
   const Sum* excess;  ///< What a biased unit adds too much to each column.
-  i64 words;          ///< Along the depth. Zeros follow, up to a multiple of the unit's kWords.
+  i64 words;          ///< Along K. Zeros follow, up to a multiple of the unit's kWords.
   Sum* sums;
   i64 sums_pitch;
   bool adds;  ///< Otherwise the sums are overwritten.
@@ -141,7 +141,7 @@ void multiply_widened(DotTile<f32> tile) {
   }
 }
 
-// The best units that the compiler's flags allow. Tests name stand-ins before they include this file.
+// The best units that the compiler's flags allow. Tests name emulators before they include this file.
 #ifndef TL_INT8_UNIT
 #if defined(TL_AMX)
 #define TL_INT8_UNIT TileUnit<Amx, i8>
@@ -167,4 +167,4 @@ template <class A, class B>
 using DotUnit =
     Choose<kSame<A, i8> && kSame<B, i8>, TL_INT8_UNIT, Choose<kSame<A, bf16> && kSame<B, bf16>, TL_BF16_UNIT, void>>;
 
-}  // namespace tl::product
+}  // namespace tl::gemm

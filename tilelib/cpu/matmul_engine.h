@@ -10,7 +10,7 @@ namespace tl {
 
 template <class A, class B, class C>
 bool matmul(Context* context, i64 m, i64 n, i64 k, Matrix<const A> a, Matrix<const B> b, Matrix<C> c, bool adds) {
-  using namespace product;
+  using namespace gemm;
   if (m <= 0 || n <= 0) return true;
   if constexpr (kSame<A, B>) {
     // A few columns are a few rows of the transpose.

@@ -3,7 +3,7 @@
 
 #include "matmul_operands.h"
 
-namespace tl::product {
+namespace tl::gemm {
 
 #if defined(TL_AVX512) || defined(TL_NEON)
 constexpr int kRegisters = 32;
@@ -80,10 +80,10 @@ template <class T>
 struct Strip {
   Rows<const Word<T>> a;
   const T* b;
-  i64 b_depth_stride;
+  i64 b_k_stride;
   i64 b_tile_stride;
   i64 b_ahead;  ///< From each element of b to one that is wanted later.
-  i64 words;    ///< Along the depth.
+  i64 words;    ///< Along K.
   i64 tiles;
   Rows<Word<T>> sums;
   bool adds;  ///< Otherwise the sums are overwritten.
@@ -101,14 +101,14 @@ TL_INLINE void multiply_tiles(const Strip<T>& strip, i64 first) {
   }
   const T* b = strip.b + first * strip.b_tile_stride;
   const Word<T>* const end = strip.a.data + strip.words;
-  for (const Word<T>* a = strip.a.data; a != end; ++a, b += kStep<T> * strip.b_depth_stride) {
+  for (const Word<T>* a = strip.a.data; a != end; ++a, b += kStep<T> * strip.b_k_stride) {
     Words<T> columns[kColumns];
 #pragma GCC unroll 16
     for (int j = 0; j < kColumns; ++j) {
       const T* p = b + j * kWords<T>;
-      columns[j] = words_across(p, strip.b_depth_stride);
+      columns[j] = words_across(p, strip.b_k_stride);
       if (j % kRegistersInLine == 0) __builtin_prefetch(p + strip.b_ahead);
-      if (j % kRegistersInLine == 0 && kStep<T> == 2) __builtin_prefetch(p + strip.b_depth_stride + strip.b_ahead);
+      if (j % kRegistersInLine == 0 && kStep<T> == 2) __builtin_prefetch(p + strip.b_k_stride + strip.b_ahead);
     }
 #pragma GCC unroll 8
     for (int i = 0; i < kRows; ++i) {
@@ -154,24 +154,24 @@ TL_INLINE void outer_products(i64 rows, const Strip<T>& strip) {
 constexpr int kStreams = 4;
 
 /// As outer_products on b itself, for a single row, whose tile has too few sums to hide any latency. Here the factors
-/// stay in registers and the sums in the L1 cache. Each stream is a part of the depth, which must divide evenly.
+/// stay in registers and the sums in the L1 cache. Each stream is a part of K, which must divide evenly.
 template <class T>
 __attribute__((noinline)) void add_scaled_rows(const Strip<T>& given) {
   const Strip<T> strip = given;
   const i64 columns = strip.tiles * kTileColumns<T>;
   const i64 part = strip.words / kStreams;
-  const i64 apart = part * kStep<T> * strip.b_depth_stride;
+  const i64 apart = part * kStep<T> * strip.b_k_stride;
   if (!strip.adds) __builtin_memset(strip.sums.data, 0, columns * sizeof(Word<T>));
   for (i64 word = 0; word < part; ++word) {
     Words<T> factors[kStreams];
 #pragma GCC unroll 4
     for (int s = 0; s < kStreams; ++s) factors[s] = filled<Words<T>>(strip.a.data[word + s * part]);
-    const T* b = strip.b + word * kStep<T> * strip.b_depth_stride;
+    const T* b = strip.b + word * kStep<T> * strip.b_k_stride;
     for (i64 tile = 0; tile < columns; tile += kTileColumns<T>) {
 #pragma GCC unroll 4
       for (i64 s = 0; s < kStreams; ++s) {
         // A word of bytes has two rows, which take turns.
-        const i64 row = kStep<T> == 2 && (tile & kTileColumns<T>) != 0 ? strip.b_depth_stride : 0;
+        const i64 row = kStep<T> == 2 && (tile & kTileColumns<T>) != 0 ? strip.b_k_stride : 0;
         __builtin_prefetch(b + tile + s * apart + row + strip.b_ahead);
       }
 #pragma GCC unroll 4
@@ -179,7 +179,7 @@ __attribute__((noinline)) void add_scaled_rows(const Strip<T>& given) {
         auto sum = read<Words<T>>(strip.sums.data + column);
 #pragma GCC unroll 4
         for (int s = 0; s < kStreams; ++s) {
-          sum = multiply_add<kStep<T>>(factors[s], words_across(b + column + s * apart, strip.b_depth_stride), sum);
+          sum = multiply_add<kStep<T>>(factors[s], words_across(b + column + s * apart, strip.b_k_stride), sum);
         }
         write(strip.sums.data + column, sum);
       }
@@ -208,7 +208,7 @@ TL_INLINE Lanes<Element<V>, 4> sum_lanes(const V* v) {
   }
 }
 
-/// A run of tiles of the dot-product kernel. The depth stride of b is 1.
+/// A run of tiles of the dot-product kernel. The K stride of b is 1.
 ///
 /// The columns of a tile are `spread` apart, so a run reads a few long streams. From memory, that was up to half as
 /// fast again as reading neighbours.
@@ -222,7 +222,7 @@ struct Dots {
   i64 columns;
   i64 spread;
   i64 first_tile, end_tile;
-  i64 depth;
+  i64 k_size;
   Rows<Word<T>> sums;
   bool adds;
 };
@@ -232,8 +232,8 @@ struct Dots {
 template <class T>
 constexpr bool kSeparatesOdd = kSame<T, bf16>;
 
-TL_INLINE void separate_odd_words(f32* words, i64 depth) {
-  for (f32* p = words; p + 2 * kLanes <= words + depth; p += 2 * kLanes) {
+TL_INLINE void separate_odd_words(f32* words, i64 k_size) {
+  for (f32* p = words; p + 2 * kLanes <= words + k_size; p += 2 * kLanes) {
     const auto low = read<Vec<f32>>(p);
     const auto high = read<Vec<f32>>(p + kLanes);
     write(p, shuffle<detail::EveryOther<0>>(low, high));
@@ -256,7 +256,7 @@ __attribute__((noinline)) void dot_products(const Dots<T>& given) {
   constexpr i64 kSpan = kWords<T> * kStep<T>;
   constexpr int kColumns = kRows == 1 ? kLoneRowColumns : kDotColumns;
   const Dots<T> dots = given;
-  const i64 whole = dots.depth & -kSpan;
+  const i64 whole = dots.k_size & -kSpan;
   for (i64 tile = dots.first_tile; tile < dots.end_tile; ++tile) {
     const auto column = [&](i64 j) TL_LAMBDA { return tile + j * dots.spread; };
     // Past the edge, the last column is read again, and its sum dropped.
@@ -273,10 +273,10 @@ __attribute__((noinline)) void dot_products(const Dots<T>& given) {
         for (int i = 0; i < kRows; ++i) sum[i][j] = multiply_add<kStep<T>>(rows[i], words, sum[i][j]);
       }
     };
-    if (whole < dots.depth) {
+    if (whole < dots.k_size) {
       // The ragged end goes first, while no sums are in the way of a call.
       Words<T> ends[kColumns];
-      for (int j = 0; j < kColumns; ++j) ends[j] = some_words_along(line(j) + whole, 1, dots.depth - whole);
+      for (int j = 0; j < kColumns; ++j) ends[j] = some_words_along(line(j) + whole, 1, dots.k_size - whole);
       step(whole / kStep<T>, [&](int j) TL_LAMBDA { return ends[j]; });
     }
     const T* lines[kColumns];
@@ -322,4 +322,4 @@ TL_INLINE void dot_products(i64 rows, const Dots<T>& dots) {
 /// The rows of the next tile. The last two tiles share evenly, as a very short one is slow.
 TL_INLINE i64 next_rows(i64 left, i64 most) { return left <= most ? left : left < 2 * most ? (left + 1) / 2 : most; }
 
-}  // namespace tl::product
+}  // namespace tl::gemm

@@ -1,26 +1,26 @@
 // How matmul reads its operands, and packs them into the form that its kernels multiply.
 //
-// Both operands are seen as lines along the depth, the axis that is summed: the rows of a, and the columns of b. The
+// Both operands are seen as lines along K, the axis that is summed: the rows of a, and the columns of b. The
 // kernels work on words. A word is one element in its compute type or, for 8-bit integers, two neighbours along the
-// depth in 16 bits each.
+// K in 16 bits each.
 #pragma once
 
 #include "across.h"
 #include "memory.h"
 #include "prefetch.h"
 
-namespace tl::product {
+namespace tl::gemm {
 
 template <class T>
 struct Lines {
   const T* data;
   i64 line_stride;
-  i64 depth_stride;
+  i64 k_stride;
 
-  TL_INLINE bool is_transposed() const { return line_stride == 1 && depth_stride != 1; }
+  TL_INLINE bool is_transposed() const { return line_stride == 1 && k_stride != 1; }
 
-  TL_INLINE Lines from(i64 line, i64 depth) const {
-    return {data + line * line_stride + depth * depth_stride, line_stride, depth_stride};
+  TL_INLINE Lines from(i64 line, i64 k_size) const {
+    return {data + line * line_stride + k_size * k_stride, line_stride, k_stride};
   }
 };
 
@@ -51,7 +51,7 @@ TL_INLINE Vec<i32> widen_pairs(V bytes) {
 #endif
 }
 
-/// Consecutive words of one line, whose depth stride is 1.
+/// Consecutive words of one line, whose K stride is 1.
 template <class T>
 TL_INLINE Words<T> words_along(const T* p) {
   if constexpr (sizeof(T) >= 4) {
@@ -112,16 +112,16 @@ TL_INLINE Words<T> some_words_across(const T* p, i64 stride, i64 next, i64 count
 
 /// Packs as many whole squares as there are of lines that lie side by side.
 template <class T>
-TL_INLINE void transpose_lines(Lines<T> from, i64 lines, i64 depth, Word<T>* to, i64 pitch) {
+TL_INLINE void transpose_lines(Lines<T> from, i64 lines, i64 k_size, Word<T>* to, i64 pitch) {
   constexpr i64 kSpan = kLanes * kStep<T>;
-  for (i64 k = 0; k + kSpan <= depth; k += kSpan) {
+  for (i64 k = 0; k + kSpan <= k_size; k += kSpan) {
     for (i64 line = 0; line + kLanes <= lines; line += kLanes) {
       Words<T> square[kLanes];
 #pragma GCC unroll 16
       for (int i = 0; i < kLanes; ++i) {
-        const T* p = from.data + line + (k + i * kStep<T>)*from.depth_stride;
-        __builtin_prefetch(p + 2 * kSpan * from.depth_stride);
-        square[i] = words_across(p, from.depth_stride);
+        const T* p = from.data + line + (k + i * kStep<T>)*from.k_stride;
+        __builtin_prefetch(p + 2 * kSpan * from.k_stride);
+        square[i] = words_across(p, from.k_stride);
       }
       transpose(square);
 #pragma GCC unroll 16
@@ -132,32 +132,32 @@ TL_INLINE void transpose_lines(Lines<T> from, i64 lines, i64 depth, Word<T>* to,
 
 /// Writes the lines one after another, `pitch` words apart, with zeros up to a whole register.
 template <class T>
-__attribute__((noinline)) void pack_lines(Lines<T> from, i64 lines, i64 depth, Word<T>* to, i64 pitch) {
+__attribute__((noinline)) void pack_lines(Lines<T> from, i64 lines, i64 k_size, Word<T>* to, i64 pitch) {
   constexpr i64 kSpan = kWords<T> * kStep<T>;
   i64 transposed = 0;
   if constexpr (kWords<T> == kLanes) {
     if (from.is_transposed()) {
-      transpose_lines(from, lines, depth, to, pitch);
+      transpose_lines(from, lines, k_size, to, pitch);
       transposed = lines & -kLanes;
     }
   }
   for (i64 line = 0; line < lines; ++line, to += pitch) {
     const T* p = from.from(line, 0).data;
-    i64 k = line < transposed ? depth & -kSpan : 0;
-    if (from.depth_stride == 1) {
+    i64 k = line < transposed ? k_size & -kSpan : 0;
+    if (from.k_stride == 1) {
 #pragma GCC unroll 2
-      for (; k + kSpan <= depth; k += kSpan) write(to + k / kStep<T>, words_along(p + k));
+      for (; k + kSpan <= k_size; k += kSpan) write(to + k / kStep<T>, words_along(p + k));
     }
-    for (; k < depth; k += kSpan) {
-      write(to + k / kStep<T>, some_words_along(p + k * from.depth_stride, from.depth_stride, depth - k));
+    for (; k < k_size; k += kSpan) {
+      write(to + k / kStep<T>, some_words_along(p + k * from.k_stride, from.k_stride, k_size - k));
     }
   }
 }
 
 /// Writes panels of kPanel lines, each `pitch` words from the last, with the lines' words side by side. Missing lines
-/// are zero. If the depth ends inside a word, the rest of that word is junk, which the other operand's zero cancels.
+/// are zero. If K ends inside a word, the rest of that word is junk, which the other operand's zero cancels.
 template <int kPanel, class T>
-__attribute__((noinline)) void pack_panels(Lines<T> from, i64 lines, i64 depth, Word<T>* to, i64 pitch) {
+__attribute__((noinline)) void pack_panels(Lines<T> from, i64 lines, i64 k_size, Word<T>* to, i64 pitch) {
   constexpr i64 kWidth = kWords<T>;
   const auto target = [&](i64 line, i64 k) TL_LAMBDA {
     return to + static_cast<u64>(line) / kPanel * pitch + static_cast<u64>(k) / kStep<T> * kPanel +
@@ -165,27 +165,26 @@ __attribute__((noinline)) void pack_panels(Lines<T> from, i64 lines, i64 depth, 
   };
   // A corner is quick to read, and the loop at the end does whatever is left.
   i64 quick_lines = 0;
-  i64 quick_depth = 0;
+  i64 quick_k = 0;
   if (from.line_stride == 1) {
     quick_lines = lines & -kPanel;
-    quick_depth = depth & -kStep<T>;
-    for (i64 k = 0; k < quick_depth; k += kStep<T>) {
-      const T* p = from.data + k * from.depth_stride;
+    quick_k = k_size & -kStep<T>;
+    for (i64 k = 0; k < quick_k; k += kStep<T>) {
+      const T* p = from.data + k * from.k_stride;
       Word<T>* q = target(0, k);
       for (i64 line = 0; line < quick_lines; line += kPanel, q += pitch) {
-        __builtin_prefetch(p + line + 4 * kStep<T> * from.depth_stride);
+        __builtin_prefetch(p + line + 4 * kStep<T> * from.k_stride);
 #pragma GCC unroll 4
-        for (i64 part = 0; part < kPanel; part += kWidth)
-          write(q + part, words_across(p + line + part, from.depth_stride));
+        for (i64 part = 0; part < kPanel; part += kWidth) write(q + part, words_across(p + line + part, from.k_stride));
       }
     }
   } else if constexpr (kWidth == kLanes) {
-    if (from.depth_stride == 1) {
+    if (from.k_stride == 1) {
       quick_lines = lines & -kLanes;
-      quick_depth = depth & -(kLanes * kStep<T>);
+      quick_k = k_size & -(kLanes * kStep<T>);
     }
     for (i64 line = 0; line < quick_lines; line += kLanes) {
-      for (i64 k = 0; k < quick_depth; k += kLanes * kStep<T>) {
+      for (i64 k = 0; k < quick_k; k += kLanes * kStep<T>) {
         const T* p = from.data + line * from.line_stride + k;
         Words<T> square[kLanes];
 #pragma GCC unroll 16
@@ -198,11 +197,11 @@ __attribute__((noinline)) void pack_panels(Lines<T> from, i64 lines, i64 depth, 
     }
   }
   for (i64 line = 0; line < round_up(lines, kPanel); line += kWidth) {
-    for (i64 k = line < quick_lines ? quick_depth : 0; k < depth; k += kStep<T>) {
-      const i64 next = k + 1 < depth ? from.depth_stride : 0;
+    for (i64 k = line < quick_lines ? quick_k : 0; k < k_size; k += kStep<T>) {
+      const i64 next = k + 1 < k_size ? from.k_stride : 0;
       write(target(line, k), some_words_across(from.from(line, k).data, from.line_stride, next, lines - line));
     }
   }
 }
 
-}  // namespace tl::product
+}  // namespace tl::gemm

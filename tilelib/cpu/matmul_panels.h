@@ -1,12 +1,12 @@
 // Matmul for many rows: a block of b is packed into panels that stay in the L2 cache, and strips of a pass over it.
 //
-// One worker sums a block over the whole depth, in slices of a fixed size. So how the result is cut into blocks changes
+// One worker sums a block over the whole K, in slices of a fixed size. So how the result is cut into blocks changes
 // no bit of it, and each worker's scratch memory is bounded.
 #pragma once
 
 #include "matmul_problem.h"
 
-namespace tl::product {
+namespace tl::gemm {
 
 template <class A, class B, class C>
 class Panels {
@@ -44,7 +44,7 @@ class Panels {
   using W = typename P::W;
 
   // A packed block of b is half of Zen's L2 cache.
-  static constexpr i64 kSliceDepth = 256 * P::kPair;
+  static constexpr i64 kSliceK = 256 * P::kPair;
   static constexpr i64 kBlockColumns = 1024 / sizeof(W);
   static constexpr i64 kBlockRows = 171 * kTileRows;
   /// A transposed a is packed several strips at a time, so that whole vectors and cache lines of it are used.
@@ -63,8 +63,8 @@ class Panels {
   TL_INLINE bool multiply(Context* context, const Block& block) const {
     Scratch scratch(context);
     const i64 tiles = divide_up(block.columns, P::kTile);
-    const i64 slice_words = divide_up(min(p_.k, kSliceDepth), P::kPair);
-    const bool one_slice = p_.k <= kSliceDepth;
+    const i64 slice_words = divide_up(min(p_.k, kSliceK), P::kPair);
+    const bool one_slice = p_.k <= kSliceK;
     // Adding slice after slice to c would round otherwise than a block that cannot be summed in place.
     const bool may_use_c = one_slice || (!p_.adds && !is_crowded<C>(p_.c.row_stride));
     Rows<W> sums = may_use_c ? p_.sums_in_place(block, P::kTile) : Rows<W>{};
@@ -83,37 +83,37 @@ class Panels {
     i64 start = 0;
     do {
       if (is_interrupted(context)) return false;
-      const i64 depth = min(kSliceDepth, p_.k - start);
-      pack_panels<P::kTile>(p_.b.from(block.column, start), block.columns, depth, panels.data, panels.pitch);
+      const i64 k_size = min(kSliceK, p_.k - start);
+      pack_panels<P::kTile>(p_.b.from(block.column, start), block.columns, k_size, panels.data, panels.pitch);
       Rows<const W> a{};
       for (i64 done = 0, rows = 0, ready = 0; done < block.rows; done += rows, ready -= rows, a = a.from(rows, 0)) {
         const i64 row = block.row + done;
         if (ready == 0) {
           ready = band == kTileRows ? next_rows(block.rows - done, band) : min(block.rows - done, band);
-          a = p_.words_of_a(row, ready, start, depth, packed_a, shares_a);
+          a = p_.words_of_a(row, ready, start, k_size, packed_a, shares_a);
         }
         rows = next_rows(ready, kTileRows);
-        prefetch_strip(row + rows, start, depth);
+        prefetch_strip(row + rows, start, k_size);
         const Rows<W> strip_sums = sums.from(reuses_sums ? 0 : done, 0);
         outer_products<P::kPair>(
-            rows, Strip<W>{a, panels.data, P::kTile, panels.pitch, 8 * P::kTile, divide_up(depth, P::kPair), tiles,
+            rows, Strip<W>{a, panels.data, P::kTile, panels.pitch, 8 * P::kTile, divide_up(k_size, P::kPair), tiles,
                            strip_sums, start > 0 || (in_place && p_.adds)});
-        if (!in_place && start + depth == p_.k) p_.store_sums(strip_sums, {row, rows, block.column, block.columns});
+        if (!in_place && start + k_size == p_.k) p_.store_sums(strip_sums, {row, rows, block.column, block.columns});
       }
-      start += depth;
+      start += k_size;
     } while (start < p_.k);
     return true;
   }
 
   /// The first tile of a strip would otherwise wait for each line of a in turn.
-  TL_INLINE void prefetch_strip(i64 top, i64 start, i64 depth) const {
+  TL_INLINE void prefetch_strip(i64 top, i64 start, i64 k_size) const {
     constexpr i64 kLineElements = kCacheLine / sizeof(A);
-    for (i64 row = top; p_.a.depth_stride == 1 && row < min(top + kTileRows, p_.m); ++row) {
-      for (i64 k = 0; k < depth; k += kLineElements) prefetch_element(p_.a.from(row, start).data, k);
+    for (i64 row = top; p_.a.k_stride == 1 && row < min(top + kTileRows, p_.m); ++row) {
+      for (i64 k = 0; k < k_size; k += kLineElements) prefetch_element(p_.a.from(row, start).data, k);
     }
   }
 
   const P& p_;
 };
 
-}  // namespace tl::product
+}  // namespace tl::gemm

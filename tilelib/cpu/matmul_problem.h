@@ -1,10 +1,10 @@
-// One product, and the steps that all methods of computing it share.
+// One matmul, and the steps that all methods of computing it share.
 #pragma once
 
 #include "matmul.h"
 #include "matmul_kernels.h"
 
-namespace tl::product {
+namespace tl::gemm {
 
 /// A rectangle of the result.
 struct Block {
@@ -50,11 +50,11 @@ struct Problem {
   }
 
   /// Part of a as words: a itself if that is allowed and has the right form, or else a copy in `packed`.
-  TL_INLINE Rows<const W> words_of_a(i64 row, i64 rows, i64 start, i64 depth, Rows<W> packed, bool may_share) const {
+  TL_INLINE Rows<const W> words_of_a(i64 row, i64 rows, i64 start, i64 k_size, Rows<W> packed, bool may_share) const {
     if constexpr (kSame<A, W>) {
-      if (may_share && a.depth_stride == 1) return {a.from(row, start).data, a.line_stride};
+      if (may_share && a.k_stride == 1) return {a.from(row, start).data, a.line_stride};
     }
-    pack_lines(a.from(row, start), rows, depth, packed.data, packed.pitch);
+    pack_lines(a.from(row, start), rows, k_size, packed.data, packed.pitch);
     return {packed.data, packed.pitch};
   }
 
@@ -84,4 +84,4 @@ struct Problem {
   }
 };
 
-}  // namespace tl::product
+}  // namespace tl::gemm

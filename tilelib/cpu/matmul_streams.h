@@ -3,7 +3,7 @@
 
 #include "matmul_problem.h"
 
-namespace tl::product {
+namespace tl::gemm {
 
 /// Up to here, packing b would cost more than it saves.
 constexpr i64 kFewRows = 12;
@@ -12,7 +12,7 @@ template <class A, class B, class C>
 class Streams {
  public:
   TL_INLINE explicit Streams(const Problem<A, B, C>& problem)
-      : p_(problem), by_columns_(problem.b.depth_stride == 1 && problem.k >= kSpan * problem.m) {}
+      : p_(problem), by_columns_(problem.b.k_stride == 1 && problem.k >= kSpan * problem.m) {}
 
   /// How many of the first columns this method can do.
   TL_INLINE i64 columns() const {
@@ -27,13 +27,13 @@ class Streams {
   bool run(Context* context) const {
     const i64 n = columns();
     if (p_.is_small()) return finish_columns(context, 0, n);
-    // Workers need long runs of memory. If there are too few of those across b, they take slabs of the depth, whose
+    // Workers need long runs of memory. If there are too few of those across b, they take slabs of K, whose
     // sums are added afterwards. The slabs depend on the shapes alone.
     constexpr i64 kEnoughUnits = 32;
     const i64 unit = by_columns_ ? 4 * kDotColumns : kPage / sizeof(B);
     const i64 across = divide_up(n, unit);
     // Deep enough that its sums are small beside its part of b.
-    const i64 least_slab = by_columns_ ? kSliceDepth : 32 * max(p_.m, 4);
+    const i64 least_slab = by_columns_ ? kSliceK : 32 * max(p_.m, 4);
     const i64 slabs = min(kEnoughUnits / across, p_.k / least_slab);
     const i64 unit_work = max(p_.m, 4) * min(n, unit) * p_.k;
     if (slabs > 1 && n * p_.k > kCachedElements) {
@@ -49,7 +49,7 @@ class Streams {
   using W = typename P::W;
 
   static constexpr i64 kSpan = kWords<B> * kStep<B>;
-  static constexpr i64 kSliceDepth = 4096;
+  static constexpr i64 kSliceK = 4096;
   static constexpr i64 kPage = 4096;
   /// Roughly what an L2 cache holds.
   static constexpr i64 kCachedElements = 1 << 18;
@@ -77,10 +77,10 @@ class Streams {
     return true;
   }
 
-  bool by_slabs(Context* context, i64 unit, i64 slab_depth, i64 unit_work) const {
+  bool by_slabs(Context* context, i64 unit, i64 slab_k, i64 unit_work) const {
     const i64 n = columns();
     const i64 across = divide_up(n, unit);
-    const i64 slabs = divide_up(p_.k, slab_depth);
+    const i64 slabs = divide_up(p_.k, slab_k);
     Scratch scratch(context);
     const Rows<W> parts = P::take_rows(scratch, slabs * p_.m, n);
     if (parts.data == nullptr) return false;
@@ -89,9 +89,9 @@ class Streams {
         const i64 slab = begin / across;
         const i64 column = begin % across * unit;
         count = min(min(across - begin % across, end - begin), divide_up(block_columns(), unit));
-        const i64 start = slab * slab_depth;
+        const i64 start = slab * slab_k;
         const Rows<W> sums = parts.from(slab * p_.m, column);
-        const i64 stop = min(p_.k, start + slab_depth);
+        const i64 stop = min(p_.k, start + slab_k);
         if (!sum(worker, column, min(count * unit, n - column), start, stop, sums, false)) return false;
       }
       return true;
@@ -111,76 +111,76 @@ class Streams {
            parallel_for(context, {p_.m, 4 * slabs * n, 1}, add_slabs);
   }
 
-  /// Writes, or `adds`, to `sums` the products over the depth from `first` up to `last`.
+  /// Writes, or `adds`, to `sums` the products over K from `first` up to `last`.
   __attribute__((noinline)) bool sum(Context* context, i64 column, i64 columns, i64 first, i64 last, Rows<W> sums,
                                      bool adds) const {
     Scratch scratch(context);
     // Slices break the streams of b into short runs. One pass does little enough work to read a from the L2 cache.
-    const i64 slice = by_columns_ && p_.m <= kDotRows ? 4 * kSliceDepth : kSliceDepth;
+    const i64 slice = by_columns_ && p_.m <= kDotRows ? 4 * kSliceK : kSliceK;
     const Rows<W> packed = P::take_rows(scratch, p_.m, divide_up(min(last - first, slice), P::kPair));
     if (packed.data == nullptr) return false;
     for (i64 start = first; start < last; start += slice) {
       if (is_interrupted(context)) return false;
-      const i64 depth = min(slice, last - start);
+      const i64 k_size = min(slice, last - start);
       const bool separates = kSeparatesOdd<B> && by_columns_ && p_.m == 1;
       const bool needs_copy =
-          separates || (by_columns_ && depth % kSpan != 0) || (p_.m > 1 && is_crowded<A>(p_.a.line_stride));
-      const Rows<const W> a = p_.words_of_a(0, p_.m, start, depth, packed, !needs_copy);
+          separates || (by_columns_ && k_size % kSpan != 0) || (p_.m > 1 && is_crowded<A>(p_.a.line_stride));
+      const Rows<const W> a = p_.words_of_a(0, p_.m, start, k_size, packed, !needs_copy);
       if constexpr (kSeparatesOdd<B>) {
-        if (separates) separate_odd_words(packed.data, depth);
+        if (separates) separate_odd_words(packed.data, k_size);
       }
       const B* const b = p_.b.from(column, start).data;
-      by_columns_ ? stream_columns(a, b, columns, depth, sums, adds || start > first)
-                  : stream_rows(a, b, columns, depth, sums, adds || start > first);
+      by_columns_ ? stream_columns(a, b, columns, k_size, sums, adds || start > first)
+                  : stream_rows(a, b, columns, k_size, sums, adds || start > first);
     }
     return true;
   }
 
   /// Takes a group of tiles through all the rows of a. Each pass prefetches its share of a later group.
-  TL_INLINE void stream_columns(Rows<const W> a, const B* b, i64 columns, i64 depth, Rows<W> sums, bool adds) const {
+  TL_INLINE void stream_columns(Rows<const W> a, const B* b, i64 columns, i64 k_size, Rows<W> sums, bool adds) const {
     const i64 stride = p_.b.line_stride;
     const i64 passes = divide_up(p_.m, kDotRows);
     const i64 streams = p_.m == 1 ? kLoneRowColumns : kDotColumns;
     const i64 tiles = divide_up(columns, streams);
     // Enough short lines to cover the latency of memory.
-    const i64 lead = 1 << max(0, __builtin_clzll(depth * sizeof(B)) - __builtin_clzll(kShortLine));
-    const i64 ahead = passes == 1 && depth * sizeof(B) > kShortLine ? kColumnsAhead / streams : lead * stride;
+    const i64 lead = 1 << max(0, __builtin_clzll(k_size * sizeof(B)) - __builtin_clzll(kShortLine));
+    const i64 ahead = passes == 1 && k_size * sizeof(B) > kShortLine ? kColumnsAhead / streams : lead * stride;
     const i64 group = passes == 1 ? tiles : lead;
     const i64 step = static_cast<u32>(kSpan + passes - 1) / static_cast<u32>(passes);
     for (i64 tile = 0; tile < tiles; tile += group) {
-      Dots<B> dots{a, b, stride, ahead, step, columns, tiles, tile, min(tile + group, tiles), depth, sums, adds};
+      Dots<B> dots{a, b, stride, ahead, step, columns, tiles, tile, min(tile + group, tiles), k_size, sums, adds};
       for (i64 left = p_.m, rows = 0; left > 0; left -= rows) {
         rows = next_rows(left, kDotRows);
         dot_products(rows, dots);
         dots.a = dots.a.from(rows, 0);
         dots.sums = dots.sums.from(rows, 0);
-        dots.b_ahead += depth / kSpan * step;
+        dots.b_ahead += k_size / kSpan * step;
       }
     }
   }
 
   /// Reads a few rows of b side by side: few enough for the prefetcher, and for the ways of the L1 cache.
-  TL_INLINE void stream_rows(Rows<const W> a, const B* b, i64 columns, i64 depth, Rows<W> sums, bool adds) const {
+  TL_INLINE void stream_rows(Rows<const W> a, const B* b, i64 columns, i64 k_size, Rows<W> sums, bool adds) const {
     const bool short_rows = p_.n * sizeof(B) <= kShortLine;
     // Short rows that lie far apart are too much for the hardware's prefetcher, and crowd a few sets of the cache.
-    const bool spread = short_rows && p_.b.depth_stride * sizeof(B) > kShortLine;
+    const bool spread = short_rows && p_.b.k_stride * sizeof(B) > kShortLine;
     const i64 at_once = short_rows && !spread ? 32 : p_.m <= 2 ? 8 : 16;
-    i64 done = p_.m == 1 ? depth & -(kStreams * P::kPair) : 0;
+    i64 done = p_.m == 1 ? k_size & -(kStreams * P::kPair) : 0;
     if (done > 0) {
-      add_scaled_rows(Strip<B>{a, b, p_.b.depth_stride, P::kTile, (short_rows ? 4 : 1) * P::kPair * p_.b.depth_stride,
+      add_scaled_rows(Strip<B>{a, b, p_.b.k_stride, P::kTile, (short_rows ? 4 : 1) * P::kPair * p_.b.k_stride,
                                done / P::kPair, columns / P::kTile, sums, adds});
     }
-    for (i64 now = 0; done < depth; done += now) {
-      now = min(at_once, depth - done);
+    for (i64 now = 0; done < k_size; done += now) {
+      now = min(at_once, k_size - done);
       if (now > P::kPair) now &= -P::kPair;
       // A last half word reads its row twice, and a has a zero for the second.
-      const i64 stride = now < P::kPair ? 0 : p_.b.depth_stride;
+      const i64 stride = now < P::kPair ? 0 : p_.b.k_stride;
       for (i64 row = 0, rows = 0; row < p_.m; row += rows) {
         rows = next_rows(p_.m - row, kTileRows);
         // The first pass waits for memory, so it looks along the rows. Later ones can fetch the next rows.
         const i64 ahead = row == 0 && !short_rows ? kJustAhead : (spread ? 16 : at_once) * stride;
         outer_products<P::kPair>(
-            rows, Strip<B>{a.from(row, done / P::kPair), b + done * p_.b.depth_stride, stride, P::kTile, ahead,
+            rows, Strip<B>{a.from(row, done / P::kPair), b + done * p_.b.k_stride, stride, P::kTile, ahead,
                            divide_up(now, P::kPair), columns / P::kTile, sums.from(row, 0), adds || done > 0});
       }
     }
@@ -190,4 +190,4 @@ class Streams {
   bool by_columns_;
 };
 
-}  // namespace tl::product
+}  // namespace tl::gemm

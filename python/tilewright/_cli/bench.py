@@ -15,7 +15,7 @@ from .._progress import track
 from . import host, model_options
 from .operators import NAME_HELP, select
 
-_SUITES = ("vector", "matmul", "attention", "assorted", "overhead", "front_ends", "ops")
+_SUITES = ("vector", "matmul", "attention", "assorted", "loops", "overhead", "front_ends", "ops")
 _MODEL_SUITES = ("models", "model")
 _JSON_VERSION = 1
 # Version 1 of the file has names of its own for these.

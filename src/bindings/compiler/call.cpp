@@ -233,6 +233,7 @@ void bind_call(nb::module_& module) {
       .def_prop_ro("widened", widen);
 
   nb::class_<Snapshot>(module, "Graph", "A kernel's program, as one pass left it.")
+      .def(nb::init<std::string, Program>(), "after"_a, "program"_a)
       .def_ro("after", &Snapshot::after)
       .def_prop_ro("stage", [](const Snapshot& graph) { return graph.program.stage; })
       .def_prop_ro("text", [](const Snapshot& graph) { return lenient_text(to_string(graph.program)); })

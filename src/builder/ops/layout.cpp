@@ -8,11 +8,13 @@
 namespace tw::ops {
 namespace {
 
-void place(Builder& builder, const Variable& target, const Variable& piece, const std::vector<Sym>& offsets) {
+void place(Builder& builder, const Variable& target, const Variable& operand, const std::vector<Sym>& offsets) {
   std::vector<Sym> index = identity_index(offsets.size());
   for (std::size_t dim = 0; dim < offsets.size(); ++dim) index[dim] = index[dim] + offsets[dim];
-  builder.emit(
-      {.code = OpCode::Store, .inputs = {piece.tensor}, .target = target.tensor, .attributes = Access{.index = index}});
+  builder.emit({.code = OpCode::Store,
+                .inputs = {operand.tensor},
+                .target = target.tensor,
+                .attributes = Access{.index = index}});
 }
 
 /// `value` at a shape, in the IR dtype of the tensor that it goes beside.
@@ -192,7 +194,7 @@ Value concat(Builder& builder, std::span<const Value> inputs, std::int64_t dim) 
   Shape shape = first;
   shape[axis] = 0;
   DType stored = type.dtype;
-  std::vector<Variable> pieces;
+  std::vector<Variable> operands;
   for (const Input& part : parts) {
     const Shape& dims = part.variable.shape;
     require_of_shapes(builder, dims.size() == first.size() ? 1 : 0, text, first, dims);
@@ -200,19 +202,19 @@ Value concat(Builder& builder, std::span<const Value> inputs, std::int64_t dim) 
       if (other != axis) require_of_shapes(builder, eq(dims[other], first[other]), text, first, dims);
     }
     shape[axis] = builder.resolve(shape[axis] + dims[axis]);
-    pieces.push_back(coerce(builder, part.variable, type.dtype));
-    if (stored_dtype(builder, pieces.back()) != type.dtype) stored = compute_type(type.dtype);
+    operands.push_back(coerce(builder, part.variable, type.dtype));
+    if (stored_dtype(builder, operands.back()) != type.dtype) stored = compute_type(type.dtype);
   }
 
   const Variable result = declare(builder, type, stored, shape, false);
   Shape valid = shape;
   std::vector<Sym> offsets(shape.size());
-  for (const Variable& piece : pieces) {
-    const Shape source = extents(builder, piece);
-    place(builder, result, piece, offsets);
+  for (const Variable& operand : operands) {
+    const Shape source = extents(builder, operand);
+    place(builder, result, operand, offsets);
     offsets[axis] = builder.resolve(offsets[axis] + source[axis]);
     for (int other = 0; other < std::ssize(shape); ++other) {
-      if (source[other] != piece.shape[other]) valid[other] = builder.resolve(min(valid[other], source[other]));
+      if (source[other] != operand.shape[other]) valid[other] = builder.resolve(min(valid[other], source[other]));
     }
     valid[axis] = offsets[axis];
   }

@@ -11,7 +11,7 @@
 namespace tw::ops {
 namespace {
 
-DType product_dtype(const Builder& builder, const Variable& left, const Variable& right) {
+DType matmul_dtype(const Builder& builder, const Variable& left, const Variable& right) {
   for (const Variable* operand : {&left, &right}) {
     if (operand->dtype == DType::Bool)
       builder.fail(ErrorKind::Type, "matmul takes numbers, not DT_BOOL; cast it first");
@@ -22,7 +22,7 @@ DType product_dtype(const Builder& builder, const Variable& left, const Variable
   return is_float(dtype) ? dtype : compute_type(dtype);
 }
 
-/// The last two dims in the order that the product wants. A vector gains a dim of size 1 at `unit_dim`.
+/// The last two dims in the order that the matmul wants. A vector gains a dim of size 1 at `unit_dim`.
 Variable as_matrices(Builder& builder, const Variable& operand, bool transposed, int unit_dim) {
   const int rank = rank_of(operand);
   if (rank == 1) return insert_dim(builder, operand, unit_dim);
@@ -46,7 +46,7 @@ Shape matrices_shape(Shape batch, const Sym& rows, const Sym& columns) {
 Value matmul(Builder& builder, Value left, Value right, Transposed transposed) {
   const Variable first = read(builder, left);
   const Variable second = read(builder, right);
-  const DType dtype = product_dtype(builder, first, second);
+  const DType dtype = matmul_dtype(builder, first, second);
   const bool bytes = is_byte_integer(first.dtype) && is_byte_integer(second.dtype);
   const auto rounded = [&](const Variable& operand) {
     const Variable exact = convert(builder, operand, type_of(operand));
@@ -58,13 +58,13 @@ Value matmul(Builder& builder, Value left, Value right, Transposed transposed) {
   const Sym rows = a.shape[a.shape.size() - 2];
   const Sym columns = b.shape.back();
   const Sym depth_of_b = b.shape[b.shape.size() - 2];
-  const Sym depth = depth_of_b.constant() ? depth_of_b : a.shape.back();
+  const Sym k = depth_of_b.constant() ? depth_of_b : a.shape.back();
   require_of_shapes(builder, eq(a.shape.back(), depth_of_b),
                     "matmul cannot multiply {} by {}: the inner sizes differ (shapes shown after a_trans and b_trans)",
                     a.shape, b.shape);
   const Shape batch = broadcast_shapes(builder, batch_of(a), batch_of(b));
-  a = broadcast(builder, a, matrices_shape(batch, rows, depth));
-  b = broadcast(builder, b, matrices_shape(batch, depth, columns));
+  a = broadcast(builder, a, matrices_shape(batch, rows, k));
+  b = broadcast(builder, b, matrices_shape(batch, k, columns));
 
   Variable result = make(builder, {.code = OpCode::Matmul, .inputs = {a.tensor, b.tensor}}, compute_type(dtype),
                          {dtype}, matrices_shape(batch, rows, columns));

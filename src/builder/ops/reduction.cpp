@@ -23,13 +23,14 @@ Variable as_numbers(Builder& builder, const Variable& input) {
   return input.dtype == DType::Bool ? coerce(builder, input, DType::U8) : input;
 }
 
-/// What a sweep works on. As in PyTorch, integers and Bool are added and multiplied in 64 bits.
+/// What a reduction works on. As in PyTorch, integers and Bool are added and multiplied in 64 bits.
 Variable terms(Builder& builder, Combiner combiner, const Variable& input) {
   const bool widens = accumulates(combiner) && !is_float(input.dtype) && input.dtype != DType::U64;
   return widens ? coerce(builder, input, DType::I64) : as_numbers(builder, input);
 }
 
-Variable sweep(Builder& builder, OpCode code, Combiner combiner, const Variable& input, const std::vector<int>& axes) {
+Variable reduce_or_scan(Builder& builder, OpCode code, Combiner combiner, const Variable& input,
+                        const std::vector<int>& axes) {
   Shape shape = input.shape;
   if (code == Reduce) {
     for (const int axis : axes) shape[axis] = 1;
@@ -71,7 +72,7 @@ Value reduce(Builder& builder, Combiner combiner, Value input, const std::vector
     builder.fail(ErrorKind::Value, cat("dim ", *twice, " appears twice in [", join(dims), "]"));
   }
   if (axes.empty()) builder.fail(ErrorKind::Value, "the list of dims is empty; leave it out to reduce every dim");
-  Variable result = sweep(builder, Reduce, combiner, terms(builder, combiner, values), axes);
+  Variable result = reduce_or_scan(builder, Reduce, combiner, terms(builder, combiner, values), axes);
   if (source.dtype == DType::Bool && !accumulates(combiner)) result = emit_cast(builder, result, DType::Bool);
   return builder.add(keepdim && !source.shape.empty() ? result : drop_axes(builder, result, axes));
 }
@@ -81,7 +82,7 @@ Value arg_reduce(Builder& builder, Combiner combiner, Value input, std::int64_t 
   const Variable values = as_numbers(builder, with_a_dim(builder, source));
   const int axis = normalize_dim(builder, dim, rank_of(values));
   check_positions_fit(builder, values.shape[axis]);
-  const Variable best = broadcast(builder, sweep(builder, Reduce, combiner, values, {axis}), values.shape);
+  const Variable best = broadcast(builder, reduce_or_scan(builder, Reduce, combiner, values, {axis}), values.shape);
   Variable is_best = compute(builder, Eq, DType::Bool, {values, best});
   if (is_float(values.dtype)) {
     is_best = compute(builder, Or, DType::Bool, {is_best, compute(builder, Ne, DType::Bool, {values, values})});
@@ -89,7 +90,7 @@ Value arg_reduce(Builder& builder, Combiner combiner, Value input, std::int64_t 
   const Variable positions = index_value(builder, DType::I32, values.shape, Sym::axis(axis));
   const Variable candidates =
       choose(builder, is_best, positions, constant(builder, DType::I32, values.shape, kLastIndex));
-  const Variable first = sweep(builder, Reduce, Combiner::Min, candidates, {axis});
+  const Variable first = reduce_or_scan(builder, Reduce, Combiner::Min, candidates, {axis});
   const Variable found = compute_with(builder, Ne, first, kLastIndex);
   const Variable result = choose(builder, found, first, constant(builder, DType::I32, first.shape, 0));
   return builder.add(keepdim && !source.shape.empty() ? result : drop_axes(builder, result, {axis}));
@@ -99,7 +100,7 @@ Value scan(Builder& builder, Combiner combiner, Value input, std::int64_t dim) {
   const Variable source = read(builder, input);
   const Variable values = with_a_dim(builder, source);
   const int axis = normalize_dim(builder, dim, rank_of(values));
-  Variable result = sweep(builder, Scan, combiner, terms(builder, combiner, values), {axis});
+  Variable result = reduce_or_scan(builder, Scan, combiner, terms(builder, combiner, values), {axis});
   if (source.dtype == DType::Bool && !accumulates(combiner)) result = emit_cast(builder, result, DType::Bool);
   return builder.add(source.shape.empty() ? drop_axes(builder, result, {axis}) : result);
 }

@@ -1,10 +1,12 @@
 #include "passes/analysis/dependence.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
-#include <set>
+#include <ranges>
 
 #include "ir/walk.h"
+#include "passes/analysis/loop_scope.h"
 #include "passes/common/editing.h"
 
 namespace tw {
@@ -87,29 +89,54 @@ bool same_element_at_each_point(const Footprint& a, const Footprint& b) {
   return a.tensor == b.tensor && a.index == b.index && pointwise(a) && pointwise(b);
 }
 
-bool iterations_are_independent(const Program& program, const Op& loop) {
+bool iterations_are_independent(const Program& program, const Op& loop,
+                                const std::function<bool(TensorId)>& is_excused) {
   // Proofs are tried in pairs, so a limit keeps compile time linear.
   constexpr std::size_t kMostPairs = 4096;
   if (loop.as<Loop>().conditional) return false;
-  std::set<TensorId> own;
-  walk(loop.regions[0], [&](const Op& op) {
-    if (op.code == OpCode::Declare) own.insert(op.result);
-  });
+  const LoopScope scope(loop);
   std::map<MemoryId, std::vector<Footprint>> shared;
   for (Footprint& footprint : footprints(program, loop)) {
-    if (!own.contains(footprint.tensor)) shared[memory_of(program, footprint.tensor)].push_back(std::move(footprint));
+    if (!scope.defines(footprint.tensor)) shared[memory_of(program, footprint.tensor)].push_back(std::move(footprint));
   }
   const Substitution later = later_iteration(loop);
-  for (const auto& [memory, accesses] : shared) {
-    if (std::ranges::count_if(accesses, &Footprint::writes) * accesses.size() > kMostPairs) return false;
-    for (const Footprint& write : accesses) {
-      const auto apart = [&](const Footprint& other) {
+  return std::ranges::all_of(shared | std::views::values, [&](const std::vector<Footprint>& accesses) {
+    const auto is_apart_from_all = [&](const Footprint& write) {
+      return !write.writes() || std::ranges::all_of(accesses, [&](const Footprint& other) {
         return provably_apart(write, other, later) && (other.writes() || provably_apart(other, write, later));
-      };
-      if (write.writes() && !std::ranges::all_of(accesses, apart)) return false;
-    }
+      });
+    };
+    const bool is_few = std::ranges::count_if(accesses, &Footprint::writes) * accesses.size() <= kMostPairs;
+    return is_few &&
+           (std::ranges::all_of(accesses, is_apart_from_all) || (is_excused && is_excused(accesses[0].tensor)));
+  });
+}
+
+std::optional<Range> range_of(const Footprint& access, int dim) {
+  const Sym& index = access.index[dim];
+  if (access.is_indirect(dim)) return std::nullopt;
+  if (index.axes() == 0) return Range{index, 1};
+  const int axis = std::countr_zero(index.axes());
+  const Sym start = index - Sym::axis(axis);
+  return start.axes() == 0 ? std::optional(Range{start, access.extents[axis]}) : std::nullopt;
+}
+
+std::optional<Box> box_of(const Footprint& access) {
+  Box box;
+  unsigned axes = 0;
+  for (int dim = 0; dim < std::ssize(access.index); ++dim) {
+    std::optional<Range> range = range_of(access, dim);
+    if (!range || (axes & access.index[dim].axes()) != 0) return std::nullopt;
+    axes |= access.index[dim].axes();
+    box.push_back(std::move(*range));
   }
-  return true;
+  return box;
+}
+
+Shape lengths_of(const Box& box) {
+  Shape lengths;
+  for (const Range& range : box) lengths.push_back(range.length);
+  return lengths;
 }
 
 }  // namespace tw

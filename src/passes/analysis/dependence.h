@@ -1,6 +1,8 @@
 // Which memory ops touch, and whether two of them can touch the same element.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include "ir/program.h"
@@ -34,6 +36,22 @@ bool conflict(const Program& program, std::span<const Footprint> first, std::spa
 /// Whether both touch one element at each point of one domain, and no two points share it.
 bool same_element_at_each_point(const Footprint& a, const Footprint& b);
 
-bool iterations_are_independent(const Program& program, const Op& loop);
+/// Whether no iteration touches what another writes, except in tensors that `is_excused` accepts.
+bool iterations_are_independent(const Program& program, const Op& loop,
+                                const std::function<bool(TensorId)>& is_excused = {});
+
+struct Range {
+  Sym start;
+  Sym length;
+
+  friend bool operator==(const Range&, const Range&) = default;
+};
+using Box = std::vector<Range>;
+
+/// What an access touches along one dim, if that is a run of adjacent positions.
+std::optional<Range> range_of(const Footprint& access, int dim);
+/// The elements that it touches, if they are a box.
+std::optional<Box> box_of(const Footprint& access);
+Shape lengths_of(const Box& box);
 
 }  // namespace tw

@@ -4,19 +4,11 @@
 
 #include "abi.h"
 #include "ir/walk.h"
+#include "passes/analysis/accumulators.h"
 #include "passes/analysis/addressing.h"
 #include "support/text.h"
 
 namespace tw {
-namespace {
-
-bool stores_an_integer(const Op& block) {
-  const Region& body = block.regions[0];
-  return block.as<Domain>().extents.empty() && body.size() == 2 && body[0].code == OpCode::IndexValue &&
-         body[1].code == OpCode::Store && body[1].as<Access>().combiner == Combiner::None;
-}
-
-}  // namespace
 
 Inspection::Inspection(const Program& program, const Op& loop) : program_(program) {
   moving_.insert(loop.as<Loop>().index.id());
@@ -78,7 +70,7 @@ void Inspection::find_obstacle(const Op& loop) {
 bool Inspection::runs(const Op& op) const {
   if (op.code == OpCode::Declare) return integers_.contains(op.result);
   if (op.code == OpCode::Block) {
-    return stores_an_integer(op) && integers_.contains(sink_of(op).target) && runs(op.regions[0][0]);
+    return stored_integer(op) != nullptr && integers_.contains(sink_of(op).target) && runs(op.regions[0][0]);
   }
   if (op.code == OpCode::ReadScalar && !integers_.contains(op.inputs[0]) &&
       (own_.contains(op.inputs[0]) || written_.contains(memory_of(program_, op.inputs[0])))) {

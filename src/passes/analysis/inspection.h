@@ -1,4 +1,4 @@
-// The scalar part of a loop, which can run ahead of the rest and say what each iteration is going to touch.
+// The scalar part of a loop, which an inspector runs first, to say what each iteration is going to touch.
 #pragma once
 
 #include <set>
@@ -13,7 +13,7 @@ class Inspection {
  public:
   Inspection(const Program& program, const Op& loop);
 
-  /// Why the loop cannot run ahead. Empty if it can.
+  /// Why the loop cannot be inspected. Empty if it can.
   [[nodiscard]] const std::string& obstacle() const { return obstacle_; }
   /// The integers that pass from one iteration to the next.
   [[nodiscard]] const std::vector<TensorId>& carried() const { return carried_; }

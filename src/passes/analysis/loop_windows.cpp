@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "ir/walk.h"
+#include "passes/analysis/addressing.h"
+#include "passes/analysis/loop_scope.h"
 
 namespace tw {
 namespace {
@@ -16,14 +18,6 @@ bool depends_on(const Op& op, const Sym& index) {
   bool found = false;
   for_each_expression(op, [&](const Sym& value) { found |= mentions(value, index); });
   return found;
-}
-
-std::set<TensorId> own_tensors(const Op& loop) {
-  std::set<TensorId> own;
-  walk(loop.regions[0], [&](const Op& op) {
-    if (op.code == OpCode::Declare) own.insert(op.result);
-  });
-  return own;
 }
 
 std::optional<Sym> unclamped_total(const Sym& extent, const Loop& loop, std::int64_t step) {
@@ -46,7 +40,7 @@ std::optional<Sym> unclamped_total(const Sym& extent, const Loop& loop, std::int
 class WindowFinder {
  public:
   WindowFinder(const Program& program, const Op& loop, std::int64_t step)
-      : program_(program), body_(loop.regions[0]), loop_(loop.as<Loop>()), step_(step), own_(own_tensors(loop)) {}
+      : program_(program), body_(loop.regions[0]), loop_(loop.as<Loop>()), step_(step), scope_(loop) {}
 
   std::optional<Windows> find() {
     for (std::size_t known = SIZE_MAX; known != windows_.axes.size() + windows_.dims.size();) {
@@ -68,7 +62,7 @@ class WindowFinder {
         const bool along_rows = mentions(index, loop_.index) || (held != windows_.dims.end() && held->second == dim);
         if (along_rows && index.axes() != 0) windows_.axes.emplace(&block, std::countr_zero(index.axes()));
         const auto axis = windows_.axes.find(&block);
-        if (axis != windows_.axes.end() && own_.contains(memory_in(op)) && index == Sym::axis(axis->second)) {
+        if (axis != windows_.axes.end() && scope_.defines(memory_in(op)) && index == Sym::axis(axis->second)) {
           windows_.dims.emplace(memory_in(op), dim);
         }
       }
@@ -90,14 +84,18 @@ class WindowFinder {
     const int axis = found == windows_.axes.end() ? -1 : found->second;
     const auto& domain = block.as<Domain>();
     if (!only_rows_vary(domain.extents, axis)) return false;
-    if (axis >= 0 && (domain.reduces(axis) || !total_rows(domain.extents[axis], loop_, step_))) return false;
+    const Op& sink = sink_of(block);
+    const bool adds_slices =
+        sink.code == OpCode::MatmulInto && sink.as<Access>().adds == 1 && !scope_.defines(sink.target);
+    if (axis >= 0 && ((domain.reduces(axis) && !adds_slices) || !total_rows(domain.extents[axis], loop_, step_)))
+      return false;
     return std::ranges::all_of(block.regions[0], [&](const Op& op) {
       if (op.code == OpCode::CheckEach) return false;
       const auto* access = std::get_if<Access>(&op.attributes);
       const int dim = access == nullptr ? -1 : dim_of(memory_in(op));
       if (axis < 0) return dim < 0 && !depends_on(op, loop_.index);
       if (access != nullptr && mentions(access->count, loop_.index)) return false;
-      if (access != nullptr && own_.contains(memory_in(op))) return holds_for_own(op, dim, Sym::axis(axis));
+      if (access != nullptr && scope_.defines(memory_in(op))) return holds_for_own(op, dim, Sym::axis(axis));
       bool slides = true;
       const Substitution as_rows{{loop_.index.id(), 0}, {axis, Sym::axis(axis) + loop_.index * step_}};
       for_each_expression(op, [&](const Sym& value) { slides &= substitute(value, as_rows) == value; });
@@ -131,14 +129,14 @@ class WindowFinder {
   const Region& body_;
   const Loop& loop_;
   std::int64_t step_;
-  std::set<TensorId> own_;
+  LoopScope scope_;
   Windows windows_;
 };
 
 /// The blocks and own tensors that differ between iterations.
 struct Varying {
   explicit Varying(const Op& loop) {
-    const std::set<TensorId> own = own_tensors(loop);
+    const LoopScope scope(loop);
     const Sym& index = loop.as<Loop>().index;
     const auto varies = [&](const Op& op) {
       return depends_on(op, index) ||
@@ -149,7 +147,7 @@ struct Varying {
       walk(loop.regions[0], [&](const Op& block) {
         if (block.code != OpCode::Block || !(varies(block) || std::ranges::any_of(block.regions[0], varies))) return;
         blocks.insert(&block);
-        if (const TensorId target = block.regions[0].back().target; own.contains(target)) tensors.insert(target);
+        if (const TensorId target = block.regions[0].back().target; scope.defines(target)) tensors.insert(target);
       });
     }
   }

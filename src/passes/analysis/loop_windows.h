@@ -15,7 +15,8 @@ struct Windows {
   std::map<TensorId, int> dims;   ///< Of the iteration's own tensors that hold rows.
 };
 
-/// Needs: an independent loop whose body has no `Let` that depends on its index.
+/// Needs: an independent loop or a reduction loop, whose body has no `Let` that depends on its index. The rows of a
+/// matmul that adds to an outer tensor may be along K.
 std::optional<Windows> find_windows(const Program& program, const Op& loop, std::int64_t step);
 
 /// If `extent` is `clamp(total - step * index, 0, step)`, the total, which is at most `step * trips`.

@@ -8,14 +8,14 @@ namespace tw {
 
 bool is_matmul(const Op& op) { return op.code == OpCode::Block && sink_of(op).code == OpCode::MatmulInto; }
 
-Product::Product(const Program& program, const Op& block)
-    : rows(static_cast<int>(block.as<Domain>().extents.size()) - 3), columns(rows + 1), depth(rows + 2) {
+MatmulOperands::MatmulOperands(const Program& program, const Op& block)
+    : rows(static_cast<int>(block.as<Domain>().extents.size()) - 3), columns(rows + 1), k(rows + 2) {
   const auto is_strided_load = [&](const Op& op) {
     const auto strided = [&](int axis) {
       const std::optional<Sym> step = slope(address(program, op), Sym::axis(axis));
       return step && step->axes() == 0;
     };
-    return op.code == OpCode::Load && op.inputs.size() == 1 && strided(columns) && strided(depth);
+    return op.code == OpCode::Load && op.inputs.size() == 1 && strided(columns) && strided(k);
   };
   const Region& body = block.regions[0];
   left = &*std::ranges::find(body, sink_of(block).inputs[0], &Op::result);

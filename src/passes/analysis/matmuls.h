@@ -7,19 +7,19 @@ namespace tw {
 
 bool is_matmul(const Op& op);
 
-struct Product {
-  Product(const Program& program, const Op& block);
+struct MatmulOperands {
+  MatmulOperands(const Program& program, const Op& block);
 
   /// The domain is any batch axes, and then these three.
-  int rows, columns, depth;
-  /// The last batch axis, if all its products have one right operand, so that it only adds rows. Otherwise -1.
+  int rows, columns, k;
+  /// The last batch axis, if all its matmuls have one right operand, so that it only adds rows. Otherwise -1.
   int more_rows = -1;
   const Op* left = nullptr;
   const Op* right = nullptr;
   unsigned right_axes = 0;
   /// Whether the right operand is anything but a load with fixed strides.
   bool computes_right = false;
-  /// Whether it is INT8 in memory and FP32 in the product. `right` is then the load, and not the cast.
+  /// Whether it is INT8 in memory and FP32 in the matmul. `right` is then the load, and not the cast.
   bool widens_bytes = false;
 };
 

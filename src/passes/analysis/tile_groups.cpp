@@ -39,10 +39,10 @@ bool aligned(const Slice& a, const Slice& b) {
   return false;
 }
 
-/// The level at which an axis of a matmul is split. Its depth has none.
-TileLevel level_of(const Product& product, int axis) {
-  if (axis == product.columns) return TileLevel::Columns;
-  return axis == product.rows || axis == product.more_rows ? TileLevel::Rows : TileLevel::Batches;
+/// The level at which an axis of a matmul is split. Its K has none.
+TileLevel level_of(const MatmulOperands& matmul, int axis) {
+  if (axis == matmul.columns) return TileLevel::Columns;
+  return axis == matmul.rows || axis == matmul.more_rows ? TileLevel::Rows : TileLevel::Batches;
 }
 
 std::vector<int> splittable_axes(const Program& program, const TileItem& item, TileLevel level) {
@@ -72,7 +72,7 @@ bool is_worth_a_loop(const Program& program, std::span<const TileItem> items, co
            if (!is_matmul(block)) return false;
            return level == TileLevel::Batches || group.members.size() > 1 ||
                   block.as<Domain>().forced(member.axis) > 0 ||
-                  (level == TileLevel::Rows && Product(program, block).computes_right);
+                  (level == TileLevel::Rows && MatmulOperands(program, block).computes_right);
          });
 }
 

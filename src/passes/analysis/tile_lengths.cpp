@@ -41,20 +41,20 @@ TileLength cached_length(const Program& program, const Machine& machine, std::sp
 }
 
 /// Each tile packs the right operand again. That is cheap while it is small enough to stay in the cache.
-Sym rows_length(const Machine& machine, const TileRow& row, const Product& product) {
+Sym rows_length(const Machine& machine, const TileRow& row, const MatmulOperands& matmul) {
   constexpr std::int64_t kElementsForEachRow = 2048;
   const Shape& extents = row.extents();
-  const Sym right = at_most(extents[product.columns]) * at_most(extents[product.depth]);
-  Sym most = clamp(floor_div(right, kElementsForEachRow), machine.fewest_product_rows, machine.most_product_rows);
-  return row.axis == product.more_rows ? max(floor_div(most, max(at_most(extents[product.rows]), 1)), 1) : most;
+  const Sym right = at_most(extents[matmul.columns]) * at_most(extents[matmul.k]);
+  Sym most = clamp(floor_div(right, kElementsForEachRow), machine.fewest_matmul_rows, machine.most_matmul_rows);
+  return row.axis == matmul.more_rows ? max(floor_div(most, max(at_most(extents[matmul.rows]), 1)), 1) : most;
 }
 
 /// A few rows stream their operand, which wants long runs.
-Sym columns_length(const Machine& machine, const TileRow& row, const Product& product) {
+Sym columns_length(const Machine& machine, const TileRow& row, const MatmulOperands& matmul) {
   constexpr std::int64_t kPanelColumns = 256;
   Sym rows = 1;
-  for (int axis = 0; axis <= product.rows; ++axis) rows = rows * row.extents()[axis];
-  return max(floor_div(machine.product_tile_elements / kPanelColumns, max(rows, 1)), 1) * kPanelColumns;
+  for (int axis = 0; axis <= matmul.rows; ++axis) rows = rows * row.extents()[axis];
+  return max(floor_div(machine.matmul_tile_elements / kPanelColumns, max(rows, 1)), 1) * kPanelColumns;
 }
 
 }  // namespace
@@ -69,9 +69,9 @@ TileLength tile_length(const Program& program, const Machine& machine, std::span
   Sym length = 1;
   for (const TileRow& row : rows) {
     if (!is_matmul(row.item.op)) continue;
-    const Product product(program, row.item.op);
+    const MatmulOperands matmul(program, row.item.op);
     length = max(length,
-                 level == TileLevel::Rows ? rows_length(machine, row, product) : columns_length(machine, row, product));
+                 level == TileLevel::Rows ? rows_length(machine, row, matmul) : columns_length(machine, row, matmul));
   }
   // A last tile of a few rows would cost a whole pass over the right operand.
   return {length, level == TileLevel::Rows};

@@ -1,7 +1,9 @@
+#include "passes/block/fold_roundings.h"
+
 #include <algorithm>
 
 #include "ir/walk.h"
-#include "passes/passes.h"
+#include "passes/common/remove_dead_code.h"
 
 namespace tw {
 

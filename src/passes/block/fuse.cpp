@@ -1,3 +1,5 @@
+#include "passes/block/fuse.h"
+
 #include <algorithm>
 #include <map>
 #include <utility>
@@ -6,7 +8,7 @@
 #include "passes/analysis/dependence.h"
 #include "passes/analysis/op_key.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
+#include "passes/common/remove_dead_code.h"
 
 namespace tw {
 namespace {

@@ -1,10 +1,12 @@
+#include "passes/block/hoist_checks.h"
+
 #include <algorithm>
 #include <set>
 
 #include "ir/walk.h"
 #include "passes/analysis/inspection.h"
-#include "passes/common/editing.h"
-#include "passes/passes.h"
+#include "passes/common/cloning.h"
+#include "passes/common/remove_dead_code.h"
 
 namespace tw {
 namespace {
@@ -12,18 +14,16 @@ namespace {
 /// A copy of what a loop does before it first writes memory that is not its own.
 class Prologue {
  public:
-  explicit Prologue(Program& program) : program_(program), rebinder_(program) {}
+  explicit Prologue(Program& program) : program_(program), cloner_(program) {}
 
   void add_first_iteration(const Op& op, Region& out) {
-    const Sym runs = substitute(lt(0, op.as<Loop>().trips), rebinder_.symbols());
+    const Sym runs = substitute(lt(0, op.as<Loop>().trips), cloner_.rebinder().symbols());
     Op guard{.code = OpCode::If, .attributes = Formula{runs}, .regions = {Region(), Region()}, .where = op.where};
-    rebinder_.replace(op.as<Loop>().index, 0);
+    cloner_.rebinder().replace(op.as<Loop>().index, 0);
     if (op.as<Loop>().inspected) copy_carried(op, guard.regions[0]);
     add_opening(op.regions[0], guard.regions[0]);
     out.push_back(std::move(guard));
   }
-
-  [[nodiscard]] bool has_checks() const { return has_checks_; }
 
  private:
   void copy_carried(const Op& loop, Region& out) {
@@ -36,7 +36,7 @@ class Prologue {
       const TensorId value = append(program_, body, load, DType::I64);
       body.push_back(make_store(copy, value, {}, loop.where));
       out.push_back({.code = OpCode::Block, .attributes = Domain{}, .regions = {std::move(body)}, .where = loop.where});
-      rebinder_.replace(carried, copy);
+      cloner_.rebinder().replace(carried, copy);
     }
   }
 
@@ -44,13 +44,13 @@ class Prologue {
     for (const Op& op : region) {
       if (op.code == OpCode::Condition) continue;
       if (!writes_shared_memory(op)) {
-        out.push_back(copy(op));
+        cloner_.append(op, out);
         continue;
       }
       if (op.code == OpCode::For) add_first_iteration(op, out);
       if (op.code == OpCode::If) {
         Op branch{.code = op.code, .attributes = op.attributes, .regions = {Region(), Region()}, .where = op.where};
-        rebinder_.apply(branch);
+        cloner_.rebinder().apply(branch);
         for (const std::size_t side : {0U, 1U}) add_opening(op.regions[side], branch.regions[side]);
         out.push_back(std::move(branch));
       }
@@ -66,43 +66,25 @@ class Prologue {
     });
   }
 
-  Op copy(const Op& original) {
-    Op op = original;
-    has_checks_ |= info(op.code).group == OpGroup::Effect;
-    if (op.result != TensorId::None) {
-      op.result = program_.add(program_[op.result]);
-      rebinder_.replace(original.result, op.result);
-    }
-    if (auto* binding = std::get_if<Binding>(&op.attributes))
-      std::ranges::for_each(binding->symbols, [&](Sym& symbol) { renew(symbol); });
-    if (op.code == OpCode::For) renew(op.as<Loop>().index);
-    rebinder_.apply(op);
-    for (std::size_t side = 0; side < op.regions.size(); ++side) {
-      std::ranges::transform(original.regions[side], op.regions[side].begin(),
-                             [&](const Op& inner) { return copy(inner); });
-    }
-    return op;
-  }
-
-  void renew(Sym& symbol) {
-    const Sym renewed = copy_of_symbol(symbol, rebinder_.symbols());
-    rebinder_.replace(symbol, renewed);
-    symbol = renewed;
-  }
-
   Program& program_;
-  Rebinder rebinder_;
+  Cloner cloner_;
   std::set<TensorId> own_;
-  bool has_checks_ = false;
 };
+
+bool writes_an_argument(const Program& program, const Op& loop) {
+  bool writes = false;
+  walk(loop.regions[0], [&](const Op& op) {
+    const auto parameter = std::ranges::find(program.parameters, op.target, &Parameter::tensor);
+    writes |= parameter != program.parameters.end() && parameter->kind == Parameter::Kind::Tensor;
+  });
+  return writes;
+}
 
 void hoist_in(Program& program, Region& region) {
   Region out;
   for (Op& op : region) {
     if (op.code == OpCode::For && op.as<Loop>().may_be_shared()) {
-      Prologue prologue(program);
-      prologue.add_first_iteration(op, out);
-      if (!prologue.has_checks()) out.pop_back();
+      if (writes_an_argument(program, op)) Prologue(program).add_first_iteration(op, out);
     } else if (op.code != OpCode::Block) {
       for (Region& inner : op.regions) hoist_in(program, inner);
     }
@@ -115,6 +97,7 @@ void hoist_in(Program& program, Region& region) {
 
 void hoist_checks(Program& program) {
   hoist_in(program, program.body);
+  // All of a prologue but its checks, and what they need.
   remove_dead_code(program);
 }
 

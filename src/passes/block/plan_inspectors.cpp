@@ -1,5 +1,6 @@
+#include "passes/block/plan_inspectors.h"
+
 #include "passes/analysis/inspection.h"
-#include "passes/passes.h"
 #include "support/text.h"
 
 namespace tw {
@@ -16,7 +17,7 @@ void plan_in(Program& program, Region& region, bool is_shared) {
       loop->inspected = obstacle.empty();
       if (!obstacle.empty()) program.remarks.push_back({op.where, cat("not parallel: ", obstacle)});
     }
-    // Each level that runs ahead would repeat the scalar part of all those inside it.
+    // Each level with an inspector would repeat the scalar part of all those inside it.
     const bool shares = is_shared || (loop != nullptr && loop->inspected);
     for (Region& inner : op.regions) plan_in(program, inner, shares);
   }

@@ -1,9 +1,10 @@
+#include "passes/block/share_phases.h"
+
 #include <algorithm>
 
 #include "ir/walk.h"
 #include "passes/analysis/dependence.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
 
 namespace tw {
 namespace {

@@ -1,5 +1,7 @@
 #include "passes/common/editing.h"
 
+#include <algorithm>
+
 #include "ir/walk.h"
 
 namespace tw {
@@ -61,6 +63,15 @@ Op make_independent_loop(std::string name, const Sym& trips, const Location& whe
                              .origin = Loop::Origin::Tiling},
           .regions = {Region()},
           .where = where};
+}
+
+void append_if(Region& region, const Sym& condition, Region ops, const Location& where) {
+  if (condition == 1) {
+    std::ranges::move(ops, std::back_inserter(region));
+  } else {
+    region.push_back(
+        {.code = OpCode::If, .attributes = Formula{condition}, .regions = {std::move(ops), Region()}, .where = where});
+  }
 }
 
 Sym name_value(Region& region, std::string name, const Sym& value, const Location& where) {

@@ -42,6 +42,9 @@ Op make_store(TensorId target, TensorId value, std::vector<Sym> index, const Loc
 /// An empty loop whose iterations are known to be independent.
 Op make_independent_loop(std::string name, const Sym& trips, const Location& where);
 
+/// Appends ops that run only if the condition holds: as they are, if it always does.
+void append_if(Region& region, const Sym& condition, Region ops, const Location& where);
+
 /// `value` if it is a constant or a symbol, and otherwise a symbol that a new `Let` binds to it.
 Sym name_value(Region& region, std::string name, const Sym& value, const Location& where);
 

@@ -1,10 +1,11 @@
+#include "passes/common/remove_dead_code.h"
+
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "ir/walk.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
 
 namespace tw {
 namespace {

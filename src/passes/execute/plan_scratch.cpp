@@ -1,10 +1,11 @@
+#include "passes/execute/plan_scratch.h"
+
 #include <algorithm>
 #include <map>
 
 #include "passes/analysis/addressing.h"
 #include "passes/analysis/dependence.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
 
 namespace tw {
 namespace {

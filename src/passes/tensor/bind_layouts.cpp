@@ -1,6 +1,7 @@
+#include "passes/tensor/bind_layouts.h"
+
 #include "ir/walk.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
 #include "support/text.h"
 
 namespace tw {

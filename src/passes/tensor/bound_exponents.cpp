@@ -1,8 +1,9 @@
+#include "passes/tensor/bound_exponents.h"
+
 #include <algorithm>
 
 #include "ir/walk.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
 
 namespace tw {
 namespace {

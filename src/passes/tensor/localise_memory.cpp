@@ -1,3 +1,5 @@
+#include "passes/tensor/localise_memory.h"
+
 #include <algorithm>
 #include <map>
 #include <set>
@@ -5,7 +7,6 @@
 #include "ir/walk.h"
 #include "passes/analysis/addressing.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
 
 namespace tw {
 namespace {

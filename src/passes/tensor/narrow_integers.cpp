@@ -1,10 +1,13 @@
+#include "passes/tensor/narrow_integers.h"
+
 #include <algorithm>
 #include <cstdint>
 #include <vector>
 
 #include "ir/walk.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
+#include "passes/common/remove_dead_code.h"
+#include "passes/tensor/simplify.h"
 
 namespace tw {
 namespace {

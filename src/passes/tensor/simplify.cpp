@@ -1,10 +1,11 @@
+#include "passes/tensor/simplify.h"
+
 #include <map>
 
 #include "ir/walk.h"
 #include "passes/analysis/dependence.h"
 #include "passes/analysis/op_key.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
 #include "passes/tensor/folding.h"
 
 namespace tw {

@@ -1,3 +1,5 @@
+#include "passes/tile/bufferize.h"
+
 #include <map>
 #include <set>
 #include <utility>
@@ -6,7 +8,7 @@
 #include "passes/analysis/addressing.h"
 #include "passes/analysis/buffer_sharing.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
+#include "passes/common/remove_dead_code.h"
 
 namespace tw {
 namespace {

@@ -1,9 +1,11 @@
+#include "passes/tile/coalesce_copies.h"
+
 #include <algorithm>
 
 #include "ir/walk.h"
 #include "passes/analysis/dependence.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
+#include "passes/common/remove_dead_code.h"
 
 namespace tw {
 namespace {

@@ -1,6 +1,7 @@
+#include "passes/tile/find_independent_loops.h"
+
 #include "ir/walk.h"
 #include "passes/analysis/dependence.h"
-#include "passes/passes.h"
 
 namespace tw {
 

@@ -1,3 +1,5 @@
+#include "passes/tile/form_blocks.h"
+
 #include <algorithm>
 #include <map>
 #include <utility>
@@ -8,7 +10,6 @@
 #include "passes/analysis/dependence.h"
 #include "passes/analysis/materialisation.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
 
 namespace tw {
 namespace {

@@ -1,9 +1,11 @@
+#include "passes/tile/forward_concat_operands.h"
+
 #include <algorithm>
 
 #include "passes/analysis/addressing.h"
 #include "passes/analysis/dependence.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
+#include "passes/common/remove_dead_code.h"
 
 namespace tw {
 namespace {
@@ -28,16 +30,16 @@ bool copies_whole(const Program& program, const Op& block) {
 }
 
 /// The blocks that fill the copy's source, if nothing else uses it and they can all wait until the copy.
-std::vector<Op*> find_pieces(const Program& program, std::span<Op> before, const Op& copy, int uses) {
+std::vector<Op*> find_operands(const Program& program, std::span<Op> before, const Op& copy, int uses) {
   constexpr int kMostBlocksPassed = 32;  // Keeps compile time linear.
   const TensorId source = copy.regions[0][0].inputs[0];
   std::vector<Footprint> passed{footprints(program, copy).back()};
-  std::vector<Op*> pieces;
+  std::vector<Op*> operands;
   int blocks = 0;
   for (auto op = before.rbegin(); op != before.rend() && blocks < kMostBlocksPassed; ++op) {
     if (op->result == source) {
-      const bool complete = !op->as<Storage>().zeroed && std::ssize(pieces) == uses - 1;
-      return complete ? std::vector(pieces.rbegin(), pieces.rend()) : std::vector<Op*>();
+      const bool complete = !op->as<Storage>().zeroed && std::ssize(operands) == uses - 1;
+      return complete ? std::vector(operands.rbegin(), operands.rend()) : std::vector<Op*>();
     }
     const std::vector<Footprint> touched = footprints(program, *op);
     blocks += op->regions.empty() ? 0 : 1;
@@ -49,13 +51,13 @@ std::vector<Op*> find_pieces(const Program& program, std::span<Op> before, const
     if (!is_plain_store(store) || program[store.inputs[0]].dtype != program[source].dtype ||
         conflict(program, touched, passed))
       break;
-    pieces.push_back(&*op);
+    operands.push_back(&*op);
   }
   return {};
 }
 
-Op redirected(Program& program, Op piece, const Op& copy) {
-  Region& body = piece.regions[0];
+Op redirected(Program& program, Op operand, const Op& copy) {
+  Region& body = operand.regions[0];
   const Op own = std::move(body.back());
   body.pop_back();
   const Region& steps = copy.regions[0];
@@ -70,7 +72,7 @@ Op redirected(Program& program, Op piece, const Op& copy) {
     value = append(program, body, std::move(cast), program[steps[1].result].dtype);
   }
   body.push_back(make_store(steps.back().target, value, compose(steps.back().as<Access>().index, point), copy.where));
-  return piece;
+  return operand;
 }
 
 }  // namespace
@@ -80,16 +82,17 @@ void forward_concat_operands(Program& program) {
   for_each_region(program.body, [&](Region& region) {
     Region out;
     for (Op& op : region) {
-      std::vector<Op*> pieces;
-      if (copies_whole(program, op)) pieces = find_pieces(program, out, op, uses[number(op.regions[0][0].inputs[0])]);
-      if (pieces.size() < 2) {
+      std::vector<Op*> operands;
+      if (copies_whole(program, op))
+        operands = find_operands(program, out, op, uses[number(op.regions[0][0].inputs[0])]);
+      if (operands.size() < 2) {
         out.push_back(std::move(op));
         continue;
       }
       Region moved;
-      for (Op* piece : pieces) {
-        moved.push_back(redirected(program, *piece, op));
-        piece->regions.clear();
+      for (Op* operand : operands) {
+        moved.push_back(redirected(program, *operand, op));
+        operand->regions.clear();
       }
       std::erase_if(out, [](const Op& left) { return left.code == OpCode::Block && left.regions.empty(); });
       std::ranges::move(moved, std::back_inserter(out));

@@ -1,10 +1,12 @@
+#include "passes/tile/forward_results.h"
+
 #include <algorithm>
 
 #include "ir/walk.h"
 #include "passes/analysis/addressing.h"
 #include "passes/analysis/dependence.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
+#include "passes/common/remove_dead_code.h"
 
 namespace tw {
 namespace {
@@ -62,9 +64,9 @@ std::optional<Op> redirected(const Program& program, Op producer, const Op& copy
 std::optional<Op> without_copy(const Program& program, const Op& producer, const Op& block) {
   const Op& sink = sink_of(producer);
   const Op* load = copied_load(program, block);
-  const bool sweeps =
+  const bool reduces =
       sink.code == OpCode::MatmulInto || sink.code == OpCode::ReduceInto || sink.code == OpCode::ScanInto;
-  if (load == nullptr || !sweeps || sink.target != load->inputs[0]) return std::nullopt;
+  if (load == nullptr || !reduces || sink.target != load->inputs[0]) return std::nullopt;
   // A narrow integer result wraps as it is stored, so it needs its own dtype.
   const DType made = program[sink.target].dtype;
   const DType stored = program[sink_of(block).target].dtype;

@@ -1,3 +1,5 @@
+#include "passes/tile/retile_loops.h"
+
 #include <algorithm>
 #include <set>
 #include <utility>
@@ -7,7 +9,7 @@
 #include "passes/analysis/loop_windows.h"
 #include "passes/analysis/matmuls.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
+#include "passes/tile/merging_iterations.h"
 #include "support/text.h"
 
 namespace tw {
@@ -28,7 +30,7 @@ bool reads_the_index(const Region& body, TensorId value, const Sym& index) {
 
 /// What a first look at a loop shows.
 struct Survey {
-  Survey(const Program& program, const Op& loop) {
+  Survey(const Program& program, const Op& loop) : steps(steps_of(loop)) {
     walk(loop.regions[0], [&](const Op& op) {
       ++size;
       has_sequential_loop |= op.code == OpCode::For && !op.as<Loop>().independent;
@@ -40,15 +42,8 @@ struct Survey {
   void add_block(const Program& program, const Op& block, const Sym& index) {
     is_forced |= !block.as<Domain>().forced_tile.empty();
     is_tiny &= provably_le(product(block.as<Domain>().extents), kTinyBlock);
-    for (const Op& op : block.regions[0]) {
-      const auto* access = std::get_if<Access>(&op.attributes);
-      for (const Sym& position : access != nullptr ? access->index : Index()) {
-        const std::optional<Sym> step = slope(position, index);
-        if (step && step->constant() > 0) steps.insert(step->offset());
-      }
-    }
     if (!is_matmul(block)) return;
-    const Product operands(program, block);
+    const MatmulOperands operands(program, block);
     for (const Op* operand : {operands.left, operands.right}) {
       const bool is_own = operand->code == OpCode::Load && own.contains(operand->inputs[0]);
       repeats_operand |= !is_own && !reads_the_index(block.regions[0], operand->result, index);
@@ -57,63 +52,11 @@ struct Survey {
 
   std::size_t size = 0;
   std::set<TensorId> own;
-  std::set<std::int64_t> steps;
+  std::vector<std::int64_t> steps;
   bool repeats_operand = false;  ///< Each iteration multiplies by the same matrix.
   bool is_tiny = true;
   bool is_forced = false;
   bool has_sequential_loop = false;
-};
-
-/// A copy of a loop with its own tensors and symbols, and with no `Let` that depends on the index.
-Op copy_with_plain_indices(Program& program, const Op& original) {
-  Op loop = original;
-  Rebinder rebinder(program);
-  const std::function<void(Region&)> copy = [&](Region& region) {
-    Region kept;
-    for (Op& op : region) {
-      if (op.result != TensorId::None) {
-        const TensorId renewed = program.add(program[op.result]);
-        rebinder.replace(std::exchange(op.result, renewed), renewed);
-      }
-      rebinder.apply(op);
-      if (op.code == OpCode::Let && mentions(op.as<Binding>().values[0], loop.as<Loop>().index)) {
-        rebinder.replace(op.as<Binding>().symbols[0], op.as<Binding>().values[0]);
-        continue;
-      }
-      std::ranges::for_each(op.regions, copy);
-      kept.push_back(std::move(op));
-    }
-    region = std::move(kept);
-  };
-  copy(loop.regions[0]);
-  return loop;
-}
-
-/// The checks that bound a loop's index, such as that of `x[i]`, taken out of its body.
-struct IndexChecks {
-  /// Only those that come before the iteration's first store, since the failing iteration must have no effect.
-  IndexChecks(Op& loop, const std::set<TensorId>& own) : passing(loop.as<Loop>().trips) {
-    const Sym& index = loop.as<Loop>().index;
-    Region kept;
-    bool is_early = true;
-    for (Op& op : loop.regions[0]) {
-      is_early &= op.code == OpCode::Declare || op.code == OpCode::Check ||
-                  (op.code == OpCode::Block && own.contains(sink_of(op).target));
-      if (is_early && op.code == OpCode::Check) {
-        checks.push_back(op);
-        const Sym& condition = op.as<Assertion>().condition;
-        if (condition.kind() == Sym::Kind::NonNegative && slope(condition.operands()[0], index) == Sym(-1)) {
-          passing = min(passing, max(condition.operands()[0] + index + 1, 0));
-          continue;
-        }
-      }
-      kept.push_back(std::move(op));
-    }
-    loop.regions[0] = std::move(kept);
-  }
-
-  Region checks;
-  Sym passing;  ///< The number of iterations before the first that fails.
 };
 
 class Retiler {
@@ -124,7 +67,7 @@ class Retiler {
     const Survey survey(program_, original);
     if ((survey.repeats_operand || survey.is_tiny) && !survey.is_forced && survey.size <= kLongestBody) {
       // Step 0 stands for windows along a new axis, which any loop of equal iterations has.
-      std::vector<std::int64_t> steps(survey.steps.rbegin(), survey.steps.rend());
+      std::vector<std::int64_t> steps = survey.steps;
       steps.resize(std::min<std::size_t>(steps.size(), 2));
       steps.push_back(0);
       if (std::ranges::any_of(steps, [&](std::int64_t step) { return try_step(original, survey, step, out); })) return;
@@ -141,9 +84,9 @@ class Retiler {
   bool try_step(const Op& original, const Survey& survey, std::int64_t step, Region& out) {
     if (is_wide_enough_) return false;
     Op loop = copy_with_plain_indices(program_, original);
-    IndexChecks bounding(loop, Survey(program_, loop).own);
+    IndexChecks checks(loop);
     const std::int64_t width =
-        step == 0 && !survey.steps.empty() ? *survey.steps.rbegin() : std::max<std::int64_t>(step, 1);
+        step == 0 && !survey.steps.empty() ? survey.steps.front() : std::max<std::int64_t>(step, 1);
     if (step == 0 && !add_unit_windows(program_, loop)) return false;
     step = std::max<std::int64_t>(step, 1);
     const std::optional<Windows> windows = find_windows(program_, loop, step);
@@ -153,22 +96,13 @@ class Retiler {
     is_wide_enough_ = factor < 2;
     if (is_wide_enough_) return false;
     remark(program_, loop.where, cat("retiled: up to ", factor, " iterations run as one"));
-    const Loop before = loop.as<Loop>();
-    widen(loop, *windows, step, factor, bounding.passing, out);
+    merge_iterations(program_, loop, *windows, step, factor, checks.passing(), out);
     out.push_back(std::move(loop));
-    if (bounding.passing == before.trips) return true;
-    for (Op& check : bounding.checks) {
-      rewrite_expressions(check,
-                          [&](const Sym& value) { return substitute(value, {{before.index.id(), bounding.passing}}); });
-    }
-    out.push_back({.code = OpCode::If,
-                   .attributes = Formula{lt(bounding.passing, before.trips)},
-                   .regions = {std::move(bounding.checks), Region()},
-                   .where = original.where});
+    checks.append_failure(out);
     return true;
   }
 
-  /// A new axis must not make an engine's operand, or the end of a sweep, uneven.
+  /// A new axis must not make an engine's operand, or the target of a reduction, uneven.
   [[nodiscard]] bool keeps_strides(const Op& op) const {
     if (op.code != OpCode::Block) {
       return std::ranges::all_of(op.regions, [&](const Region& inner) {
@@ -183,38 +117,16 @@ class Retiler {
 
   /// `merged` rows of the user's make one row of the windows.
   [[nodiscard]] std::int64_t wanted_rows(const Windows& windows, const Survey& survey, std::int64_t merged) const {
-    if (!survey.has_sequential_loop) return machine_.most_product_rows;
+    if (!survey.has_sequential_loop) return machine_.most_matmul_rows;
     // What an inner loop carries has to stay in the cache.
-    const std::int64_t budget = machine_.product_tile_elements * 4;
+    const std::int64_t budget = machine_.matmul_tile_elements * 4;
     std::int64_t row_bytes = 1;
     for (const auto& [id, dim] : windows.dims) {
       Tensor row = program_[id];
       row.shape[dim] = 1;
       row_bytes += std::min(most_bytes(row).value_or(budget) / merged, budget);
     }
-    return std::clamp(budget / row_bytes, machine_.fewest_product_rows, machine_.most_product_rows);
-  }
-
-  /// The merged iterations are shared evenly, since a short last one would cost a whole pass over an operand.
-  void widen(Op& op, const Windows& windows, std::int64_t step, std::int64_t most, const Sym& trips, Region& out) {
-    const Loop before = op.as<Loop>();
-    const Sym count = ceil_div(max(trips, 0), most);
-    const Sym factor = even_length(out, trips, most, op.where);
-    const Sym index = Sym::symbol(before.index.name(), 0, count - 1);
-    op.attributes = Loop{.index = index, .trips = count, .independent = true};
-    const Substitution first{{before.index.id(), index * factor}};
-    const auto rows = [&](const Sym& total) {
-      return clamp(min(total, trips * step) - index * factor * step, 0, factor * step);
-    };
-    walk_mutable(op.regions[0], [&](Op& inner) {
-      if (const auto axis = windows.axes.find(&inner); axis != windows.axes.end()) {
-        Sym& extent = inner.as<Domain>().extents[axis->second];
-        extent = rows(total_rows(extent, before, step).value_or(0));
-      }
-      if (windows.dims.contains(inner.result))
-        program_[inner.result].shape[windows.dims.at(inner.result)] = rows(trips * step);
-      rewrite_expressions(inner, [&](const Sym& value) { return substitute(value, first); });
-    });
+    return std::clamp(budget / row_bytes, machine_.fewest_matmul_rows, machine_.most_matmul_rows);
   }
 
   Program& program_;

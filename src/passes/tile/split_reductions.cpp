@@ -1,8 +1,9 @@
+#include "passes/tile/split_reductions.h"
+
 #include <bit>
 
 #include "passes/analysis/addressing.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
 
 namespace tw {
 namespace {

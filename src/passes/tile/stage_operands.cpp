@@ -1,3 +1,5 @@
+#include "passes/tile/stage_operands.h"
+
 #include <algorithm>
 #include <utility>
 
@@ -5,25 +7,25 @@
 #include "passes/analysis/addressing.h"
 #include "passes/analysis/matmuls.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
+#include "passes/common/remove_dead_code.h"
 
 namespace tw {
 namespace {
 
-/// With fewer rows than this, the time goes on reading the operand, and so pieces follow its order in memory.
+/// With fewer rows than this, the time goes on reading the operand, and so panels follow its order in memory.
 constexpr std::int64_t kFewRows = 16;
 constexpr std::int64_t kShortSide = 16;
 constexpr std::int64_t kLongSide = 1024;
-/// With more, a piece and the engine's packed copy of it share the second-level cache.
-constexpr std::int64_t kPieceColumns = 128;
-constexpr std::int64_t kPieceDepth = 256;
+/// With more, a panel and the engine's packed copy of it share the second-level cache.
+constexpr std::int64_t kPanelColumns = 128;
+constexpr std::int64_t kPanelK = 256;
 
 class Stager {
  public:
   Stager(Program& program, const Op& block)
       : program_(program),
         block_(block),
-        product_(program, block),
+        matmul_(program, block),
         sink_(sink_of(block)),
         sum_type_(compute_type(program[sink_.inputs[0]].dtype)),
         where_(block.where) {}
@@ -31,20 +33,20 @@ class Stager {
   void rewrite(Region& out) {
     const Shape& extents = block_.as<Domain>().extents;
     Sym rows = 1;
-    for (int axis = 0; axis <= product_.rows; ++axis) rows = moves_right(axis) ? rows : rows * extents[axis];
+    for (int axis = 0; axis <= matmul_.rows; ++axis) rows = moves_right(axis) ? rows : rows * extents[axis];
     Op choice{.code = OpCode::If,
               .attributes = Formula{accumulates() ? Sym(0) : le(rows, 1)},
               .regions = {Region(), Region()},
               .where = where_};
     const Sym single = choice.as<Formula>().value;
     if (single != 0) add_reduction(single == 1 ? out : choice.regions[0]);
-    if (single != 1) add_pieces(rows, single == 0 ? out : choice.regions[1]);
+    if (single != 1) add_panels(rows, single == 0 ? out : choice.regions[1]);
     if (!single.constant()) out.push_back(std::move(choice));
   }
 
  private:
   [[nodiscard]] bool accumulates() const { return sink_.as<Access>().adds != 0; }
-  [[nodiscard]] bool moves_right(int axis) const { return (product_.right_axes & Sym::axis(axis).axes()) != 0; }
+  [[nodiscard]] bool moves_right(int axis) const { return (matmul_.right_axes & Sym::axis(axis).axes()) != 0; }
 
   /// The body with new results, at other positions. The sink comes last, and dead ops are removed afterwards.
   Region body_at(const Index& at) {
@@ -69,7 +71,7 @@ class Stager {
   void add_reduction(Region& out) {
     Domain domain = block_.as<Domain>();
     domain.forced_tile.clear();
-    for (int axis = 0; axis <= product_.rows; ++axis) {
+    for (int axis = 0; axis <= matmul_.rows; ++axis) {
       if (!moves_right(axis)) domain.extents[axis] = min(domain.extents[axis], 1);
     }
     Region body = body_at(identity_index(domain.extents.size()));
@@ -82,44 +84,44 @@ class Stager {
     add_block(out, std::move(domain), std::move(body));
   }
 
-  /// Each worker takes some columns, and goes down their depth a piece at a time.
-  void add_pieces(const Sym& rows, Region& out) {
+  /// Each worker takes some columns, and goes down K a panel at a time.
+  void add_panels(const Sym& rows, Region& out) {
     Shape extents = block_.as<Domain>().extents;
     Index at = identity_index(extents.size());
-    const bool along_depth = runs_along_depth();
+    const bool along_k = runs_along_k();
     const Sym few = lt(rows, kFewRows);
-    // In this form, a piece is seen to start at a whole vector.
+    // In this form, a panel is seen to start at a whole vector.
     const auto side = [&](std::int64_t if_few, std::int64_t otherwise) {
       return kShortSide * name_value(out, "side", select(few, if_few / kShortSide, otherwise / kShortSide), where_);
     };
-    const Sym width = side(along_depth ? kShortSide : kLongSide, kPieceColumns);
-    const Sym slice = side(along_depth ? kLongSide : kShortSide, kPieceDepth);
+    const Sym width = side(along_k ? kShortSide : kLongSide, kPanelColumns);
+    const Sym slice = side(along_k ? kLongSide : kShortSide, kPanelK);
 
     Region* inner = &out;
     const auto open = [&](int axis, const Sym& length, const Sym& trips) {
-      Op& loop = inner->emplace_back(make_independent_loop("piece", trips, where_));
-      loop.as<Loop>().independent = axis != product_.depth;
+      Op& loop = inner->emplace_back(make_independent_loop("panel", trips, where_));
+      loop.as<Loop>().independent = axis != matmul_.k;
       const Sym start = loop.as<Loop>().index * length;
       at[axis] = at[axis] + start;
       extents[axis] = clamp(extents[axis] - start, 0, length);
       inner = loop.regions.data();
       return loop.as<Loop>().index;
     };
-    for (int axis = 0; axis < product_.rows; ++axis) {
+    for (int axis = 0; axis < matmul_.rows; ++axis) {
       if (moves_right(axis)) open(axis, 1, extents[axis]);
     }
-    open(product_.columns, width, ceil_div(extents[product_.columns], width));
+    open(matmul_.columns, width, ceil_div(extents[matmul_.columns], width));
     if (accumulates()) {
-      open(product_.depth, slice, max(ceil_div(extents[product_.depth], slice), 1));
-      add_piece(*inner, extents, at);
+      open(matmul_.k, slice, max(ceil_div(extents[matmul_.k], slice), 1));
+      add_panel(*inner, extents, at);
       return;
     }
     Region& strip = *inner;
     const Shape sums_shape(extents.begin(), extents.end() - 1);
     const TensorId sums = declare(program_, strip, sum_type_, sums_shape, where_);
-    // An empty depth still has to write its zeros.
-    const Sym step = open(product_.depth, slice, max(ceil_div(extents[product_.depth], slice), 1));
-    Op& sink = add_piece(*inner, extents, at);
+    // An empty K still has to write its zeros.
+    const Sym step = open(matmul_.k, slice, max(ceil_div(extents[matmul_.k], slice), 1));
+    Op& sink = add_panel(*inner, extents, at);
     sink.target = sums;
     sink.attributes = Access{.index = identity_index(extents.size() - 1), .adds = step};
 
@@ -130,39 +132,39 @@ class Stager {
     add_block(strip, whole(sums_shape), std::move(body));
   }
 
-  /// Returns the sink of the piece's matmul.
-  Op& add_piece(Region& out, const Shape& extents, const Index& at) {
-    const bool along_depth = runs_along_depth();
-    const int outer = along_depth ? product_.columns : product_.depth;
-    const int inner = along_depth ? product_.depth : product_.columns;
-    const DType dtype = is_float(sum_type_) ? sum_type_ : program_[product_.right->result].dtype;
+  /// Returns the sink of the panel's matmul.
+  Op& add_panel(Region& out, const Shape& extents, const Index& at) {
+    const bool along_k = runs_along_k();
+    const int outer = along_k ? matmul_.columns : matmul_.k;
+    const int inner = along_k ? matmul_.k : matmul_.columns;
+    const DType dtype = is_float(sum_type_) ? sum_type_ : program_[matmul_.right->result].dtype;
     const Shape shape{extents[outer], extents[inner]};
-    const TensorId piece = declare(program_, out, dtype, shape, where_);
+    const TensorId panel = declare(program_, out, dtype, shape, where_);
 
-    Index in_piece(extents.size(), 0);
-    in_piece[outer] = Sym::axis(0);
-    in_piece[inner] = Sym::axis(1);
-    Region fill = body_at(compose(at, in_piece));
-    fill.back() = make_store(piece, fill.back().inputs[1], identity_index(2), where_);
+    Index in_panel(extents.size(), 0);
+    in_panel[outer] = Sym::axis(0);
+    in_panel[inner] = Sym::axis(1);
+    Region fill = body_at(compose(at, in_panel));
+    fill.back() = make_store(panel, fill.back().inputs[1], identity_index(2), where_);
     add_block(out, whole(shape), std::move(fill));
 
     Region body = body_at(at);
     Op sink = body.back();
     body.pop_back();
-    sink.inputs[1] = load(body, piece, {Sym::axis(outer), Sym::axis(inner)});
+    sink.inputs[1] = load(body, panel, {Sym::axis(outer), Sym::axis(inner)});
     body.push_back(std::move(sink));
     add_block(out, {extents, block_.as<Domain>().reduction_axes}, std::move(body));
     return out.back().regions[0].back();
   }
 
-  /// Whether the operand is cheaper to compute along the depth than across the columns.
-  [[nodiscard]] bool runs_along_depth() const {
+  /// Whether the operand is cheaper to compute along K than across the columns.
+  [[nodiscard]] bool runs_along_k() const {
     Op operand = block_;
     Shape& extents = operand.as<Domain>().extents;
-    std::fill_n(extents.begin(), product_.columns, 1);
-    std::ranges::fill(operand.regions[0][product_.left - block_.regions[0].data()].as<Access>().index, 0);
+    std::fill_n(extents.begin(), matmul_.columns, 1);
+    std::ranges::fill(operand.regions[0][matmul_.left - block_.regions[0].data()].as<Access>().index, 0);
     operand.regions[0].back().code = OpCode::ReduceInto;
-    return vector_axis(program_, operand) != product_.columns;
+    return vector_axis(program_, operand) != matmul_.columns;
   }
 
   TensorId load(Region& body, TensorId memory, Index index) {
@@ -178,7 +180,7 @@ class Stager {
 
   Program& program_;
   const Op& block_;
-  Product product_;
+  MatmulOperands matmul_;
   const Op& sink_;
   DType sum_type_;
   Location where_;
@@ -190,8 +192,8 @@ void stage_operands(Program& program) {
   for_each_region(program.body, [&](Region& region) {
     Region out;
     for (Op& op : region) {
-      if (is_matmul(op) && Product(program, op).computes_right) {
-        remark(program, op.where, "the right operand is computed a piece at a time, and never stored whole");
+      if (is_matmul(op) && MatmulOperands(program, op).computes_right) {
+        remark(program, op.where, "the right operand is computed a panel at a time, and never stored whole");
         Stager(program, op).rewrite(out);
       } else {
         out.push_back(std::move(op));

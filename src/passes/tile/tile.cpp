@@ -1,3 +1,5 @@
+#include "passes/tile/tile.h"
+
 #include <algorithm>
 #include <bit>
 #include <map>
@@ -8,7 +10,6 @@
 #include "passes/analysis/matmuls.h"
 #include "passes/analysis/tile_lengths.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
 
 namespace tw {
 namespace {

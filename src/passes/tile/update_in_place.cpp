@@ -1,3 +1,5 @@
+#include "passes/tile/update_in_place.h"
+
 #include <algorithm>
 #include <ranges>
 
@@ -5,7 +7,7 @@
 #include "passes/analysis/addressing.h"
 #include "passes/analysis/dependence.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
+#include "passes/common/remove_dead_code.h"
 
 namespace tw {
 namespace {
@@ -82,6 +84,40 @@ bool merge_round_trip(const Program& program, Region& before, const Op& copy_bac
   return true;
 }
 
+/// Takes the blocks of `x[:] = index_add(x, ...)`, of which `copy_back` is the last, and has them work on `x` itself.
+bool skip_whole_copy(const Program& program, Region& before, const Op& copy_back, const std::vector<int>& uses) {
+  if (!is_copy(program, copy_back)) return false;
+  const std::vector<Footprint> back = footprints(program, copy_back);
+  const TensorId temporary = back[0].tensor;
+  const TensorId whole = back[1].tensor;
+  const std::optional<Box> box = box_of(back[1]);
+  if (!box || lengths_of(*box) != program[whole].shape || program[temporary].shape != program[whole].shape ||
+      back[0].index != back[1].index)
+    return false;
+  const Op* copy_out = find_copy_out(program, before, copy_back);
+  if (copy_out == nullptr) return false;
+  const auto start = before.begin() + (copy_out - before.data());
+  int seen = 2;
+  bool is_written = false;
+  bool can_skip = true;
+  const Region between(start + 1, before.end());
+  walk(between, [&](const Op& op) {
+    const auto is_whole = [&](TensorId tensor) { return memory_of(program, tensor) == memory_of(program, whole); };
+    seen += static_cast<int>(std::ranges::count(op.inputs, temporary)) + (op.target == temporary ? 1 : 0);
+    // A check that fails must find the argument as it was.
+    can_skip &= op.code != OpCode::For && !std::ranges::any_of(op.inputs, is_whole) &&
+                !(is_written && info(op.code).group == OpGroup::Effect);
+    is_written |= op.target == temporary;
+  });
+  if (!can_skip || seen != uses[number(temporary)]) return false;
+  before.erase(start);
+  walk_mutable(before, [&](Op& op) {
+    std::ranges::replace(op.inputs, temporary, whole);
+    if (op.target == temporary) op.target = whole;
+  });
+  return true;
+}
+
 }  // namespace
 
 void update_in_place(Program& program) {
@@ -89,7 +125,8 @@ void update_in_place(Program& program) {
   for_each_region(program.body, [&](Region& region) {
     Region out;
     for (Op& op : region) {
-      if (!merge_round_trip(program, out, op, uses)) out.push_back(std::move(op));
+      if (!merge_round_trip(program, out, op, uses) && !skip_whole_copy(program, out, op, uses))
+        out.push_back(std::move(op));
     }
     region = std::move(out);
   });

@@ -24,7 +24,7 @@ class Elements {
 
   /// For an op with a result.
   std::string expression(const Op& op);
-  /// Stores a vector where a Store or a sweep says. `exact` promises that the memory's dtype holds it.
+  /// Stores a vector where a Store or a reduction says. `exact` promises that the memory's dtype holds it.
   std::string store(const Op& op, const std::string& value, bool exact = false);
   std::string pointer(const Op& op);
   [[nodiscard]] Sym indirect_stride(const Op& op, std::size_t index) const;

@@ -15,7 +15,7 @@ class EngineBlock {
         sink_(sink_of(block)),
         out_(out),
         nest_(lower_to_loops(program, block, -1)),
-        product_(is_matmul(block) ? std::optional(Product(program, block)) : std::nullopt) {}
+        matmul_(is_matmul(block) ? std::optional(MatmulOperands(program, block)) : std::nullopt) {}
 
   void emit() {
     std::vector<LoopNest::Axis> loops = nest_.outer;
@@ -41,7 +41,7 @@ class EngineBlock {
 
  private:
   [[nodiscard]] const Op& operand(std::size_t position) const {
-    if (product_ && position == 1) return *product_->right;
+    if (matmul_ && position == 1) return *matmul_->right;
     return *std::ranges::find(body_, sink_.inputs[position], &Op::result);
   }
   [[nodiscard]] static TensorId memory(const Op& op) { return op.code == OpCode::Load ? op.inputs[0] : op.target; }
@@ -79,9 +79,9 @@ class EngineBlock {
   }
 
   void emit_matmul(const std::optional<LoopNest::Axis>& more_rows, const LoopNest::Axis& rows,
-                   const LoopNest::Axis& columns, const LoopNest::Axis& depth) {
+                   const LoopNest::Axis& columns, const LoopNest::Axis& k) {
     const DType a = dtype(operand(0));
-    const bool widens_bytes = product_ && product_->widens_bytes;
+    const bool widens_bytes = matmul_ && matmul_->widens_bytes;
     const std::string b = widens_bytes ? "real_i8" : cat(dtype(operand(1)));
     const DType c = dtype(sink_);
     const std::string types = cat('<', a, ", ", b, ", ", c, '>');
@@ -90,9 +90,9 @@ class EngineBlock {
     std::vector<std::string> arguments{
         out_.names(rows.extent),
         out_.names(columns.extent),
-        out_.names(depth.extent),
-        cat('{', strided(operand(0), {rows, depth}), '}'),
-        cat(widens_bytes ? "{(const real_i8*)" : "{", strided(operand(1), {depth, columns}), '}'),
+        out_.names(k.extent),
+        cat('{', strided(operand(0), {rows, k}), '}'),
+        cat(widens_bytes ? "{(const real_i8*)" : "{", strided(operand(1), {k, columns}), '}'),
         cat('{', strided(sink_, {rows, columns}), '}'),
         out_.names(ne(sink_.as<Access>().adds, 0))};
     if (more_rows) {
@@ -119,7 +119,7 @@ class EngineBlock {
   const Op& sink_;
   const Output& out_;
   LoopNest nest_;
-  std::optional<Product> product_;
+  std::optional<MatmulOperands> matmul_;
   std::vector<LoopNest::Axis> inner_;  ///< The axes that the engine loops over.
 };
 

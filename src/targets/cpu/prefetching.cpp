@@ -18,8 +18,8 @@ bool has_like_domain(const Op& a, const Op& b) {
   });
 }
 
-/// Whether each iteration computes a piece of a matmul's operand, whose short rows are too many for the hardware.
-bool stages_pieces(const Op& loop) {
+/// Whether each iteration computes a panel of a matmul's operand, whose short rows are too many for the hardware.
+bool stages_panels(const Op& loop) {
   const Region& body = loop.regions[0];
   return std::ranges::any_of(body, is_matmul) && std::ranges::any_of(body, [](const Op& op) {
            return op.code == OpCode::Block && op.as<Domain>().forced(0) == Domain::kWhole;
@@ -27,12 +27,12 @@ bool stages_pieces(const Op& loop) {
 }
 
 void plan_for_loop(const Program& program, const Op& loop, Prefetches& planned) {
-  if (!loop.as<Loop>().independent && !stages_pieces(loop)) return;
+  if (!loop.as<Loop>().independent && !stages_panels(loop)) return;
   std::vector<const Op*> blocks;
   for (const Op& op : loop.regions[0]) {
     if (op.code == OpCode::Block && !has_engine(op) && vector_axis(program, op) >= 0) blocks.push_back(&op);
   }
-  if (blocks.size() < (stages_pieces(loop) ? 1U : 2U)) return;
+  if (blocks.size() < (stages_panels(loop) ? 1U : 2U)) return;
   const auto weight = [](const Op* block) { return std::pair(block->as<Domain>().extents.size(), point_cost(*block)); };
   const Op* host = *std::ranges::max_element(blocks, {}, weight);
   const Sym& index = loop.as<Loop>().index;

@@ -25,18 +25,18 @@ int splits(const MatmulOperand& operand, std::optional<DType> mma) {
 
 MatmulMethod::MatmulMethod(const Program& program, const Op& block)
     : total(compute_type(program[sink_of(block).inputs[0]].dtype)) {
-  const Product matmul(program, block);
+  const MatmulOperands matmul(program, block);
   left = {matmul.left, true, program[matmul.left->inputs[0]].dtype,
-          contiguous_axis(program, *matmul.left, matmul.rows, matmul.depth)};
+          contiguous_axis(program, *matmul.left, matmul.rows, matmul.k)};
   right = {matmul.right, !matmul.computes_right, program[matmul.right->result].dtype, "Outer"};
   if (right.is_in_memory) right.dtype = program[matmul.right->inputs[0]].dtype;
   // A computed operand is read in the order of its main load: the first that moves along both axes.
-  const unsigned both = Sym::axis(matmul.columns).axes() | Sym::axis(matmul.depth).axes();
+  const unsigned both = Sym::axis(matmul.columns).axes() | Sym::axis(matmul.k).axes();
   const auto main = std::ranges::find_if(block.regions[0], [&](const Op& op) {
     return op.code == OpCode::Load && (address(program, op).axes() & both) == both;
   });
   if (right.is_in_memory || main != block.regions[0].end()) {
-    right.along = contiguous_axis(program, right.is_in_memory ? *matmul.right : *main, matmul.columns, matmul.depth);
+    right.along = contiguous_axis(program, right.is_in_memory ? *matmul.right : *main, matmul.columns, matmul.k);
   }
 
   const bool are_alike = left.dtype == right.dtype;
@@ -46,7 +46,7 @@ MatmulMethod::MatmulMethod(const Program& program, const Op& block)
   slices = splits(left, mma) + splits(right, mma);
   const bool is_large = slices == 2 && !provably_le(sides[matmul.rows], 64) && !provably_le(sides[matmul.columns], 64);
   tile = is_large ? 128 : 64;
-  stages = slices == 2 && !provably_le(sides[matmul.depth], 128) ? tl::gpu::kPipelineStages : 1;
+  stages = slices == 2 && !provably_le(sides[matmul.k], 128) ? tl::gpu::kPipelineStages : 1;
   may_stream = right.along == "K" && !provably_le(5, sides[matmul.rows]);
 }
 

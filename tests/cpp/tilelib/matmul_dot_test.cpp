@@ -6,14 +6,14 @@
 namespace tl::test {
 namespace {
 
-using product::TileUnit;
-using product::VectorUnit;
+using gemm::TileUnit;
+using gemm::VectorUnit;
 
 template <class Unit, class T, class C>
 bool multiply(Context* context, Shape shape, Matrix<const T> a, Matrix<const T> b, Matrix<C> c) {
-  const product::Problem<T, T, C> problem{
+  const gemm::Problem<T, T, C> problem{
       shape.m, shape.n, shape.k, {a.data, a.row_stride, a.column_stride}, {b.data, b.column_stride, b.row_stride}, c};
-  return product::DotPanels<Unit, C>(problem).run(context);
+  return gemm::DotPanels<Unit, C>(problem).run(context);
 }
 
 template <class Unit, class C = typename Unit::Sum>
@@ -40,19 +40,19 @@ class Bf16Unit : public DotUnit<Unit> {};
 // clang-format off
 using Int8Units = testing::Types<
 #ifdef TL_BYTE_DOT
-    VectorUnit<product::ByteDot>,
+    VectorUnit<gemm::ByteDot>,
 #endif
 #ifdef TL_AMX
-    TileUnit<product::Amx, i8>,
+    TileUnit<gemm::Amx, i8>,
 #endif
     VectorUnit<emulated::ByteDot<u8>>, VectorUnit<emulated::ByteDot<i8>>, TileUnit<emulated::Amx, i8>>;
 
 using Bf16Units = testing::Types<
 #ifdef TL_BF16_DOT
-    VectorUnit<product::Bf16Dot>,
+    VectorUnit<gemm::Bf16Dot>,
 #endif
 #ifdef TL_AMX
-    TileUnit<product::Amx, bf16>,
+    TileUnit<gemm::Amx, bf16>,
 #endif
     VectorUnit<emulated::Bf16Dot>, TileUnit<emulated::Amx, bf16>>;
 // clang-format on
@@ -70,7 +70,7 @@ TYPED_TEST_SUITE(Bf16Unit, Bf16Units, UnitNames);
 
 template <class Unit>
 void check_shapes() {
-  EXPECT_TRUE(product::passes_trial<Unit>());
+  EXPECT_TRUE(gemm::passes_trial<Unit>());
   auto random = seeded(1);
   const auto layout = [&](unsigned choices) { return static_cast<Layout>(random() % choices); };
   for (const i64 m : {1, 13, 32, 49}) {
@@ -214,11 +214,11 @@ TYPED_TEST(Bf16Unit, ASubnormalSumSurvivesLaterSlicesAndLeavesDistantTilesAlone)
 
 TEST(Bf16DotUnit, WideningChangesNoBit) {
 #ifdef TL_BF16_DOT
-  Bf16Matmul<VectorUnit<product::Bf16Dot>> instruction({7, 20, 531});
+  Bf16Matmul<VectorUnit<gemm::Bf16Dot>> instruction({7, 20, 531});
 #else
   Bf16Matmul<VectorUnit<emulated::Bf16Dot>> instruction({7, 20, 531});
 #endif
-  Bf16Matmul<VectorUnit<product::WidenedBf16Dot>> widened(instruction.shape);
+  Bf16Matmul<VectorUnit<gemm::WidenedBf16Dot>> widened(instruction.shape);
   ASSERT_TRUE(instruction.run() && widened.run());
   EXPECT_TRUE(instruction.c == widened.c);
 }
@@ -230,9 +230,9 @@ struct SwappedDot : emulated::ByteDot<u8> {
 
 TEST(DotTrial, AWrongUnitIsNotTrustedAndIsAnnouncedOnce) {
   testing::internal::CaptureStderr();
-  EXPECT_TRUE(product::is_trusted<VectorUnit<emulated::ByteDot<u8>>>());
-  EXPECT_FALSE(product::is_trusted<VectorUnit<SwappedDot>>());
-  EXPECT_FALSE(product::is_trusted<VectorUnit<SwappedDot>>());
+  EXPECT_TRUE(gemm::is_trusted<VectorUnit<emulated::ByteDot<u8>>>());
+  EXPECT_FALSE(gemm::is_trusted<VectorUnit<SwappedDot>>());
+  EXPECT_FALSE(gemm::is_trusted<VectorUnit<SwappedDot>>());
   const std::string said = testing::internal::GetCapturedStderr();
   EXPECT_NE(said.find("failed a trial"), std::string::npos);
   EXPECT_EQ(said.find('\n'), said.size() - 1);

@@ -9,7 +9,7 @@ import numpy as np
 from exact_formats import ROUNDINGS
 
 from .numbers import FLOATS, STORAGE, NoOpinion, converted, encode, finite_magnitudes, grain, require_exact_sums
-from .tensor import Alias, Run, Tensor, broadcast, common_corner, corner, elementwise, store, window
+from .tensor import Alias, Run, Tensor, broadcast, common_corner, corner, elementwise, put, store, window
 
 NAMES = {f"DT_{dtype}": dtype for dtype in STORAGE}
 NAMES["CastMode"] = SimpleNamespace(**{f"CAST_{rounding}": rounding for rounding in ROUNDINGS})
@@ -316,6 +316,18 @@ def index_add_(target, dim, index, source):
     along = [index.shape[0] if axis == dim else 1 for axis in range(len(target.shape))]
     spread = index.derive(index.values.reshape([-1 if axis == dim else 1 for axis in range(len(along))]), along)
     scatter_(target, dim, broadcast(spread, source.shape), source, reduce="add")
+
+
+@operation
+def index_add(source, dim, index, addend):
+    target = source.derive(source.values)
+    index_add_(target, dim, index, addend)
+    return target
+
+
+@operation
+def index_put_(target, indices, values, accumulate):
+    put(target, indices, values, accumulate)
 
 
 # Control flow.

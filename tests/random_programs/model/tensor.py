@@ -4,7 +4,17 @@ import math
 
 import numpy as np
 
-from .numbers import FLOATS, NoOpinion, computed, converted, decode, encode, grain, require_exact_sums
+from .numbers import (
+    FLOATS,
+    NoOpinion,
+    computed,
+    converted,
+    decode,
+    encode,
+    finite_magnitudes,
+    grain,
+    require_exact_sums,
+)
 
 
 class TooMuchWork(Exception):
@@ -69,6 +79,9 @@ class Tensor:
 
     def __getitem__(self, items):
         items = spelled_out(items, self.shape)
+        if any(isinstance(item, Tensor) for item in items):
+            selected = self.values[as_numpy_index(self, items)]
+            return self.derive(selected, selected.shape)
         starts, sizes, steps = zip(*map(span, items, self.shape))
         part = window(self, starts, sizes, steps, sizes)
         dropped = tuple(dim for dim, item in enumerate(items) if not isinstance(item, slice))
@@ -83,6 +96,8 @@ class Tensor:
         if items == slice(None):
             return self.move(value)
         items = spelled_out(items, self.shape)
+        if any(isinstance(item, Tensor) for item in items):
+            return put(self, items, value)
         starts, _, steps = zip(*map(span, items, self.shape))
         if not isinstance(value, Tensor):
             value = Tensor(value, [], "INT64")
@@ -130,6 +145,31 @@ class Alias(Tensor):
 def spelled_out(items, shape):
     items = items if isinstance(items, tuple) else (items,)
     return [*items, *[slice(None)] * (len(shape) - len(items))]
+
+
+def as_numpy_index(tensor, items):
+    """For whole slices and tensors of positions."""
+    if any(isinstance(each, Tensor) and each.valid != each.shape for each in [tensor, *items]):
+        raise NoOpinion("several indices, and a tensor that is partly valid")
+    if any(isinstance(item, Tensor) and np.any(item.values >= size) for item, size in zip(items, tensor.shape)):
+        raise IndexError
+    return tuple(item.values if isinstance(item, Tensor) else item for item in items)
+
+
+def put(target, items, value, add=False):
+    places = np.arange(math.prod(target.shape)).reshape(target.shape)[as_numpy_index(target, items)].ravel()
+    if value.valid != value.shape:
+        raise NoOpinion("several indices, and a tensor that is partly valid")
+    Run.spend(target.shape)
+    result, values = target.values.copy().ravel(), value.values.ravel()
+    if add and target.dtype in FLOATS:
+        bound = finite_magnitudes(result).max(initial=0) + finite_magnitudes(values).sum()
+        require_exact_sums(bound, min(grain(result), grain(values)))
+    if add:
+        np.add.at(result, places, values)
+    else:
+        result[places] = converted(values, target.dtype)  # The last wins.
+    target.write(..., converted(result, target.dtype).reshape(target.shape))
 
 
 def span(item, size):

@@ -6,7 +6,7 @@
 #include "passes/analysis/addressing.h"
 #include "passes/analysis/matmuls.h"
 #include "passes/common/editing.h"
-#include "passes/passes.h"
+#include "passes/common/remove_dead_code.h"
 #include "targets/ascend/graph/matrices.h"
 #include "targets/ascend/graph/passes.h"
 

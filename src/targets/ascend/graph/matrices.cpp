@@ -67,7 +67,7 @@ bool moves_in_runs(const Program& program, const Op& access, const Shape& extent
 
 CubeTiles cube_tiles(const Program& program, const Op& block, const Chip& chip) {
   constexpr std::int64_t kLongest = 2048;
-  const Product matmul(program, block);
+  const MatmulOperands matmul(program, block);
   const Tensor& left = program[matmul.left->inputs[0]];
   const std::int64_t size = info(left.dtype).bytes;
   // A whole number of boxes, whichever way an operand lies.
@@ -78,7 +78,7 @@ CubeTiles cube_tiles(const Program& program, const Op& block, const Chip& chip) 
     const std::vector<std::int64_t>& hint = block.hints->matrix.lengths;
     tiles = {{hint[0], hint[1]}, {hint[2], hint[3]}, {hint[4], hint[5]}};
   }
-  for (const auto& [lengths, axis] : {std::pair(&tiles.rows, matmul.rows), std::pair(&tiles.k, matmul.depth),
+  for (const auto& [lengths, axis] : {std::pair(&tiles.rows, matmul.rows), std::pair(&tiles.k, matmul.k),
                                       std::pair(&tiles.columns, matmul.columns)}) {
     auto& [inner, outer] = *lengths;
     if (inner % unit != 0 || outer % inner != 0) {

@@ -11,15 +11,18 @@ std::vector<Pass> pipeline(const Chip& chip, const std::vector<Layout>& layouts,
   // A tile of this many floats leaves room in UB for its temporaries and for second buffers. A matmul's is L0C's size.
   const Machine machine{.lanes = 64,
                         .tile_elements = 4096,
-                        .fewest_product_rows = 128,
-                        .most_product_rows = 128,
-                        .product_tile_elements = 256};
+                        .fewest_matmul_rows = 128,
+                        .most_matmul_rows = 128,
+                        .matmul_tile_elements = 256,
+                        .allocates_on_demand = false};
   std::vector<Pass> passes = opening_passes(layouts);
   passes.insert(passes.begin() + 1,
                 {{"bind_positive_strides", [=](Program& program) { bind_positive_strides(program, examples); }},
                  {"adopt_hints", adopt_hints}});
   passes.insert(passes.end(),
                 {
+                    {"merge_k_loops", for_machine(machine, merge_k_loops)},
+                    {"split_reduction_loops", for_machine(machine, split_reduction_loops)},
                     {"retile_loops", for_machine(machine, retile_loops)},
                     {"legalise_matmuls", [&chip](Program& program) { legalise_matmuls(program, chip); }},
                     {"split_reductions", for_machine(machine, split_reductions)},

@@ -27,7 +27,7 @@ class MatmulLowering {
 
   /// Only axes that may be empty open anything, unless the tiles are smaller than the block.
   void open(int axis) {
-    if (axis == matmul_.depth) {
+    if (axis == matmul_.k) {
       multiply();
       return;
     }
@@ -48,8 +48,8 @@ class MatmulLowering {
     sums_ = out_.new_tile(compute_type(dtype_), {1, tiles_.rows[0]}, {1, tiles_.columns[0]}, Kind::Acc, parts);
     out_.for_each_chunk(extents_.back(), tiles_.k[1], "k", true, [&](const Sym& start, const TileDim& k) {
       point_.back() = start;
-      const Tile left = load(*matmul_.left, matmul_.rows, matmul_.depth, rows_, k);
-      const Tile right = load(*matmul_.right, matmul_.depth, matmul_.columns, k, columns_);
+      const Tile left = load(*matmul_.left, matmul_.rows, matmul_.k, rows_, k);
+      const Tile right = load(*matmul_.right, matmul_.k, matmul_.columns, k, columns_);
       out_.for_each_chunk(k.extent, tiles_.k[0], "step", true, [&](const Sym& within, const TileDim& step) {
         for_each_part([&](const Sym& row, const Sym& column, const Tile& sums) {
           const Tile a = extract(left, Kind::Left, sums.rows, step, row, within);
@@ -147,7 +147,7 @@ class MatmulLowering {
   const Program& program_;
   Assembler& out_;
   const Shape& extents_;
-  Product matmul_;
+  MatmulOperands matmul_;
   const Op& sink_;
   CubeTiles tiles_;
   DType dtype_;

@@ -14,10 +14,12 @@ BarrierModel barrier_model() {
 
 std::vector<Pass> pipeline(const std::vector<Layout>& layouts) {
   // A tile gives each thread of a CTA 16 elements, and its temporaries fit shared memory.
-  const Machine machine{.lanes = 32, .tile_elements = 4096};
+  const Machine machine{.lanes = 32, .tile_elements = 4096, .allocates_on_demand = false};
   std::vector<Pass> passes = opening_passes(layouts);
   passes.insert(passes.end(),
-                {{"retile_loops", for_machine(machine, retile_loops)},
+                {{"merge_k_loops", for_machine(machine, merge_k_loops)},
+{"split_reduction_loops", for_machine(machine, split_reduction_loops)},
+{"retile_loops", for_machine(machine, retile_loops)},
                  {"split_reductions", for_machine(machine, split_reductions)},
                  {"fuse_neighbours", fuse},
                  {"keep_epilogues_whole", keep_epilogues_whole},

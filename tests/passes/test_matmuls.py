@@ -26,7 +26,7 @@ def with_workspace(kilobytes):
 
 
 @pytest.mark.parametrize("transposed", [True, False])
-def test_weights_are_dequantised_a_piece_at_a_time(transposed):
+def test_weights_are_dequantised_a_panel_at_a_time(transposed):
     @with_workspace(1500)
     def project(x: Rows, codes: Fixed, scales: Fixed):
         weights = pypto.cast(pypto.cast(codes, DT_FP32) * scales, DT_BF16)

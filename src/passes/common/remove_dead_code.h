@@ -1,0 +1,21 @@
+#pragma once
+
+#include "ir/program.h"
+
+namespace tw {
+
+/// Removes whatever reaches neither a parameter nor a check. Runs at any stage after the recorded one.
+///
+/// Before, in the tensor graph:
+///     argument x: f32[8]
+///     v: f32[8] = load x at [a0]
+///     unused: f32[8] = exp v
+///     negative: f32[8] = neg v
+///     store x <- negative at [a0]
+/// After:
+///     v: f32[8] = load x at [a0]
+///     negative: f32[8] = neg v
+///     store x <- negative at [a0]
+void remove_dead_code(Program& program);
+
+}  // namespace tw
