@@ -17,7 +17,7 @@
 #include "builder/scalars.h"
 #include "builder/shrinking.h"
 #include "builder/signature.h"
-#include "passes/passes.h"
+#include "passes/common/remove_dead_code.h"
 
 namespace tw::bindings {
 

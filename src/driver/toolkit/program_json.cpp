@@ -67,6 +67,9 @@ class GraphWriter {
     json.add("inputs", json_array(op.inputs, [&](TensorId input) { return tensor(input); }));
     if (op.result != TensorId::None) json.add("result", tensor(op.result));
     if (op.target != TensorId::None) json.add("target", tensor(op.target));
+    for (const auto& [key, carried] : {std::pair("arguments", &op.arguments), std::pair("results", &op.results)}) {
+      if (!carried->empty()) json.add(key, json_array(*carried, [&](TensorId value) { return tensor(value); }));
+    }
     const std::string attributes = attributes_text(program_, op, names_);
     if (!attributes.empty()) json.text("attributes", std::string_view(attributes).substr(1));
     if (const auto* loop = std::get_if<Loop>(&op.attributes)) {

@@ -15,7 +15,10 @@ export function footprintOf(item) {
   for (const op of opsIn(item)) {
     for (const input of op.inputs) if (!footprint.defines.has(input)) footprint.reads.add(input);
     if (op.result !== undefined) footprint.defines.add(op.result);
-    if (op.target !== undefined && !footprint.defines.has(op.target)) footprint.writes.add(op.target);
+    for (const argument of op.arguments ?? []) footprint.defines.add(argument);
+    for (const written of op.yields ?? [op.target]) {
+      if (written !== undefined && !footprint.defines.has(written)) footprint.writes.add(written);
+    }
   }
   return footprint;
 }
@@ -46,6 +49,7 @@ class Flow {
       } else if (item.children && !item.opens) {
         const inner = { item, frame };
         const before = this.cards.length;
+        item.op.arguments?.forEach((argument, position) => this.#carry(item.op.inputs[position], argument, inner));
         this.visit(item.children, inner);
         if (this.cards.length > before) this.frames.push(inner);
       } else if (!item.hidden) {
@@ -74,6 +78,12 @@ class Flow {
       if (item.type === "group" && !this.parameters.has(tensor)) this.#sources.set(tensor, card);
       else this.#write(tensor, card);
     }
+  }
+
+  #carry(initial, argument, frame) {
+    const from = this.#read(initial, frame.frame);
+    this.#sources.set(argument, this.add({ tensor: argument, frame }));
+    this.edges.push({ from, to: this.#sources.get(argument), isCarried: true });
   }
 
   #isNear = (card) => card !== undefined && this.cards.length - card.position <= LONGEST_EDGE;

@@ -11,7 +11,7 @@ const CARDS_A_BLOCK = 3; // With the tensors around it.
 /** Frames push their neighbours aside, so only small views have them. */
 const MOST_FRAMES = 3;
 const MOST_CARDS_WITH_FRAMES = 36;
-const UNDRAWN = new Set(["declare", "let", "check", "read_scalar", "valid_shape"]);
+const UNDRAWN = new Set(["declare", "let", "check", "read_scalar", "valid_shape", "condition"]);
 
 const weigh = (items) => items.reduce((total, item) => total + weightOf(item), 0);
 
@@ -63,6 +63,7 @@ const itemsOfRegion = (ops) => fit(ops.flatMap(itemsOfOp));
 
 function itemsOfOp(op) {
   if (!op.regions) return [{ type: "op", op, hidden: UNDRAWN.has(op.op) }];
+  for (const region of op.results ? op.regions : []) region.at(-1).yields = op.results;
   if (op.op === "block") return [{ type: "block", op, opens: true, children: itemsOfRegion(op.regions.flat()) }];
   if (op.op === "for") {
     // A phase is a loop with a branch for each task, which says nothing to a reader.

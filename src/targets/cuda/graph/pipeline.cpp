@@ -18,8 +18,8 @@ std::vector<Pass> pipeline(const std::vector<Layout>& layouts) {
   std::vector<Pass> passes = opening_passes(layouts);
   passes.insert(passes.end(),
                 {{"merge_k_loops", for_machine(machine, merge_k_loops)},
-{"split_reduction_loops", for_machine(machine, split_reduction_loops)},
-{"retile_loops", for_machine(machine, retile_loops)},
+                 {"split_reduction_loops", for_machine(machine, split_reduction_loops)},
+                 {"retile_loops", for_machine(machine, retile_loops)},
                  {"split_reductions", for_machine(machine, split_reductions)},
                  {"fuse_neighbours", fuse},
                  {"keep_epilogues_whole", keep_epilogues_whole},
