@@ -216,8 +216,8 @@ TEST_F(InterpreterPrograms, RefusesToReadWhatWasNeverWritten) {
 
 TEST_F(InterpreterPrograms, RefusesATensorWhoseMemoryWasReused) {
   const TensorId first = make(OpCode::Declare, {}, {3}, Storage{true});
-  const TensorId second = make(OpCode::Declare, {}, {3}, Storage{true, false, first});
-  make(OpCode::Declare, {}, {3}, Storage{true, false, first});
+  const TensorId second = make(OpCode::Declare, {}, {3}, Storage{.zeroed = true, .reuses = first});
+  make(OpCode::Declare, {}, {3}, Storage{.zeroed = true, .reuses = first});
   make(OpCode::Neg, {second}, {3});
   expect_violation("was overwritten");
 }

@@ -31,7 +31,7 @@ class Liveness {
   void prune(Region& region) const {
     Region kept;
     for (Op& op : region) {
-      if (!live_.contains(&op)) continue;
+      if (!live_.contains(&op) && op.code != OpCode::Yield) continue;
       for (Region& inner : op.regions) prune(inner);
       for (std::size_t position = op.results.size(); position-- > 0;) {
         if (!is_needed_[number(op.results[position])]) drop_carried(op, position);
