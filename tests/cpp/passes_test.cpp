@@ -14,6 +14,9 @@
 #include "ir/verifier.h"
 #include "ir/walk.h"
 #include "support/text.h"
+#include "targets/ascend/graph/passes.h"
+#include "targets/cuda/graph/passes.h"
+#include "targets/cuda/target.h"
 
 namespace tw {
 namespace {
@@ -34,11 +37,18 @@ std::map<std::string, std::function<void(Program&)>> all_passes() {
   std::map<std::string, std::function<void(Program&)>> passes{{"bufferize", bufferize}, {"fuse", fuse}};
   for (const Pass& pass : pipeline(Machine(), {{.row_major = false, .unit_dim = 0}, {}}))
     passes.emplace(pass.name, pass.run);
+  // The devices have passes of one name, such as `schedule`, so those in their folders get a prefix.
+  for (const Pass& pass : cuda::pipeline({})) {
+    passes.emplace(pass.name, pass.run);
+    passes.emplace(cat("cuda_", pass.name), pass.run);
+  }
+  for (const Pass& pass : ascend::pipeline(ascend::chip_named("ascend910b"), {}, {{{8, 8}}, {{8, 8}}}))
+    passes.emplace(cat("ascend_", pass.name), pass.run);
   return passes;
 }
 
 /// In a header, an example comes before the declaration of its pass. In an .ir file, it follows "pass: what_it_shows".
-void read_examples(const fs::path& path, std::vector<PassExample>& found) {
+void read_examples(const fs::path& path, std::string_view prefix, std::vector<PassExample>& found) {
   const std::regex title(R"((\w+): (\w+))");
   const std::regex declaration(R"(void (\w+)\(.*)");
   const std::regex start(R"(Before, in the (\w+) graph:)");
@@ -59,7 +69,7 @@ void read_examples(const fs::path& path, std::vector<PassExample>& found) {
     } else if (line.starts_with("    ")) {
       *text += line + '\n';
     } else {
-      if (std::regex_match(line, match, declaration)) example.name = example.pass = match[1];
+      if (std::regex_match(line, match, declaration)) example.name = example.pass = cat(prefix, match.str(1));
       found.push_back(std::exchange(example, {}));
       text = nullptr;
     }
@@ -69,9 +79,12 @@ void read_examples(const fs::path& path, std::vector<PassExample>& found) {
 
 std::vector<PassExample> examples() {
   std::vector<PassExample> found;
-  for (const char* folder : {"src/passes", "tests/cpp/passes"}) {
+  for (const auto& [folder, prefix] : {std::pair("src/passes", ""),
+                                       {"tests/cpp/passes", ""},
+                                       {"src/targets/cuda", "cuda_"},
+                                       {"src/targets/ascend", "ascend_"}}) {
     for (const fs::path& path : fs::recursive_directory_iterator(fs::path(TILEWRIGHT_SOURCE_DIR) / folder)) {
-      if (path.extension() == ".h" || path.extension() == ".ir") read_examples(path, found);
+      if (path.extension() == ".h" || path.extension() == ".ir") read_examples(path, prefix, found);
     }
   }
   std::erase_if(found, [](const PassExample& example) { return !all_passes().contains(example.pass); });
@@ -117,7 +130,10 @@ TEST(Passes, EachHasAnExample) {
   std::set<std::string> shown{"remove_dead_values", "remove_dead_carries", "simplify_values", "fuse_neighbours",
                               "fuse_tiles"};
   for (const PassExample& example : examples()) shown.insert(example.name);
-  for (const auto& [name, run] : all_passes()) EXPECT_TRUE(shown.contains(name)) << name;
+  for (const auto& [name, run] : all_passes()) {
+    const std::string plain = std::regex_replace(name, std::regex("^(cuda|ascend)_"), "");
+    EXPECT_TRUE(shown.contains(name) || shown.contains(plain) || shown.contains("cuda_" + plain)) << name;
+  }
 }
 
 }  // namespace

@@ -85,7 +85,7 @@ void Device::synchronise_all() {
 
 Device::Function Device::load(const std::string& cubin, const Source& source, const std::string& name,
                               const std::vector<Message>& messages) {
-  constexpr int kMostBlocksEach = 8;
+  constexpr int kMostCtasEach = 8;
   const std::scoped_lock lock(mutex_);
   const Current current(*this);
   const OutsideCapture outside;
@@ -101,7 +101,7 @@ Device::Function Device::load(const std::string& cubin, const Source& source, co
       driver_.OccupancyMaxActiveBlocksPerMultiprocessor(&resident, function, tl::gpu::kThreads, source.shared_bytes),
       "fit the kernel");
   kernels_.push_back({name, messages});
-  return {function, multiprocessors_ * std::clamp(resident, 1, kMostBlocksEach), std::ssize(kernels_) - 1};
+  return {function, multiprocessors_ * std::clamp(resident, 1, kMostCtasEach), std::ssize(kernels_) - 1};
 }
 
 void Device::raise_earlier_failure(Handle stream) {
@@ -146,14 +146,14 @@ void Device::launch(const Function& function, const Source& source, std::span<st
   void* parameter = words.data();
   const Current current(*this);
   if (source.barrier_depth == 0) {
-    driver_.check(driver_.LaunchKernel(function.handle, function.blocks, 1, 1, tl::gpu::kThreads, 1, 1,
+    driver_.check(driver_.LaunchKernel(function.handle, function.ctas, 1, 1, tl::gpu::kThreads, 1, 1,
                                        source.shared_bytes, stream, &parameter, nullptr),
                   "launch the kernel");
     return;
   }
-  const std::size_t bytes = sizeof(tl::gpu::Barrier) * source.barrier_depth * function.blocks;
+  const std::size_t bytes = sizeof(tl::gpu::Barrier) * source.barrier_depth * function.ctas;
   driver_.check(driver_.MemsetD8Async(words[tl::gpu::kBarriers], 0, bytes, stream), "clear the kernel's barriers");
-  driver_.check(driver_.LaunchCooperativeKernel(function.handle, function.blocks, 1, 1, tl::gpu::kThreads, 1, 1,
+  driver_.check(driver_.LaunchCooperativeKernel(function.handle, function.ctas, 1, 1, tl::gpu::kThreads, 1, 1,
                                                 source.shared_bytes, stream, &parameter),
                 "launch the kernel");
 }

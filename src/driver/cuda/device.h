@@ -18,7 +18,7 @@ class Device {
   /// A kernel's code, loaded for good, since a CUDA graph may refer to it.
   struct Function {
     Handle handle;
-    int blocks;  ///< As many as can be resident at once.
+    int ctas;  ///< As many as can be resident at once.
     std::int64_t number;
   };
 

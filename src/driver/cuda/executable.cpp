@@ -98,12 +98,12 @@ void CudaExecutable::check_on_host(std::span<const tl::Argument> arguments) cons
 }
 
 /// Adds each slab's offset and stride to the words, and gives the workspace's size.
-std::int64_t CudaExecutable::lay_out_workspace(std::int64_t blocks, std::span<const tl::Argument> arguments,
+std::int64_t CudaExecutable::lay_out_workspace(std::int64_t ctas, std::span<const tl::Argument> arguments,
                                                std::vector<std::int64_t>& words) const {
   std::int64_t end =
-      (blocks * source_.barrier_depth * std::int64_t{sizeof(tl::gpu::Barrier)} + kAlignment - 1) & -kAlignment;
+      (ctas * source_.barrier_depth * std::int64_t{sizeof(tl::gpu::Barrier)} + kAlignment - 1) & -kAlignment;
   for (const auto& [bytes, most_copies] : slabs_) {
-    const std::int64_t copies = most_copies ? std::min((*most_copies)(arguments), blocks) : blocks;
+    const std::int64_t copies = most_copies ? std::min((*most_copies)(arguments), ctas) : ctas;
     const std::int64_t stride = bytes ? (*bytes)(arguments) : (kSpareBytes / copies) & -kAlignment;
     words.insert(words.end(), {end, stride});
     std::int64_t total = 0;
@@ -127,7 +127,7 @@ void CudaExecutable::launch(std::span<const tl::Argument> arguments, const Launc
   std::vector<std::int64_t> words(tl::gpu::kFixedWords);
   for (const ArgumentWord& word : source_.words) words.push_back(value_of(word, arguments, placement));
   const std::size_t first_slab = words.size();
-  const std::int64_t bytes = lay_out_workspace(function.blocks, arguments, words);
+  const std::int64_t bytes = lay_out_workspace(function.ctas, arguments, words);
   const std::shared_ptr<void> workspace = bytes > 0 ? host.allocate(placement.device(), bytes) : nullptr;
   words[tl::gpu::kBarriers] = reinterpret_cast<std::intptr_t>(workspace.get());
   for (std::size_t at = first_slab; at < words.size(); at += 2) words[at] += words[tl::gpu::kBarriers];

@@ -34,7 +34,7 @@ class CudaExecutable final : public Executable {
  private:
   const Device::Function& function_on(Device& device) const;
   void check_on_host(std::span<const tl::Argument> arguments) const;
-  std::int64_t lay_out_workspace(std::int64_t blocks, std::span<const tl::Argument> arguments,
+  std::int64_t lay_out_workspace(std::int64_t ctas, std::span<const tl::Argument> arguments,
                                  std::vector<std::int64_t>& words) const;
 
   std::string name_;

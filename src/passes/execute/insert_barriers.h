@@ -27,13 +27,23 @@ struct BarrierModel {
 /// Puts a barrier between work that conflicts, as late as it can be, and after a check that only some members make.
 /// Needs: scheduled loops and placed tensors.
 ///
-///     block [n]                          =>  block [n]
-///       t: f32 = load x at [a0]                t: f32 = load x at [a0]
-///       store y <- t at [a0]                   store y <- t at [a0]
-///     block [n]                              barrier device
-///       u: f32 = load y at [n - a0 - 1]      block [n]
-///       store z <- u at [a0]                   u: f32 = load y at [n - a0 - 1]
-///                                              store z <- u at [a0]
+/// Before, in the execute graph:
+///     argument x: f32[n]
+///     argument y: f32[n]
+///     block [n]
+///       t: f32 = load x at [a0]
+///       store y <- t at [a0]
+///     block [n]
+///       u: f32 = load y at [n - a0 - 1]
+///       store x <- u at [a0]
+/// After:
+///     block [n]
+///       t: f32 = load x at [a0]
+///       store y <- t at [a0]
+///     barrier device
+///     block [n]
+///       u: f32 = load y at [n - a0 - 1]
+///       store x <- u at [a0]
 void insert_barriers(Program& program, const BarrierModel& model);
 
 }  // namespace tw

@@ -20,12 +20,12 @@ class Liveness {
     return live_.size() != before;
   }
 
-  void sweep(Statements& statements) const {
+  void remove_dead(Statements& statements) const {
     Statements kept;
     for (Statement& statement : statements) {
       if (!live_.contains(&statement)) continue;
-      sweep(statement.body);
-      sweep(statement.otherwise);
+      remove_dead(statement.body);
+      remove_dead(statement.otherwise);
       kept.push_back(std::move(statement));
     }
     statements = std::move(kept);
@@ -81,7 +81,7 @@ std::set<std::string> prune(std::span<CoreCode> cores, const std::set<std::strin
   for (CoreCode& code : cores) searches.emplace_back(code, locals, live_locals);
   while (std::ranges::count_if(searches, [](Liveness& liveness) { return liveness.search(); }) > 0) {
   }
-  for (std::size_t core = 0; core < cores.size(); ++core) searches[core].sweep(cores[core].statements);
+  for (std::size_t core = 0; core < cores.size(); ++core) searches[core].remove_dead(cores[core].statements);
   return live_locals;
 }
 
