@@ -43,6 +43,7 @@ std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& la
   const std::vector<Pass> rest{
       // First, since a loop with no sequential one inside is retiled further.
       {"merge_k_loops", for_machine(machine, merge_k_loops)},
+      {"return_in_place", return_in_place},
       {"split_reduction_loops", for_machine(machine, split_reduction_loops)},
       {"retile_loops", for_machine(machine, retile_loops)},
       {"split_reductions", for_machine(machine, split_reductions)},

@@ -112,11 +112,15 @@ Combiner accumulation_of(const Program& program, const Op& block) {
   const auto reads_target = [&](const Op& op) { return op.code == Load && op.inputs[0] == sink.target; };
   const auto reads = std::ranges::count_if(body, reads_target);
   const auto& access = sink.as<Access>();
-  if (reads == 0) return sink.code == MatmulInto && access.adds == 1 ? Combiner::Sum : access.combiner;
+  // The factors alone may overflow where the running product does not: a part of `x = x * 2` would reach infinity.
+  const auto unless_unsafe = [&](Combiner combiner) {
+    return combiner == Combiner::Prod && is_float(target.dtype) ? Combiner::None : combiner;
+  };
+  if (reads == 0) return sink.code == MatmulInto && access.adds == 1 ? Combiner::Sum : unless_unsafe(access.combiner);
   const Op& load = *std::ranges::find_if(body, reads_target);
   const bool is_in_place =
       reads == 1 && is_plain_store(sink) && load.inputs.size() == 1 && load.as<Access>().index == access.index;
-  return is_in_place ? chain_from(program, body, load) : Combiner::None;
+  return is_in_place ? unless_unsafe(chain_from(program, body, load)) : Combiner::None;
 }
 
 std::map<TensorId, Combiner> find_accumulators(const Program& program, const Op& loop) {

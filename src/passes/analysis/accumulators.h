@@ -9,7 +9,8 @@
 namespace tw {
 
 /// How a block combines something with its target, if it does and reads the target for nothing else: `m[i] = m[i] + x`,
-/// a store with a combiner, or a matmul that adds. Otherwise None. Never for a dtype that rounds at each step.
+/// a store with a combiner, or a matmul that adds. Otherwise None. Never for a dtype that rounds at each step, nor for
+/// a product of floats.
 Combiner accumulation_of(const Program& program, const Op& block);
 
 /// The formula that a block stores in an integer variable, if that is all it does.

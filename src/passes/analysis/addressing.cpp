@@ -55,6 +55,14 @@ std::optional<Sym> slope_in_vector(const Sym& position, const Sym& index) {
   return mentions(total, index) ? std::nullopt : std::optional(total);
 }
 
+bool is_copy(const Program& program, const Op& op) {
+  if (op.code != OpCode::Block || op.regions[0].size() != 2) return false;
+  const Op& load = op.regions[0][0];
+  const Op& store = op.regions[0][1];
+  return load.code == OpCode::Load && load.inputs.size() == 1 && is_plain_store(store) &&
+         program[load.inputs[0]].dtype == program[store.target].dtype;
+}
+
 bool is_leading_corner(std::span<const Sym> index, const Shape& box) {
   if (index.size() != box.size()) return false;
   for (int dim = 0; dim < std::ssize(box); ++dim) {

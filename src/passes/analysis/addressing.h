@@ -22,6 +22,9 @@ inline bool is_plain_store(const Op& op) {
   return op.code == OpCode::Store && op.inputs.size() == 1 && op.as<Access>().combiner == Combiner::None;
 }
 
+/// Whether the op is a block that only moves elements from one tensor to another of the same dtype.
+bool is_copy(const Program& program, const Op& op);
+
 /// Whether the index takes each point of a box to the same place in a tensor.
 bool is_leading_corner(std::span<const Sym> index, const Shape& box);
 /// Whether a Load or a Store outside a block reads or replaces all of its memory, in order.

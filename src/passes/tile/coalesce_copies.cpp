@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/walk.h"
+#include "passes/analysis/addressing.h"
 #include "passes/analysis/dependence.h"
 #include "passes/common/editing.h"
 #include "passes/common/remove_dead_code.h"
@@ -16,15 +17,10 @@ struct Copy {
 };
 
 std::optional<Copy> as_copy(const Program& program, const Op& op) {
-  if (op.code != OpCode::Block || op.regions[0].size() != 2) return std::nullopt;
-  const Op& load = op.regions[0][0];
-  const Op& store = op.regions[0][1];
-  if (load.code != OpCode::Load || store.code != OpCode::Store || store.as<Access>().combiner != Combiner::None)
-    return std::nullopt;
+  if (!is_copy(program, op)) return std::nullopt;
   const std::vector<Footprint> touched = footprints(program, op);
-  const bool alike = touched[0].index == touched[1].index && touched[1].indirect_dims.empty() &&
-                     program[load.inputs[0]].dtype == program[store.target].dtype;
-  return alike ? std::optional(Copy{load.inputs[0], store.target}) : std::nullopt;
+  return touched[0].index == touched[1].index ? std::optional(Copy{touched[0].tensor, touched[1].tensor})
+                                              : std::nullopt;
 }
 
 bool touches(const Program& program, const Op& op, TensorId tensor) {

@@ -12,15 +12,6 @@
 namespace tw {
 namespace {
 
-/// Whether the block only moves elements from one tensor to another of the same dtype.
-bool is_copy(const Program& program, const Op& op) {
-  if (op.code != OpCode::Block || op.regions[0].size() != 2) return false;
-  const Op& load = op.regions[0][0];
-  const Op& store = op.regions[0][1];
-  return load.code == OpCode::Load && load.inputs.size() == 1 && is_plain_store(store) &&
-         program[load.inputs[0]].dtype == program[store.target].dtype;
-}
-
 /// The block that filled what `copy_back` reads from where it writes, if nothing has written there since.
 Op* find_copy_out(const Program& program, std::span<Op> before, const Op& copy_back) {
   constexpr int kMostOpsPassed = 64;  // Keeps compile time linear.
