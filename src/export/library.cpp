@@ -30,13 +30,13 @@ void add_separate_overloads(Function& function) {
   }
 }
 
-void add_runtime_units(std::vector<Unit>& units) {
+/// As one unit, since its files spend most of their time on the same standard headers.
+Unit runtime_unit() {
+  Unit unit{.name = "_runtime", .flags = {"-fexceptions", "-fthreadsafe-statics"}};
   for (const auto& [path, text] : embedded_files()) {
-    if (!path.starts_with("src/runtime/") || !path.ends_with(".cpp")) continue;
-    units.push_back({.name = cat("_runtime_", std::filesystem::path(path).stem().string()),
-                     .text = std::string(text),
-                     .flags = {"-fexceptions", "-fthreadsafe-statics"}});
+    if (path.starts_with("src/runtime/") && path.ends_with(".cpp")) unit.text += text;
   }
+  return unit;
 }
 
 void add_kernel_units(const Library& library, std::size_t isa_index, std::vector<Unit>& units) {
@@ -85,7 +85,7 @@ Built build(Library library, const std::function<void()>& poll) {
   Built built{.header = print_header(library)};
   for (const Unit& unit : shared.units)
     if (unit.name.starts_with(library.name + '_')) built.sources[unit.name + ".cpp"] = unit.text;
-  add_runtime_units(shared.units);
+  shared.units.push_back(runtime_unit());
   built.binary = build_shared_library(shared, poll);
   return built;
 }

@@ -18,7 +18,7 @@ constexpr i64 kShortWindow = 16;
 constexpr i64 kInspectionWork = 512;
 constexpr i64 kComparingWork = 64;
 
-bool is_empty(const Box& box) { return box.low[0] == box.high[0]; }
+bool touches_nothing(const Box& box) { return box.low[0] == box.high[0]; }
 
 /// Dims beyond the tensor's rank run from 0 to 1.
 Box empty_box() {
@@ -88,7 +88,7 @@ class Window {
   bool admit(i64 position) {
     for (i64 tensor = 0; tensor < loop_.watched; ++tensor) {
       const Box& box = boxes(position)[tensor];
-      if (is_empty(box)) continue;
+      if (touches_nothing(box)) continue;
       // Offsets that only rise or fall, as prefix sums do, pass this first test.
       if (overlap(box, hulls()[tensor])) {
         comparisons_ += position;

@@ -34,7 +34,7 @@ def run(code, *arguments, **variables):
     return done.stdout.splitlines()
 
 
-def compile_samples():
+def compile_samples(target):
     x, halves = torch.ones(40, 64), torch.ones(4, 2, 128, 64, dtype=torch.bfloat16)
     calls = [
         (pypto.jit(lambda x: x + 1), x),
@@ -46,10 +46,9 @@ def compile_samples():
     ]
     for kernel, *arguments in calls:
         fresh = pypto.jit(kernel.__wrapped__)  # A kernel keeps the code that the release before gave it.
-        for target in ("sm_86", "sm_90"):
-            cubin = fresh.compile(*arguments, target=target).cubins[target]
-            assert cubin.startswith(b"\x7fELF")
-            print(zlib.crc32(cubin))
+        cubin = fresh.compile(*arguments, target=target).cubins[target]
+        assert cubin.startswith(b"\x7fELF")
+        print(zlib.crc32(cubin))
 
 
 def compiler_for(gpu, driver_major, capability):
@@ -63,18 +62,28 @@ def compiler_for(gpu, driver_major, capability):
     )
 
 
-@pytest.mark.parametrize("is_quick", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["three", "the_others"])
-def test_each_release_compiles(is_quick):
-    versions = [each for each in LIBRARIES if (each in (OLDEST, (13, 0), NEWEST)) == is_quick]
+def check_compiles(pairs):
+    """Each is a release and a target."""
     code = (
         f"import {__name__} as tests\n"
-        "for os.environ['TILEWRIGHT_NVRTC'] in sys.argv[1:]:\n"
-        "    print(_core.targets_named('sm_90')[0].compiler, flush=True)\n"
-        "    tests.compile_samples()"
+        "for os.environ['TILEWRIGHT_NVRTC'], target in zip(sys.argv[1::2], sys.argv[2::2]):\n"
+        "    print(_core.targets_named(target)[0].compiler, flush=True)\n"
+        "    tests.compile_samples(target)"
     )
-    printed = run(code, *(LIBRARIES[each] for each in versions), PYTHONPATH=os.pathsep.join(sys.path))
-    assert printed[::13] == ["NVRTC {}.{}".format(*each) for each in versions]
-    assert len(set(printed)) == 13 * len(versions)
+    arguments = [each for version, target in pairs for each in (LIBRARIES[version], target)]
+    printed = run(code, *arguments, PYTHONPATH=os.pathsep.join(sys.path))
+    assert printed[::7] == ["NVRTC {}.{}".format(*version) for version, _ in pairs]
+    assert len(set(printed) - set(printed[::7])) == 6 * len(pairs)
+
+
+def test_the_oldest_and_newest_releases_compile_and_the_last_that_hung():
+    check_compiles([(OLDEST, "sm_86"), ((13, 0), "sm_90"), (NEWEST, "sm_90")])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", LIBRARIES, ids=str)
+def test_each_release_compiles(version):
+    check_compiles([(version, "sm_86"), (version, "sm_90")])
 
 
 def test_the_first_that_suits_the_driver_and_the_gpu_is_chosen():

@@ -147,3 +147,13 @@ def test_tails_write_every_output_and_nothing_beyond(tile, mode):
         x, y = torch.randn(rows, columns), Guarded(rows, columns)
         kernel(x, y.tensor)
         assert_close(y.checked(), x + 1)
+
+
+def test_a_reshape_knows_which_dynamic_dims_were_checked_to_be_equal(interpreted):
+    @pypto.frontend.jit
+    def merge(x: pypto.Tensor([pypto.DYNAMIC] * 3), y: pypto.Tensor([pypto.DYNAMIC] * 2), n: pypto.SymbolicScalar):
+        y[:] = pypto.reshape(x + pypto.view(x, [n, n, n], [0, 1, 0]), [n, n * n])
+
+    x, y = torch.arange(27.0).view(3, 3, 3), torch.zeros(3, 9)
+    merge(x, y, 3)
+    assert torch.equal(y, torch.cat([(x[:, :2] + x[:, 1:]).flatten(1), torch.zeros(3, 3)], 1))

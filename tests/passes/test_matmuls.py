@@ -192,7 +192,7 @@ def test_a_branch_that_changes_a_value_makes_the_other_copy_nothing():
 
 
 @pytest.mark.parametrize("scaled", [False, True])
-def test_a_product_adds_straight_into_a_slice(scaled):
+def test_a_matmul_adds_straight_into_a_slice(scaled):
     @jit
     def accumulate(a: Tensor([DYNAMIC] * 3), b: Tensor([DYNAMIC] * 3), y: Tensor([DYNAMIC] * 3), scaled: bool):
         for group in pypto.loop(y.shape[0]):
@@ -203,4 +203,4 @@ def test_a_product_adds_straight_into_a_slice(scaled):
         expected = y + a @ b * (2 if scaled else 1)
         plan = Plan(accumulate, a, b, y, scaled)
         assert torch.equal(y, expected)
-        assert "adding if 1" in plan.text and plan.blocks == 1 + scaled
+        assert " adding" in plan.text and plan.blocks == 1 + scaled

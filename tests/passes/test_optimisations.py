@@ -45,11 +45,11 @@ def test_the_stages_of_a_row_share_one_parallel_loop_and_small_temporaries():
 @pytest.mark.parametrize(("dim", "crop", "bounded"), [(-1, 37, True), (0, 37, True), (-1, 5, False)])
 def test_an_exponent_is_bounded_only_by_a_maximum_that_includes_it(dim, crop, bounded):
     @jit
-    def fade(x: Tensor([...], DT_FP32), dim: int, crop: int):
+    def decay(x: Tensor([...], DT_FP32), dim: int, crop: int):
         return pypto.exp(x - pypto.amax(x if crop == x.shape[1] else x[:, :crop], dim, keepdim=True))
 
     x = torch.randn(37, 37) * 3
-    plan = Plan(fade, x, dim, crop)
+    plan = Plan(decay, x, dim, crop)
     assert ("exp_of_nonpositive" in plan.source) == bounded
     assert_close(plan.result, (x - x[:, :crop].amax(dim, keepdim=True)).double().exp())
 

@@ -130,7 +130,9 @@ class Trial:
             def interpret(call):
                 used[:] = self.graphs(call)
                 if through_text:
-                    used[number] = _core.Graph(f"{used[number].after} and parsing", _core.parse_program(used[number].text))
+                    used[number] = _core.Graph(
+                        f"{used[number].after} and parsing", _core.parse_program(used[number].text)
+                    )
                 call.interpret(used[number])
 
             outcome = self.run(arguments, interpret)

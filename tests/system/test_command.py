@@ -114,7 +114,16 @@ def test_every_suite_runs_against_every_baseline(python):
     process = python.start("-m", "tilewright", "bench", "--rounds", "7", "--json", "results.json")
     assert process.wait(3600) == 0, process.communicate()
     rows = json.loads((python.folder / "results.json").read_text())["rows"]
-    assert {row["suite"] for row in rows} == {"vector", "matmul", "attention", "assorted", "loops", "overhead", "front_ends", "ops"}
+    assert {row["suite"] for row in rows} == {
+        "vector",
+        "matmul",
+        "attention",
+        "assorted",
+        "loops",
+        "overhead",
+        "front_ends",
+        "ops",
+    }
     assert "compile" in rows[0]["samples"]
 
 

@@ -1,7 +1,9 @@
 #include "builder/ops/reshape.h"
 
 #include <algorithm>
+#include <set>
 
+#include "builder/control.h"
 #include "builder/ops/creation.h"
 #include "builder/ops/layout.h"
 #include "support/text.h"
@@ -84,8 +86,8 @@ Shape corner_of(const Shape& dims, const Sym& count) {
 }
 
 /// Sets the extents of the group's dims in the result, and returns whether they hold just the valid elements.
-Sym derive_group(const Group& group, const Variable& input, const Shape& source, const Shape& shape, Shape& valid) {
-  const Shape from = pick(input.shape, group.from);
+Sym derive_group(const Group& group, const Shape& dims, const Shape& source, const Shape& shape, Shape& valid) {
+  const Shape from = pick(dims, group.from);
   const Shape to = pick(shape, group.to);
   const Shape had = pick(source, group.from);
   if (had == from) return 1;
@@ -113,6 +115,23 @@ Sym ungrouped_present(const std::vector<Group>& groups, const Shape& source) {
   }
   // Beside a dim of size 0, larger dims can be left over too.
   return min(product(rest), 1);
+}
+
+void add_subexpressions(const Sym& value, std::set<Sym>& found) {
+  if (!value.constant()) found.insert(value);
+  for (const Sym& operand : value.operands()) add_subexpressions(operand, found);
+}
+
+/// The dims of `source`, spelled as in `shape` where an earlier check has shown the two spellings equal.
+Shape in_terms_of(Builder& builder, Shape source, const Shape& shape) {
+  std::set<Sym> terms;
+  for (const Sym& dim : shape) add_subexpressions(dim, terms);
+  for (Sym& dim : source) {
+    if (dim.constant() || terms.contains(dim)) continue;
+    const auto equal = std::ranges::find_if(terms, [&](const Sym& term) { return truth(builder, eq(dim, term)) == 1; });
+    if (equal != terms.end()) dim = *equal;
+  }
+  return source;
 }
 
 Sym inferred_dim(const Shape& source, Shape others) {
@@ -161,8 +180,9 @@ std::vector<Sym> reshape_index(const Shape& source, const Shape& shape, const st
 }
 
 Variable reshaped(Builder& builder, const Variable& input, const Shape& shape, const std::optional<Shape>& stated) {
-  const std::vector<Group> groups = groups_of(input.shape, shape);
-  const std::vector<Sym> index = reshape_index(input.shape, shape, identity_index(shape.size()));
+  const Shape dims = builder.is_parameter(input.tensor) ? input.shape : in_terms_of(builder, input.shape, shape);
+  const std::vector<Group> groups = groups_of(dims, shape);
+  const std::vector<Sym> index = reshape_index(dims, shape, identity_index(shape.size()));
   Shape valid = stated ? stated_extents(builder, *stated, shape) : shape;
   if (stated && !std::ranges::all_of(groups, is_plain)) {
     return remap(builder, filled(builder, input, read_input(builder, Sym(0))), shape, index, valid);
@@ -171,7 +191,7 @@ Variable reshaped(Builder& builder, const Variable& input, const Shape& shape, c
   Shape derived = shape;
   Sym is_corner = 1;
   for (const Group& group : groups) {
-    is_corner = logical_and(is_corner, derive_group(group, input, source, shape, derived));
+    is_corner = logical_and(is_corner, derive_group(group, dims, source, shape, derived));
   }
   const Sym present = ungrouped_present(groups, source);
   if (shape.empty()) {

@@ -322,9 +322,9 @@ void write_subscript(Builder& builder, Value target, std::span<const Subscript> 
   const Input input = read_input(builder, value);
   const Variable destination = builder.resolve(target);
   const std::vector<Span> spans = spans_of(builder, items, destination.shape);
-  const Variable piece = input.is_tensor() ? fit_to_window(builder, input.variable, spans, destination.shape)
-                                           : converted(builder, input, type_of(destination), sizes_of(spans));
-  write_window(builder, destination, spans, piece, Combiner::None);
+  const Variable fitted = input.is_tensor() ? fit_to_window(builder, input.variable, spans, destination.shape)
+                                            : converted(builder, input, type_of(destination), sizes_of(spans));
+  write_window(builder, destination, spans, fitted, Combiner::None);
 }
 
 void move(Builder& builder, Value target, const Operand& value) {

@@ -26,6 +26,8 @@ constexpr std::int64_t kMostParts = 64;
 constexpr std::int64_t kWorkPerElement = 32;
 /// Of all the partial results, which should stay in the cache.
 constexpr std::int64_t kMostElements = 1 << 21;
+/// An iteration that updates more elements than this has enough parallel work inside it.
+constexpr std::int64_t kMostDenseElements = 1 << 16;
 /// Partial results up to this size cost next to nothing, even where one part would have done.
 constexpr std::int64_t kFewElements = 1 << 10;
 /// A matmul does this many multiply-adds in the time of one element operation.
@@ -128,13 +130,14 @@ class Splitter {
     return found;
   }
 
-  /// It depends on shapes alone, so that the order of the sums does too. `bindings` gets the names that it needs.
-  Sym count_parts(const Op& loop, const Sym& elements, Region& bindings) const {
+  /// It depends on sizes and trips alone, so that the order of the sums does too. `bindings` gets the names that it
+  /// needs.
+  Sym count_parts(const Op& loop, const Sym& elements, const Sym& dense, Region& bindings) const {
     const Sym& trips = loop.as<Loop>().trips;
     const Sym work = max(trips, 0) * estimate_work(loop, kMatmulSpeedup).work;
     const Sym affordable = min(floor_div(work, max(elements * kWorkPerElement, machine_.parallel_work / 2)),
                                floor_div(kMostElements, max(elements, 1)));
-    const Sym most = name_value(bindings, "most_parts", affordable, loop.where);
+    const Sym most = name_value(bindings, "most_parts", affordable * le(dense, kMostDenseElements), loop.where);
     // A power of two shares out evenly.
     Sym parts = 1;
     for (std::int64_t power = 2; power <= kMostParts; power *= 2) parts = parts + le(power, most) * (power / 2);
@@ -146,9 +149,13 @@ class Splitter {
     const std::vector<Accumulator> accumulators = accumulators_of(loop, shared);
     if (accumulators.empty()) return false;
     Sym elements = 0;
-    for (const Accumulator& each : accumulators) elements = elements + product(lengths_of(each.box));
+    Sym dense = 0;
+    for (const Accumulator& each : accumulators) {
+      elements = elements + product(lengths_of(each.box));
+      if (each.is_exact) dense = max(dense, product(lengths_of(each.box)));
+    }
     Region bindings;
-    const Sym parts = count_parts(loop, elements, bindings);
+    const Sym parts = count_parts(loop, elements, dense, bindings);
     if (provably_le(parts, 1) ||
         (!machine_.allocates_on_demand && !provably_le(elements, kMostElements / kMostParts))) {
       if (serial.code == For)
