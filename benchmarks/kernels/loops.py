@@ -60,12 +60,12 @@ def matmul_by_tiles(a: Matrix, b: Matrix) -> Tensor:
 
 
 @pypto.frontend.jit
-def pick(logits: Matrix, rows: Rows, labels: Rows) -> Tensor:
+def pick(logits: Matrix, rows: Rows, labels: Rows) -> Any:
     return logits[rows, labels]
 
 
 @pypto.frontend.jit
-def rebinding_index_add(y: Rows, positions: Rows, x: Rows) -> Tensor:
+def rebinding_index_add(y: Rows, positions: Rows, x: Rows) -> Any:
     for row in pypto.loop(0, x.shape[0], 16):
         y = pypto.index_add(y, 0, positions[row : row + 16], x[row : row + 16])
     return y

@@ -338,3 +338,20 @@ def test_it_follows_the_system_theme_and_works_in_a_notebook_frame(page):
     expect(frame.locator("body")).to_have_css("background-color", "rgb(247, 248, 251)")
     card(frame, "softmax_kernel").dblclick()
     expect(frame.locator(".card.block")).to_have_count(3)
+
+
+def test_a_loop_shows_what_it_carries_under_the_users_names(page, compiled):
+    def running(x: pypto.Tensor([pypto.DYNAMIC, 8])):
+        total = pypto.zeros(8)
+        for row in pypto.loop(x.shape[0]):
+            total = pypto.tanh(total + x[row])
+        return total
+
+    with_options(running, compile_debug_mode=1)(torch.ones(5, 8))
+    view(page, run_folder())
+    card(page, "running").dblclick()
+    page.get_by_role("button", name="Tensor", exact=True).click()
+    titles = ["x", "0", "total", "load", "add", "tanh", "yield", "total", "store", "result"]
+    expect(page.locator(".card .title")).to_have_count(len(titles))
+    assert sorted(page.locator(".card .title").all_text_contents()) == sorted(titles)
+    expect(page.locator(".edge")).to_have_count(len(titles) - 1)

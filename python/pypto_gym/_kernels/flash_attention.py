@@ -22,9 +22,9 @@ def tile_at(start: Any, size: int, end: Any) -> slice:
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, rows: slice, scale: float, pattern: Pattern) -> tuple[Tensor, ...]:
-    """For some rows of one head: the results, `row_max` and `row_sum`."""
-    queries = fp32(q[rows]) * scale
-    softmax = OnlineSoftmax(queries.shape[:1], v.shape[-1])
+    """For some rows of the heads that share these keys: the results, `row_max` and `row_sum`."""
+    queries = fp32(q[..., rows, :]) * scale
+    softmax = OnlineSoftmax(queries.shape[:-1], v.shape[-1])
     limit = pattern.key_limit(rows, k.shape[0])
     for column in pypto.loop(0, limit, pattern.tile_columns):
         columns = tile_at(column, pattern.tile_columns, limit)
@@ -193,8 +193,12 @@ def varlen_flash_attention(
     for sequence in pypto.loop(cu_q.shape[0] - 1):
         end, keys = cu_q[sequence + 1], slice(cu_k[sequence], cu_k[sequence + 1])
         pattern = Causal(keys.stop - keys.start - end) if causal else Pattern()
-        for head in pypto.loop(q.shape[1]):
-            for row in pypto.loop(cu_q[sequence], end, pattern.tile_rows):
-                rows = tile_at(row, pattern.tile_rows, end)
-                results = _attend(q[:, head], k[keys, head // group], v[keys, head // group], rows, scale, pattern)
-                _store((o, row_max, row_sum), (rows, head), results)
+        # The heads of a group are one matmul, which packs their keys once.
+        tile_rows = pattern.tile_rows if group == 1 else max(128 // group, 1)
+        for head in pypto.loop(k.shape[1]):
+            heads = slice(head * group, (head + 1) * group)
+            queries = pypto.transpose(q[:, heads], 0, 1)
+            for row in pypto.loop(cu_q[sequence], end, tile_rows):
+                rows = tile_at(row, tile_rows, end)
+                results = _attend(queries, k[keys, head], v[keys, head], rows, scale, pattern)
+                _store((o, row_max, row_sum), (rows, heads), [pypto.transpose(each, 0, 1) for each in results])

@@ -51,8 +51,8 @@ class Causal(Pattern):
         return pypto.min(rows.stop + self.offset, keys)
 
     def modify_scores(self, scores: Tensor, rows: slice, columns: slice) -> Tensor:
-        last_seen = pypto.arange(scores.shape[0])[:, None] + (rows.start + self.offset - columns.start)
-        return pypto.where(pypto.arange(scores.shape[1]) <= last_seen, scores, NEG_INF)
+        last_seen = pypto.arange(scores.shape[-2])[:, None] + (rows.start + self.offset - columns.start)
+        return pypto.where(pypto.arange(scores.shape[-1]) <= last_seen, scores, NEG_INF)
 
 
 def is_seen(mask: Tensor) -> Tensor:

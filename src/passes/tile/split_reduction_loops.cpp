@@ -175,6 +175,9 @@ class Splitter {
                      .attributes = Formula{lt(1, parts)},
                      .regions = {std::move(parallel), {serial}},
                      .where = loop.where});
+      // Unless an inspector can share it out, it is the compiler's own, and needs no remark on why it is serial.
+      if (serial.code == For && !Inspection(program_, serial).obstacle().empty())
+        out.back().regions[1][0].as<Loop>().origin = Loop::Origin::Tiling;
     }
     return true;
   }
