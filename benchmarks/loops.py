@@ -41,6 +41,17 @@ def _sum_of_tanh(name: str, settings: Settings) -> Row:
     return _scaling(name, settings, partial(kernels.sum_of_tanh, x), x.double().tanh().sum(0))
 
 
+def _control(name: str, settings: Settings) -> Row:
+    """The same work in an independent loop, which shows how far the two cores scale at all."""
+    x, y = torch.randn(8192, 256), torch.empty(512, 256)
+
+    def call() -> torch.Tensor:
+        kernels.sums_of_tanh(x, y)
+        return y
+
+    return _scaling(name, settings, call, x.double().tanh().view(512, 16, 256).sum(1))
+
+
 def _sums_by_label(name: str, settings: Settings) -> Row:
     x, labels = torch.randn(32749, 64), torch.randint(100, (32749,))
     expected = torch.zeros(100, 64).double().index_add_(0, labels, x.double())
@@ -87,6 +98,7 @@ def _rebinding(name: str, settings: Settings) -> Row:
 
 
 ROWS: dict[str, Measure] = {
+    "an independent loop, as a control": _control,
     "total += sum(tanh(rows)) [8191,256]": _sum_of_tanh,
     "index_add_ in a loop [32749,64] to 100": _sums_by_label,
     "histogram of 1000003 in 1000": _histogram,

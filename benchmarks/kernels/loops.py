@@ -18,6 +18,12 @@ def sum_of_tanh(x: Rows) -> Tensor:
 
 
 @pypto.frontend.jit
+def sums_of_tanh(x: Rows, y: Rows) -> None:
+    for part in pypto.loop(y.shape[0]):
+        y[part] = pypto.sum(pypto.tanh(x[part * 16 : part * 16 + 16]), 0)
+
+
+@pypto.frontend.jit
 def sums_by_label(x: Rows, labels: Rows) -> Tensor:
     sums = pypto.zeros(100, x.shape[1])
     for row in pypto.loop(0, x.shape[0], 64):

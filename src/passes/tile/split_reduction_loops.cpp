@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -23,7 +24,7 @@ using enum OpCode;
 
 constexpr std::int64_t kMostParts = 64;
 /// A part fills, copies and adds its partial result, so it needs this much work for each element to repay that.
-constexpr std::int64_t kWorkPerElement = 32;
+constexpr std::int64_t kWorkPerElement = 64;
 /// Of all the partial results, which should stay in the cache.
 constexpr std::int64_t kMostElements = 1 << 21;
 /// An iteration that updates more elements than this has enough parallel work inside it.
@@ -55,26 +56,40 @@ Accumulator enclose(const Program& program, const Op& loop, TensorId tensor, Com
   return found;
 }
 
-/// A scatter that accumulates, as a loop over chunks of its indices.
-std::optional<Op> as_loop(const Program& program, Op block) {
+/// A block as a loop over chunks of one axis.
+Op in_chunks(Op block, int axis) {
   constexpr std::int64_t kChunk = 1 << 12;
+  constexpr std::int64_t kTypicalWidth = 64;
+  Shape others = block.as<Domain>().extents;
+  const Sym total = std::exchange(others[axis], 1);
+  const std::int64_t width = std::max<std::int64_t>(product(others).constant().value_or(kTypicalWidth), 1);
+  const std::int64_t length = std::max<std::int64_t>(kChunk / width, 1);
+  Op loop = make_independent_loop("chunk", ceil_div(total, length), block.where);
+  const Sym start = loop.as<Loop>().index * length;
+  narrow_block(block, axis, start, clamp(total - start, 0, length));
+  loop.regions[0].push_back(std::move(block));
+  return loop;
+}
+
+/// A scatter that accumulates, as a reduction loop over chunks of its indices.
+std::optional<Op> as_loop(const Program& program, const Op& block) {
   const Op& sink = sink_of(block);
   if (sink.code != Store || !block.as<Domain>().forced_tile.empty() ||
       accumulation_of(program, block) == Combiner::None)
     return std::nullopt;
   const unsigned axes = indirect_axes(block.regions[0], sink);
   if (axes == 0) return std::nullopt;
-  const int axis = std::countr_zero(axes);
-  Shape others = block.as<Domain>().extents;
-  const Sym total = std::exchange(others[axis], 1);
-  const std::int64_t length =
-      std::max<std::int64_t>(kChunk / std::max<std::int64_t>(product(others).constant().value_or(kMostParts), 1), 1);
-  const Loop chunks{.index = Loop::make_index("chunk", ceil_div(total, length)),
-                    .trips = ceil_div(total, length),
-                    .origin = Loop::Origin::Tiling};
-  narrow_block(block, axis, chunks.index * length, clamp(total - chunks.index * length, 0, length));
-  const Location where = block.where;
-  return Op{.code = For, .attributes = chunks, .regions = {{std::move(block)}}, .where = where};
+  Op loop = in_chunks(block, std::countr_zero(axes));
+  loop.as<Loop>().independent = false;
+  return loop;
+}
+
+/// The checks of a scatter's indices would otherwise take most of its time. Chunks keep the order of failures.
+void share_out_last_checks(Region& region) {
+  for (Op& op : region | std::views::reverse) {
+    if (op.code != Block || sink_of(op).code != CheckEach || op.as<Domain>().extents.empty()) return;
+    op = in_chunks(op, 0);
+  }
 }
 
 class Splitter {
@@ -166,6 +181,7 @@ class Splitter {
     remark(program_, loop.where,
            cat("parallel reduction: up to ", bounds(parts).high.value_or(kMostParts),
                " parts, as many as the sizes repay, are combined in a fixed order"));
+    if (serial.code == Block) share_out_last_checks(out);
     std::ranges::move(bindings, std::back_inserter(out));
     Region parallel = make_parts(loop, accumulators, parts);
     if (provably_le(2, parts) || (serial.code == For && provably_le(elements, kFewElements))) {

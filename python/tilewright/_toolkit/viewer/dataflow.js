@@ -16,6 +16,7 @@ export function footprintOf(item) {
     for (const input of op.inputs) if (!footprint.defines.has(input)) footprint.reads.add(input);
     if (op.result !== undefined) footprint.defines.add(op.result);
     for (const argument of op.arguments ?? []) footprint.defines.add(argument);
+    if (op !== item.op) for (const result of op.results ?? []) footprint.defines.add(result);
     for (const written of op.yields ?? [op.target]) {
       if (written !== undefined && !footprint.defines.has(written)) footprint.writes.add(written);
     }
