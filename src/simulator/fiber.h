@@ -15,14 +15,19 @@ class Fiber {
   ~Fiber();
 
   /// Runs it until it pauses or ends.
-  void resume() { swapcontext(&caller_, &own_); }
-  void pause() { swapcontext(&own_, &caller_); }
+  void resume();
+  void pause();
 
  private:
   /// A kernel built without optimisation has a place for each of its tiles. Only what is used takes memory.
   static constexpr std::size_t kStackBytes = 16 << 20;
 
+  static void run();
+
+  void (*entry_)();
   void* stack_;
+  const void* caller_stack_ = nullptr;
+  std::size_t caller_bytes_ = 0;
   ucontext_t own_{};
   ucontext_t caller_{};
 };

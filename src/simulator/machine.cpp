@@ -123,7 +123,11 @@ class Machine {
       case Sync::Wait: worker.core.wait_flag(pipe, static_cast<Pipe>(b), c); break;
       case Sync::Barrier: a == kAllPipes ? worker.core.drain_all() : worker.core.drain(pipe); break;
       case Sync::Invalidate: worker.core.invalidate(a, worker.line); break;
-      case Sync::All: arrive_at_barrier(worker, static_cast<SyncCoreType>(a)); break;
+      case Sync::All:
+        // It may wait for ever, so no frame that owns memory may be open then.
+        arrive_at_barrier(worker, static_cast<SyncCoreType>(a));
+        await(worker, Pipe::S, kBarrierMail, true);
+        break;
       case Sync::IntraSet: send(worker, pipe, b); break;
       case Sync::IntraWait: await(worker, pipe, b); break;
       case Sync::CrossSet:
@@ -203,7 +207,6 @@ class Machine {
         if (takes_part(each)) each.mail[kBarrierMail].push_back(all);
       }
     }
-    await(worker, Pipe::S, kBarrierMail, true);
   }
 
   const Launch& launch_;
