@@ -34,10 +34,11 @@ class Described {
       return false;
     tensors[at] = {
         arguments_[at].data, static_cast<int>(array.type.dtype), array.type.rank, {}, arguments_[at].strides};
-    if (array.type.device >= 0)
+    if (!array.type.device.is_host_memory())
       throw Error(ErrorKind::Unsupported, "an exported library takes only tensors on the CPU");
     std::copy_n(arguments_[at].shape, array.type.rank, tensors[at].shape);
     library_ = std::max(library_, array.library);
+    if (array.type.device != DeviceId{}) device_ = array.type.device;
     return true;
   }
 
@@ -48,7 +49,8 @@ class Described {
     const auto dtype = static_cast<DType>(result.dtype);
     std::copy_n(result.shape, result.rank, arguments_[at].shape);
     set_row_major_strides(arguments_[at], result.rank);
-    nb::object made = allocate_result(caller, library_, -1, {dtype, info(dtype).bytes, result.rank}, arguments_[at]);
+    nb::object made =
+        allocate_result(caller, library_, device_, {dtype, info(dtype).bytes, result.rank}, arguments_[at]);
     result.data = arguments_[at].data;
     return made;
   }
@@ -60,6 +62,7 @@ class Described {
   std::vector<Array> arrays_;
   std::vector<std::int64_t> numbers_;
   Library library_ = Library::NumPy;
+  DeviceId device_;
 };
 
 struct LoadedFunction {

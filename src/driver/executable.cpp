@@ -4,10 +4,10 @@
 
 namespace tw {
 
-void* Host::current_stream(int /*device*/) const { internal_error("this host has no GPU streams"); }
+void* Host::current_stream(DeviceId /*device*/) const { internal_error("this host has no streams"); }
 
-std::shared_ptr<void> Host::allocate(int /*device*/, std::int64_t /*bytes*/) const {
-  internal_error("this host has no GPU memory");
+std::shared_ptr<void> Host::allocate(DeviceId /*device*/, std::int64_t /*bytes*/) const {
+  internal_error("this host has no device memory");
 }
 
 }  // namespace tw

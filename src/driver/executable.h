@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "abi.h"
+#include "driver/device_id.h"
 
 namespace tw {
 
@@ -26,11 +27,11 @@ class Host {
   /// Shows the user a sentence.
   virtual void notify(const std::string& /*notice*/) const {}
 
-  // Only a host that passes tensors on a GPU needs these.
+  // Only a host that passes tensors on a GPU or an NPU needs these.
 
-  [[nodiscard]] virtual void* current_stream(int device) const;
+  [[nodiscard]] virtual void* current_stream(DeviceId device) const;
   /// Memory that may be used on that stream until the pointer has been dropped, and by the work queued by then.
-  [[nodiscard]] virtual std::shared_ptr<void> allocate(int device, std::int64_t bytes) const;
+  [[nodiscard]] virtual std::shared_ptr<void> allocate(DeviceId device, std::int64_t bytes) const;
 };
 
 /// Where a launch's arguments are. By default, on the CPU.
@@ -38,11 +39,9 @@ class DevicePlacement {
  public:
   DevicePlacement() = default;
   /// `is_number` has an entry for each argument that the caller gives. A number is always in host memory.
-  DevicePlacement(int device, std::vector<bool> is_number) : device_(device), is_number_(std::move(is_number)) {}
+  DevicePlacement(DeviceId device, std::vector<bool> is_number) : device_(device), is_number_(std::move(is_number)) {}
 
-  /// The number of the GPU, or negative for the CPU.
-  [[nodiscard]] int device() const { return device_; }
-  [[nodiscard]] bool is_on_gpu() const { return device_ >= 0; }
+  [[nodiscard]] DeviceId device() const { return device_; }
   [[nodiscard]] bool is_number(std::size_t parameter) const {
     return parameter < is_number_.size() && is_number_[parameter];
   }
@@ -50,7 +49,7 @@ class DevicePlacement {
   [[nodiscard]] const Target& target() const;
 
  private:
-  int device_ = -1;
+  DeviceId device_;
   std::vector<bool> is_number_;
   mutable const Target* target_ = nullptr;
 };
@@ -69,8 +68,8 @@ class Executable {
   Executable& operator=(const Executable&) = delete;
   virtual ~Executable() = default;
 
-  /// Has the effect of the whole program, with however many device launches and whatever workspace that takes. A GPU's
-  /// work is only queued. A failed check throws: here, or on a GPU at a later launch.
+  /// Has the effect of the whole program, with however many device launches and whatever workspace that takes. A
+  /// device's work is only queued. A failed check throws: here, or on a device at a later launch.
   ///
   /// Needs: prepared arguments that have this variant's key.
   virtual void launch(std::span<const tl::Argument> arguments, const LaunchContext& context) const = 0;

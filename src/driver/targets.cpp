@@ -16,10 +16,20 @@ std::vector<const Target*> targets_named(std::string_view name) {
   return {&AscendTarget::of(ascend::chip_named(name))};
 }
 
+namespace {
+
+const Target& target_of(DeviceId device) {
+  if (device.is_host_memory()) return CpuTarget::of_host();
+  if (device.kind == DeviceId::Kind::Cuda) return CudaTarget::of_gpu(device.index);
+  throw Error(ErrorKind::Unsupported, "kernels do not run on " + device.name() + ". Pass tensor.cpu()");
+}
+
+}  // namespace
+
 const Target& DevicePlacement::target() const {
   const std::atomic_ref<const Target*> known(target_);
   if (const Target* target = known.load(std::memory_order_acquire)) return *target;
-  const Target& found = is_on_gpu() ? static_cast<const Target&>(CudaTarget::of_gpu(device_)) : CpuTarget::of_host();
+  const Target& found = target_of(device_);
   known.store(&found, std::memory_order_release);
   return found;
 }

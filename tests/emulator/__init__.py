@@ -191,7 +191,7 @@ def copying_to_gpu():
     action_for = modes.action_for
 
     def run(call):
-        return call.run() if call.is_on_gpu or os.environ.get("TILEWRIGHT_INTERPRET") == "1" else run_on_gpu(call)
+        return call.run() if call.is_on_device or os.environ.get("TILEWRIGHT_INTERPRET") == "1" else run_on_gpu(call)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(modes, "action_for", lambda *given: action_for(*given) or run)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, overload
 
 from tilewright import KernelTypeError, KernelValueError, UnsupportedError, _core
 from tilewright._caller import announce, at_caller, calling_line, fail, warn
-from tilewright._interop import arrays
+from tilewright._interop import arrays, npu
 from tilewright._interop.gradients import guard_gradients
 
 from .._recording import Argument, Recording
@@ -218,6 +218,7 @@ class BaseKernel(_core.Launcher):
         return os.fsencode(file), number, text.encode(errors="replace")
 
     _cuda = cuda
+    _npu = npu
     _allocator = staticmethod(arrays.allocator)
     _exporter = staticmethod(arrays.exporter)
     _notify = staticmethod(announce)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
-from tilewright import Error, KernelMemoryError, _core
-from tilewright._caller import at_caller, fail
+from tilewright import Error, _core
+from tilewright._caller import at_caller
 from tilewright._interop import arrays
 
 from .compiled import Args, Compilable, CompiledKernel, Kwargs, Targets, stage_texts
@@ -29,14 +29,7 @@ def _torch_device(device: int) -> str:
 
 
 def empty(device: int, dtype: _core.DType, shape: Sequence[int]) -> Any:
-    """From PyTorch's allocator, which follows streams and CUDA graphs."""
-    torch = sys.modules["torch"]
-    kind = getattr(torch, arrays.dtype_name(dtype), torch.uint8)
-    try:
-        return torch.empty(shape, dtype=kind, device=_torch_device(device))
-    except torch.cuda.OutOfMemoryError:
-        wanted = torch.Size(shape).numel() * kind.itemsize
-        fail(KernelMemoryError, f"cuda:{device} has no room for the {wanted:,} bytes that this call needs")
+    return arrays.empty_on(_torch_device(device), dtype, shape)
 
 
 @atexit.register

@@ -33,7 +33,7 @@ _LAYOUT = memory.address_of, torch.Tensor.size, torch.Tensor.stride
 def obstacle_of(tensor: torch.Tensor) -> str | None:
     if type(tensor) not in _PLAIN:
         return f"a tensor is a {type(tensor).__name__}"
-    if not tensor.is_cpu and (not tensor.is_cuda or torch.version.hip):
+    if tensor.device.type not in ("cpu", "cuda", "npu") or (tensor.is_cuda and torch.version.hip):
         return f"a tensor is on the device '{tensor.device}', where kernels do not run"
     if tensor.is_floating_point() and tensor.dtype not in _FLOATS:
         return f"a tensor is {tensor.dtype}"

@@ -13,7 +13,7 @@ from tilewright._caller import fail, this_thread
 from tilewright._errors import Error, KernelTypeError, KernelValueError, UnsupportedError
 from tilewright._export import description
 from tilewright._export.description import Description
-from tilewright._interop import arrays
+from tilewright._interop import arrays, npu
 from tilewright._interop.gradients import guard_gradients
 
 _ABSENT: Any = object()
@@ -109,6 +109,7 @@ class ExportedFunction:
         reason = obstacle or "it is read-only. Pass a writable array, such as a copy"
         fail(KernelValueError, f"{self._subject(at)} is written, but {reason}")
 
+    _npu = npu
     _allocator = staticmethod(arrays.allocator)
 
 

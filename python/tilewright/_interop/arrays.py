@@ -9,15 +9,16 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from tilewright import _core
-from tilewright._caller import fail
-from tilewright._errors import KernelTypeError, KernelValueError, UnsupportedError
+from tilewright._caller import announce, fail
+from tilewright._errors import KernelMemoryError, KernelTypeError, KernelValueError, UnsupportedError
 from tilewright._interop.tracers import refuse_proxy
 
 MAX_RANK = 8
+_ND_FORMAT = 2
 
 # PyTorch and NumPy, with ml_dtypes, spell these alike.
 _DTYPE_NAMES = {
@@ -105,7 +106,7 @@ def _adapt_torch(tensor: Any, subject: str) -> Adapted:
     if tensor.is_meta or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         kind = "meta tensor" if tensor.is_meta else type(tensor).__name__
         fail(UnsupportedError, f"{subject} is a {kind}, which has no elements for a kernel to use. Pass a real tensor")
-    if tensor.device.type not in ("cpu", "cuda") or (tensor.is_cuda and torch.version.hip):
+    if tensor.device.type not in ("cpu", "cuda", "npu") or (tensor.is_cuda and torch.version.hip):
         fail(UnsupportedError, f"{subject} is on {tensor.device}, where kernels do not run. Pass tensor.cpu()")
     if tensor.is_nested:
         fail(UnsupportedError, f"{subject} is a nested tensor. Pass tensor.to_padded_tensor(0)")
@@ -117,7 +118,21 @@ def _adapt_torch(tensor: Any, subject: str) -> Adapted:
     if plain.is_neg():
         obstacle = "it is a lazily negated view. Pass tensor.resolve_neg()"
         return Adapted(plain.resolve_neg(), obstacle=obstacle, owner=tensor)
+    if plain.device.type == "npu" and not _core.emulates_npu() and not _core.has_plain_npu_format(plain):
+        return _copy_in_nd_format(plain, subject)._replace(owner=tensor)
     return Adapted(plain, owner=tensor)
+
+
+def _copy_in_nd_format(tensor: Any, subject: str) -> Adapted:
+    """In one of the NPU's private formats, such as NZ, the elements do not lie as the strides say."""
+    torch_npu = sys.modules["torch_npu"]
+    problem = f"is in the NPU's private format {int(torch_npu.get_npu_format(tensor))}"
+    fix = f"Convert it once, with torch_npu.npu_format_cast(tensor, {_ND_FORMAT})"
+    copy = torch_npu.npu_format_cast(tensor.detach(), _ND_FORMAT)
+    if not _core.has_plain_npu_format(copy):
+        fail(UnsupportedError, f"{subject} {problem}, which torch_npu did not convert to ND. Pass a tensor in ND")
+    announce(f"{subject} {problem}, so each call copies it. {fix}")
+    return Adapted(copy, obstacle=f"it {problem}. {fix}")
 
 
 def _adapt_numpy(value: Any, subject: str) -> Adapted:
@@ -180,6 +195,20 @@ def allocator(for_torch: bool, dtype: _core.DType) -> Callable[..., Any]:
             f"the kernel returns {name}, which NumPy lacks. Install ml_dtypes, or pass PyTorch tensors",
         )
     return functools.partial(numpy.empty, dtype=numpy.dtype(getattr(ml_dtypes, name)))
+
+
+def empty_on(device: str, dtype: _core.DType, shape: Sequence[int]) -> Any:
+    """An unfilled tensor on a GPU or an NPU. It is from PyTorch's allocator, which follows streams and graphs."""
+    torch = sys.modules["torch"]
+    kind = getattr(torch, dtype_name(dtype), torch.uint8)
+    try:
+        return torch.empty(shape, dtype=kind, device=device)
+    except RuntimeError as error:
+        # torch_npu's allocator raises no class of its own.
+        if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
+            raise
+        wanted = torch.Size(shape).numel() * kind.itemsize
+        fail(KernelMemoryError, f"{device} has no room for the {wanted:,} bytes that this call needs")
 
 
 def exporter(model: Any) -> Callable[[Any], Any]:

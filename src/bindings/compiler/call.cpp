@@ -245,7 +245,9 @@ void bind_call(nb::module_& module) {
       .def("copy", &Call::copy, nb::sig("def copy(self) -> Call"), "The same launch on copies of the arguments.")
       .def_prop_ro("notes", &Call::notes, nb::sig("def notes(self) -> typing.Any"))
       .def_prop_ro("variant", &Call::variant, "Equal for launches of one recording that share compiled code.")
-      .def_prop_ro("is_on_gpu", [](const Call& call) { return call.ready().placement.is_on_gpu(); })
+      .def_prop_ro(
+          "is_on_device", [](const Call& call) { return !call.ready().placement.device().is_host_memory(); },
+          "Whether its tensors are in the memory of a GPU or an NPU.")
       .def_prop_ro("parameter_count", &Call::parameter_count)
       .def_prop_ro("outputs", &Call::outputs, "The positions of the program's parameters that it writes.")
       .def_prop_ro("program", &Call::program, nb::rv_policy::copy, "As it was recorded.")

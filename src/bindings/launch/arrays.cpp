@@ -43,16 +43,22 @@ std::optional<DType> find_dtype(const Predicate& matches) {
   return found == kSpellings.end() ? std::nullopt : std::optional(found->dtype);
 }
 
+std::optional<DeviceId> device_of(const dlpack::Tensor& tensor) {
+  if (tensor.device_type == dlpack::kCpu || tensor.device_type == dlpack::kPinnedCpu) return DeviceId{};
+  if (tensor.device_type == dlpack::kCuda) return DeviceId{DeviceId::Kind::Cuda, tensor.device_id};
+  if (tensor.device_type != dlpack::kExtension || Torch::known() == nullptr) return std::nullopt;
+  const std::optional<DeviceId::Kind> kind = Torch::known()->plug_in_kind();
+  return kind ? std::optional(DeviceId{*kind, std::max(tensor.device_id, 0)}) : std::nullopt;
+}
+
 bool read_dlpack(const dlpack::Tensor& tensor, Array& array, tl::Argument& argument) {
-  const bool is_on_gpu = tensor.device_type == dlpack::kCuda;
-  if (!is_on_gpu && tensor.device_type != dlpack::kCpu && tensor.device_type != dlpack::kPinnedCpu) return false;
-  if (tensor.rank > tl::kMaxRank) return false;
+  const std::optional<DeviceId> device = device_of(tensor);
+  if (!device || tensor.rank > tl::kMaxRank) return false;
   const bool fp4_pairs = tensor.dtype == dlpack::DataType{dlpack::kFloat4E2M1, 4, 2};
   const std::optional<DType> dtype =
       fp4_pairs ? DType::U8 : find_dtype([&](const Spelling& spelling) { return spelling.dlpack == tensor.dtype; });
   if (!dtype) return false;
-  array.type = {
-      .dtype = *dtype, .fp4_pairs = fp4_pairs, .rank = tensor.rank, .device = is_on_gpu ? tensor.device_id : -1};
+  array.type = {.dtype = *dtype, .fp4_pairs = fp4_pairs, .rank = tensor.rank, .device = *device};
   // For so few dims, a call to memmove costs more than the loop.
   for (int dim = 0; dim < tensor.rank; ++dim) {
     argument.shape[dim] = tensor.shape[dim];
@@ -105,7 +111,8 @@ bool read_torch_memory(const Torch& torch, PyObject* tensor, Array& array, tl::A
 
 bool read_torch(const Torch& torch, PyObject* tensor, Array& array, tl::Argument& argument) {
   return read_torch_memory(torch, tensor, array, argument) && !torch.is_negative_view(tensor) &&
-         !is_offset_from_null(torch, tensor, array, argument);
+         !is_offset_from_null(torch, tensor, array, argument) &&
+         (array.type.device.kind != DeviceId::Kind::Npu || Torch::has_plain_npu_format(tensor));
 }
 
 /// What `__array_struct__` holds. Unlike the buffer protocol, it covers every dtype.
@@ -172,11 +179,9 @@ bool reread_array(PyObject* object, Library library, Array& array, tl::Argument&
 }
 
 bool read_capsule(PyObject* capsule, Array& array, tl::Argument& argument) {
-  // Only for PyTorch is it known which stream a GPU's tensor is ordered on.
-  return read_any_capsule(capsule, array, argument) && array.type.device < 0;
+  // Only for PyTorch is it known which stream a device's tensor is ordered on.
+  return read_any_capsule(capsule, array, argument) && array.type.device == DeviceId{};
 }
-
-std::string device_name(int device) { return device < 0 ? "cpu" : "cuda:" + std::to_string(device); }
 
 dlpack::DataType to_dlpack(DType dtype) {
   const auto found = std::ranges::find(kSpellings, dtype, &Spelling::dtype);

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
 #include "abi.h"
 #include "bindings/launch/dlpack.h"
 #include "bindings/launch/python.h"
+#include "driver/device_id.h"
 #include "ir/dtype.h"
 
 namespace tw::bindings {
@@ -18,7 +18,7 @@ struct ArrayType {
   DType dtype = DType::F32;
   bool fp4_pairs = false;  ///< Each U8 is declared to hold two FP4 values.
   int rank = 0;
-  int device = -1;  ///< The number of its GPU, or negative for the CPU.
+  DeviceId device;
 
   friend bool operator==(const ArrayType&, const ArrayType&) = default;
 };
@@ -38,8 +38,6 @@ bool reread_array(PyObject* object, Library library, Array& array, tl::Argument&
 
 /// The same for what `__dlpack__` returns. The capsule keeps the memory.
 bool read_capsule(PyObject* capsule, Array& array, tl::Argument& argument);
-
-std::string device_name(int device);
 
 /// A format that DLPack lacks goes as its bytes.
 dlpack::DataType to_dlpack(DType dtype);

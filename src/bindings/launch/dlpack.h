@@ -9,6 +9,7 @@ constexpr std::uint32_t kMajorVersion = 1;
 constexpr std::int32_t kCpu = 1;
 constexpr std::int32_t kCuda = 2;
 constexpr std::int32_t kPinnedCpu = 3;
+constexpr std::int32_t kExtension = 12;  ///< The one device that a PyTorch plug-in may add.
 constexpr std::uint64_t kReadOnly = 1;
 constexpr std::uint64_t kCopied = 2;
 

@@ -27,7 +27,7 @@ std::string text_of(nb::handle value) { return nb::repr(value).c_str(); }
 
 std::string type_text(const ArrayType& type) {
   return cat(type.fp4_pairs ? "FP4 pairs" : to_string(type.dtype), " of rank ", type.rank,
-             type.device < 0 ? "" : " on " + device_name(type.device));
+             type.device == DeviceId{} ? "" : " on " + type.device.name());
 }
 
 [[noreturn]] void refuse_gradients(const std::string& name) {

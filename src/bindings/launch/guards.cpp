@@ -47,7 +47,8 @@ std::string memory_of(PyObject* tensor, GuardKind kind) {
   Array array;
   tl::Argument place{};
   std::string bytes;
-  if (!read_array(tensor, array, place) || (kind == GuardKind::Elements && array.type.device >= 0)) return bytes;
+  if (!read_array(tensor, array, place) || (kind == GuardKind::Elements && !array.type.device.is_host_memory()))
+    return bytes;
   const std::span<const tl::i64> shape(place.shape, array.type.rank);
   bytes = {static_cast<char>(array.type.dtype), static_cast<char>(array.type.rank)};
   append(bytes, shape.data(), shape.size());

@@ -14,19 +14,24 @@ void PythonHost::notify(const std::string& notice) const {
   launcher_.attr("_notify")(lenient_text(notice));
 }
 
-void* PythonHost::current_stream(int device) const {
+void* PythonHost::current_stream(DeviceId device) const {
   const AcquiredGil locked;
-  return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(launcher_.attr("_cuda").attr("current_stream")(device)));
+  return reinterpret_cast<void*>(
+      nb::cast<std::uintptr_t>(device_module(launcher_, device).attr("current_stream")(device.index)));
 }
 
-std::shared_ptr<void> PythonHost::allocate(int device, std::int64_t bytes) const {
+std::shared_ptr<void> PythonHost::allocate(DeviceId device, std::int64_t bytes) const {
   const AcquiredGil locked;
-  nb::object tensor = launcher_.attr("_cuda").attr("empty")(device, DType::U8, nb::make_tuple(bytes));
+  nb::object tensor = device_module(launcher_, device).attr("empty")(device.index, DType::U8, nb::make_tuple(bytes));
   void* data = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(tensor.attr("data_ptr")()));
   return {data, [owner = tensor.release()](void* /*data*/) {
             const AcquiredGil locked_again;
             owner.dec_ref();
           }};
+}
+
+nb::object device_module(nb::handle launcher, DeviceId device) {
+  return launcher.attr(device.kind == DeviceId::Kind::Cuda ? "_cuda" : "_npu");
 }
 
 DevicePlacement placement_of(const Kernel& kernel, std::span<const Actual> actuals) {
@@ -36,22 +41,21 @@ DevicePlacement placement_of(const Kernel& kernel, std::span<const Actual> actua
     if (first == nullptr) first = &actual;
     if (actual.array.type.device == first->array.type.device) continue;
     const Program& program = kernel.program();
-    throw Error(ErrorKind::Value,
-                cat(kernel.argument_name(actual.slot), " is on ", device_name(actual.array.type.device), ", but '",
-                    program[program.parameters[first->slot].tensor].name, "' is on ",
-                    device_name(first->array.type.device), ". Move them to one device"));
+    throw Error(ErrorKind::Value, cat(kernel.argument_name(actual.slot), " is on ", actual.array.type.device.name(),
+                                      ", but '", program[program.parameters[first->slot].tensor].name, "' is on ",
+                                      first->array.type.device.name(), ". Move them to one device"));
   }
   std::vector<bool> is_number;
   for (const Actual& actual : actuals) {
     if (actual.slot >= 0) is_number.push_back(actual.kind != ArgumentKind::Tensor);
   }
-  return {first != nullptr ? first->array.type.device : -1, std::move(is_number)};
+  return {first != nullptr ? first->array.type.device : DeviceId{}, std::move(is_number)};
 }
 
 void require_cpu(const DevicePlacement& placement, std::string_view what) {
-  if (placement.is_on_gpu())
+  if (!placement.device().is_host_memory())
     throw Error(ErrorKind::Unsupported,
-                cat(what, " needs tensors on the CPU, but these are on ", device_name(placement.device())));
+                cat(what, " needs tensors on the CPU, but these are on ", placement.device().name()));
 }
 
 void run_kernel(Kernel& kernel, std::span<tl::Argument> arguments, const LaunchContext& context) {

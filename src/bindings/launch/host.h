@@ -1,4 +1,4 @@
-// Runs kernels for Python: its signals, its warnings and PyTorch's GPUs.
+// Runs kernels for Python: its signals, its warnings and PyTorch's devices.
 #pragma once
 
 #include <span>
@@ -9,19 +9,22 @@
 
 namespace tw::bindings {
 
-/// Lets Ctrl-C through, and calls the launcher's `_notify` and `_cuda`. Each function takes the GIL itself.
+/// Lets Ctrl-C through, and calls the launcher's `_notify`, `_cuda` and `_npu`. Each function takes the GIL itself.
 class PythonHost final : public Host {
  public:
   explicit PythonHost(nb::handle launcher) : launcher_(launcher) {}
 
   void poll() const override;
   void notify(const std::string& notice) const override;
-  [[nodiscard]] void* current_stream(int device) const override;
-  [[nodiscard]] std::shared_ptr<void> allocate(int device, std::int64_t bytes) const override;
+  [[nodiscard]] void* current_stream(DeviceId device) const override;
+  [[nodiscard]] std::shared_ptr<void> allocate(DeviceId device, std::int64_t bytes) const override;
 
  private:
   nb::handle launcher_;
 };
+
+/// The launcher's `_cuda` or `_npu`, which has `current_stream` and `empty`.
+nb::object device_module(nb::handle launcher, DeviceId device);
 
 /// Refuses tensors that are on different devices.
 DevicePlacement placement_of(const Kernel& kernel, std::span<const Actual> actuals);

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdlib>
 
+#include "bindings/launch/host.h"
 #include "bindings/launch/torch.h"
 #include "support/text.h"
 
@@ -73,19 +74,20 @@ PyObject* result_allocator(nb::handle launcher, bool for_torch, DType dtype) {
 
 }  // namespace
 
-nb::object allocate_result(nb::handle launcher, Library library, int device, const ArgumentInfo& info,
+nb::object allocate_result(nb::handle launcher, Library library, DeviceId device, const ArgumentInfo& info,
                            tl::Argument& result) {
   const std::int64_t bytes = result_bytes(result, info);
   const bool for_torch = library == Library::Torch;
-  if (for_torch && device < 0 && Torch::known()->exchange() != nullptr) {
+  const bool is_on_cpu = device == DeviceId{};
+  if (for_torch && is_on_cpu && Torch::known()->exchange() != nullptr) {
     return allocate_for_torch(*Torch::known()->exchange(), info, result, bytes);
   }
   const nb::object shape = take_result(PyTuple_New(info.rank));
   for (int dim = 0; dim < info.rank; ++dim)
     PyTuple_SET_ITEM(shape.ptr(), dim, nb::int_(result.shape[dim]).release().ptr());
   nb::object allocated =
-      device >= 0 ? launcher.attr("_cuda").attr("empty")(device, info.dtype, shape)
-                  : nb::steal(PyObject_CallOneArg(result_allocator(launcher, for_torch, info.dtype), shape.ptr()));
+      !is_on_cpu ? device_module(launcher, device).attr("empty")(device.index, info.dtype, shape)
+                 : nb::steal(PyObject_CallOneArg(result_allocator(launcher, for_torch, info.dtype), shape.ptr()));
   if (!allocated.is_valid()) {
     if (!for_torch || PyErr_ExceptionMatches(PyExc_RuntimeError) == 0) nb::raise_python_error();
     PyErr_Clear();

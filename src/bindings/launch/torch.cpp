@@ -84,6 +84,7 @@ Torch::Torch(nb::handle module) {
   forward_globals_ = keep(module.attr("autograd").attr("forward_ad").attr("__dict__"));
   increment_version_ = keep(native.attr("_increment_version"));
   uint8_ = keep(module.attr("uint8"));
+  plug_in_name_ = keep(native.attr("_get_privateuse1_backend_name"));
   for (const auto& [name, spelling] : kByteFloats) {
     if (nb::hasattr(module, name)) byte_floats_.emplace_back(keep(module.attr(name)), spelling);
   }
@@ -114,6 +115,18 @@ nb::object Torch::export_tensor(PyObject* tensor, dlpack::Tensor& view) const {
   return capsule;
 }
 
+std::optional<DeviceId::Kind> Torch::plug_in_kind() const {
+  has_npu_ = has_npu_ || nb::cast<std::string>(nb::handle(plug_in_name_)()) == "npu";
+  if (!has_npu_) return std::nullopt;
+  return emulates_npu_ ? DeviceId::Kind::EmulatedNpu : DeviceId::Kind::Npu;
+}
+
+bool Torch::has_plain_npu_format(PyObject* tensor) {
+  constexpr std::array kPlain{0, 2, 30};  // NCHW, ND and NCDHW.
+  const int format = nb::cast<int>(nb::module_::import_("torch_npu").attr("get_npu_format")(nb::handle(tensor)));
+  return std::ranges::find(kPlain, format) != kPlain.end();
+}
+
 bool Torch::is_negative_view(PyObject* tensor) const { return is_true(PyObject_CallOneArg(is_neg_, tensor)); }
 
 std::int64_t Torch::storage_offset(PyObject* tensor) const {
@@ -139,6 +152,12 @@ void Torch::increment_versions(nb::handle tensors) const {
 }
 
 void bind_torch(nb::module_& module) {
+  module.def("emulate_npu", Torch::emulate_npu, nb::arg("emulates"),
+             "Says whether the memory of 'npu' tensors is really the host's, so that the CPU runs their kernels.");
+  module.def("emulates_npu", Torch::emulates_npu);
+  module.def(
+      "has_plain_npu_format", [](nb::handle tensor) { return Torch::has_plain_npu_format(tensor.ptr()); },
+      nb::arg("tensor"));
   module.def("require_torch", [] { Torch::find(); }, "Refuses a PyTorch that has been imported, and is too old.");
   module.def(
       "torch_may_intercept",

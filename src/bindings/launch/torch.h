@@ -7,6 +7,7 @@
 
 #include "bindings/launch/dlpack.h"
 #include "bindings/launch/python.h"
+#include "driver/device_id.h"
 
 namespace tw::bindings {
 
@@ -28,6 +29,14 @@ class Torch {
   /// null, with an exception set.
   [[nodiscard]] nb::object export_tensor(PyObject* tensor, dlpack::Tensor& view) const;
 
+  /// What the device that a plug-in has added to PyTorch is, if kernels run there.
+  [[nodiscard]] std::optional<DeviceId::Kind> plug_in_kind() const;
+  /// Says whether the memory of "npu" tensors is really the host's.
+  static void emulate_npu(bool emulates) { emulates_npu_ = emulates; }
+  [[nodiscard]] static bool emulates_npu() { return emulates_npu_; }
+  /// Whether the elements of an NPU's tensor lie as its strides say. In a private format, such as NZ, they do not.
+  [[nodiscard]] static bool has_plain_npu_format(PyObject* tensor);
+
   [[nodiscard]] bool is_negative_view(PyObject* tensor) const;
   [[nodiscard]] std::int64_t storage_offset(PyObject* tensor) const;
   [[nodiscard]] bool requires_grad(PyObject* tensor) const;
@@ -42,6 +51,7 @@ class Torch {
   explicit Torch(nb::handle module);
 
   static inline const Torch* instance_ = nullptr;
+  static inline bool emulates_npu_ = false;
   const dlpack::ExchangeApi* exchange_ = nullptr;
   PyTypeObject* tensor_type_;
   PyTypeObject* parameter_type_;
@@ -53,6 +63,8 @@ class Torch {
   PyObject* forward_globals_;
   PyObject* increment_version_;
   PyObject* uint8_;
+  PyObject* plug_in_name_;
+  mutable bool has_npu_ = false;                                     ///< A plug-in names its device once and for all.
   std::vector<std::pair<PyObject*, dlpack::DataType>> byte_floats_;  ///< PyTorch's dtypes, and DLPack's.
   std::optional<std::uint64_t> intercepting_keys_;                   ///< None if the dispatch keys cannot be read.
 };

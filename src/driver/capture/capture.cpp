@@ -232,8 +232,10 @@ void Capture::run(const Host& host) {
 }
 
 void Capture::interpret(const Host& host) const {
-  if (std::ranges::any_of(launches_, [](const Launch& launch) { return launch.placement.is_on_gpu(); })) {
-    throw Error(ErrorKind::Unsupported, "the interpreter needs tensors on the CPU, but this capture has some on a GPU");
+  for (const Launch& launch : launches_) {
+    if (launch.placement.device().is_host_memory()) continue;
+    throw Error(ErrorKind::Unsupported, "the interpreter needs tensors on the CPU, but this capture has some on " +
+                                            launch.placement.device().name());
   }
   for (const Launch& launch : launches_) tw::interpret(launch.kernel->program(), launch.arguments, host);
 }

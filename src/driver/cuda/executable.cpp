@@ -117,8 +117,8 @@ std::int64_t CudaExecutable::lay_out_workspace(std::int64_t ctas, std::span<cons
 void CudaExecutable::launch(std::span<const tl::Argument> arguments, const LaunchContext& context) const {
   const Host& host = context.host;
   const DevicePlacement& placement = context.placement;
-  if (!placement.is_on_gpu()) internal_error("a GPU's code was launched on host memory");
-  Device& device = Device::numbered(placement.device());
+  if (placement.device().kind != DeviceId::Kind::Cuda) internal_error("a GPU's code was launched on other memory");
+  Device& device = Device::numbered(placement.device().index);
   Handle stream = host.current_stream(placement.device());
   device.raise_earlier_failure(stream);
   const Device::Function& function = function_on(device);

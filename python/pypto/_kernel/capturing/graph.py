@@ -11,7 +11,7 @@ from typing import Any
 
 from tilewright import KernelTypeError, UnsupportedError, _core
 from tilewright._caller import announce, at_caller, fail
-from tilewright._interop import arrays
+from tilewright._interop import arrays, npu
 from tilewright._interop.tracers import refuse_tracers
 
 from ..._session import context
@@ -153,6 +153,7 @@ class Graph:
         return float(value)
 
     _cuda = cuda
+    _npu = npu
     _allocator = staticmethod(arrays.allocator)
     _notify = staticmethod(announce)
 

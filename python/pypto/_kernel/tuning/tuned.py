@@ -114,8 +114,8 @@ class TunedKernel(_PartialKernel):
         trials = _Trials(self._candidates, args, kwargs)
         if not trials.programs:
             self._refuse(trials.failures)
-        if trials.ask(min(trials.programs), lambda call: call.is_on_gpu):
-            announce(f"the kernel '{self.__name__}' is not tuned on a GPU, and takes its first candidate")
+        if trials.ask(min(trials.programs), lambda call: call.is_on_device):
+            announce(f"the kernel '{self.__name__}' is not tuned on a GPU or an NPU, and takes its first candidate")
             return min(trials.programs)
         measure = trials.ask(min(trials.programs), measure_for)
         key = winners.key_of([measure.machine, [*map(spell, self._choices)], trials.programs])
