@@ -17,6 +17,7 @@ import tilewright
 from device_cases import CASES
 from emulator import STREAM, emulating_gpu
 from helpers import assert_close, assert_same, raises_at
+from pypto._kernel import cuda
 from tilewright._benchmarks.kernels import attention, matmul
 
 TABLE = torch.arange(40.0).view(5, 8)
@@ -137,8 +138,9 @@ def test_exhausted_memory_is_a_memory_error(emulator, monkeypatch):
     def exhausted(*shape, **options):
         raise torch.cuda.OutOfMemoryError
 
-    monkeypatch.setattr(torch, "empty", exhausted)
-    with pytest.raises(MemoryError, match="cuda:0 has no room for the 160 bytes"):
+    with monkeypatch.context() as patch, pytest.raises(MemoryError, match="cuda:0 has no room for the 160 bytes"):
+        patch.setattr(torch, "empty", exhausted)
+        patch.setattr(cuda, "_torch_device", "cuda:{}".format)
         shifted(TABLE, 1.0)
 
 
