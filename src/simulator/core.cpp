@@ -72,6 +72,7 @@ void Core::execute(const Instruction& instruction, Pipe pipe) {
   for (const TileView* written : {static_cast<const TileView*>(instruction.destination), instruction.scratch}) {
     if (written != nullptr) history_.admit(knowledge(pipe), *written, touch);
   }
+  layouts_.admit(instruction);
   if (instruction.scratch != nullptr) buffers_.spoil(*instruction.scratch);
   if (overwrites_reserve(family_, instruction)) {
     const auto bytes = static_cast<int>(family_.bytes[0] - family_.usable_vec_bytes);

@@ -4,6 +4,7 @@
 
 #include "simulator/costs.h"
 #include "simulator/hazards.h"
+#include "simulator/l0_layouts.h"
 #include "simulator/timeline.h"
 
 namespace tl::sim {
@@ -86,6 +87,7 @@ class Core {
   bool is_cube_;
   Buffers buffers_;
   TileHistory history_;
+  L0Layouts layouts_;
   std::array<PipeState, npu::kPipes> pipes_;
   std::vector<std::optional<Signal>> flags_;
   std::vector<ScalarTouch> scalar_touches_;  ///< Checked already, with nothing but scalar work since.

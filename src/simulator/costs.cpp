@@ -125,7 +125,8 @@ MemorySystem::MemorySystem(const npu::Chip& chip, std::span<const Region> region
 
 double MemorySystem::serve(const Runs& runs, double start) {
   const auto address = [&](std::int64_t run) { return reinterpret_cast<std::uintptr_t>(runs.start(run)); };
-  const auto lines = std::ranges::find_if(lines_, [&](const Lines& in) { return address(0) - in.first < in.count; });
+  const auto lines =
+      std::ranges::find_if(lines_, [&](const CacheLines& in) { return address(0) - in.first < in.count; });
   if (lines == lines_.end()) return start;
   const std::int64_t before = filled_;
   for (std::int64_t run = 0; run < runs.count; ++run) {

@@ -31,12 +31,12 @@ class MemorySystem {
   static constexpr std::int64_t kLineBytes = 512;
   static constexpr double kSlotCycles = 256;
 
-  struct Lines {
+  struct CacheLines {
     std::uintptr_t first, count;
     std::unique_ptr<std::int64_t, decltype(&std::free)> filled_at;  ///< Zero for one that was never in the cache.
   };
 
-  std::vector<Lines> lines_;
+  std::vector<CacheLines> lines_;
   std::int64_t capacity_;
   std::int64_t filled_ = 0;
   double bytes_in_slot_;

@@ -1,5 +1,6 @@
 #include "simulator/elements.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -42,26 +43,30 @@ const float* values_of(Type type) {
 /// Calls `visit(position, element)` for the valid region, where the element is an unsigned integer of the right size.
 template <class Visit>
 void for_each_element(const TileView& tile, std::byte* bytes, const Visit& visit) {
-  const auto run = [&]<class Code>(Code /*zero*/) {
-    const std::int64_t down = lies_by_columns(tile) ? 1 : tile.columns;
-    const std::int64_t across = lies_by_columns(tile) ? tile.rows : 1;
-    const std::int64_t rows = tile.valid_rows;
-    const std::int64_t columns = tile.valid_columns;
-    for (std::int64_t row = 0; row < rows; ++row) {
-      for (std::int64_t column = 0; column < columns; ++column) {
-        std::byte* const place = bytes + (row * down + column * across) * sizeof(Code);
-        Code code;
-        std::memcpy(&code, place, sizeof code);
-        visit(row * columns + column, code);
-        std::memcpy(place, &code, sizeof code);
+  const auto walk = [&]<class Code>(Code /*zero*/) {
+    constexpr std::int64_t kSize = sizeof(Code);
+    const Lines lines(tile);
+    const std::int64_t run = lies_in_boxes(tile) ? kBlockBytes : lines.bytes;
+    const std::int64_t step = lies_by_columns(tile) ? tile.valid_columns : 1;
+    for (std::int64_t line = 0; line < lines.count; ++line) {
+      std::int64_t position = lies_by_columns(tile) ? line : line * tile.valid_columns;
+      for (std::int64_t start = 0; start < lines.bytes; start += run) {
+        std::byte* place = bytes + lines.offset(line, start);
+        for (std::byte* const end = place + std::min(run, lines.bytes - start); place < end; place += kSize) {
+          Code code;
+          std::memcpy(&code, place, sizeof code);
+          visit(position, code);
+          std::memcpy(place, &code, sizeof code);
+          position += step;
+        }
       }
     }
   };
   switch (info(tile.type).bytes) {
-    case 1: run(std::uint8_t{}); break;
-    case 2: run(std::uint16_t{}); break;
-    case 4: run(std::uint32_t{}); break;
-    default: run(std::uint64_t{});
+    case 1: walk(std::uint8_t{}); break;
+    case 2: walk(std::uint16_t{}); break;
+    case 4: walk(std::uint32_t{}); break;
+    default: walk(std::uint64_t{});
   }
 }
 
@@ -78,13 +83,28 @@ std::int64_t integer_of(Type type, std::uint64_t bits) {
   return static_cast<std::int64_t>(bits << spare) >> spare;
 }
 
+Lines::Lines(const TileView& tile) {
+  const bool by_columns = lies_by_columns(tile);
+  const std::int64_t size = info(tile.type).bytes;
+  count = by_columns ? tile.valid_columns : tile.valid_rows;
+  bytes = (by_columns ? tile.valid_rows : tile.valid_columns) * size;
+  pitch = lies_in_boxes(tile) ? kBlockBytes : (by_columns ? tile.rows : tile.columns) * size;
+  block_pitch = lies_in_boxes(tile) ? (by_columns ? tile.columns : tile.rows) * kBlockBytes : kBlockBytes;
+}
+
+std::int64_t reach_of(const TileView& tile) {
+  return bytes_of(tile) - (is_one_boxed_line(tile) ? Lines(tile).block_pitch - kBlockBytes : 0);
+}
+
 std::byte* Buffers::bytes(const TileView& tile) {
   std::vector<std::byte>& memory = memories_[static_cast<std::size_t>(tile.space)];
   if (memory.empty()) memory.assign(family_->bytes[static_cast<std::size_t>(tile.space)], std::byte{0xff});
   return memory.data() + tile.address;
 }
 
-void Buffers::spoil(const TileView& tile) { std::memset(bytes(tile), 0xff, bytes_of(tile)); }
+void Buffers::spoil(const TileView& tile) {
+  if (!is_one_boxed_line(tile)) std::memset(bytes(tile), 0xff, bytes_of(tile));
+}
 
 template <class T>
 std::vector<T> Buffers::read(const TileView& tile) {

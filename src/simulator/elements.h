@@ -14,6 +14,8 @@ namespace tl::sim {
 
 constexpr std::int64_t kBlockBytes = 32;
 
+constexpr std::int64_t round_up(std::int64_t value, std::int64_t unit) { return (value + unit - 1) / unit * unit; }
+
 struct TypeInfo {
   std::string_view name;
   int bytes;
@@ -31,10 +33,31 @@ inline std::string_view memory_name(const TileView& tile) { return npu::kMemoryN
 inline std::int64_t bytes_of(const TileView& tile) {
   return std::int64_t{tile.rows} * tile.columns * info(tile.type).bytes;
 }
-/// No instruction shows the order inside a boxed tile, so those are all kept by rows.
-inline bool lies_by_columns(const TileView& tile) {
-  return tile.box == SLayout::NoneBox && tile.order == BLayout::ColMajor;
+/// An NZ or a ZN tile in L1. Other boxed tiles are kept by rows, since no instruction shows a part of one.
+inline bool lies_in_boxes(const TileView& tile) {
+  return tile.space == TileType::Mat &&
+         tile.box == (tile.order == BLayout::ColMajor ? SLayout::RowMajor : SLayout::ColMajor);
 }
+inline bool lies_by_columns(const TileView& tile) {
+  return lies_in_boxes(tile) ? tile.box == SLayout::ColMajor
+                             : tile.box == SLayout::NoneBox && tile.order == BLayout::ColMajor;
+}
+
+/// Where the valid region lies in a tile, as lines: its rows or, if it lies by columns, those. All are in bytes.
+struct Lines {
+  explicit Lines(const TileView& tile);
+  [[nodiscard]] std::int64_t offset(std::int64_t line, std::int64_t byte) const {
+    return line * pitch + byte / kBlockBytes * block_pitch + byte % kBlockBytes;
+  }
+
+  std::int64_t count, bytes;
+  std::int64_t pitch, block_pitch;
+};
+
+/// A load may fill a tile in L1 a line at a time, through views that start at each line and overhang the tile's end.
+inline bool is_one_boxed_line(const TileView& tile) { return lies_in_boxes(tile) && Lines(tile).count == 1; }
+/// How far from its address an instruction may touch it.
+std::int64_t reach_of(const TileView& tile);
 
 /// The same tile with another valid region.
 inline TileView corner(TileView tile, std::int64_t rows, std::int64_t columns) {

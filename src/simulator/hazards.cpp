@@ -33,12 +33,14 @@ void merge(Clock& into, const Clock& other) {
 void Knowledge::admit(std::vector<Touch>& earlier, const Touch& touch, std::string_view memory) const {
   std::erase_if(earlier, [&](const Touch& old) {
     if (old.end <= touch.begin || touch.end <= old.begin) return false;
+    const bool has_like_gaps = touch.period != 0 && old.period == touch.period;
+    if (has_like_gaps && (old.begin - touch.begin) % touch.period != 0) return false;
     const bool same_pipe = old.actor == touch.actor;
     const bool is_done = clock[old.actor] >= old.count || (same_pipe && (keeps_order || old.count == touch.count));
     const bool commutes = old.use == touch.use && touch.use != Use::Write;
     if (!is_done && !commutes) report(old, touch, memory);
     // Whatever waits for the new touch then waits for the old one too.
-    const bool is_covered = touch.begin <= old.begin && old.end <= touch.end;
+    const bool is_covered = touch.begin <= old.begin && old.end <= touch.end && (touch.period == 0 || has_like_gaps);
     return is_covered && (commutes ? is_done || same_pipe : touch.use == Use::Write);
   });
   earlier.push_back(touch);
@@ -47,22 +49,24 @@ void Knowledge::admit(std::vector<Touch>& earlier, const Touch& touch, std::stri
 void TileHistory::admit(const Knowledge& knowledge, const TileView& tile, Touch touch) {
   const auto space = static_cast<std::size_t>(tile.space);
   touch.begin = tile.address;
-  touch.end = tile.address + bytes_of(tile);
+  touch.end = tile.address + reach_of(tile);
+  const Lines lines(tile);
+  if (is_one_boxed_line(tile)) touch.period = lines.block_pitch;
   knowledge.admit(touches_[space], touch, memory_name(tile));
   std::vector<Extent>& writers = writers_[space];
   if (std::ssize(writers) < touch.end / kBlockBytes) writers.resize(touch.end / kBlockBytes);
   Extent* const first = writers.data() + touch.begin / kBlockBytes;
   if (touch.use != Use::Read) {
-    std::fill_n(first, bytes_of(tile) / kBlockBytes,
-                Extent{static_cast<std::int32_t>(touch.begin), static_cast<std::int32_t>(touch.end)});
+    const std::int64_t length = touch.period != 0 ? kBlockBytes : touch.end - touch.begin;
+    for (std::int64_t begin = touch.begin; begin < touch.end; begin += std::max(length, touch.period)) {
+      std::fill_n(writers.data() + begin / kBlockBytes, length / kBlockBytes,
+                  Extent{static_cast<std::int32_t>(begin), static_cast<std::int32_t>(begin + length)});
+    }
     return;
   }
-  const bool by_columns = lies_by_columns(tile);
-  const std::int64_t size = info(tile.type).bytes;
-  const std::int64_t pitch = (by_columns ? tile.rows : tile.columns) * size;
-  const std::int64_t width = (by_columns ? tile.valid_rows : tile.valid_columns) * size;
-  for (std::int64_t line = 0; line < (by_columns ? tile.valid_columns : tile.valid_rows); ++line) {
-    for (std::int64_t block = line * pitch / kBlockBytes; block * kBlockBytes < line * pitch + width; ++block) {
+  for (std::int64_t line = 0; line < lines.count; ++line) {
+    for (std::int64_t byte = 0; byte < lines.bytes; byte += kBlockBytes) {
+      const std::int64_t block = lines.offset(line, byte) / kBlockBytes;
       const Extent writer = first[block];
       const bool nests = (writer.begin <= touch.begin && touch.end <= writer.end) ||
                          (touch.begin <= writer.begin && writer.end <= touch.end);

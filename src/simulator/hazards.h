@@ -25,6 +25,7 @@ struct Touch {
   std::uint32_t count;
   int line;
   const char* name;
+  std::int64_t period = 0;  ///< If it is not 0, only the first block in each so many bytes is touched.
 };
 
 /// What an instruction may rely on.

@@ -123,6 +123,8 @@ class Machine {
       case Sync::Wait: worker.core.wait_flag(pipe, static_cast<Pipe>(b), c); break;
       case Sync::Barrier: a == kAllPipes ? worker.core.drain_all() : worker.core.drain(pipe); break;
       case Sync::Invalidate: worker.core.invalidate(a, worker.line); break;
+      case Sync::Stored:
+      case Sync::Fence: break;
       case Sync::All:
         // It may wait for ever, so no frame that owns memory may be open then.
         arrive_at_barrier(worker, static_cast<SyncCoreType>(a));

@@ -136,7 +136,9 @@ void rearrange(Buffers& buffers, const Instruction& instruction) {
   TileView source = *instruction.sources[0];
   if (instruction.form == Form::Gather) source = corner(source, source.rows, source.columns);
   if (instruction.form == Form::Extract) {
-    source.address += (instruction.first * source.columns + instruction.second) * info(source.type).bytes;
+    const auto [line, along] = lies_by_columns(source) ? std::pair(instruction.second, instruction.first)
+                                                       : std::pair(instruction.first, instruction.second);
+    source.address += Lines(source).offset(line, along * info(source.type).bytes);
     source = corner(source, tile.valid_rows, tile.valid_columns);
   }
   Bits values = buffers.read<std::uint64_t>(source);

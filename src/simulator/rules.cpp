@@ -27,8 +27,6 @@ constexpr Types kWideIntegers = types({I64, U64});
 constexpr Types kFloat8 = types({E4M3, E5M2, HF8});
 constexpr Types kWords = types({I16, U16, I32, U32, F16, BF16, F32});
 
-constexpr std::int64_t round_up(std::int64_t value, std::int64_t unit) { return (value + unit - 1) / unit * unit; }
-
 Types accepted_by(Arithmetic arithmetic, bool has_registers) {
   using enum Arithmetic;
   const Types more = has_registers ? types({BF16, U16, U32}) | kWideIntegers : 0;
@@ -182,6 +180,10 @@ class Rules {
     need(keeps_layout(*dst_), "cannot change the layout in this way");
     const int most = dst_->space == TileType::Vec ? 4095 : 16384;
     need(family_.has_registers || dst_->rows <= most, "takes at most ", most, " rows");
+    const int outer = it_.global->layout == Layout::ND ? 3 : 4;
+    const std::int64_t longest = std::max(it_.global->strides[outer], it_.global->shape[7 - outer]);
+    need(dst_->space == TileType::Vec || longest <= family_.longest_l1_pitch(), "into L1 cuts a pitch or a length of ",
+         longest, " elements to 16 bits on this chip");
     return Pipe::MTE2;
   }
 
@@ -191,6 +193,7 @@ class Rules {
     need(it_.first == 0 || holds(kNumbers | types({BF16, I8}), stored), "cannot add to ", info(stored).name);
     if (a_->space == TileType::Acc) {
       need(it_.global->layout == Layout::ND, "stores an accumulator as ND");
+      need(a_->columns <= 4095 && a_->rows <= 8192, "takes an accumulator of at most 8192 rows and 4095 columns");
       need(holds(a_->type == F32 ? types({F32, F16, BF16}) : types({I32}), stored), "cannot store an accumulator of ",
            info(a_->type).name, " as ", info(stored).name);
       return Pipe::FIX;
@@ -372,7 +375,7 @@ void check_tile(const npu::Family& family, bool on_cube, const TileView& tile) {
   require(tile.address >= 0 && tile.address % kBlockBytes == 0, "a tile in ", memory, " is misaligned: its address, ",
           tile.address, ", is not a multiple of 32");
   const std::int64_t capacity = family.bytes[static_cast<std::size_t>(tile.space)];
-  require(tile.address + bytes_of(tile) <= capacity, "a tile of ", bytes_of(tile), " bytes at ", tile.address,
+  require(tile.address + reach_of(tile) <= capacity, "a tile of ", bytes_of(tile), " bytes at ", tile.address,
           " exceeds the capacity of ", memory, ", which is ", capacity, " bytes");
   require(0 <= tile.valid_rows && tile.valid_rows <= tile.rows && 0 <= tile.valid_columns &&
               tile.valid_columns <= tile.columns,

@@ -32,16 +32,25 @@ bool lies_alike(const TileView& tile, const GlobalView& global) {
   return lies_by_columns(tile) == (global.layout == Layout::DN) && info(tile.type).bytes == info(global.type).bytes;
 }
 
-std::int64_t pitch_of(const TileView& tile) {
-  return std::int64_t{lies_by_columns(tile) ? tile.rows : tile.columns} * info(tile.type).bytes;
+/// Calls `copy(in_tile, in_tensor, bytes)` for each stretch that is contiguous in both. Needs: they lie alike.
+template <class Copy>
+void for_each_stretch(Buffers& buffers, const TileView& tile, const Runs& runs, const Copy& copy) {
+  const Lines lines(tile);
+  const std::int64_t length = lies_in_boxes(tile) ? kBlockBytes : runs.bytes;
+  std::byte* const first = buffers.bytes(tile);
+  for (std::int64_t run = 0; run < runs.count; ++run) {
+    std::byte* const start = runs.start(run);
+    for (std::int64_t byte = 0; byte < runs.bytes; byte += length) {
+      copy(first + lines.offset(run, byte), start + byte, std::min(length, runs.bytes - byte));
+    }
+  }
 }
 
 void load(Buffers& buffers, const TileView& tile, const Runs& runs) {
   if (lies_alike(tile, runs.global)) {
     buffers.spoil(tile);
-    for (std::int64_t run = 0; run < runs.count; ++run) {
-      std::memcpy(buffers.bytes(tile) + run * pitch_of(tile), runs.start(run), runs.bytes);
-    }
+    for_each_stretch(buffers, tile, runs,
+                     [](std::byte* to, const std::byte* from, std::int64_t bytes) { std::memcpy(to, from, bytes); });
     return;
   }
   std::vector<std::uint64_t> values(tile.valid_rows * tile.valid_columns);
@@ -51,9 +60,8 @@ void load(Buffers& buffers, const TileView& tile, const Runs& runs) {
 
 void store(Buffers& buffers, const TileView& tile, const Runs& runs, bool adds) {
   if (!adds && lies_alike(tile, runs.global)) {
-    for (std::int64_t run = 0; run < runs.count; ++run) {
-      std::memcpy(runs.start(run), buffers.bytes(tile) + run * pitch_of(tile), runs.bytes);
-    }
+    for_each_stretch(buffers, tile, runs,
+                     [](const std::byte* from, std::byte* to, std::int64_t bytes) { std::memcpy(to, from, bytes); });
     return;
   }
   const Type type = runs.global.type;

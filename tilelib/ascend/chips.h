@@ -46,6 +46,10 @@ struct Family {
   [[nodiscard]] constexpr std::int64_t usable(Memory memory) const {
     return memory == Memory::Vec ? usable_vec_bytes : bytes[static_cast<int>(memory)];
   }
+  /// In elements, of a load into L1. It bounds the length of a row too.
+  [[nodiscard]] constexpr std::int64_t longest_l1_pitch() const { return has_registers ? INT64_MAX : UINT16_MAX; }
+  /// Of a tile in UB whose valid columns are dynamic. A2A3's elementwise instructions do not compile for more.
+  [[nodiscard]] constexpr std::int64_t most_vector_rows() const { return has_registers ? INT64_MAX : UINT8_MAX; }
   /// Whether an instruction sees the effects of the pipe's earlier ones, with no barrier between them.
   [[nodiscard]] constexpr bool keeps_order(Pipe pipe) const {
     return pipe == Pipe::V ? has_registers : pipe == Pipe::S || pipe == Pipe::M || pipe == Pipe::MTE1;

@@ -21,12 +21,13 @@ template <class T, int kRows, int kColumns>
 using MatNz = Tile<TileType::Mat, T, kRows, kColumns, BLayout::ColMajor, DYNAMIC, DYNAMIC, SLayout::RowMajor, 512>;
 template <class T, int kRows, int kColumns>
 using MatZn = Tile<TileType::Mat, T, kRows, kColumns, BLayout::RowMajor, DYNAMIC, DYNAMIC, SLayout::ColMajor, 512>;
+// The multiply instruction packs boxes by the valid sizes, and only compact tiles are filled and stored that way.
 template <class T, int kRows, int kColumns>
-using Left = TileLeft<T, kRows, kColumns, DYNAMIC, DYNAMIC>;
+using Left = TileLeftCompact<T, kRows, kColumns, DYNAMIC, DYNAMIC>;
 template <class T, int kRows, int kColumns>
-using Right = TileRight<T, kRows, kColumns, DYNAMIC, DYNAMIC>;
+using Right = TileRightCompact<T, kRows, kColumns, DYNAMIC, DYNAMIC>;
 template <class T, int kRows, int kColumns>
-using Acc = TileAcc<T, kRows, kColumns, DYNAMIC, DYNAMIC>;
+using Acc = TileAccCompact<T, kRows, kColumns, DYNAMIC, DYNAMIC>;
 
 using MatrixShape = Shape<1, 1, 1, DYNAMIC, DYNAMIC>;
 template <class T>

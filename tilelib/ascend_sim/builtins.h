@@ -12,6 +12,9 @@
 #define __gm__
 // NOLINTEND(bugprone-reserved-identifier)
 
+/// PTO-ISA's own host build defines __CPU_SIM too.
+#define TL_SIMULATOR
+
 #ifdef REGISTER_BASE
 #define PTO_NPU_ARCH_A5
 #else
@@ -43,6 +46,7 @@ using hifloat8_t = tl::sim::SmallFloat<tl::npu::Format::HF8, std::uint8_t>;
 enum pipe_t { PIPE_S, PIPE_V, PIPE_M, PIPE_MTE1, PIPE_MTE2, PIPE_MTE3, PIPE_FIX, PIPE_ALL };
 enum event_t { EVENT_ID0, EVENT_ID1, EVENT_ID2, EVENT_ID3, EVENT_ID4, EVENT_ID5, EVENT_ID6, EVENT_ID7 };
 enum cache_line_t { SINGLE_CACHE_LINE };
+enum mem_dsb_t { DSB_DDR };
 
 inline void set_flag(pipe_t from, pipe_t to, event_t id, TL_AT_LINE) {
   tl::sim::services->synchronise(tl::sim::Sync::Set, from, to, id, line);
@@ -67,6 +71,9 @@ inline void wait_intra_block(pipe_t pipe, int id, TL_AT_LINE) {
 }
 inline void dcci(const void* address, cache_line_t /*extent*/, TL_AT_LINE) {
   tl::sim::services->synchronise(tl::sim::Sync::Invalidate, reinterpret_cast<std::intptr_t>(address), 0, 0, line);
+}
+inline void dsb(mem_dsb_t /*memory*/, TL_AT_LINE) {
+  tl::sim::services->synchronise(tl::sim::Sync::Fence, 0, 0, 0, line);
 }
 /// The simulator's signals need no registers in memory.
 inline void set_ffts_base_addr(std::uint64_t /*address*/) {}

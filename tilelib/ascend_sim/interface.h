@@ -14,6 +14,7 @@ enum class TileType : std::uint8_t { Vec, Mat, Left, Right, Acc, Bias, Scaling }
 enum class BLayout : std::uint8_t { RowMajor, ColMajor };
 enum class SLayout : std::uint8_t { NoneBox, RowMajor, ColMajor };
 enum class PadValue : std::uint8_t { Null, Zero, Max, Min };
+enum class CompactMode : std::uint8_t { Null, Normal };
 enum class Layout : std::uint8_t { ND, DN, NZ };
 enum class RoundMode : std::uint8_t { CAST_NONE, CAST_RINT, CAST_ROUND, CAST_FLOOR, CAST_CEIL, CAST_TRUNC, CAST_ODD };
 enum class SaturationMode : std::uint8_t { ON, OFF };
@@ -35,6 +36,9 @@ struct TileView {
   int rows, columns;
   std::int64_t valid_rows, valid_columns;
   std::int64_t address = kUnplaced;
+  CompactMode compact = CompactMode::Null;
+  bool has_static_rows = false, has_static_columns = false;  ///< Of the valid region.
+  bool is_k_aligned = false;
 };
 
 struct GlobalView {
@@ -111,6 +115,8 @@ enum class Sync : std::uint8_t {
   IntraSet,    ///< A pipe and an id.
   IntraWait,   ///< The same.
   Invalidate,  ///< An address.
+  Stored,      ///< The address of a scalar store.
+  Fence,
 };
 constexpr int kAllPipes = 7;
 
@@ -181,6 +187,13 @@ T from_bits(std::uint64_t bits) {
 template <class T>
 T read(const void* address) {
   return from_bits<T>(services->read(address, sizeof(T)));
+}
+
+/// Likewise a store, which stays in the core's cache until a dcci and a dsb have sent it on.
+template <class T>
+void write(T* address, T value, int line = __builtin_LINE()) {
+  *address = value;
+  services->synchronise(Sync::Stored, reinterpret_cast<std::intptr_t>(address), 0, 0, line);
 }
 
 }  // namespace tl::sim

@@ -44,11 +44,9 @@ namespace pto {
 
 constexpr int DYNAMIC = -1;
 
-using tl::sim::AtomicType, tl::sim::BLayout, tl::sim::CmpMode, tl::sim::Coalesce, tl::sim::GatherOOB, tl::sim::Layout,
-    tl::sim::MaskPattern, tl::sim::PadValue, tl::sim::RoundMode, tl::sim::SaturationMode, tl::sim::SLayout,
-    tl::sim::SyncCoreType, tl::sim::TileType;
-
-enum class CompactMode : std::uint8_t { Null };
+using tl::sim::AtomicType, tl::sim::BLayout, tl::sim::CmpMode, tl::sim::Coalesce, tl::sim::CompactMode,
+    tl::sim::GatherOOB, tl::sim::Layout, tl::sim::MaskPattern, tl::sim::PadValue, tl::sim::RoundMode,
+    tl::sim::SaturationMode, tl::sim::SLayout, tl::sim::SyncCoreType, tl::sim::TileType;
 
 template <int... kSizes>
 using Shape = tl::sim::Sizes<kSizes...>;
@@ -68,22 +66,18 @@ struct GlobalTensor : tl::sim::GlobalView {
 
 template <TileType kSpace, class T, int kRows, int kColumns, BLayout kOrder = BLayout::RowMajor, int kValidRows = kRows,
           int kValidColumns = kColumns, SLayout kBox = SLayout::NoneBox, int kBoxBytes = 512,
-          PadValue kPad = PadValue::Null, CompactMode = CompactMode::Null>
+          PadValue kPad = PadValue::Null, CompactMode kCompact = CompactMode::Null>
 struct Tile : tl::sim::TileView {
   using DType = T;
   static constexpr int kDynamic = (kValidRows == DYNAMIC ? 1 : 0) + (kValidColumns == DYNAMIC ? 1 : 0);
   static constexpr tl::sim::Type kType = tl::sim::type_of<T>();
 
-  Tile() : TileView{kSpace, kType, kOrder, kBox, kPad, kRows, kColumns, kValidRows, kValidColumns} {
-    static_assert(kDynamic == 0, "give each DYNAMIC extent");
-  }
-  explicit Tile(std::int64_t extent) : TileView{kSpace, kType, kOrder, kBox, kPad, kRows, kColumns, extent, extent} {
+  Tile() : TileView(view(kValidRows, kValidColumns)) { static_assert(kDynamic == 0, "give each DYNAMIC extent"); }
+  explicit Tile(std::int64_t extent)
+      : TileView(view(kValidRows == DYNAMIC ? extent : kValidRows, kValidColumns == DYNAMIC ? extent : kValidColumns)) {
     static_assert(kDynamic == 1, "give each DYNAMIC extent");
-    if (kValidRows != DYNAMIC) valid_rows = kValidRows;
-    if (kValidColumns != DYNAMIC) valid_columns = kValidColumns;
   }
-  Tile(std::int64_t height, std::int64_t width)
-      : TileView{kSpace, kType, kOrder, kBox, kPad, kRows, kColumns, height, width} {
+  Tile(std::int64_t height, std::int64_t width) : TileView(view(height, width)) {
     static_assert(kDynamic == 2, "give each DYNAMIC extent");
   }
 
@@ -101,6 +95,7 @@ struct Tile : tl::sim::TileView {
     SetValidRow(height);
     SetValidCol(width);
   }
+  void SetKAligned(bool is_aligned) { is_k_aligned = is_aligned; }
 
   T GetValue(std::int64_t offset, TL_AT_LINE) const {
     return tl::sim::from_bits<T>(tl::sim::services->element(*this, offset, nullptr, line));
@@ -108,6 +103,23 @@ struct Tile : tl::sim::TileView {
   void SetValue(std::int64_t offset, T value, TL_AT_LINE) {
     const std::uint64_t bits = tl::sim::bits_of(value);
     tl::sim::services->element(*this, offset, &bits, line);
+  }
+
+ private:
+  static TileView view(std::int64_t height, std::int64_t width) {
+    return {kSpace,
+            kType,
+            kOrder,
+            kBox,
+            kPad,
+            kRows,
+            kColumns,
+            height,
+            width,
+            kUnplaced,
+            kCompact,
+            kValidRows != DYNAMIC,
+            kValidColumns != DYNAMIC};
   }
 };
 
@@ -117,13 +129,17 @@ constexpr BLayout kLeftOrder = BLayout::ColMajor;
 constexpr BLayout kLeftOrder = BLayout::RowMajor;
 #endif
 
-template <class T, int kRows, int kColumns, int kValidRows = kRows, int kValidColumns = kColumns>
-using TileLeft = Tile<TileType::Left, T, kRows, kColumns, kLeftOrder, kValidRows, kValidColumns, SLayout::RowMajor>;
-template <class T, int kRows, int kColumns, int kValidRows = kRows, int kValidColumns = kColumns>
-using TileRight =
-    Tile<TileType::Right, T, kRows, kColumns, BLayout::RowMajor, kValidRows, kValidColumns, SLayout::ColMajor>;
-template <class T, int kRows, int kColumns, int kValidRows = kRows, int kValidColumns = kColumns>
-using TileAcc =
-    Tile<TileType::Acc, T, kRows, kColumns, BLayout::ColMajor, kValidRows, kValidColumns, SLayout::RowMajor, 1024>;
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TL_L0_TILES(space, order, box, box_bytes)                                                                  \
+  template <class T, int kRows, int kColumns, int kValidRows = kRows, int kValidColumns = kColumns>                \
+  using Tile##space = Tile<TileType::space, T, kRows, kColumns, order, kValidRows, kValidColumns, box, box_bytes>; \
+  template <class T, int kRows, int kColumns, int kValidRows = kRows, int kValidColumns = kColumns>                \
+  using Tile##space##Compact = Tile<TileType::space, T, kRows, kColumns, order, kValidRows, kValidColumns, box,    \
+                                    box_bytes, PadValue::Null, CompactMode::Normal>;
+// NOLINTEND(bugprone-macro-parentheses)
+TL_L0_TILES(Left, kLeftOrder, SLayout::RowMajor, 512)
+TL_L0_TILES(Right, BLayout::RowMajor, SLayout::ColMajor, 512)
+TL_L0_TILES(Acc, BLayout::ColMajor, SLayout::RowMajor, 1024)
+#undef TL_L0_TILES
 
 }  // namespace pto

@@ -1,5 +1,6 @@
 // One tile of a matmul's result, on the cube unit: along K through L1 and L0, with the sums in L0C.
 #include <algorithm>
+#include <utility>
 
 #include "passes/analysis/addressing.h"
 #include "passes/analysis/matmuls.h"
@@ -75,16 +76,16 @@ class MatmulLowering {
     });
   }
 
-  /// Defines the window of an access at the current point, and returns its name.
+  /// Adds the definition of the window of an access at a point, and returns its name.
   std::string define_window(Statement& statement, const Op& access, const Index& point, const Tile& tile, int down,
-                            Pipe pipe) {
+                            Pipe pipe, std::string_view indent = "") {
     const bool stores = access.code != OpCode::Load;
     const TensorId tensor = stores ? access.target : access.inputs[0];
     const Sym offset = address(program_, access);
     std::string window = out_.names().fresh("window");
-    statement.text =
-        cat("auto ", window, tile.kind == Kind::MatZn ? " = by_columns(" : " = by_rows(", out_.names()(tensor), " + (",
-            out_.text_of(substitute_axes(offset, point)), "), ", out_.text_of(tile.rows.extent), ", ",
+    statement.text +=
+        cat(indent, "auto ", window, tile.kind == Kind::MatZn ? " = by_columns(" : " = by_rows(", out_.names()(tensor),
+            " + (", out_.text_of(substitute_axes(offset, point)), "), ", out_.text_of(tile.rows.extent), ", ",
             out_.text_of(tile.columns.extent), ", ", out_.text_of(stride_along(offset, down).value()), ");\n");
     const MemoryId memory = memory_of(program_, tensor);
     if (context_.written.contains(memory))
@@ -99,17 +100,54 @@ class MatmulLowering {
     const bool by_rows = moves_in_runs(program_, operand, extents_, second, first) ||
                          (!moves_in_runs(program_, operand, extents_, first, second) && is_contiguous(second));
     Tile tile = out_.new_tile(dtype_, rows, columns, by_rows ? Kind::MatNz : Kind::MatZn);
+    const int down = by_rows ? first : second;
+    // A window's pitch is an int.
+    const std::int64_t longest = std::min<std::int64_t>(out_.chip().family->longest_l1_pitch(), INT32_MAX);
+    const Sym pitch = stride_along(address(program_, operand), down).value();
     Statement statement;
-    const std::string window = define_window(statement, operand, point_, tile, by_rows ? first : second, Pipe::MTE2);
-    statement.text += cat("TLOAD(", out_.use(statement, tile, Pipe::MTE2, true), ", ", window, ");");
+    if (provably_le(pitch, longest) || provably_le(extents_[down], 1)) {
+      load_at_once(statement, operand, tile, down, "");
+    } else if (provably_le(longest + 1, pitch)) {
+      load_by_lines(statement, operand, tile, down, "");
+    } else {
+      statement.text = cat("if (", out_.text_of(pitch), " <= ", longest, ") {\n");
+      load_at_once(statement, operand, tile, down, "  ");
+      statement.text += "\n} else {\n";
+      load_by_lines(statement, operand, tile, down, "  ");
+      statement.text += "\n}";
+    }
     out_.add(std::move(statement));
     return tile;
+  }
+
+  void load_at_once(Statement& statement, const Op& operand, const Tile& tile, int down, const std::string& indent) {
+    const std::string window = define_window(statement, operand, point_, tile, down, Pipe::MTE2, indent);
+    statement.text += cat(indent, "TLOAD(", out_.use(statement, tile, Pipe::MTE2, true), ", ", window, ");");
+  }
+
+  /// For a pitch that one load cannot take. A row of an NZ tile starts a block after the last, as a column of a ZN one
+  /// does.
+  void load_by_lines(Statement& statement, const Op& operand, Tile tile, int down, const std::string& indent) {
+    const Sym count = std::exchange((tile.kind == Kind::MatNz ? tile.rows : tile.columns).extent, 1);
+    const Sym line = Sym::symbol("line", 0, count - 1);
+    const std::string index = out_.text_of(line);
+    const std::string name = out_.use(statement, tile, Pipe::MTE2, true, true);
+    Index point = point_;
+    point[down] = point[down] + line;
+    statement.text +=
+        cat(indent, "for (i64 ", index, " = 0; ", index, " < ", out_.text_of(count), "; ++", index, ") {\n", indent,
+            "  TASSIGN(", name, ", @", name.substr(1), " + ", index, " * ", kBlockBytes, ");\n");
+    const std::string window = define_window(statement, operand, point, tile, down, Pipe::MTE2, indent + "  ");
+    statement.text += cat(indent, "  TLOAD(", name, ", ", window, ");\n", indent, '}');
   }
 
   Tile extract(const Tile& source, Kind kind, const TileDim& rows, const TileDim& columns, const Sym& row,
                const Sym& column) {
     Tile tile = out_.new_tile(dtype_, rows, columns, kind);
-    out_.call(Pipe::MTE1, "TEXTRACT", tile, {source}, cat(out_.text_of(row), ", ", out_.text_of(column)));
+    // Transposing pads a depth of FP32 to two boxes, and the multiply instruction has to be told.
+    const bool pads_depth = kind == Kind::Left && dtype_ == DType::F32 && source.kind == Kind::MatZn;
+    out_.call(Pipe::MTE1, pads_depth ? "$0.SetKAligned(true);\nTEXTRACT" : "TEXTRACT", tile, {source},
+              cat(out_.text_of(row), ", ", out_.text_of(column)));
     return tile;
   }
 
