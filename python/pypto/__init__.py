@@ -1,6 +1,18 @@
 """PyPTO's tile language. Kernels written in it compile to native code; docs/language.md is the reference."""
 
-from . import _control, _kernel, _options, _symbolic, data_type, debug, experimental, frontend, runtime
+from . import (
+    _control,
+    _kernel,
+    _options,
+    _symbolic,
+    data_type,
+    debug,
+    error,
+    experimental,
+    frontend,
+    operation,
+    runtime,
+)
 from ._control import *
 from ._kernel import *
 from ._ops.activations import gelu, log_softmax, lrelu, prelu, relu, rms_norm, silu, softmax, softplus
@@ -284,6 +296,7 @@ __all__ = [
     "eq",
     "erf",
     "erfc",
+    "error",
     "exp",
     "exp2",
     "expand_clone",
@@ -336,6 +349,7 @@ __all__ = [
     "normal",
     "one_hot",
     "ones",
+    "operation",
     "pack",
     "pad",
     "permute",

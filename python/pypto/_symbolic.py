@@ -17,7 +17,7 @@ from pypto._session import context
 from tilewright import _core
 from tilewright._core import ErrorKind
 
-__all__ = ["SymbolicScalar", "max", "min", "symbolic_scalar"]
+__all__ = ["SymInt", "SymbolicScalar", "ceildiv", "max", "min", "symbolic_scalar"]
 
 _INTEGER_RANGE = range(-(2**63), 2**63)
 _EXACT_IN_A_FLOAT = 2.0**53
@@ -575,6 +575,21 @@ def min(a: float | SymbolicScalar, b: float | SymbolicScalar, *others: float | S
 def max(a: float | SymbolicScalar, b: float | SymbolicScalar, *others: float | SymbolicScalar) -> Any:
     """The largest of some scalars, symbolic or not. Integers give a SymbolicScalar."""
     return functools.reduce(functools.partial(_extreme, "max"), (b, *others), a)
+
+
+SymInt = int | SymbolicScalar
+
+
+def ceildiv(a: SymInt, b: SymInt) -> Any:
+    """The quotient of two integers, rounded up. It is symbolic if either is. For tensors there is `ceil_div`."""
+    a, b = floored(a), floored(b)
+    if not is_integer(a) or not is_integer(b):
+        context.fail(ErrorKind.Type, "pypto.ceildiv takes ints and symbolic scalars. For tensors, use pypto.ceil_div")
+    if not is_known(b) or b < 0:
+        return -(-a // b)
+    if b == 0 and is_known(a):
+        context.fail(ErrorKind.ZeroDivision, "integer division by zero")
+    return (a + b - 1) // b  # The form in which a loop counts its trips, so that the two are seen to agree.
 
 
 def symbolic_scalar(arg0: int | str | SymbolicScalar | None = None, arg1: int | None = None) -> SymbolicScalar:

@@ -71,6 +71,8 @@ def _declared_dim(size: object) -> int | Dim | EllipsisType:
 def _declare(shape: Any = None, dtype: Any = None, name: Any = "", format: Any = TileOpFormat.TILEOP_ND) -> Declaration:
     if isinstance(shape, DataType) and dtype is None:
         shape, dtype = None, shape
+    if shape is ...:
+        shape = None
     if not isinstance(shape, (list, tuple, type(None))):
         raise KernelTypeError(f"a tensor's shape is a list, as in Tensor([DYNAMIC, 64], DT_FP32), not {shape!r:.80}")
     if not isinstance(dtype, (DataType, type(None))):
@@ -93,7 +95,7 @@ def _optional(declared: Any) -> Any:
 def _is_open(shape: object) -> bool:
     """Whether only an argument could fill it in."""
     if not isinstance(shape, (list, tuple)):
-        return shape is None
+        return shape is None or shape is ...
     return any(isinstance(size, (Dim, EllipsisType)) or core.is_constant(size, -1) for size in shape)
 
 
@@ -119,7 +121,7 @@ class Tensor:
 
     def __init__(
         self,
-        shape: Sequence[Int | Dim | EllipsisType] | None = None,
+        shape: Sequence[Int | Dim | EllipsisType] | EllipsisType | None = None,
         dtype: DataType | None = None,
         name: str = "",
         format: TileOpFormat = TileOpFormat.TILEOP_ND,
@@ -134,7 +136,8 @@ class Tensor:
             self._take(_declare(shape, dtype, name, format))
 
     def __class_getitem__(cls, items: Any) -> Tensor:
-        given = list(items) if isinstance(items, tuple) and items and isinstance(items[0], (list, tuple)) else [items]
+        starts_with_shape = isinstance(items, tuple) and items and isinstance(items[0], (list, tuple, EllipsisType))
+        given = list(items) if starts_with_shape else [items]
         named = given.pop() if isinstance(given[-1], dict) else {}
         if len(given) > 4 or not named.keys() <= {"name", "format", "dtype"}:
             raise KernelTypeError("write Tensor[shape, dtype], optionally followed by a name and a format")

@@ -3,8 +3,36 @@
 from __future__ import annotations
 
 
-class Error(Exception):
-    """The base of Tilewright's exceptions. Each subclass is also the matching built-in exception.
+class PyptoError(Exception):
+    """The root of PyPTO's classes of error, which say at what stage one arose."""
+
+
+class ParserError(PyptoError):
+    """Python that cannot be made into a kernel."""
+
+
+class PyptoGeneralError(PyptoError):
+    """The base of the other stages."""
+
+
+class FeError(PyptoGeneralError):
+    """A bad argument to a kernel or to a function of the language."""
+
+
+class PassError(PyptoGeneralError):
+    """A failure to compile a recorded kernel."""
+
+
+class PyptoRtError(PyptoGeneralError):
+    """A failure while a kernel runs."""
+
+
+class VerifyError(PyptoGeneralError):
+    """A failed comparison under `enable_pass_verify`."""
+
+
+class Error(PyptoError):
+    """The base of Tilewright's exceptions. Each subclass is also the matching built-in exception, and PyPTO's.
 
     Attributes:
         message: What went wrong, without the position.
@@ -38,47 +66,51 @@ class Error(Exception):
         return type(self), (self.message,), self.__dict__
 
 
-class KernelTypeError(Error, TypeError):
+class KernelTypeError(Error, TypeError, FeError):
     """A value of the wrong type or dtype, or a wrong set of arguments."""
 
 
-class KernelValueError(Error, ValueError):
+class KernelValueError(Error, ValueError, FeError):
     """A value of the right type that cannot be used."""
 
 
-class ShapeError(Error, ValueError):
+class ShapeError(Error, ValueError, FeError):
     """Ranks or dims that do not fit together."""
 
 
-class KernelIndexError(Error, IndexError):
+class KernelIndexError(Error, IndexError, FeError, PyptoRtError):
     """An index or offset out of range."""
 
 
-class KernelZeroDivisionError(Error, ZeroDivisionError):
+class KernelZeroDivisionError(Error, ZeroDivisionError, FeError, PyptoRtError):
     """An integer division by zero."""
 
 
-class CheckError(Error, RuntimeError):
+class CheckError(Error, RuntimeError, PyptoRtError):
     """A failed `pypto.check`, or a failed comparison in a checking mode."""
 
 
-class UnsupportedError(Error, NotImplementedError):
+class MismatchError(CheckError, VerifyError):
+    """What `enable_pass_verify` raises."""
+
+
+class UnsupportedError(Error, NotImplementedError, ParserError, FeError):
     """Something meaningful that Tilewright cannot do."""
 
 
-class KernelMemoryError(Error, MemoryError):
+class KernelMemoryError(Error, MemoryError, PyptoRtError):
     """Memory ran out, or the kernel's workspace limit was reached."""
 
 
-class ToolchainError(Error, RuntimeError):
+class ToolchainError(Error, RuntimeError, PassError):
     """The C++ compiler or the kernel cache failed."""
 
 
-class SimulationError(Error, RuntimeError):
+class SimulationError(Error, RuntimeError, PyptoRtError):
     """The simulator found that an Ascend kernel's source breaks a rule of the chip."""
 
 
-class InternalError(Error, RuntimeError):
+class InternalError(Error, RuntimeError, PassError):
     """A fault in Tilewright itself."""
 
 

@@ -187,7 +187,7 @@ def read_only(length):
         ({"a": [torch.ones(19), None]}, TypeError, r"'state\['a'\]\[1\]' .* must be a PyTorch tensor"),
         ({"a": [1, 2]}, TypeError, r"'state\['a'\]\[0\]' .* must be a PyTorch tensor"),
         ({"a": [[torch.ones(19)]]}, TypeError, r"'state\['a'\]\[0\]' .* but got list"),
-        ({"a": [torch.ones(19, 1)]}, ValueError, r"'state\['a'\]\[0\]' .* rank must be 1"),
+        ({"a": [torch.ones(())]}, ValueError, r"'state\['a'\]\[0\]' .* rank must be at least 1"),
         ({"a": [torch.ones(19).to_sparse()]}, NotImplementedError, r"'state\['a'\]\[0\]' .* to_dense|layout"),
         ({"a": torch.ones(19)}, TypeError, r"'state\['a'\]' .* a list or a tuple that holds tensors, but got an array"),
         ({"a": {0: torch.ones(19)}}, TypeError, r"'state\['a'\]' .* but got a dict"),

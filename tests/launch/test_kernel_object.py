@@ -72,8 +72,8 @@ def test_a_wrong_dtype_or_rank_writes_nothing():
     x, out = torch.ones(3), torch.zeros(3)
     with raises_at(TypeError, "x.double()", match="'y' of 'add' is annotated DT_FP32.*float64.*Convert it to float32"):
         add(x, x.double(), out)
-    with raises_at(tilewright.ShapeError, "x[None]", match=r"\[DYNAMIC\].*rank must be 1.*shape is \[1, 3\]"):
-        add(x[None], x, out)
+    with raises_at(tilewright.ShapeError, "x[0]", match=r"\[DYNAMIC\].*rank must be at least 1.*shape is \[\]"):
+        add(x[0], x, out)
     assert not out.any()
 
 

@@ -19,6 +19,9 @@ RETURNED = {
     "<capture>": "pypto._kernel.capturing.graph.Graph",
     "<autotuned kernel>": "pypto._kernel.tuning.tuned.TunedKernel",
     "<custom op>": "pypto._kernel.custom_op.CustomOp",
+    "<options>": "pypto._kernel.scopes.ScopedOptions",
+    "<current scope>": "pypto._kernel.scopes.CurrentScope",
+    "pypto.platform": "pypto._options.platform.Platform",
     "<explanation>": "pypto._kernel.explanation.Explanation",
     "<compiled for the CPU>": "pypto._kernel.compiled.CpuKernel",
     "<compiled for Ascend>": "pypto._kernel.ascend.compiled.AscendKernel",
@@ -90,7 +93,7 @@ def python_names():
             if not inspect.isclass(value):
                 yield name + (signature_of(value) if callable(value) else "")
             elif issubclass(value, BaseException):
-                yield from (f"{name} extends {base.__name__}" for base in value.__bases__)
+                yield from (f"{name} extends {base.__name__}" for base in value.__mro__[1:-2])
             else:
                 yield name + ("" if issubclass(value, enum.Enum) else signature_of(value))
                 yield from members_of(name, value)

@@ -5,6 +5,7 @@ from .custom_op import custom_op
 from .host_tensor import from_torch
 from .kernel import jit
 from .probes import pass_verify_print, pass_verify_save
+from .scopes import get_current_scope, options, set_options
 from .tuning.tuned import autotune
 from .verify import set_verify_golden_data
 
@@ -13,8 +14,11 @@ __all__ = [
     "capture",
     "custom_op",
     "from_torch",
+    "get_current_scope",
     "jit",
+    "options",
     "pass_verify_print",
     "pass_verify_save",
+    "set_options",
     "set_verify_golden_data",
 ]

@@ -142,8 +142,8 @@ def _dynamic_dims(what: str, parameter: Parameter, shape: Sequence[int], dtype: 
     declared = list(parameter.declaration.shape or ()) if parameter.declaration else []
     if not declared:
         return []
-    is_open = declared[-1] is ...
-    dims = declared[:-1] if is_open else declared
+    dims = declared[:-1] if declared[-1] is ... else declared
+    is_open = declared[-1] is ... or all(dim is DYNAMIC or dim is STATIC for dim in dims)
     if len(shape) < len(dims) or (len(shape) > len(dims) and not is_open):
         fail(
             ShapeError,

@@ -16,6 +16,7 @@ from tilewright._caller import announce, at_caller, calling_line, fail, warn
 from tilewright._interop import arrays, npu
 from tilewright._interop.gradients import guard_gradients
 
+from .._options.given import Given, Overrides
 from .._recording import Argument, Recording
 from .._session import context
 from . import cuda
@@ -51,7 +52,7 @@ class BaseKernel(_core.Launcher):
     """A subclass calls `_declare`, and defines `_record`, `_inline` and `_with_options`."""
 
     __name__: str
-    _options: Mapping[str, Any]
+    _options: Given
 
     def _declare(
         self, signature: inspect.Signature, parameters: list[Parameter], guards: Sequence[_core.Guard] = ()
@@ -71,7 +72,7 @@ class BaseKernel(_core.Launcher):
         """A call from another kernel's body."""
         raise NotImplementedError
 
-    def _with_options(self, options: Mapping[str, Any]) -> BaseKernel:
+    def _with_options(self, options: Overrides) -> BaseKernel:
         raise NotImplementedError
 
     if TYPE_CHECKING:

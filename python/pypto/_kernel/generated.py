@@ -11,6 +11,7 @@ from tilewright import KernelTypeError, KernelValueError, ShapeError, Unsupporte
 from tilewright._caller import at_caller, fail
 from tilewright._interop import arrays
 
+from .._options.given import Given, Overrides
 from .._recording import (
     Argument,
     FloatArgument,
@@ -41,9 +42,9 @@ class TracedKernel(BaseKernel):
         parameters: list[Parameter],
         body: Callable[..., Any],
         where: tuple[str, int],
-        options: Mapping[str, Any] | None = None,
+        options: Given | None = None,
     ) -> None:
-        self.__name__, self._body, self._where, self._options = name, body, where, options or {}
+        self.__name__, self._body, self._where, self._options = name, body, where, options or Given()
         self._declare(_signature_of(parameters), parameters)
 
     def _record(self, arguments: Mapping[str, Argument]) -> Recording:
@@ -52,8 +53,8 @@ class TracedKernel(BaseKernel):
     def _inline(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._body(*self.__signature__.bind(*args, **kwargs).args)
 
-    def _with_options(self, options: Mapping[str, Any]) -> TracedKernel:
-        return TracedKernel(self.__name__, self._parameters, self._body, self._where, {**self._options, **options})
+    def _with_options(self, options: Overrides) -> TracedKernel:
+        return TracedKernel(self.__name__, self._parameters, self._body, self._where, self._options | options)
 
 
 class ProgramKernel(BaseKernel):
@@ -62,13 +63,13 @@ class ProgramKernel(BaseKernel):
     An FP64 parameter of rank 0 that is only read also takes a float.
     """
 
-    def __init__(self, program: _core.Program, options: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, program: _core.Program, options: Given | None = None) -> None:
         if program.stage != _core.Stage.Recorded:
             fail(
                 KernelValueError, f"'{program.name}' is a {program.stage.name.lower()} graph, which is already lowered"
             )
         at_caller(_core.Kernel, program, [], 0, False)  # It refuses a program that cannot be launched.
-        self.__name__, self._program, self._options = program.name, program, options or {}
+        self.__name__, self._program, self._options = program.name, program, options or Given()
         self._given = [each for each in program.parameters if each.kind != _core.ParameterKind.Result]
         parameters = [
             Parameter(name, is_integer=True)
@@ -93,14 +94,14 @@ class ProgramKernel(BaseKernel):
     def _inline(self, /, *args: Any, **kwargs: Any) -> NoReturn:
         fail(UnsupportedError, f"a kernel cannot call '{self.__name__}', which is already recorded")
 
-    def _with_options(self, options: Mapping[str, Any]) -> ProgramKernel:
-        return ProgramKernel(self._program, {**self._options, **options})
+    def _with_options(self, options: Overrides) -> ProgramKernel:
+        return ProgramKernel(self._program, self._options | options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_text, (str(self._program), self._options)
 
 
-def _from_text(text: str, options: Mapping[str, Any]) -> ProgramKernel:
+def _from_text(text: str, options: Given) -> ProgramKernel:
     return ProgramKernel(_core.parse_program(text), options)
 
 

@@ -12,13 +12,12 @@ from typing import Any, SupportsIndex, overload
 from tilewright import KernelTypeError, _core
 from tilewright._caller import fail
 
-from .._options import store
+from .._options.given import Given, Overrides
 from .._recording import Argument, Recording, hooks, record
 from . import pickling, reloading
 from .annotations import Parameter, read_parameters
 from .base import BaseKernel
-
-Options = Mapping[str, Any] | None
+from .scopes import Options, given_to
 
 
 class Kernel(BaseKernel):
@@ -27,7 +26,7 @@ class Kernel(BaseKernel):
     __qualname__: str
     __wrapped__: Callable[..., Any]
 
-    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    def __init__(self, function: Callable[..., Any], options: Given) -> None:
         functools.update_wrapper(self, function)
         self._options = options
         self._redefine()
@@ -40,8 +39,8 @@ class Kernel(BaseKernel):
         guards = [_core.Guard(_core.GuardKind.Function, written)] if inspect.isfunction(written) else []
         self._declare(signature, parameters, guards)
 
-    def _with_options(self, options: Mapping[str, Any]) -> Kernel:
-        return Kernel(self.__wrapped__, {**self._options, **options})
+    def _with_options(self, options: Overrides) -> Kernel:
+        return Kernel(self.__wrapped__, self._options | options)
 
     def __repr__(self) -> str:
         return f"<kernel {self.__module__}.{self.__qualname__}>"
@@ -110,6 +109,8 @@ def jit(
     pass_options: Options = None,
     verify_options: Options = None,
     debug_options: Options = None,
+    new_ir: bool = True,
+    create_new_logical_tensor: bool = False,
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 def jit(
     function: Callable[..., Any] | None = None,
@@ -121,28 +122,31 @@ def jit(
     pass_options: Options = None,
     verify_options: Options = None,
     debug_options: Options = None,
+    new_ir: bool = True,
+    create_new_logical_tensor: bool = False,
 ) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
     """Makes a function a kernel: `@jit`, or `@jit(runtime_options={...})`.
 
     The first call runs the body to record it, then compiles it. Later calls only launch, unless a dtype, a static dim,
-    a constant argument or a captured value has changed. Each dict takes the keys of the matching `set_*_options`.
+    a constant argument or a captured value has changed. Each dict takes the keys of the matching `set_*_options`,
+    and is kept by reference, so a later change to it counts. `new_ir` and `create_new_logical_tensor` have no effect.
     """
-    options = {
-        **store.checked("host", host_options),
-        **store.checked("runtime", runtime_options),
-        **store.checked("codegen", codegen_options),
-        **store.checked("pass", pass_options),
-        **store.checked("verify", verify_options),
-        **store.checked("debug", debug_options),
-    }
+    options = Given.of_groups(
+        host=host_options,
+        runtime=runtime_options,
+        codegen=codegen_options,
+        verify=verify_options,
+        debug=debug_options,
+        **{"pass": pass_options},
+    )
 
     def decorate(function: Callable[..., Any]) -> Any:
         if isinstance(function, Kernel):
-            return Kernel(function.__wrapped__, {**function._options, **options})
+            return Kernel(function.__wrapped__, function._options | options)
         if isinstance(function, BaseKernel):
             return function._with_options(options)
         if not inspect.isfunction(function):
             fail(KernelTypeError, f"jit takes a function made by def or lambda, and options by name, not {function!r}")
-        return Kernel(function, options)
+        return Kernel(function, options | given_to(function))
 
     return decorate if function is None else decorate(function)

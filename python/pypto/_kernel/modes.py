@@ -78,7 +78,7 @@ class _DebugMode:
             if written:  # The run's folder has the latest launch of any kernel.
                 swimlane = timeline.swimlane(written.kernel_id)
                 self._notes.seen.swimlane = lambda: swimlane
-                for place in (written.folder, written.folder.parent):
+                for place in (written.folder, written.folder.parent, written.folder.parent / runs.SIMULATION):
                     output.write(place / runs.SWIMLANE, swimlane)
             return
         call.run()

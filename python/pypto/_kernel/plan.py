@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from tilewright import _core
 
 from .._options import store, tiles
+from .._options.given import Given
 from .._recording import Argument, FloatArgument, Recording, ResultSlot, TensorArgument, flattened, run_time_arguments
 from . import modes, probes
 from .assumptions import Assumptions
@@ -36,14 +37,15 @@ class Plan(NamedTuple):
 class Recordable(Protocol):
     __name__: str
     __signature__: inspect.Signature
-    _options: Mapping[str, Any]
+    _options: Given
 
     def _record(self, arguments: Mapping[str, Argument]) -> Recording: ...
 
 
 def make_plan(kernel: Recordable, specialise: Callable[[], Mapping[str, Argument]]) -> Plan:
     """`specialise` describes the call's arguments, under the kernel's options."""
-    with store.kernel_scope(kernel._options) as scope, probes.collecting() as collected:
+    given_dicts = kernel._options.guards()
+    with store.kernel_scope(kernel._options.values()) as scope, probes.collecting() as collected:
         arguments = specialise()
         with tiles.following_hints() if Settings.current().chip else contextlib.nullcontext():
             recording = kernel._record(arguments)
@@ -65,7 +67,7 @@ def make_plan(kernel: Recordable, specialise: Callable[[], Mapping[str, Argument
         ),
         shapes=[argument.shape if isinstance(argument, TensorArgument) else None for _, argument in given],
         keyed=[not isinstance(each, FloatArgument) or name in recording.specialised_floats for name, each in given],
-        guards=[*(read.guard for read in recording.reads), *inherited],
+        guards=[*(read.guard for read in recording.reads), *inherited, *given_dicts],
         assumptions=Assumptions(kernel.__name__, recording.reads),
         returns=recording.returns,
         action=modes.action_for(settings, notes, files),

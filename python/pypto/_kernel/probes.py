@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy
+
 from tilewright import KernelTypeError, _core
 from tilewright._caller import Line, calling_line, fail
 
@@ -41,6 +43,7 @@ class Probe:
     purpose: Purpose
     line: Line
     items: list[Any]
+    print_options: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,9 @@ class ProbeHit:
     iterations: list[int]
 
     def text(self) -> str:
-        return " ".join(str(run_time.to_numpy(item) if isinstance(item, _core.Values) else item) for item in self.items)
+        items = [run_time.to_numpy(item) if isinstance(item, _core.Values) else item for item in self.items]
+        with numpy.printoptions(**self.probe.print_options):
+            return " ".join(map(str, items))
 
 
 _collected: ContextVar[list[Probe]] = ContextVar("probes")
@@ -82,7 +87,7 @@ def add(purpose: Purpose, items: Sequence[Any], condition: int | SymbolicScalar 
             return _Late.INTEGER
         return [defer(part) for part in item] if type(item) is list else item
 
-    probe = Probe(purpose, calling_line(), defer(list(items)))
+    probe = Probe(purpose, calling_line(), defer(list(items)), store.get("print_options"))
     probes = _collected.get([])
     _core.observe(builder, len(probes), tensors, integers)
     probes.append(probe)

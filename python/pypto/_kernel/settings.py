@@ -10,13 +10,14 @@ from dataclasses import dataclass, fields
 from tilewright._caller import announce
 from tilewright._toolkit import runs
 
-from .._options import CompStage, RunMode, store
+from .._options import CompStage, RunMode, chips, store
 
 
 @dataclass(frozen=True)
 class Settings:
     run_mode: RunMode
     soc_version: str | None
+    npuarch: str | None
     max_workspace_kb: int
     compile_stage: CompStage
     compile_debug_mode: int
@@ -39,7 +40,7 @@ class Settings:
     def chip(self) -> str | None:
         """What the simulator is, if the kernel runs on it."""
         simulates = self.run_mode == RunMode.SIM or self.runtime_debug_mode == 2
-        return (self.soc_version or "ascend910b") if simulates else None
+        return chips.chosen(self.soc_version, self.npuarch) if simulates else None
 
     @property
     def is_profiled(self) -> bool:

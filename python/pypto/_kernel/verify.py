@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tilewright import CheckError, Error, KernelTypeError, KernelValueError, _core
+from tilewright import Error, KernelTypeError, KernelValueError, _core
 from tilewright._caller import announce, fail
+from tilewright._errors import MismatchError
 
 from . import output, probes, values
 from .notes import Notes
@@ -82,7 +83,7 @@ class Verifier:
         expected = {slot: values.host_to_numpy(golden) for slot, golden in zip(slots, goldens) if golden is not None}
         self._log += [f"golden: {notes.name(slot)}: NO_COMPARE\n" for slot in slots if slot not in expected]
         if fault := self._compare("golden", reference, expected):
-            fail(CheckError, f"the kernel '{notes.kernel}', as written, departs from the golden data: {fault}")
+            fail(MismatchError, f"the kernel '{notes.kernel}', as written, departs from the golden data: {fault}")
 
     def _check_passes(self, call: _core.Call, reference: _core.Call) -> None:
         expected = {slot: values.to_numpy(reference.read(slot)) for slot in reference.outputs}
@@ -113,7 +114,7 @@ class Verifier:
         if fault:
             culprit = "the compiled code" if graph is None else f"the pass '{graph.after}'"
             fail(
-                CheckError,
+                MismatchError,
                 f"{culprit} is the first step whose result for '{self._notes.kernel}' departs from the interpreter's: "
                 f"{fault}. If that is only rounding, raise pass_verify_error_tol; otherwise the fault is Tilewright's",
             )

@@ -9,6 +9,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tilewright import KernelValueError
+from tilewright._caller import fail
+
 from . import store
 from .table import CompStage, RunMode
 
@@ -61,6 +64,7 @@ def set_pass_options(
     ooo_sched_mode: str | None = None,
     sg_set_tunevf_mode: int | None = None,
     cycle_upper_bound: int | None = None,
+    enable_slice: bool | None = None,
     **unknown: Any,
 ) -> None:
     """Sets hints for Ascend's graph partitioning and scheduling. They never change a result."""
@@ -68,9 +72,14 @@ def set_pass_options(
 
 
 def set_codegen_options(
-    *, support_dynamic_aligned: bool | None = None, enable_pmu_trace: bool | None = None, **unknown: Any
+    *,
+    support_dynamic_aligned: bool | None = None,
+    enable_pmu_trace: bool | None = None,
+    soc_version: str | None = None,
+    vf_options: str | None = None,
+    **unknown: Any,
 ) -> None:
-    """Sets hints for Ascend's code generation. They never change a result."""
+    """Sets the simulator's chip `soc_version`, as `set_runtime_options` also does. The rest are only stored."""
     _set("codegen", locals())
 
 
@@ -165,3 +174,22 @@ def reset_options() -> None:
 def set_global_config(key: str, value: Any) -> None:
     """Stores a setting of Ascend's tools under a dotted key. It has no effect here."""
     store.put({"global_config": {**store.get("global_config"), key: value}})
+
+
+def get_global_config(key: str) -> Any:
+    """What `set_global_config` stored under that key, or None."""
+    return store.get("global_config").get(key)
+
+
+def set_print_options(
+    edgeitems: int | None = None,
+    precision: int | None = None,
+    threshold: int | None = None,
+    linewidth: int | None = None,
+) -> None:
+    """Sets how `pass_verify_print` and `debug.show` print a tensor. Each means what it does to NumPy."""
+    given = {key: value for key, value in locals().items() if value is not None}
+    for key, value in given.items():
+        if not isinstance(value, int) or value < 0:
+            fail(KernelValueError, f"{key} must be an integer that is not negative, not {value!r}")
+    store.put({"print_options": {**store.get("print_options"), **given}})

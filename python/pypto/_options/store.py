@@ -1,10 +1,11 @@
-"""Where option values live: in the process, or in the kernel that is being recorded."""
+"""Where option values live: in the process, in a scope that it has open, or in the kernel that is being recorded."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
 import difflib
+import threading
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -19,6 +20,11 @@ from .table import GROUPS, OPTIONS
 process_values: dict[str, Any] = {}
 _ACTING = "<acting>"
 
+# What was set outside any `pypto.options`, and then in each that is open. Threads may close those in any order.
+_layers: list[dict[str, Any]] = [{}]
+_layers_lock = threading.RLock()
+_own_layer: ContextVar[dict[str, Any]] = ContextVar("layer", default=_layers[0])
+
 
 @dataclass
 class Scope:
@@ -32,6 +38,7 @@ _scope: ContextVar[Scope | None] = ContextVar("options", default=None)
 
 
 def _sum_up() -> None:
+    process_values.update({key: value for layer in _layers for key, value in layer.items()})
     process_values[_ACTING] = tuple(process_values[key] for key, option in OPTIONS.items() if option.check)
 
 
@@ -45,6 +52,30 @@ def kernel_scope(values: Mapping[str, Any]) -> Iterator[Scope]:
         _scope.reset(token)
 
 
+@contextlib.contextmanager
+def restoring() -> Iterator[None]:
+    """What is set inside lasts until its end."""
+    scope = _scope.get()
+    if scope is not None:
+        before = dict(scope.values)
+        try:
+            yield
+        finally:
+            scope.values = before
+        return
+    layer: dict[str, Any] = {}
+    with _layers_lock:
+        _layers.append(layer)
+    token = _own_layer.set(layer)
+    try:
+        yield
+    finally:
+        _own_layer.reset(token)
+        with _layers_lock:
+            _layers[:] = [each for each in _layers if each is not layer]
+            _sum_up()
+
+
 def get(key: str) -> Any:
     scope = _scope.get()
     if scope is not None and key in scope.values:
@@ -56,13 +87,17 @@ def get(key: str) -> Any:
 
 def put(values: Mapping[str, Any]) -> None:
     scope = _scope.get()
-    (process_values if scope is None else scope.values).update(values)
-    if scope is None:
+    if scope is not None:
+        scope.values.update(values)
+        return
+    with _layers_lock:
+        # A task keeps the context that it was made in, whose layer may have been closed since.
+        next((each for each in _layers if each is _own_layer.get()), _layers[0]).update(values)
         _sum_up()
 
 
 def reset() -> None:
-    put({key: option.default for key, option in OPTIONS.items()})
+    put({key: option.default for key, option in OPTIONS.items() if key != "scope_name"})
 
 
 def get_group(group: str) -> dict[str, Any]:
@@ -87,10 +122,10 @@ def checked(group: str, values: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def _advice(group: str, key: str) -> str:
-    homes = {name: home for home, names in GROUPS.items() for name in names}
+    homes = {name: home for home in (*GROUPS, group) for name in GROUPS[home]}
     for name in difflib.get_close_matches(key, homes, n=1):
         return f"Did you mean {name!r}" + ("?" if homes[name] == group else f", in the {homes[name]} options?")
     return f"They are: {', '.join(GROUPS[group])}."
 
 
-reset()
+put({key: option.default for key, option in OPTIONS.items()})

@@ -8,8 +8,10 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
-from tilewright import KernelValueError, UnsupportedError, _core
+from tilewright import KernelValueError
 from tilewright._caller import fail
+
+from . import chips
 
 Check = Callable[[str, Any], Any]
 
@@ -92,24 +94,25 @@ def _tolerances(key: str, value: Any) -> tuple[float, ...]:
     return tuple(float(part) for part in value)
 
 
-def _chip(key: str, value: Any) -> str:
+def _chip(key: str, value: Any) -> str | None:
     if not isinstance(value, str):
         _refuse(key, "the name of an Ascend chip", value)
-    try:
-        _core.AscendTarget.named(value.lower().encode(errors="backslashreplace").decode())
-    except UnsupportedError as error:
-        fail(UnsupportedError, error.message)
-    return value.lower()
+    if not value:
+        return None
+    chips.named(value)
+    return value
 
 
 def _as_is(_key: str, value: Any) -> Any:
     return value
 
 
+_SOC_VERSION = Option(None, _chip)  # One option, in two groups.
+
 GROUPS: dict[str, dict[str, Option]] = {
     "runtime": {
         "run_mode": Option(RunMode.NPU, _member_of(RunMode)),
-        "soc_version": Option(None, _chip),
+        "soc_version": _SOC_VERSION,
         "max_workspace_kb": Option(0, _integer_up_to(2**52)),
         "device_sched_mode": Option(0),
         "stitch_function_max_num": Option(128),
@@ -136,10 +139,13 @@ GROUPS: dict[str, dict[str, Option]] = {
         "ooo_sched_mode": Option(""),
         "sg_set_tunevf_mode": Option(0),
         "cycle_upper_bound": Option(None),
+        "enable_slice": Option(False),
     },
     "codegen": {
         "support_dynamic_aligned": Option(False),
         "enable_pmu_trace": Option(False),
+        "soc_version": _SOC_VERSION,
+        "vf_options": Option(""),
     },
     "debug": {
         "compile_debug_mode": Option(0, _integer_up_to(2)),
@@ -166,6 +172,9 @@ _UNGROUPED = {
     "conv_tile_shapes": Option(None),
     "matrix_size": Option(()),
     "global_config": Option({}),
+    "scope_name": Option(""),
+    "print_options": Option({}),
+    "npuarch": Option(None, _as_is),
     "dump_by_default": Option(None, _as_is),
     "dump_by_pass": Option((), _as_is),  # Pairs of a pass's name and a flag.
 }

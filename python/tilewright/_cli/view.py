@@ -37,6 +37,8 @@ def run(options: argparse.Namespace) -> int:
         raise KernelValueError(f"{path} does not exist")
     chosen = path if path.is_file() else None
     folder = path.parent if chosen else _find_run(path)
+    if folder.absolute().name == runs.SIMULATION:  # Its graphs are in the run's folder.
+        folder, chosen = folder.absolute().parent, chosen or folder / runs.SWIMLANE
     is_whole_run = chosen is None or chosen.name in (runs.PROGRAM, runs.SWIMLANE)
     title = folder.absolute().name if is_whole_run else path.name
     contents = page.render(documents.read_run(folder, chosen), title)

@@ -9,6 +9,7 @@ from pathlib import Path
 PROGRAM = "program.json"
 SWIMLANE = "merged_swimlane.json"
 PAGE = "toolkit.html"
+SIMULATION = "CostModelSimulationOutput"  # A folder in a run's, where PyPTO's programs look for the swimlane.
 
 # Set by `tilewright profile` to its own process id, a colon and the run's folder.
 _PROFILING = "_TILEWRIGHT_PROFILING"

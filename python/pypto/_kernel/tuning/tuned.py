@@ -13,6 +13,7 @@ from tilewright import Error, KernelTypeError, KernelValueError, _core
 from tilewright._caller import announce, fail, warn
 from tilewright._progress import conclude, progress_bar
 
+from ..._options.given import Overrides
 from ..._session import context
 from ..annotations import Parameter
 from ..arguments import Described
@@ -96,7 +97,7 @@ class TunedKernel(_PartialKernel):
         TunedKernel.__init__(self, state.pop("whole"), state.pop("choices"), state.pop("budget"))
         vars(self).update(state)
 
-    def _with_options(self, options: Mapping[str, Any]) -> Kernel:
+    def _with_options(self, options: Overrides) -> Kernel:
         return TunedKernel(self._whole._with_options(options), self._choices, self._budget)
 
     def _choose(self, /, *args: Any, **kwargs: Any) -> Choice:

@@ -9,6 +9,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from pypto._options import platform
 from pypto._recording.guards import deep, installed, kinds, libraries
 from pypto._recording.guards.guard_set import GuardSet, guard_on
 from pypto._recording.interface import ABSENT
@@ -119,6 +120,8 @@ def attribute(guards: GuardSet, owner: Any, name: str, callee: Callee) -> Any:
     kind, is_outside = type(owner), guards.is_outside(owner)
     if issubclass(kind, type | types.ModuleType):
         return _of_namespace(guards, owner, name)
+    if owner is platform:  # It reads options, which the kernel may set for itself, and which have their own guard.
+        return getattr(owner, name)
     if kind is super:
         return _of_super(guards, owner, name, callee)
     member = kinds.member_of(kind, name)

@@ -1,0 +1,35 @@
+"""`pypto.platform`, by which a program adapts to the chip."""
+
+from __future__ import annotations
+
+from tilewright import KernelTypeError
+from tilewright._caller import fail
+
+from . import chips, store
+
+
+class Platform:
+    """The Ascend chip that kernels are written for."""
+
+    __slots__ = ()
+
+    @property
+    def npuarch(self) -> str:
+        """Either "DAV_2201" for the 910B, or "DAV_3510" for the 950.
+
+        It follows the chip in use until it is set, and again once it is set to None.
+        """
+        stated: str | None = store.get("npuarch")
+        return stated or chips.architecture_of(chips.chosen(store.get("soc_version"), None))
+
+    @npuarch.setter
+    def npuarch(self, value: str | None) -> None:
+        if not isinstance(value, str | None):
+            fail(KernelTypeError, f"npuarch is a name such as 'DAV_3510', not {value!r}")
+        store.put({"npuarch": value})
+
+    def __repr__(self) -> str:
+        return f"<platform {self.npuarch}>"
+
+
+platform = Platform()
