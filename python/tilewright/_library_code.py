@@ -9,10 +9,22 @@ import sysconfig
 import types
 
 _PACKAGES = frozenset(
-    {"pypto", "pyasc", "torch", "numpy", "ml_dtypes", "pytest", "_pytest", "hypothesis", "typing_extensions"}
+    {
+        "pypto",
+        "pyasc",
+        "torch",
+        "torch_npu",
+        "torchair",
+        "numpy",
+        "ml_dtypes",
+        "pytest",
+        "_pytest",
+        "hypothesis",
+        "typing_extensions",
+    }
 )
 # The rest of `tilewright`, such as the benchmarks, has kernels of its own.
-_BELOW_FRONT_ENDS = ("tilewright._caller", "tilewright._export", "tilewright._interop")
+_BELOW_FRONT_ENDS = ("tilewright._caller", "tilewright._export", "tilewright._interop", "tilewright._npu")
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 
 

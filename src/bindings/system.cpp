@@ -1,5 +1,6 @@
 // What the `tilewright` command and the benchmarks ask about the toolchain, the threads and the cache.
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -7,9 +8,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
+#include "bindings/launch/signals.h"
 #include "driver/cpu/peaks.h"
 #include "driver/toolchain/cache.h"
 #include "driver/toolchain/compiler.h"
+#include "driver/toolchain/shared_library.h"
 #include "driver/toolchain/tilelib.h"
 #include "driver/toolchain/toolchain.h"
 #include "runtime/threads.h"
@@ -37,6 +40,17 @@ void writing(const auto& write) {
   } catch (const std::system_error& error) {
     throw Error(ErrorKind::Toolchain, error.what());
   }
+}
+
+std::uintptr_t load_source(const std::string& subject, const std::string& source,
+                           const std::map<std::string, std::string>& headers, const std::vector<std::string>& flags,
+                           const std::vector<std::string>& link_flags, const std::string& outside) {
+  BuildPlan plan{.subject = subject,
+                 .units = {{.name = "library", .text = source, .flags = flags, .caches_object = false}},
+                 .files = headers,
+                 .link_flags = link_flags,
+                 .poll = raise_pending_signals};
+  return reinterpret_cast<std::uintptr_t>(load_library(std::move(plan), outside));
 }
 
 void bind_cache(nb::module_& module) {
@@ -101,6 +115,10 @@ void bind_system(nb::module_& module) {
     return compiler ? std::optional(compiler->command) : std::nullopt;
   });
   module.def("no_compiler_notice", &no_compiler_notice);
+  module.def("load_source", &load_source, nb::arg("subject"), nb::arg("source"), nb::arg("headers"), nb::arg("flags"),
+             nb::arg("link_flags"), nb::arg("outside"),
+             "Compiles C++ through the cache, and gives the loaded library's handle. `outside` is a version of "
+             "whatever else it includes and links.");
   module.def(
       "build_counts",
       [] {

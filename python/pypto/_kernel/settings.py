@@ -5,8 +5,9 @@ from __future__ import annotations
 import difflib
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
+from tilewright import _npu
 from tilewright._caller import announce
 from tilewright._toolkit import runs
 
@@ -34,7 +35,9 @@ class Settings:
 
     @staticmethod
     def current() -> Settings:
-        return Settings(*(store.get(field.name) for field in fields(Settings)))
+        settings = Settings(*(store.get(field.name) for field in fields(Settings)))
+        chip = _npu.simulated_chip()
+        return replace(settings, run_mode=RunMode.SIM, soc_version=chip) if chip else settings
 
     @property
     def chip(self) -> str | None:
@@ -57,7 +60,8 @@ class Settings:
     @property
     def writes_output(self) -> bool:
         in_debug_mode = self.compile_debug_mode or self.runtime_debug_mode or self.dump_by_default or self.named_dumps
-        return bool(in_debug_mode or self.run_mode == RunMode.SIM or os.environ.get("TILE_FWK_OUTPUT_DIR"))
+        is_asked_for = os.environ.get("TILE_FWK_OUTPUT_DIR") or _npu.is_emulated()
+        return bool(in_debug_mode or self.run_mode == RunMode.SIM or is_asked_for)
 
 
 def warn_of_unknown_passes(named: Collection[str], passes: Sequence[str]) -> None:

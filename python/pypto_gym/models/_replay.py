@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 import pypto
+from tilewright import _npu
 
 
 class Replay:
@@ -15,6 +16,8 @@ class Replay:
 
     def run(self, step: Callable[[], torch.Tensor], tensors: Sequence[torch.Tensor | None], key: Any) -> torch.Tensor:
         """`step` launches kernels, and does nothing else. Only `tensors` change while `key` stays equal."""
+        if _npu.must_see_each_launch():
+            return step()
         inputs = {id(tensor): tensor for tensor in tensors if tensor is not None}
         numbers = {identity: number for number, identity in enumerate(inputs)}
         forms = [tensor.dtype for tensor in inputs.values()], [numbers.get(id(tensor)) for tensor in tensors]

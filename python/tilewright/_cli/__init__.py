@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .._benchmarks.suite import BenchmarkError
 from .._errors import Error
-from . import bench, cache, demo, doctor, generate, host, ops, profile, view, warm
+from . import bench, cache, demo, doctor, generate, host, ops, profile, run, view, warm
 
 _COMMANDS = {
     "demo": demo,
@@ -14,6 +14,7 @@ _COMMANDS = {
     "cache": cache,
     "ops": ops,
     "bench": bench,
+    "run": run,
     "profile": profile,
     "view": view,
     "generate": generate,

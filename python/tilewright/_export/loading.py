@@ -37,6 +37,7 @@ class ExportedFunction:
         given = args if is_whole else tuple(self._bind(args, kwargs))
         if this_thread.is_recording:
             fail(UnsupportedError, f"a kernel cannot call '{self._title}', which is already compiled")
+        npu.refuse_capture("an exported library")
         try:
             results = self._native.call(self, given, False)
             if results is None:

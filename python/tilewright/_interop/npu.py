@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilewright import _core
+from tilewright import _core, _npu
+from tilewright._caller import fail
+from tilewright._errors import UnsupportedError
 from tilewright._interop import arrays
 
 
@@ -18,3 +21,22 @@ def current_stream(device: int) -> int:
 
 def empty(device: int, dtype: _core.DType, shape: Sequence[int]) -> Any:
     return arrays.empty_on(f"npu:{device}", dtype, shape)
+
+
+def action_for(action: Callable[[_core.Call], bool] | None) -> Callable[[_core.Call], bool] | None:
+    """What a launch on the emulated device does: its usual action, which a graph that is being captured repeats."""
+    graph = _npu.capturing_graph()
+    return action if graph is None else functools.partial(graph.capture_launch, action or _run)
+
+
+def _run(call: _core.Call) -> bool:
+    call.run()
+    return True
+
+
+def refuse_capture(subject: str) -> None:
+    """For work on the emulated device that its graphs would not see."""
+    if _npu.capturing_graph() is not None:
+        fail(
+            UnsupportedError, f"under `tilewright run`, an NPUGraph cannot capture {subject}. Call the kernels instead"
+        )

@@ -68,6 +68,11 @@ void add_probe(Builder& builder, int id, const std::vector<Value>& tensors, cons
   builder.emit(std::move(op));
 }
 
+struct KeptArguments {
+  std::vector<tl::Argument> arguments;
+  std::vector<std::int64_t> values;  ///< Of those that are numbers.
+};
+
 class Call {
  public:
   Call(std::shared_ptr<Kernel> kernel, nb::handle notes, std::span<tl::Argument> arguments, DevicePlacement placement,
@@ -90,6 +95,20 @@ class Call {
     Call copied(kernel_, notes_, copies->arguments(), placement_, launcher_);
     copied.copies_ = std::move(copies);
     return nb::cast(std::move(copied));
+  }
+
+  [[nodiscard]] nb::object kept() const {
+    auto numbers = std::make_shared<KeptArguments>();
+    numbers->arguments.assign(arguments_.begin(), arguments_.end());
+    numbers->values.resize(arguments_.size());
+    for (std::size_t slot = 0; slot < arguments_.size(); ++slot) {
+      if (!placement_.is_number(slot)) continue;
+      std::memcpy(&numbers->values[slot], arguments_[slot].data, kernel().infos()[slot].element_bytes);
+      numbers->arguments[slot].data = &numbers->values[slot];
+    }
+    Call same(kernel_, notes_, numbers->arguments, placement_, launcher_);
+    same.kept_ = std::move(numbers);
+    return nb::cast(std::move(same));
   }
 
   [[nodiscard]] nb::object variant() const {
@@ -192,6 +211,7 @@ class Call {
   DevicePlacement placement_;
   nb::object launcher_;
   std::shared_ptr<ArgumentCopies> copies_;
+  std::shared_ptr<KeptArguments> kept_;
 };
 
 }  // namespace
@@ -243,6 +263,8 @@ void bind_call(nb::module_& module) {
 
   nb::class_<Call>(module, "Call", "A launch whose arguments are ready.")
       .def("copy", &Call::copy, nb::sig("def copy(self) -> Call"), "The same launch on copies of the arguments.")
+      .def("kept", &Call::kept, nb::sig("def kept(self) -> Call"),
+           "The same launch, which can be run after this one ends. The caller must keep its tensors' memory.")
       .def_prop_ro("notes", &Call::notes, nb::sig("def notes(self) -> typing.Any"))
       .def_prop_ro("variant", &Call::variant, "Equal for launches of one recording that share compiled code.")
       .def_prop_ro(

@@ -98,7 +98,12 @@ nb::object invoke(nb::handle launcher, const Specialisation& specialisation, Arg
     note_writes(torch, actuals, kernel);  // Beforehand, since a kernel that fails may already have written.
   }
 
-  const nb::handle action = mode.action.is_valid() ? mode.action : specialisation.action();
+  nb::handle action = mode.action.is_valid() ? mode.action : specialisation.action();
+  nb::object captured_action;
+  if (mode.writes && placement.device().kind == DeviceId::Kind::EmulatedNpu) {
+    captured_action = launcher.attr("_npu").attr("action_for")(action);
+    action = captured_action;
+  }
   if (action.is_none()) {
     run_kernel(kernel, slots, {PythonHost(launcher), placement});
   } else if (!run_action(action, specialisation, slots, launcher)) {

@@ -1,4 +1,4 @@
-// Builds a library of many translation units, to be kept rather than loaded.
+// Builds libraries other than kernels.
 #pragma once
 
 #include <functional>
@@ -17,5 +17,9 @@ struct SharedLibrary {
 
 /// Gives the file's bytes. Each unit's object is cached. `poll` is as in BuildPlan.
 std::string build_shared_library(const SharedLibrary& library, const std::function<void()>& poll);
+
+/// Gives the handle of the plan's library, which stays loaded. It is built unless the cache has it. `outside` stands,
+/// in the key, for the headers and libraries that are not in the plan.
+void* load_library(BuildPlan plan, const std::string& outside);
 
 }  // namespace tw

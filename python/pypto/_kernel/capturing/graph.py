@@ -102,6 +102,7 @@ class Graph:
 
         Returns the output, a tuple if there are several, or None. The next replay may overwrite them.
         """
+        npu.refuse_capture("the replay of a pypto.capture")
         if not self._assumptions.hold():
             self._assumptions.refuse()
         outputs = at_caller(self._native.replay, self, inputs)
