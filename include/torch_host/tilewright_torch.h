@@ -4,6 +4,8 @@
 #include <torch/library.h>
 #include <torch/types.h>
 
+#include <optional>
+
 #include "tilewright_torch_autograd.h"
 #include "torch_npu/csrc/core/npu/NPUStream.h"
 
@@ -20,10 +22,14 @@ struct Implementations {
       : library(torch::Library::IMPL, space, host_key(key), file, line) {
     autograd_guards().erase(space);  // `add` may bring derivatives.
     add(library);
+    // Under `tilewright run`, npu tensors reach the CPU's kernels through a fallback, but autograd has none.
+    if (key == c10::DispatchKey::AutogradPrivateUse1)
+      add(npu_library.emplace(torch::Library::IMPL, space, key, file, line));
     guard_autograd(space);
   }
 
   torch::Library library;
+  std::optional<torch::Library> npu_library;
 };
 
 }  // namespace tilewright

@@ -12,7 +12,7 @@
 namespace tilewright {
 
 /// The host has no tensors with this key, so it is free to hold PyTorch's kernel for a missing derivative.
-inline constexpr c10::DispatchKey kNoDerivative = c10::DispatchKey::AutogradPrivateUse1;
+inline constexpr c10::DispatchKey kNoDerivative = c10::DispatchKey::AutogradPrivateUse3;
 
 template <class Visit>
 void for_each_tensor(const c10::IValue& value, const Visit& visit) {
@@ -55,6 +55,7 @@ inline void guard_autograd(const std::string& space) {
         ->second;
   };
   torch::Library& guards = library_for(AutogradCPU);
+  torch::Library& npu_guards = library_for(AutogradPrivateUse1);
   torch::Library& refusals = library_for(kNoDerivative);
   for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
     if (!name.name.starts_with(space + "::")) continue;
@@ -65,6 +66,7 @@ inline void guard_autograd(const std::string& space) {
     }
     const std::string whole = c10::toString(name);
     guards.impl(whole.c_str(), torch::CppFunction::makeFromBoxedFunction<&call_without_derivative>());
+    npu_guards.impl(whole.c_str(), torch::CppFunction::makeFromBoxedFunction<&call_without_derivative>());
     refusals.impl(whole.c_str(), torch::autograd::autogradNotImplementedFallback());
   }
 }

@@ -19,6 +19,8 @@ from .operators.batching import call_for_each
 from .operators.schema import implementation_of
 from .skipping import without_launches
 
+_DEVICE_KEYS = "CPU", "CUDA", "PrivateUse1"
+
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result", covariant=True)
 
@@ -59,7 +61,7 @@ def _watcher(torch: Any, definition: Any, name: str) -> Callable[[Sequence[Any]]
         return False
 
     def is_cast() -> bool:
-        return any(native._dispatch_has_kernel_for_dispatch_key(name, key) for key in ("AutocastCPU", "AutocastCUDA"))
+        return any(native._dispatch_has_kernel_for_dispatch_key(name, f"Autocast{device}") for device in _DEVICE_KEYS)
 
     def is_watched(arguments: Sequence[Any]) -> bool:
         return bool(
@@ -85,7 +87,7 @@ def _register(torch: Any, name: str, function: Callable[..., Any], mutates_args:
     overload = getattr(getattr(torch.ops, space), short_name).default
     rule = AutogradRule(definition, overload)
     record = torch._disable_dynamo(lambda *args, **kwargs: rule.record(*args, **kwargs))
-    for device in ("CPU", "CUDA", "Meta"):
+    for device in (*_DEVICE_KEYS, "Meta"):
         definition._lib.impl(short_name, record, f"Autograd{device}", with_keyset=True)
     definition.register_vmap(functools.partial(call_for_each, overload))
     return definition, overload

@@ -45,7 +45,7 @@ def _refuse_overridden_operators() -> None:
 def check_modes() -> None:
     native = torch._C
     _refuse_overridden_operators()
-    if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
+    if native._is_any_autocast_enabled():
         raise Decline("autocast is on")
     if is_intercepted():
         raise Decline("PyTorch is tracing or transforming the model")

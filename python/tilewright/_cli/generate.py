@@ -17,7 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--prompt", required=True, metavar="TEXT", help="the user's turn of the chat")
     parser.add_argument("--image", type=Path, action="append", default=[], metavar="FILE", help="may be repeated")
     parser.add_argument("--max-new-tokens", type=model_options.positive, default=256, metavar="N", help="default: 256")
-    parser.add_argument("--device", default="cpu", help="cpu, the default, or cuda. On another, the stock code runs")
+    parser.add_argument(
+        "--device", default="cpu", help="cpu, the default, cuda or npu. On another, the stock code runs"
+    )
     parser.add_argument("--compare", action="store_true", help="also run the stock model")
     parser.add_argument("--report", action="store_true", help="print what was replaced, and what was not")
     model_options.add_arguments(parser)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tilewright import _core
+from tilewright import _core, _npu
 from tilewright._caller import fail, this_thread
 from tilewright._errors import Error, KernelTypeError, KernelValueError, UnsupportedError
 from tilewright._export import description
@@ -37,10 +37,10 @@ class ExportedFunction:
         given = args if is_whole else tuple(self._bind(args, kwargs))
         if this_thread.is_recording:
             fail(UnsupportedError, f"a kernel cannot call '{self._title}', which is already compiled")
-        npu.refuse_capture("an exported library")
         try:
-            results = self._native.call(self, given, False)
-            if results is None:
+            if graph := _npu.capturing_graph():
+                results = graph.capture_function(self._call_adapted, given, self._written)
+            elif (results := self._native.call(self, given, False)) is None:
                 results = self._call_adapted(given)
         except Error as error:
             if error.file is not None:

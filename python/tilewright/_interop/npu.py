@@ -8,8 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright import _core, _npu
-from tilewright._caller import fail
-from tilewright._errors import UnsupportedError
 from tilewright._interop import arrays
 
 
@@ -32,11 +30,3 @@ def action_for(action: Callable[[_core.Call], bool] | None) -> Callable[[_core.C
 def _run(call: _core.Call) -> bool:
     call.run()
     return True
-
-
-def refuse_capture(subject: str) -> None:
-    """For work on the emulated device that its graphs would not see."""
-    if _npu.capturing_graph() is not None:
-        fail(
-            UnsupportedError, f"under `tilewright run`, an NPUGraph cannot capture {subject}. Call the kernels instead"
-        )

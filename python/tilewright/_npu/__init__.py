@@ -8,9 +8,9 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from tilewright import _core
 
@@ -22,6 +22,11 @@ _CHIP = "_TILEWRIGHT_SIMULATES"
 class CapturingGraph(Protocol):
     def capture_launch(self, action: Callable[[_core.Call], bool], call: _core.Call) -> bool:
         """Runs the launch, and has each replay run it again."""
+
+    def capture_function(
+        self, function: Callable[[Sequence[Any]], list[Any]], arguments: Sequence[Any], written: Sequence[int]
+    ) -> list[Any]:
+        """The same for a function that returns new tensors. `written` has the positions of those that it changes."""
 
 
 def capturing_graph() -> CapturingGraph | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any
 
-from tilewright import KernelTypeError, UnsupportedError, _core
+from tilewright import KernelTypeError, UnsupportedError, _core, _npu
 from tilewright._caller import announce, at_caller, fail
 from tilewright._interop import arrays, npu
 from tilewright._interop.tracers import refuse_tracers
@@ -102,7 +102,11 @@ class Graph:
 
         Returns the output, a tuple if there are several, or None. The next replay may overwrite them.
         """
-        npu.refuse_capture("the replay of a pypto.capture")
+        if _npu.capturing_graph():
+            fail(
+                UnsupportedError,
+                "under `tilewright run`, an NPUGraph cannot capture a replay. Call the kernels instead",
+            )
         if not self._assumptions.hold():
             self._assumptions.refuse()
         outputs = at_caller(self._native.replay, self, inputs)

@@ -28,6 +28,14 @@ c10::IValue map_tensors(const c10::IValue& value, const Convert& convert) {
   return converted;
 }
 
+inline at::Tensor tensor_like(const at::Tensor& model, c10::Storage storage, c10::DispatchKey key) {
+  auto made = c10::make_intrusive<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(key), model.dtype());
+  made->set_sizes_and_strides(model.sizes(), model.strides(), model.storage_offset());
+  made->_set_conj(model.is_conj());
+  made->_set_neg(model.is_neg());
+  return at::Tensor(std::move(made));
+}
+
 class Aliases {
  public:
   /// New results go to that device.
@@ -46,7 +54,9 @@ class Aliases {
       if (original.is_alias_of(storage)) return alias;
     }
     // Asking for mutable data would copy a storage that is copied on write, although it may only be read.
-    c10::DataPtr data = pointer_owned_by(storage, const_cast<void*>(storage.data()), c10::kCPU);
+    c10::DataPtr data(
+        const_cast<void*>(storage.data()), new c10::Storage(storage),
+        [](void* owner) { delete static_cast<c10::Storage*>(owner); }, c10::kCPU);
     return storages_.emplace_back(storage, storage_of(std::move(data), storage.nbytes(), c10::GetCPUAllocator()))
         .second;
   }
@@ -84,20 +94,12 @@ class Aliases {
   }
 
  private:
-  static at::Tensor tensor_like(const at::Tensor& model, c10::Storage storage, c10::DispatchKey key) {
-    auto made = c10::make_intrusive<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(key), model.dtype());
-    made->set_sizes_and_strides(model.sizes(), model.strides(), model.storage_offset());
-    made->_set_conj(model.is_conj());
-    made->_set_neg(model.is_neg());
-    return at::Tensor(std::move(made));
-  }
-
   c10::Storage to_device(const c10::Storage& storage) {
     for (const auto& [original, alias] : storages_) {
       if (alias.is_alias_of(storage)) return original;
     }
     const c10::Storage made =
-        storage_of(Memory::get().adopt(storage, device_), storage.nbytes(), c10::GetAllocator(kNpu));
+        storage_of(Memory::get().adopt(storage, device_), storage.nbytes(), FixedAllocator::of(device_));
     storages_.emplace_back(made, storage);
     return made;
   }

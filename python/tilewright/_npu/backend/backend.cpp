@@ -5,6 +5,7 @@
 #include <torch/library.h>
 
 #include "operations.h"
+#include "transfers.h"
 
 namespace tw::npu {
 namespace {
@@ -33,10 +34,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   }
   [[nodiscard]] at::Generator getNewGenerator(c10::DeviceIndex device) const override { return new_generator(device); }
 
-  [[nodiscard]] c10::Allocator* getPinnedMemoryAllocator() const override {
-    static auto* const allocator = new PinnedAllocator;
-    return allocator;
-  }
+  [[nodiscard]] c10::Allocator* getPinnedMemoryAllocator() const override { return FixedAllocator::of(kPinned); }
   bool isPinnedPtr(const void* data) const override {
     const std::shared_ptr<Block> block = Memory::get().block_at(data);
     return block && block->device == kPinned;
@@ -77,6 +75,7 @@ void register_operations() {
   const auto kernel = [] { return torch::CppFunction::makeFromBoxedFunction<&run_operation>(); };
   library(torch::Library::IMPL, "_", c10::DispatchKey::PrivateUse1).fallback(kernel());
   torch::Library& aten = library(torch::Library::IMPL, "aten", c10::DispatchKey::PrivateUse1);
+  aten.impl("_to_copy", torch::CppFunction::makeFromBoxedFunction<&to_copy>());
   for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
     const std::optional<c10::OperatorHandle> op = c10::Dispatcher::singleton().findOp(name);
     if (op && needs_own_kernel(*op)) aten.impl(c10::toString(name).c_str(), kernel());

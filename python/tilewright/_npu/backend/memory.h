@@ -27,12 +27,6 @@ struct Block {
 
 inline constexpr int kPinned = kMaxDevices;
 
-/// A pointer that keeps a copy of `owner`.
-template <class Owner>
-c10::DataPtr pointer_owned_by(Owner owner, void* data, c10::Device device) {
-  return {data, new Owner(std::move(owner)), [](void* held) { delete static_cast<Owner*>(held); }, device};
-}
-
 inline c10::Storage storage_of(c10::DataPtr data, std::size_t bytes, c10::Allocator* allocator) {
   return {c10::Storage::use_byte_size_t(), bytes, std::move(data), allocator, /*resizable=*/true};
 }
@@ -50,18 +44,20 @@ class Memory {
     return *memory;
   }
 
-  /// Makes the host's memory the device's, with no copy.
+  /// Makes the host's memory the device's, with no copy. The pointer is its own context, as copy-on-write needs.
   c10::DataPtr adopt(const c10::Storage& host, int device) {
-    auto* const data = static_cast<char*>(host.mutable_data());
-    const auto bytes = static_cast<std::int64_t>(host.nbytes());
-    const std::lock_guard lock(mutex_);
-    std::shared_ptr<Block> block(new Block{host, data, bytes, device, next_serial_++},
-                                 [this](Block* freed) { release(freed); });
-    if (bytes > 0) blocks_[data] = block;
-    usage_[device].bytes += bytes;
-    usage_[device].peak = std::max(usage_[device].peak, usage_[device].bytes);
     const c10::Device place = device == kPinned ? c10::kCPU : c10::Device(kNpu, static_cast<c10::DeviceIndex>(device));
-    return pointer_owned_by(std::move(block), data, place);
+    const auto bytes = static_cast<std::int64_t>(host.nbytes());
+    if (bytes == 0) return {nullptr, place};
+    auto* const data = static_cast<char*>(host.mutable_data());
+    const std::lock_guard lock(mutex_);
+    Entry& entry = entries_[data];
+    if (entry.owners++ == 0) {
+      entry.block.reset(new Block{host, data, bytes, device, next_serial_++}, [this](Block* freed) { release(freed); });
+      usage_[device].bytes += bytes;
+      usage_[device].peak = std::max(usage_[device].peak, usage_[device].bytes);
+    }
+    return {data, data, [](void* owned) { get().disown(owned); }, place};
   }
 
   c10::DataPtr allocate(std::size_t bytes, int device) {
@@ -72,9 +68,10 @@ class Memory {
   std::shared_ptr<Block> block_at(const void* address) {
     const auto* const byte = static_cast<const char*>(address);
     const std::lock_guard lock(mutex_);
-    const auto after = blocks_.upper_bound(byte);
-    const std::shared_ptr<Block> block = after == blocks_.begin() ? nullptr : std::prev(after)->second.lock();
-    return block && byte < block->data + block->bytes ? block : nullptr;
+    const auto after = entries_.upper_bound(byte);
+    if (after == entries_.begin()) return nullptr;
+    const std::shared_ptr<Block>& block = std::prev(after)->second.block;
+    return byte < block->data + block->bytes ? block : nullptr;
   }
 
   /// Blocks that are made from now on have this serial or a later one.
@@ -94,29 +91,52 @@ class Memory {
   }
 
  private:
+  struct Entry {
+    std::shared_ptr<Block> block;
+    int owners = 0;  ///< An extension's operator may return the same memory twice.
+  };
+
   Memory() {
     // Otherwise a child could inherit the lock from a thread that it does not have.
-    pthread_atfork([] { get().mutex_.lock(); }, [] { get().mutex_.unlock(); },
-                   [] { new (&get().mutex_) std::recursive_mutex; });
+    pthread_atfork([] { get().mutex_.lock(); }, [] { get().mutex_.unlock(); }, [] { get().mutex_.unlock(); });
+  }
+
+  void disown(void* data) {
+    std::shared_ptr<Block> freed;  // After the lock is released.
+    const std::lock_guard lock(mutex_);
+    const auto found = entries_.find(static_cast<const char*>(data));
+    if (--found->second.owners > 0) return;
+    freed = std::move(found->second.block);
+    entries_.erase(found);
   }
 
   void release(Block* block) {
     const std::unique_ptr<Block> freed(block);
     const std::lock_guard lock(mutex_);
-    const auto found = blocks_.find(block->data);
-    if (found != blocks_.end() && found->second.expired()) blocks_.erase(found);
     usage_[block->device].bytes -= block->bytes;
   }
 
-  std::recursive_mutex mutex_;  ///< `block_at` may drop the last reference to a block.
-  std::map<const char*, std::weak_ptr<Block>> blocks_;
+  std::mutex mutex_;
+  std::map<const char*, Entry> entries_;
   std::array<Usage, kMaxDevices + 1> usage_;
   std::uint64_t next_serial_ = 0;
 };
 
-struct PinnedAllocator final : c10::Allocator {
-  c10::DataPtr allocate(std::size_t bytes) override { return Memory::get().allocate(bytes, kPinned); }
+/// For one device, whichever is current.
+struct FixedAllocator final : c10::Allocator {
+  static FixedAllocator* of(int device) {
+    static auto* const all = [] {
+      auto* made = new std::array<FixedAllocator, kMaxDevices + 1>;
+      for (int each = 0; each <= kMaxDevices; ++each) (*made)[each].device = each;
+      return made;
+    }();
+    return &(*all)[device];
+  }
+
+  c10::DataPtr allocate(std::size_t bytes) override { return Memory::get().allocate(bytes, device); }
   void copy_data(void* to, const void* from, std::size_t bytes) const override { default_copy_data(to, from, bytes); }
+
+  int device = 0;
 };
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 9

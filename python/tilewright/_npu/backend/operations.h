@@ -27,8 +27,12 @@ class Operation {
     if (!is_copy_) check_devices();
     if (before_operation != nullptr) before_operation();
     Graph* const graph = touches_elements() ? Graph::capturing() : nullptr;
-    // This parts a storage that is copied on write from those that share its memory.
-    for_each_written([](const at::Tensor& tensor) { static_cast<void>(tensor.storage().mutable_data()); });
+    // This parts a storage that is copied on write from those that share its memory, and so settles its address.
+    for (std::size_t index = 0; index < arguments_.size(); ++index) {
+      if (graph == nullptr && !is_written(index)) continue;
+      for_each_tensor(arguments_[index],
+                      [](const at::Tensor& each) { static_cast<void>(each.storage().mutable_data()); });
+    }
     torch::jit::Stack host = host_arguments();
     torch::jit::Stack captured = graph != nullptr ? capture_arguments(*graph, host) : torch::jit::Stack();
 

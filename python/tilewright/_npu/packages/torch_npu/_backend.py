@@ -32,7 +32,7 @@ _FUNCTIONS = {
 def _load() -> ctypes.CDLL:
     sources, root = Path(_npu.__file__).with_name("backend"), Path(torch.__file__).parent
     flags = [
-        # Optimising would double the first run's wait, and the time goes on PyTorch's own kernels.
+        # Optimising would lengthen the first run's wait, to save microseconds in each operation.
         *("-O0", "-fexceptions", "-frtti", "-fthreadsafe-statics"),
         f"-D_GLIBCXX_USE_CXX11_ABI={torch.compiled_with_cxx11_abi():d}",
         *(f"-isystem{root / folder}" for folder in ("include", "include/torch/csrc/api/include")),

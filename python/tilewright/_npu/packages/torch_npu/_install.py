@@ -1,6 +1,8 @@
 """Registers the device with PyTorch."""
 
+import functools
 import sys
+from typing import Any
 
 import torch
 
@@ -11,8 +13,21 @@ from ._backend import backend
 from .npu import graphs, random
 
 
+def _accept_the_name_as_a_dispatch_key() -> None:
+    """PyTorch 2.6 knows the key only as PrivateUse1."""
+    register = torch.library.Library.impl
+
+    @functools.wraps(register)
+    def impl(self: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> Any:
+        return register(self, op_name, fn, dispatch_key.replace("NPU", "PrivateUse1"), **options)
+
+    torch.library.Library.impl = impl
+
+
 def install() -> None:
     torch.utils.rename_privateuse1_backend("npu")
+    if torch._C._parse_dispatch_key("NPU") is None:
+        _accept_the_name_as_a_dispatch_key()
     backend.install(npu.device_count())
     torch._register_device_module("npu", npu)
     for name in ("amp", "graphs", "memory", "random", "streams"):

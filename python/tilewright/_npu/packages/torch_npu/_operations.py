@@ -54,8 +54,8 @@ def _can_share_data(tensor: Tensor, other: Tensor) -> bool:
 def register() -> None:
     _aten.impl("native_dropout", _native_dropout, "PrivateUse1")
     _aten.impl("record_stream", lambda tensor, stream: None, "PrivateUse1")
-    _aten.impl("_has_compatible_shallow_copy_type", _can_share_data, "PrivateUse1")
     # At the second key, autograd follows the steps, and needs no fused backward.
     for key in ("PrivateUse1", "AutogradPrivateUse1"):
+        _aten.impl("_has_compatible_shallow_copy_type", _can_share_data, key)
         _aten.impl("_thnn_fused_lstm_cell", _lstm_cell, key)
         _aten.impl("_thnn_fused_gru_cell", _gru_cell, key)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import itertools
 import weakref
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
@@ -24,8 +24,12 @@ _active: NPUGraph | None = None
 
 class _Launch(NamedTuple):
     position: int  # How many of PyTorch's operations come before it.
-    action: Callable[[_core.Call], bool]
-    call: _core.Call
+    function: Callable[[Any], object]
+    argument: Any
+
+
+def _detached(values: Sequence[Any]) -> list[Any]:
+    return [each.detach() if isinstance(each, torch.Tensor) else each for each in values]
 
 
 def capturing_graph() -> NPUGraph | None:
@@ -73,15 +77,32 @@ class NPUGraph:
         self._launches.append(_Launch(backend.graph_size(self._handle), action, call.kept()))
         return action(call)
 
+    def capture_function(
+        self, function: Callable[[Sequence[Any]], list[Any]], arguments: Sequence[Any], written: Sequence[int]
+    ) -> list[Any]:
+        for at, argument in enumerate(arguments):
+            if isinstance(argument, torch.Tensor):
+                backend.use_memory(self._handle, argument.data_ptr(), at in written)
+        results = function(arguments)
+        captured = _detached(results)
+
+        @torch.inference_mode()  # type: ignore[untyped-decorator]
+        def repeat(kept: Sequence[Any]) -> None:
+            for target, fresh in zip(captured, function(kept)):
+                target.copy_(fresh)
+
+        self._launches.append(_Launch(backend.graph_size(self._handle), repeat, _detached(arguments)))
+        return results
+
     def replay(self) -> None:
         if self._handle is None or _active is self:
             raise RuntimeError("this NPUGraph has no finished capture to replay")
         if capturing_graph() is not None:
             raise RuntimeError("an NPUGraph cannot be replayed while another is being captured")
         done = 0
-        for position, action, call in self._launches:
+        for position, function, argument in self._launches:
             self._replay_operations(done, position)
-            action(call)
+            function(argument)
             done = position
         self._replay_operations(done, backend.graph_size(self._handle))
 
