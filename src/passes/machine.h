@@ -14,6 +14,8 @@ struct Machine {
   std::int64_t fewest_matmul_rows = 128;
   std::int64_t most_matmul_rows = 1024;
   std::int64_t matmul_tile_elements = 1 << 16;
+  /// Of a tile that several blocks share, across its vectors.
+  std::int64_t most_tile_rows = INT64_MAX;
   bool retiles_loops = true;  ///< Retiling or splitting needs more workspace than the user's own loop does.
   /// A local tensor takes memory only if it is reached. Otherwise every worker has room for it at its largest.
   bool allocates_on_demand = true;

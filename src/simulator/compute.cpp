@@ -3,6 +3,7 @@
 #include <compare>
 
 #include "simulator/execute.h"
+#include "simulator/rules.h"
 
 namespace tl::sim {
 namespace {
@@ -203,6 +204,8 @@ class Computation {
 };
 
 std::uint64_t to_integer(Type type, npu::Number number, npu::Rounding rounding, bool saturate) {
+  // No source says what NaN gives, so a kernel that relies on 0 goes wrong here.
+  if (number.kind == npu::Number::kNotANumber) return 0x5555555555555555;
   switch (type) {
     case Type::I8: return static_cast<std::uint8_t>(npu::to_integer<std::int8_t>(number, rounding, saturate));
     case Type::U8: return npu::to_integer<std::uint8_t>(number, rounding, saturate);
@@ -221,7 +224,7 @@ void convert(Buffers& buffers, const Instruction& instruction) {
   }
   // The two enums list their modes in one order.
   const auto rounding = static_cast<npu::Rounding>(std::max<std::int64_t>(instruction.first, 1));
-  const bool saturate = instruction.second == static_cast<int>(SaturationMode::ON);
+  const bool saturate = saturates(buffers.family(), instruction);
   std::vector<std::uint64_t> values = buffers.read<std::uint64_t>(*instruction.sources[0]);
   for (std::uint64_t& bits : values) {
     npu::Number number = is_float(from) ? npu::unpack(info(from).format, bits) : npu::exactly(integer_of(from, bits));

@@ -46,7 +46,20 @@ void Core::issue(const Instruction& instruction) {
   if (instruction.form == Form::Reshape) return;
   scalar_touches_.clear();
   schedule(instruction, pipe);
+  if (waits_for_scalar_unit(family_, instruction)) {
+    require_free_flags(instruction);
+    const double busy = cost_of(family_, instruction, pipe).busy;
+    state(Pipe::S).free = state(pipe).free - busy;
+    spend_scalar(busy, instruction.name, instruction.line);
+  }
   if (shared_.computes_values) execute(instruction, pipe);
+}
+
+void Core::require_free_flags(const Instruction& instruction) {
+  for (const auto& [from, to] : {std::pair(Pipe::V, Pipe::S), std::pair(Pipe::S, Pipe::V)}) {
+    require(!flag(from, to, 0), instruction.name, " uses the flag ",
+            flag_name(static_cast<int>(from), static_cast<int>(to), 0), " itself on this chip, and it is already set");
+  }
 }
 
 void Core::schedule(const Instruction& instruction, Pipe pipe) {
@@ -64,6 +77,12 @@ void Core::schedule(const Instruction& instruction, Pipe pipe) {
 }
 
 void Core::execute(const Instruction& instruction, Pipe pipe) {
+  if (writes_scratch_at_once(family_, instruction)) {
+    Touch early = next_touch(Pipe::S, instruction.name, instruction.line);
+    early.use = Use::Write;
+    history_.admit(knowledge(Pipe::S), *instruction.scratch, early);
+    state(pipe).clock[actor(Pipe::S)] = early.count;
+  }
   Touch touch = next_touch(pipe, instruction.name, instruction.line);
   for (const TileView* source : instruction.sources) {
     if (source != nullptr) history_.admit(knowledge(pipe), *source, touch);
@@ -142,6 +161,20 @@ std::uint64_t Core::element(const TileView& tile, std::int64_t offset, const std
 void Core::invalidate(std::int64_t address, int line) {
   invalidated_ = address;
   invalidated_at_ = line;
+  constexpr std::int64_t kLineBytes = 64;
+  for (ScalarStore& store : stores_) store.is_sent |= store.address / kLineBytes == address / kLineBytes;
+}
+
+void Core::note_store(std::int64_t address, int line) { stores_.push_back({address, line, false}); }
+
+void Core::fence() {
+  std::erase_if(stores_, [](const ScalarStore& store) { return store.is_sent; });
+}
+
+void Core::require_stores_done() const {
+  if (stores_.empty()) return;
+  violate("a scalar store (line ", stores_[0].line, ") may not have reached global memory, since no ",
+          stores_[0].is_sent ? "dsb follows its dcci" : "dcci and dsb follow it");
 }
 
 std::uint64_t Core::read(const void* address, int bytes) {

@@ -39,6 +39,10 @@ class Core {
   std::uint64_t element(const TileView& tile, std::int64_t offset, const std::uint64_t* value, int line);
   std::uint64_t read(const void* address, int bytes);
   void invalidate(std::int64_t address, int line);
+  void note_store(std::int64_t address, int line);
+  void fence();
+  /// Neither a signal to another core nor the kernel's end flushes the scalar unit's cache.
+  void require_stores_done() const;
 
   void set_flag(npu::Pipe from, npu::Pipe to, std::int64_t id, int line);
   void wait_flag(npu::Pipe from, npu::Pipe to, std::int64_t id);
@@ -68,6 +72,11 @@ class Core {
     std::int64_t address, bytes;
     bool writes;
   };
+  struct ScalarStore {
+    std::int64_t address;
+    int line;
+    bool is_sent;  ///< By a dcci. It has arrived only after a dsb.
+  };
   static constexpr int kFlagIds = 8;
 
   PipeState& state(npu::Pipe pipe) { return pipes_[static_cast<std::size_t>(pipe)]; }
@@ -77,6 +86,7 @@ class Core {
   std::optional<Signal>& flag(npu::Pipe from, npu::Pipe to, std::int64_t id);
   void require_pipe(npu::Pipe pipe) const;
   void spend_scalar(double cycles, const char* name, int line);
+  void require_free_flags(const Instruction& instruction);
   void schedule(const Instruction& instruction, npu::Pipe pipe);
   void execute(const Instruction& instruction, npu::Pipe pipe);
   void touch_global(npu::Pipe pipe, Touch touch, const void* first, std::int64_t bytes);
@@ -91,6 +101,7 @@ class Core {
   std::array<PipeState, npu::kPipes> pipes_;
   std::vector<std::optional<Signal>> flags_;
   std::vector<ScalarTouch> scalar_touches_;  ///< Checked already, with nothing but scalar work since.
+  std::vector<ScalarStore> stores_;
   std::int64_t invalidated_ = 0;
   int invalidated_at_ = 0;
   double last_transfer_ = 0;

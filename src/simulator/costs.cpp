@@ -1,7 +1,10 @@
 #include "simulator/costs.h"
 
 #include <algorithm>
+#include <bit>
 #include <new>
+
+#include "simulator/rules.h"
 
 namespace tl::sim {
 namespace {
@@ -73,6 +76,32 @@ Cost moving(const TileView& tile, double rate) {
           0};
 }
 
+/// On A2A3. The vendor's fit is of a few static shapes. Any other tile has its rows folded into one repeat each, in
+/// steps that wait for each other, and then those are reduced whole.
+Cost reducing_rows(const npu::VectorCycles& table, const TileView& tile) {
+  constexpr npu::Cycles kWholeRepeat{7, 46};
+  const Cost fitted{table.row_sum.each * static_cast<double>(repeats_of(&tile)), table.row_sum.fixed};
+  const std::int64_t rows = tile.valid_rows;
+  const bool is_fast = tile.has_static_rows && tile.has_static_columns && tile.type == Type::F32 &&
+                       rows * tile.valid_columns == 8192 && rows >= 8 && rows <= 64;
+  if (is_fast) return fitted;
+  const std::int64_t folds = ceil_div(tile.valid_columns * info(tile.type).bytes, kRepeatBytes) - 1;
+  const double folding = static_cast<double>(rows) * (static_cast<double>(folds) * table.add.each + kWholeRepeat.each);
+  const auto steps = static_cast<double>(std::bit_width(static_cast<std::uint64_t>(folds)));
+  return {std::max(folding, fitted.busy) + steps * table.add.fixed, kWholeRepeat.fixed};
+}
+
+/// Of an instruction that waits for the scalar unit: a loop over its elements, or the last block of each row.
+Cost with_scalar_unit(const npu::VectorCycles& table, const Instruction& instruction) {
+  const TileView& tile = *instruction.sources[0];
+  const auto rows = static_cast<double>(tile.valid_rows);
+  if (instruction.form == Form::Binary) {
+    return {2 * Assumed::kFlag + rows * static_cast<double>(tile.valid_columns) * 3 * Assumed::kScalarAccess, 0};
+  }
+  const Cost folding = reducing_rows(table, tile);
+  return {folding.busy + rows * (folding.latency + 2 * Assumed::kFlag + 9 * Assumed::kScalarAccess), 0};
+}
+
 }  // namespace
 
 Cost cost_of(const npu::Family& family, const Instruction& instruction, Pipe pipe) {
@@ -101,6 +130,10 @@ Cost cost_of(const npu::Family& family, const Instruction& instruction, Pipe pip
       return {static_cast<double>(6 + steps * (left.type == Type::F32 ? 2 : 1)), 0};
     }
     default: break;
+  }
+  if (waits_for_scalar_unit(family, instruction)) return with_scalar_unit(family.cycles, instruction);
+  if (instruction.form == Form::RowReduce && !family.has_registers) {
+    return reducing_rows(family.cycles, *instruction.sources[0]);
   }
   const npu::Cycles cycles = cycles_of(family.cycles, instruction);
   const bool is_column = lies_by_columns(tile);

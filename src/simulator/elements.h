@@ -72,6 +72,7 @@ class Buffers {
  public:
   explicit Buffers(const npu::Family& family) : family_(&family) {}
 
+  [[nodiscard]] const npu::Family& family() const { return *family_; }
   std::byte* bytes(const TileView& tile);
 
   template <class T>

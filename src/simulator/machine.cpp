@@ -87,6 +87,7 @@ class Machine {
       if (const auto stray = worker.core.stray_flag()) {
         fail(stray->first, "set_flag" + stray->second + " is unmatched: the flag is still set when the kernel ends");
       }
+      serve(worker.line, [](const Worker& ending) { ending.core.require_stores_done(); });
       worker.core.drain_all();
     }
     worker.has_ended = true;
@@ -123,8 +124,8 @@ class Machine {
       case Sync::Wait: worker.core.wait_flag(pipe, static_cast<Pipe>(b), c); break;
       case Sync::Barrier: a == kAllPipes ? worker.core.drain_all() : worker.core.drain(pipe); break;
       case Sync::Invalidate: worker.core.invalidate(a, worker.line); break;
-      case Sync::Stored:
-      case Sync::Fence: break;
+      case Sync::Stored: worker.core.note_store(a, worker.line); break;
+      case Sync::Fence: worker.core.fence(); break;
       case Sync::All:
         // It may wait for ever, so no frame that owns memory may be open then.
         arrive_at_barrier(worker, static_cast<SyncCoreType>(a));
@@ -176,6 +177,7 @@ class Machine {
 
   void send(Worker& from, Pipe pipe, std::int64_t id) {
     require_id(from, id);
+    from.core.require_stores_done();
     Signal signal = from.core.signal(pipe, from.line);
     signal.time += Assumed::kGroupSignal;
     Worker& to = workers_[from.block % width_ * 3 + (from.is_cube ? 1 + id / kSecondVector : 0)];
@@ -198,6 +200,7 @@ class Machine {
     };
     require(takes_part(worker), "SYNCALL is called by a kind of core that it leaves out");
     require(launch_.blocks == width_, "SYNCALL would hang, since the launch has more blocks than the chip has cores");
+    worker.core.require_stores_done();
     auto& [arrivals, all] = barriers_[who];
     const Signal signal = worker.core.signal(Pipe::S, worker.line);
     if (arrivals++ == 0) all = signal;

@@ -253,6 +253,8 @@ class Rules {
         need_type(*dst_, it_.arithmetic == Arithmetic::Div && it_.form != Form::Binary ? kNumbers : accepted);
         need_alike(*dst_, a_);
         need_alike(*dst_, it_.sources[1]);
+        need(dst_->has_static_columns || dst_->rows <= family_.most_vector_rows(),
+             "does not compile on this chip for a tile of more than 255 rows whose valid columns are dynamic");
         break;
       case Form::Fill: need_type(*dst_, accepted | kSmallIntegers); break;
       case Form::Triangle: need_type(*dst_, accepted); break;
@@ -305,6 +307,8 @@ class Rules {
       need(line->valid_columns == dst_->valid_columns && !lies_by_columns(*line), "needs a row as wide as its result");
     } else {
       need(line->valid_rows == dst_->valid_rows, "needs operands with as many valid rows");
+      const bool sums_rows = it_.form == Form::RowReduce && it_.arithmetic == Arithmetic::Add;
+      need(!sums_rows || dst_->rows == a_->rows, "needs a source and a result with one capacity in rows");
       need(line == a_ || lies_by_columns(*line) ||
                (it_.scratch == nullptr && line->columns * info(line->type).bytes == kBlockBytes),
            "needs a column, or rows of 32 bytes and no tmp");
@@ -332,6 +336,8 @@ class Rules {
         need_type(*dst_, kWords);
         need(info(a_->type).bytes == size, "needs elements of one size");
         need_shape(*a_, dst_->valid_rows, dst_->valid_columns * (it_.first < 2 ? 2 : 4));
+        need(dst_->valid_columns == dst_->columns || (family_.has_registers && dst_->valid_rows == 1),
+             "with a mask pattern writes its results back to back, so their valid columns must fill the tile");
         break;
       case Form::GatherGlobal:
         need_type(*indices, types({I32, U32}));
@@ -396,6 +402,27 @@ Pipe check_instruction(const npu::Family& family, bool on_cube, const Instructio
 bool overwrites_reserve(const npu::Family& family, const Instruction& instruction) {
   return !family.has_registers && instruction.form == Form::RowExpand && instruction.sources[1] != nullptr &&
          instruction.scratch == nullptr;
+}
+
+bool writes_scratch_at_once(const npu::Family& family, const Instruction& instruction) {
+  return !family.has_registers && instruction.form == Form::Select && instruction.sources[2] == nullptr;
+}
+
+bool waits_for_scalar_unit(const npu::Family& family, const Instruction& instruction) {
+  using enum Arithmetic;
+  if (family.has_registers) return false;
+  const Arithmetic arithmetic = instruction.arithmetic;
+  if (instruction.form == Form::Binary) return arithmetic == Shl || arithmetic == Shr;
+  return instruction.form == Form::RowReduce &&
+         (arithmetic == Mul || (arithmetic == Add && !is_float(instruction.destination->type)));
+}
+
+bool saturates(const npu::Family& family, const Instruction& conversion) {
+  if (conversion.second == static_cast<int>(SaturationMode::ON)) return true;
+  const Type from = conversion.sources[0]->type;
+  const Type to = conversion.destination->type;
+  const bool can_wrap = to == I8 || to == U8 || to == I16 || (from == I64 && to == I32);
+  return !family.has_registers && !can_wrap && from != to;
 }
 
 }  // namespace tl::sim

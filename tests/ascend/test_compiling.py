@@ -5,14 +5,11 @@ import re
 import pytest
 import torch
 from ascend_kernels import Rows, gemm, lookup, softmax
+from breaches import notes_of
 
 import pypto
 import tilewright
 from helpers import assert_close, interpreting, raises_at
-
-
-def notes_of(compiled):
-    return " ".join(note for line in compiled.notes.lines for note in line.notes)
 
 
 def test_a_softmax_stays_in_ub_and_is_double_buffered(chip):

@@ -1,13 +1,11 @@
 """What the real cube unit demands: the emitted code meets it, and the simulator catches a breach."""
 
-import re
-
 import pytest
 import torch
 from ascend_kernels import gemm
+from breaches import assert_refused
 
 import pypto
-import tilewright
 from helpers import assert_close
 
 
@@ -18,13 +16,6 @@ def multiplied(chip, a, b, kernel=gemm):
     compiled.simulate(a, b, c)
     assert_close(c, a.double() @ b.double(), 1e-4)
     return compiled, (a, b, c)
-
-
-def assert_refused(compiled, arguments, pattern, replacement, match):
-    source, edits = re.subn(pattern, replacement, compiled.source)
-    assert edits
-    with pytest.raises(tilewright.SimulationError, match=match):
-        compiled.with_source(source).simulate(*arguments)
 
 
 @pytest.mark.parametrize(("alias", "memory"), [("Left", "L0A"), ("Right", "L0B"), ("Acc", "L0C")])

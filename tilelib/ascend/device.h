@@ -52,23 +52,38 @@ TL_DEVICE bool is_legal_pitch(i64 pitch, i64 columns) { return columns <= pitch 
 /// An element of global memory that the kernel never writes, as a `T` of the same size.
 template <class T, class Stored>
 TL_DEVICE T read(__gm__ Stored* address) {
-#ifdef __CPU_SIM
+#ifdef TL_SIMULATOR
   return tl::sim::read<T>(address);
 #else
   return *reinterpret_cast<__gm__ T*>(address);
 #endif
 }
 
+// PTO-ISA's own host build has no cache, and spells these calls otherwise.
+#if defined(TL_SIMULATOR) || !defined(__CPU_SIM)
+#define TL_HAS_SCALAR_CACHE
+#endif
+
 /// Any other. The scalar unit's cache may hold an older copy.
 template <class T, class Stored>
 TL_DEVICE T read_afresh(__gm__ Stored* address) {
+#ifdef TL_HAS_SCALAR_CACHE
   dcci(address, SINGLE_CACHE_LINE);
+#endif
   return read<T>(address);
 }
 
+/// A scalar store that other cores and the host can see, since no barrier flushes the cache.
 TL_DEVICE void publish(__gm__ i64* address, i64 value) {
+#ifdef TL_SIMULATOR
+  tl::sim::write(address, value);
+#else
   *address = value;
+#endif
+#ifdef TL_HAS_SCALAR_CACHE
   dcci(address, SINGLE_CACHE_LINE);
+  dsb(DSB_DDR);
+#endif
 }
 
 template <class T>

@@ -22,6 +22,10 @@ class OrderProver {
   /// Whether each element is at most zero, or NaN.
   [[nodiscard]] bool is_non_positive(TensorId value) const {
     const Op* op = definitions_[number(value)];
+    if (op != nullptr && op->code == OpCode::Mul) {
+      return (is_positive_constant(op->inputs[1]) && is_non_positive(op->inputs[0])) ||
+             (is_positive_constant(op->inputs[0]) && is_non_positive(op->inputs[1]));
+    }
     if (op == nullptr || op->code != OpCode::Sub) return false;
     const Shape& shape = program_[value].shape;
     Index point = identity_index(shape.size());
@@ -33,6 +37,12 @@ class OrderProver {
   }
 
  private:
+  [[nodiscard]] bool is_positive_constant(TensorId value) const {
+    const Op* op = definitions_[number(value)];
+    if (op != nullptr && (op->code == OpCode::Copy || op->code == OpCode::Remap)) return is_positive_constant(op->inputs[0]);
+    return op != nullptr && op->code == OpCode::Constant && op->as<Literal>().real > 0;
+  }
+
   /// Looks through ops that only move elements.
   [[nodiscard]] Element origin(Element element) const {
     const Op* op = definitions_[number(element.value)];

@@ -14,6 +14,7 @@ std::vector<Pass> pipeline(const Chip& chip, const std::vector<Layout>& layouts,
                         .fewest_matmul_rows = 128,
                         .most_matmul_rows = 128,
                         .matmul_tile_elements = 256,
+                        .most_tile_rows = chip.family->most_vector_rows() / 16 * 16,
                         .allocates_on_demand = false};
   std::vector<Pass> passes = opening_passes(layouts);
   passes.insert(passes.begin() + 1,

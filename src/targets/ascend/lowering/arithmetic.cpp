@@ -15,7 +15,7 @@ using enum OpCode;
 std::string_view mnemonic(OpCode code) {
   static const std::map<OpCode, std::string_view> kNames = {
       {Add, "ADD"}, {Sub, "SUB"}, {Mul, "MUL"}, {Div, "DIV"}, {Max, "MAX"}, {Min, "MIN"}, {And, "AND"}, {Or, "OR"},
-      {Xor, "XOR"}, {Shl, "SHL"}, {Shr, "SHR"}, {Eq, "EQ"},   {Ne, "NE"},   {Lt, "LT"},   {Le, "LE"}};
+      {Xor, "XOR"}, {Eq, "EQ"},   {Ne, "NE"},   {Lt, "LT"},   {Le, "LE"}};
   return kNames.at(code);
 }
 
@@ -25,10 +25,36 @@ bool ignores_sign(OpCode code) {
   return std::ranges::count(kCodes, code) > 0;
 }
 
+/// Of a float, if it follows from its operands' bounds.
+std::optional<double> bound_of(OpCode code, const std::vector<Value>& inputs) {
+  switch (code) {
+    case Sigmoid:
+    case Tanh:
+    case Erf:
+    case Sin:
+    case Cos: return 1;
+    case Neg:
+    case Abs: return inputs[0].bound;
+    case Add:
+    case Sub: return inputs[0].bound + inputs[1].bound;
+    // At least 1, since 0 times infinity would be no bound at all.
+    case Mul: return std::max(inputs[0].bound, 1.0) * std::max(inputs[1].bound, 1.0);
+    case Select: return std::max(inputs[1].bound, inputs[2].bound);
+    default: return std::nullopt;
+  }
+}
+
 }  // namespace
 
 Value TileMath::apply(OpCode code, DType result, std::vector<Value> inputs) {
   if (code == Copy) return cast(inputs[0], result);
+  const std::optional<double> bound = is_float(result) ? bound_of(code, inputs) : std::nullopt;
+  Value value = compute(code, result, std::move(inputs));
+  if (bound) value.bound = *bound;
+  return value;
+}
+
+Value TileMath::compute(OpCode code, DType result, std::vector<Value> inputs) {
   Span span = kUniform;
   for (Value& input : inputs) {
     input = as_scalar(input);
@@ -126,6 +152,12 @@ Value TileMath::bitwise(OpCode code, const Value& a, const Value& b, Span span) 
               code == Xor ? std::optional(scratch_like(left)) : std::nullopt);
 }
 
+/// By a scalar count. With a tile of counts, A2A3 would loop on the scalar unit.
+Value TileMath::shift(OpCode code, const Value& value, std::int64_t count) {
+  const Value operand = spread(value, value.span);
+  return call(code == Shl ? "TSHLS" : "TSHRS", operand.held, operand.span, {tile(operand)}, cat(count));
+}
+
 Value TileMath::compare(OpCode code, Value a, Value b, Span span) {
   if (compute_type(a.dtype) == I32 && code != Eq && !out_.chip().family->has_registers) {
     // These chips compare integers only for equality.
@@ -145,12 +177,26 @@ Value TileMath::compare(OpCode code, Value a, Value b, Span span) {
 Value TileMath::select(const Value& condition, const Value& a, const Value& b, Span span) {
   const Tile bits = tile(mask(condition, span));
   const Value chosen = spread(a, span);
-  const TileDim sixteen{16, 16};
-  if (!b.is_tile()) {
-    return call("TSELS", chosen.held, span, {bits, tile(chosen)}, b.text, out_.new_tile(chosen.held, {}, sixteen));
+  // A2A3's TSELS writes its scratch from the scalar unit, which would have to wait for the vector pipe first.
+  const bool takes_scalar = !b.is_tile() && out_.chip().family->has_registers;
+  return takes_scalar ? select_tiles(bits, chosen, b) : select_tiles(bits, chosen, spread(b, span));
+}
+
+Value TileMath::select_tiles(const Tile& bits, const Value& a, const Value& b) {
+  // The device starts each row of a mask on a new byte, and PTO-ISA's host build does not. Whole bytes suit both.
+  const auto whole_bytes = [&](const Value& value) {
+    Tile wide = tile(value);
+    if (wide.rows.capacity > 1) wide.columns.extent = bits.columns.extent * 8;
+    return wide;
+  };
+  Value result = new_value(a.held, a.held, a.span);
+  const Tile scratch = out_.new_tile(b.is_tile() ? U32 : a.held, {}, {16, 16});
+  if (b.is_tile()) {
+    out_.call(Pipe::V, "TSEL", whole_bytes(result), {bits, whole_bytes(a), whole_bytes(b)}, "", scratch);
+  } else {
+    out_.call(Pipe::V, "TSELS", whole_bytes(result), {bits, whole_bytes(a)}, b.text, scratch);
   }
-  return call("TSEL", chosen.held, span, {bits, tile(chosen), tile(spread(b, span))}, "",
-              out_.new_tile(U32, {}, sixteen));
+  return result;
 }
 
 /// Shifts by a count that is known to be in range, and the divisions that are shifts.
@@ -164,7 +210,7 @@ std::optional<Value> TileMath::by_constant(OpCode code, const Value& a, const Va
     count = std::countr_zero(static_cast<std::uint64_t>(count));
   }
   if (count >= 32) return std::nullopt;
-  return bitwise(code == Shl ? Shl : Shr, a, constant(type, {.integer = count}), span);
+  return shift(code == Shl ? Shl : Shr, a, count);
 }
 
 Value TileMath::wrap(Value value, DType dtype) {
@@ -173,7 +219,7 @@ Value TileMath::wrap(Value value, DType dtype) {
     value.dtype = I32;
     value = info(dtype).kind == NumberKind::Unsigned
                 ? bitwise(And, value, integer((1 << bits) - 1), value.span)
-                : bitwise(Shr, bitwise(Shl, value, integer(32 - bits), value.span), integer(32 - bits), value.span);
+                : shift(Shr, shift(Shl, value, 32 - bits), 32 - bits);
   }
   return retyped(value, dtype);
 }

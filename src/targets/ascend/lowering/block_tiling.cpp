@@ -141,6 +141,24 @@ class TilingChooser {
     }
     budget.rows = rows;
     budget.columns = columns;
+    limit_rows();
+  }
+
+  /// To what the chip's instructions take, in even parts.
+  void limit_rows() {
+    const Chip& chip = context_.out.chip();
+    const std::int64_t most_rows = chip.family->most_vector_rows();
+    std::int64_t& rows = tiling_.lengths[0];
+    if (rows <= most_rows) return;
+    const std::string obstacle = cat("a tile on ", chip.name, " has at most ", most_rows, " rows, and not ", rows);
+    // The error for a tile that is too large as well says more.
+    const bool may_fit = rows * tiling_.lengths[1] * 4 <= chip.family->usable_vec_bytes;
+    const std::int64_t parts = round_up(rows, most_rows / 8 * 8) / (most_rows / 8 * 8);
+    rows = round_up(round_up(rows, parts) / parts, 8);
+    if (domain_.forced(tiling_.axes[0]) == 0 || !block_.hints) return;
+    if (may_fit && block_.hints->vector.strength == TileHint::Strength::Forced)
+      throw Error(ErrorKind::Value, obstacle, block_.where);
+    context_.out.remark(cat(obstacle, ". Tiles of ", rows, " rows are used"));
   }
 
   Context& context_;

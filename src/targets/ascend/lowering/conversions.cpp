@@ -1,5 +1,7 @@
 // Casts, and the changes of representation that leave a value as it is.
+#include <algorithm>
 #include <cfloat>
+#include <cmath>
 
 #include "targets/ascend/lowering/scalar_text.h"
 #include "targets/ascend/lowering/tile_math.h"
@@ -23,6 +25,16 @@ std::pair<std::int64_t, std::int64_t> range_of(DType dtype) {
                                                 : std::pair(std::int64_t{0}, count - 1);
 }
 
+/// From what is known of it, and from the dtypes that it fits.
+double bound_of(const Value& value) {
+  double bound = value.bound;
+  for (const DType dtype : {value.dtype, value.is_tile() ? value.held : value.dtype}) {
+    if (!is_float(dtype)) bound = std::min(bound, std::ldexp(1, 8 * info(dtype).bytes));
+    if (dtype == F8E4M3) bound = std::min<double>(bound, largest_of(dtype));
+  }
+  return bound;
+}
+
 }  // namespace
 
 Value TileMath::convert(const Value& value, DType held, Rounding rounding, bool saturate) {
@@ -30,6 +42,44 @@ Value TileMath::convert(const Value& value, DType held, Rounding rounding, bool 
   return call("TCVT", held, value.span, {tile(value)},
               cat("RoundMode::CAST_", kModes[static_cast<std::size_t>(rounding)],
                   ", SaturationMode::", saturate ? "ON" : "OFF"));
+}
+
+/// From FP32 to a narrower float.
+Value TileMath::narrow(const Value& value, DType held, Rounding rounding) {
+  const Value rounded = convert(value, held, rounding, false);
+  const bool may_saturate = !out_.chip().family->has_registers && !(bound_of(value) <= largest_of(held) / 2);
+  return may_saturate ? restore_infinities(value, rounded, rounding) : rounded;
+}
+
+/// A2A3's TCVT to a float saturates whatever it is told. This is right whether or not that stops infinities.
+Value TileMath::restore_infinities(const Value& value, const Value& rounded, Rounding rounding) {
+  const Span span = value.span;
+  const auto times = [&](const Value& tile_value, const std::string& factor) {
+    return call("TMULS", tile_value.held, span, {tile(tile_value)}, factor);
+  };
+  Value codes = rounded;
+  codes.held = I16;
+  const bool is_half = rounded.held == F16;
+  if (rounding == Rounding::NearestEven || rounding == Rounding::NearestAway) {
+    // A second result has the same sign, and is infinite where the first should be and no larger elsewhere. Codes of
+    // one sign are ordered as magnitudes are. BF16's factor takes exactly the values that round to infinity there.
+    const Value second =
+        is_half ? times(times(convert(times(value, real(0.5).text), F16, rounding, false), "half(2.0F)"), "half(0.5F)")
+                : convert(shift(Shr, bitcast(times(value, real(0x1.00804p0F).text), I32), 16), I16, Rounding::Default, true);
+    codes = call("TMAX", I16, span, {tile(codes), tile(second).as(I16)});
+  } else {
+    const std::int32_t infinity = is_half ? 0x7c00 : 0x7f80;
+    for (const bool is_negative : {false, true}) {
+      const bool rounds_outwards = rounding == (is_negative ? Rounding::Floor : Rounding::Ceil);
+      const Value limit = real((rounds_outwards ? largest_of(rounded.held) : FLT_MAX) * (is_negative ? -1.0F : 1.0F));
+      const Value number = retyped(value, F32);
+      const Value overflows = is_negative ? compare(Lt, number, limit, span) : compare(Lt, limit, number, span);
+      const Value filled = call("TEXPANDS", I16, span, {}, cat(infinity + (is_negative ? INT16_MIN : 0)));
+      codes = select_tiles(tile(overflows), filled, codes);
+    }
+  }
+  codes.dtype = codes.held = rounded.held;
+  return codes;
 }
 
 Value TileMath::hold(const Value& value, DType held) {
@@ -40,7 +90,7 @@ Value TileMath::hold(const Value& value, DType held) {
     const Value converted = hold_anew(value, held);
     conversions_[key] = converted;
   }
-  return retyped(conversions_[key], value.dtype);
+  return same_values(conversions_[key], value);
 }
 
 Value TileMath::hold_anew(const Value& value, DType held) {
@@ -54,6 +104,7 @@ Value TileMath::hold_anew(const Value& value, DType held) {
   if (converts(from, held, chip)) {
     // Nothing is lost, so the mode only has to be one that the pair takes.
     const Rounding exact = held == HF8 ? Rounding::NearestAway : Rounding::NearestEven;
+    if (from == F32 && is_float(held)) return narrow(value, held, exact);
     return convert(value, held, fits_in(from, held) ? Rounding::Default : exact, is_integer(held));
   }
   if (is_integer(from) && is_integer(held) && info(from).bytes == info(held).bytes) {
@@ -102,16 +153,25 @@ Value TileMath::decode_float8(const Value& value) {
 
 Value TileMath::bitcast(const Value& value, DType to) {
   if (value.is_tile()) {
-    Value same_bits = hold(value, value.dtype);
-    same_bits.dtype = same_bits.held = to;
-    return same_bits;
+    const Value same_bits = hold(value, value.dtype);
+    return {.dtype = to, .span = value.span, .buffer = same_bits.buffer, .held = to};
   }
   const std::string code =
       cat("same_bits<", scalar_type(code_type(to)), ">(", encoded_text(value.text, value.dtype), ')');
   return {.dtype = to, .text = out_.define(to, decoded_text(code, to, to))};
 }
 
-Value TileMath::cast(const Value& given, DType to, Conversion conversion) {
+Value TileMath::cast(const Value& value, DType to, Conversion conversion) {
+  if (!is_float(to)) return cast_anew(value, to, conversion);
+  Value bounded = value;
+  bounded.bound = bound_of(value);
+  Value result = cast_anew(bounded, to, conversion);
+  // Rounding may go outwards, to an integer or to a power of two.
+  result.bound = value.dtype == to && conversion.rounding == Rounding::Default ? bounded.bound : 2 * bounded.bound + 1;
+  return result;
+}
+
+Value TileMath::cast_anew(const Value& given, DType to, Conversion conversion) {
   const DType from = given.dtype;
   const bool only_rounds =
       !rounds_in_place(from, to, conversion) && !(conversion.saturate && is_float(from) && is_float(to));
@@ -147,10 +207,11 @@ std::optional<Value> TileMath::cast_float(Value value, DType to, Conversion conv
   if (conversion.saturate) {
     value = apply(Min, F32, {apply(Max, F32, {value, real(-largest_of(to))}), real(largest_of(to))});
   }
-  return to == F32 ? value : convert(value, to, rounding, false);
+  if (to == F32) return value;
+  return conversion.saturate ? convert(value, to, rounding, false) : narrow(value, to, rounding);
 }
 
-/// TCVT saturates, and gives 0 for NaN.
+/// TCVT saturates, and is never given NaN.
 Value TileMath::cast_to_integer(const Value& value, DType to, Conversion conversion) {
   const Span span = value.span;
   const Rounding rounding = conversion.rounding == Rounding::Default ? Rounding::Trunc : conversion.rounding;
@@ -158,12 +219,13 @@ Value TileMath::cast_to_integer(const Value& value, DType to, Conversion convers
     return on_scalar_unit(to, {value}, "this cast",
                           [&](const auto& operands) { return cast_text(operands[0], F32, to, conversion); });
   }
-  if (conversion.saturate) return *cast_integer(convert(value, I32, rounding, true), to, conversion);
-  // The low 32 bits are those of the remainder, which is exact. That of an infinity is NaN.
-  const Value turns = convert(binary(Mul, value, real(0x1p-32F), span), F32, Rounding::NearestEven, false);
-  Value rest = binary(Sub, value, binary(Mul, turns, real(0x1p32F), span), span);
-  rest = select(compare(Ne, rest, real(0x1p31F), span), rest, real(-0x1p31F), span);
-  return wrap(convert(rest, I32, rounding, true), to);
+  if (conversion.saturate) {
+    const Value number = select(compare(Eq, value, value, span), value, real(0), span);
+    return *cast_integer(convert(number, I32, rounding, true), to, conversion);
+  }
+  // The low 32 bits of a float beyond INT64 are zeros. Both families can keep the low bits of an INT64.
+  const Value in_range = select(compare(Lt, unary("TABS", value), real(0x1p63F), span), value, real(0), span);
+  return wrap(convert(convert(in_range, I64, rounding, true), I32, Rounding::Default, false), to);
 }
 
 std::optional<Value> TileMath::cast_integer(const Value& value, DType to, Conversion conversion) {

@@ -6,6 +6,12 @@
 
 namespace tw::ascend {
 
+namespace {
+
+constexpr std::array kReductions{"", "SUM", "PROD", "MAX", "MIN"};
+
+}  // namespace
+
 Value TileMath::identity(Combiner combiner, DType dtype, Span span) {
   Literal literal{.real = combiner == Combiner::Prod ? 1.0 : 0.0, .integer = combiner == Combiner::Prod ? 1 : 0};
   if (combiner == Combiner::Max || combiner == Combiner::Min) {
@@ -15,7 +21,9 @@ Value TileMath::identity(Combiner combiner, DType dtype, Span span) {
     constexpr double kInfinity = std::numeric_limits<double>::infinity();
     literal = combiner == Combiner::Min ? Literal{kInfinity, greatest} : Literal{-kInfinity, is_signed ? ~greatest : 0};
   }
-  return spread(constant(compute_type(dtype), literal), span);
+  Value total = spread(constant(compute_type(dtype), literal), span);
+  total.bound = Value().bound;  // It changes in place.
+  return total;
 }
 
 void TileMath::fold(Combiner combiner, const Value& value, Span present, const Value& total, const Value* running) {
@@ -39,6 +47,27 @@ Value TileMath::scan(Combiner combiner, const Value& value, Span present, const 
   return running;
 }
 
+/// PTO-ISA's host build wants one capacity in rows on both sides of TROWSUM, and that of a column is a multiple of 8.
+void TileMath::reduce_rows(Combiner combiner, const Value& value, const Value& result) {
+  const auto run = [&](const Tile& to, const Tile& from) {
+    const std::string name = cat("TROW", kReductions[static_cast<std::size_t>(combiner)]);
+    out_.call(Pipe::V, name, to, {from}, "", out_.new_tile(from.dtype, from.rows, from.columns));
+  };
+  const Tile source = tile(value);
+  const Tile column = tile(result).as_column();
+  if (combiner != Combiner::Sum || source.rows.capacity == column.pitch()) {
+    run(column, source);
+  } else if (source.rows.capacity == 1) {
+    run(tile(result), source);
+  } else {
+    const Tile sums = out_.new_tile(source.dtype, {source.rows.extent, column.pitch()}, {});
+    Tile as_many = sums;
+    as_many.rows = source.rows;
+    run(as_many, source);
+    run(column, sums);
+  }
+}
+
 Value TileMath::reduce(Combiner combiner, const Value& value, Span present, Span reduced, const Value* total) {
   const DType type = compute_type(value.dtype);
   const bool multiplies_rows = combiner == Combiner::Prod && present == kFull && reduced == kByRow;
@@ -47,7 +76,6 @@ Value TileMath::reduce(Combiner combiner, const Value& value, Span present, Span
     fold(combiner, value, present, result, nullptr);
     return result;
   }
-  constexpr std::array kReductions{"", "SUM", "PROD", "MAX", "MIN"};
   constexpr std::array kOperations{"", "TADD", "TMUL", "TMAX", "TMIN"};
   const auto row = static_cast<std::size_t>(combiner);
   Value partial = retyped(spread(value, present), type);
@@ -57,8 +85,7 @@ Value TileMath::reduce(Combiner combiner, const Value& value, Span present, Span
     if (side == kByRow && partial.span == kFull) {
       out_.call(Pipe::V, cat("TCOL", kReductions[row]), tile(rest), {tile(partial)});
     } else {
-      out_.call(Pipe::V, cat("TROW", kReductions[row]), tile(rest).as_column(), {tile(partial)}, "",
-                scratch_like(partial));
+      reduce_rows(combiner, partial, rest);
     }
     partial = rest;
   }

@@ -1,5 +1,6 @@
 #include "targets/ascend/lowering/tile_math.h"
 
+#include <cmath>
 #include <utility>
 
 #include "targets/ascend/graph/matrices.h"
@@ -10,9 +11,10 @@ namespace tw::ascend {
 using enum DType;
 
 Value TileMath::constant(DType dtype, const Literal& literal) {
-  return {.dtype = dtype,
-          .text = literal_text(dtype, literal),
-          .integer = is_integer(dtype) ? std::optional(literal.integer) : std::nullopt};
+  Value value{.dtype = dtype, .text = literal_text(dtype, literal)};
+  if (is_integer(dtype)) value.integer = literal.integer;
+  if (is_float(dtype)) value.bound = std::abs(literal.real);
+  return value;
 }
 
 Value TileMath::index(const Sym& formula, DType dtype) {
@@ -73,7 +75,7 @@ Value TileMath::spread(const Value& value, Span span) {
     return fill_by_scalar(value.dtype, type, span,
                           [&](Statement& statement) { return encoded_text(element(statement, value), type); });
   }
-  if (value.span == kUniform) return retyped(call("TEXPANDS", type, span, {}, as_scalar(value).text), value.dtype);
+  if (value.span == kUniform) return same_values(call("TEXPANDS", type, span, {}, as_scalar(value).text), value);
   // Multiplying by ones changes no bit of a number. TROWEXPAND itself wants a block for each row.
   const DType vector_type = type == U32 ? I32 : type;
   const Tile line = tile(hold(value, type)).as(vector_type);
@@ -81,7 +83,7 @@ Value TileMath::spread(const Value& value, Span span) {
                                          : call("TROWEXPANDMUL", vector_type, span,
                                                 {tile(call("TEXPANDS", vector_type, span, {}, "1")), line.as_column()});
   result.held = type;
-  return retyped(result, value.dtype);
+  return same_values(result, value);
 }
 
 Value TileMath::as_scalar(const Value& value) {

@@ -2,6 +2,7 @@
 // it has others that will do, and otherwise a loop on the scalar unit.
 #pragma once
 
+#include <limits>
 #include <tuple>
 
 #include "targets/ascend/lowering/assembler.h"
@@ -28,6 +29,8 @@ struct Value {
   DType held = DType::F32;
   std::string text;                     ///< Of a scalar: a name or a literal.
   std::optional<std::int64_t> integer;  ///< Of an integer constant.
+  /// No element but NaN has a greater magnitude. It spares a cast the check for overflow.
+  double bound = std::numeric_limits<double>::infinity();
 
   [[nodiscard]] bool is_tile() const { return buffer >= 0; }
 };
@@ -88,23 +91,31 @@ class TileMath {
              const std::string& rest = "", const std::optional<Tile>& scratch = {});
   Tile scratch_like(const Value& value);
 
+  Value compute(OpCode code, DType result, std::vector<Value> inputs);
   std::optional<Value> on_vector_unit(OpCode code, DType type, std::vector<Value>& inputs, Span span);
   Value unary(std::string_view name, const Value& value);
   Value binary(OpCode code, Value a, Value b, Span span);
   Value bitwise(OpCode code, const Value& a, const Value& b, Span span);
+  Value shift(OpCode code, const Value& value, std::int64_t count);
   Value compare(OpCode code, Value a, Value b, Span span);
   Value select(const Value& condition, const Value& a, const Value& b, Span span);
+  /// Of like tiles, though the second may be a scalar.
+  Value select_tiles(const Tile& bits, const Value& a, const Value& b);
   Value mask(const Value& value, Span span);
   std::optional<Value> by_constant(OpCode code, const Value& a, const Value& b, Span span);
   Value wrap(Value value, DType dtype);
 
   Value convert(const Value& value, DType held, Rounding rounding, bool saturate);
+  Value narrow(const Value& value, DType held, Rounding rounding);
+  Value restore_infinities(const Value& value, const Value& rounded, Rounding rounding);
+  Value cast_anew(const Value& given, DType to, Conversion conversion);
   Value hold_anew(const Value& value, DType held);
   Value decode_float8(const Value& value);
   std::optional<Value> cast_float(Value value, DType to, Conversion conversion);
   Value cast_to_integer(const Value& value, DType to, Conversion conversion);
   std::optional<Value> cast_integer(const Value& value, DType to, Conversion conversion);
 
+  void reduce_rows(Combiner combiner, const Value& value, const Value& result);
   void fold(Combiner combiner, const Value& value, Span present, const Value& total, const Value* running);
 
   Assembler& out_;
@@ -118,6 +129,13 @@ std::optional<Value> expand_function(TileMath& math, OpCode code, const std::vec
 inline Value retyped(Value value, DType dtype) {
   value.dtype = dtype;
   return value;
+}
+
+/// A tile that holds another's values in some other way.
+inline Value same_values(Value tile, const Value& original) {
+  tile.dtype = original.dtype;
+  tile.bound = original.bound;
+  return tile;
 }
 
 OpCode op_of(Combiner combiner);

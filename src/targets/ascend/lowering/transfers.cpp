@@ -195,12 +195,15 @@ void Transfers::load_every_nth(const Place& place, Route route, const Tile& tile
   const std::int64_t period = route.step->offset();
   // The last run stops at its last element, since the tensor may end there.
   Tile all =
-      out_.new_tile(tile.dtype, tile.rows, {(tile.columns.extent - 1) * period + 1, tile.columns.capacity * period});
+      out_.new_tile(tile.dtype, tile.rows, {(tile.columns.extent - 1) * period + 1, tile.pitch() * period});
   const Place dense{place.tensor, at_start(place.offset, route.along), {}, place.indirect};
   route.step = 1;
   move_runs(dense, route, all, false);
-  all.columns.extent = tile.columns.extent * period;
-  out_.call(Pipe::V, cat("TGATHER<decltype($0), decltype($1), MaskPattern::", period == 2 ? "P0101>" : "P0001>"), tile,
+  // TGATHER writes its results back to back, so each row has to fill the pitch.
+  Tile whole_rows = tile;
+  whole_rows.columns.extent = tile.pitch();
+  all.columns.extent = all.columns.capacity;
+  out_.call(Pipe::V, cat("TGATHER<decltype($0), decltype($1), MaskPattern::", period == 2 ? "P0101>" : "P0001>"), whole_rows,
             {all});
 }
 

@@ -107,6 +107,11 @@ class VectorBlock {
       case OpCode::Load: return math_.cast(transfers_.load(place_of(op)), dtype);
       case OpCode::Cast: return math_.cast(inputs[0], dtype, op.as<Conversion>());
       case OpCode::Bitcast: return math_.bitcast(inputs[0], dtype);
+      case OpCode::Exp: {
+        Value power = math_.apply(op.code, dtype, inputs);
+        if (std::holds_alternative<Literal>(op.attributes)) power.bound = 1;  // From `bound_exponents`.
+        return power;
+      }
       default: return math_.apply(op.code, dtype, inputs);
     }
   }
