@@ -14,11 +14,11 @@ PYTEST_ON_EVERY_CORE := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(PYTEST)
 CONFIGURE := .venv/bin/cmake -S . -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python" \
   -DCMAKE_MAKE_PROGRAM="$(VENV)/bin/ninja"
 WITH_TESTS := -DTILEWRIGHT_TESTS=ON
-CPP_FILES = $(shell find src include tilelib tests benchmarks examples -name build -prune -o -name '*.cpp' -print \
+CPP_FILES = $(shell find src include tilelib tests benchmarks examples python/tilewright/_npu -name build -prune -o -name '*.cpp' -print \
   -o -name '*.[ch]' -print -o -name '*.hpp' -print)
 TIDY := .venv/bin/clang-tidy --quiet
 # The build has no commands for these: users' programs, and what the tests compile themselves.
-SAMPLES = $(filter benchmarks/%.cpp examples/%.cpp tests/emulator/%.cpp,$(CPP_FILES))
+SAMPLES = $(filter benchmarks/%.cpp examples/%.cpp python/%.cpp tests/emulator/%.cpp tests/host_scripts/%.cpp,$(CPP_FILES))
 TORCH = $(shell .venv/bin/python -c 'import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)')
 SAMPLE_FLAGS = -std=c++20 -Iinclude -Iinclude/atvoss -Iinclude/torch_host -Itilelib -Itilelib/ascend_sim \
   -isystem $(TORCH)/include -isystem $(TORCH)/include/torch/csrc/api/include -DEXTENSION_MODULE_NAME=ascend_ops
