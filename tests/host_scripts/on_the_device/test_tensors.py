@@ -139,7 +139,7 @@ def test_autocast_and_loss_scaling():
 def test_an_operator_is_registered_under_the_devices_key(key):
     library = torch.library.Library(f"under_{key}", "DEF")
     library.define("double(Tensor x) -> Tensor")
-    library.impl("double", lambda x: x * 2, key)
+    torch.library.impl(f"under_{key}::double", key, lambda x: x * 2, lib=library)
     library.impl("double", torch.empty_like, "Meta")
     double = getattr(torch.ops, f"under_{key}").double
     assert double(torch.ones(2).npu()).tolist() == [2, 2]

@@ -2,9 +2,11 @@
 
 import sys
 
+import torch_npu  # noqa: F401
+
+# isort: split
 import pytest
 import torch
-import torch_npu  # noqa: F401
 
 torch.ops.load_library(sys.argv[1])
 ops = torch.ops.extension

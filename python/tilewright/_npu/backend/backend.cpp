@@ -2,6 +2,7 @@
 // most of the time goes on PyTorch's headers.
 #include <ATen/core/GeneratorForPrivateuseone.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 #include <torch/library.h>
 
 #include "operations.h"
@@ -13,10 +14,10 @@ namespace {
 class Hooks final : public at::PrivateUse1HooksInterface {
  public:
   // Not marked `override`, since PyTorch 2.6 lacks them.
-  // NOLINTBEGIN(modernize-use-override, readability-identifier-naming)
+  // NOLINTBEGIN(modernize-use-override)
   [[nodiscard]] virtual bool isBuilt() const { return true; }
   [[nodiscard]] virtual bool isAvailable() const { return true; }
-  // NOLINTEND(modernize-use-override, readability-identifier-naming)
+  // NOLINTEND(modernize-use-override)
 
   [[nodiscard]] bool hasPrimaryContext(c10::DeviceIndex /*device*/) const override { return true; }
   [[nodiscard]] c10::DeviceIndex deviceCount() const override { return device_count; }
@@ -74,6 +75,10 @@ torch::Library& library(torch::Library::Kind kind, const char* space, std::optio
 void register_operations() {
   const auto kernel = [] { return torch::CppFunction::makeFromBoxedFunction<&run_operation>(); };
   library(torch::Library::IMPL, "_", c10::DispatchKey::PrivateUse1).fallback(kernel());
+  constexpr c10::DispatchKey kAutograd = c10::DispatchKey::AutogradPrivateUse1;
+  if (!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(kAutograd)) {  // As in PyTorch 2.6.
+    library(torch::Library::IMPL, "_", kAutograd).fallback(torch::autograd::basicAutogradNotImplementedFallback());
+  }
   torch::Library& aten = library(torch::Library::IMPL, "aten", c10::DispatchKey::PrivateUse1);
   aten.impl("_to_copy", torch::CppFunction::makeFromBoxedFunction<&to_copy>());
   for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {

@@ -40,7 +40,6 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   }
   void synchronizeDevice(c10::DeviceIndex /*device*/) const override {}
 
-  // NOLINTNEXTLINE(bugprone-exception-escape): PyTorch 2.6 declares it noexcept.
   [[nodiscard]] c10::Stream getStream(c10::Device device) const noexcept override {
     const c10::DeviceIndex index = device.has_index() ? device.index() : current_device;
     return c10::Stream(c10::Stream::UNSAFE, {kNpu, index}, index < kMaxDevices ? current_streams[index] : 0);
@@ -55,7 +54,6 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   [[nodiscard]] c10::Stream getStreamFromGlobalPool(c10::Device device, bool /*is_urgent*/) const override {
     return getNewStream(device, 0);
   }
-  // NOLINTNEXTLINE(bugprone-exception-escape): as above.
   [[nodiscard]] c10::Stream exchangeStream(c10::Stream stream) const noexcept override {
     const c10::Stream previous = getStream(stream.device());
     if (previous.device_index() < kMaxDevices) current_streams[previous.device_index()] = stream.id();

@@ -15,13 +15,14 @@ from .npu import graphs, random
 
 def _accept_the_name_as_a_dispatch_key() -> None:
     """PyTorch 2.6 knows the key only as PrivateUse1."""
-    register = torch.library.Library.impl
+    register, parse = torch.library.Library.impl, torch._C._parse_dispatch_key
 
     @functools.wraps(register)
     def impl(self: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> Any:
         return register(self, op_name, fn, dispatch_key.replace("NPU", "PrivateUse1"), **options)
 
     torch.library.Library.impl = impl
+    torch._C._parse_dispatch_key = lambda key: parse(key.replace("NPU", "PrivateUse1"))
 
 
 def install() -> None:

@@ -59,16 +59,19 @@ def current_device() -> int:
 
 
 def index_of(device: Device) -> int:
+    index: int | None
     if isinstance(device, str | torch.device):
         named = torch.device(device)
         if named.type != "npu":
             fail(KernelValueError, f"expected an npu device, but got {named}")
-        device = named.index
-    if device is None:
+        index = named.index
+    else:
+        index = None if device is None else int(device)
+    if index is None:
         return current_device()
-    if not 0 <= device < device_count():
-        raise RuntimeError(f"invalid device npu:{device}: there are {device_count()} NPUs")
-    return int(device)
+    if not 0 <= index < device_count():
+        raise RuntimeError(f"invalid device npu:{index}: there are {device_count()} NPUs")
+    return index
 
 
 def set_device(device: Device) -> None:

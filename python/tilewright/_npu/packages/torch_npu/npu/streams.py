@@ -38,10 +38,10 @@ def synchronize(device: Device = None) -> None:
 
 
 class Stream(torch.Stream):  # type: ignore[misc]
-    def __new__(cls, device: Device = None, priority: int = 0, **identity: int) -> Any:
-        if identity:
-            return super().__new__(cls, **identity)
-        return super().__new__(cls, torch.device("npu", index_of(device)), priority=priority)
+    def __new__(cls, device: Device = None, priority: int = 0, **identity: int) -> Stream:
+        arguments = identity or {"device": torch.device("npu", index_of(device)), "priority": priority}
+        made: Stream = super().__new__(cls, **arguments)
+        return made
 
     @property
     def npu_stream(self) -> int:
