@@ -14,10 +14,10 @@ namespace {
 class Hooks final : public at::PrivateUse1HooksInterface {
  public:
   // Not marked `override`, since PyTorch 2.6 lacks them.
-  // NOLINTBEGIN(modernize-use-override)
+  // NOLINTBEGIN(modernize-use-override, clang-diagnostic-inconsistent-missing-override)
   [[nodiscard]] virtual bool isBuilt() const { return true; }
   [[nodiscard]] virtual bool isAvailable() const { return true; }
-  // NOLINTEND(modernize-use-override)
+  // NOLINTEND(modernize-use-override, clang-diagnostic-inconsistent-missing-override)
 
   [[nodiscard]] bool hasPrimaryContext(c10::DeviceIndex /*device*/) const override { return true; }
   [[nodiscard]] c10::DeviceIndex deviceCount() const override { return device_count; }
