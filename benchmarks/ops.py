@@ -25,7 +25,7 @@ _HOPELESS = 2.0
 _NARROW = (torch.bfloat16, torch.float16, torch.float8_e4m3fn, torch.float8_e5m2, torch.int8)
 
 
-def _bytes(values: Sequence[Any]) -> int:
+def bytes_of(values: Sequence[Any]) -> int:
     return sum(value.nbytes for value in values if isinstance(value, torch.Tensor))
 
 
@@ -36,7 +36,7 @@ def _widened(arguments: Arguments) -> Arguments | None:
 
 def _rotation(arguments: Arguments) -> Callable[[], Arguments]:
     """Gives each call its tensors where a model would find them."""
-    size = _bytes(arguments)
+    size = bytes_of(arguments)
     copies = 1 if size <= CACHED_BYTES else -(-ROTATED_BYTES // size)
     return itertools.cycle([arguments, *(copied(arguments) for _ in range(copies - 1))]).__next__
 
@@ -75,7 +75,7 @@ def _measure(entry: Operator, peaks: Peaks, settings: Settings) -> Row:
         check(entry, workload.arguments)
     except AssertionError as error:
         raise BenchmarkError(f"{entry.path}: {error}") from None
-    bytes_moved = workload.bytes_moved or _bytes((*workload.arguments, *as_tuple(entry.op(*workload.arguments))))
+    bytes_moved = workload.bytes_moved or bytes_of((*workload.arguments, *as_tuple(entry.op(*workload.arguments))))
     given = _rotation(workload.arguments)
     baselines = _baselines(entry, workload, given, settings)
     samples = race({OURS: _calling(entry.op, given)} | baselines, settings.rounds)

@@ -67,6 +67,7 @@ struct Storage {
   int shared_offset = 0;
   int shared_bytes = 0;
   std::optional<Sym> workspace_bytes;  ///< For one copy, over the parameters. None if data decides the size.
+  int copies = 1;                      ///< In a pipelined loop, how many iterations use it at once. Each has its own.
 
   /// Whether the Declare fails when the tensor is larger than what the target has set aside.
   [[nodiscard]] bool checks_size() const { return space == MemorySpace::Workspace && !workspace_bytes; }
@@ -142,6 +143,9 @@ struct Loop {
   std::optional<ExecutionScope> parallel;  ///< From `schedule`: what each iteration is given to.
   Sym work;                                ///< From `schedule`: an estimate for one iteration, in element operations.
   Sym inner_trips;  ///< From `schedule`: an estimate of how many ways one iteration can itself be split.
+  /// If not 0, the loop is pipelined: the barriers in its body divide it into stages, and an iteration starts when the
+  /// one before has finished this many. Both sides of each branch then have equally many barriers.
+  int initiation_interval = 0;
 
   [[nodiscard]] bool is_phase() const { return origin == Origin::Phase; }
   [[nodiscard]] bool may_be_shared() const { return independent || inspected; }

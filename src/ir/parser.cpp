@@ -267,6 +267,7 @@ class Parser {
     Storage storage{.zeroed = in.accept("zeroed"),
                     .space = in.accept_one_of<MemorySpace>(kMemorySpaces).value_or(MemorySpace::Scratch)};
     if (storage.space == MemorySpace::Workspace && in.accept("bytes")) storage.workspace_bytes = in.expression();
+    if (in.accept("copies")) storage.copies = small_integer(in);
     if (storage.space == MemorySpace::Shared || (in.accept("or") && in.accept("shared"))) {
       in.expect("bytes");
       storage.shared_bytes = small_integer(in);
@@ -332,6 +333,10 @@ class Parser {
       in.expect("work");
       loop.work = in.expression();
       if (in.accept("ways")) loop.inner_trips = in.expression();
+    }
+    if (in.accept("pipelined")) {
+      in.expect("interval");
+      loop.initiation_interval = small_integer(in);
     }
     op.attributes = std::move(loop);
     if (!in.accept("carrying")) return;

@@ -128,6 +128,7 @@ class Printer {
     std::string text = storage.zeroed ? " zeroed" : "";
     if (storage.space != MemorySpace::Scratch) text += cat(' ', keyword(kMemorySpaces, storage.space));
     if (storage.workspace_bytes) text += cat(" bytes ", names_(*storage.workspace_bytes));
+    if (storage.copies > 1) text += cat(" copies ", storage.copies);
     if (storage.shared_bytes > 0) {
       text += cat(storage.space == MemorySpace::Shared ? "" : " or shared", " bytes ", storage.shared_bytes, " at ",
                   storage.shared_offset);
@@ -184,6 +185,7 @@ class Printer {
       text += cat(" parallel on ", keyword(kExecutionScopes, *loop.parallel));
     }
     if (loop.parallel && loop.inner_trips != 0) text += cat(" ways ", names_(loop.inner_trips));
+    if (loop.initiation_interval > 0) text += cat(" pipelined interval ", loop.initiation_interval);
     for (std::size_t position = 0; position < op.arguments.size(); ++position) {
       text += cat(position == 0 ? " carrying " : ", ", names_(op.arguments[position]), " = ");
       text += names_(op.inputs[position]);

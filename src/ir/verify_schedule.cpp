@@ -37,6 +37,10 @@ class ScheduleVerifier {
         require(op, loop->may_be_shared(), "a parallel loop is independent or inspected");
         require(op, divides_into(scope, inner_scope), "its iterations go to parts of the scope that runs it");
       }
+      if (op.code == OpCode::For && op.as<Loop>().initiation_interval > 0) {
+        require(op, !op.as<Loop>().conditional, "a pipelined loop knows its trips");
+        count_barriers(op.regions[0]);
+      }
       if (op.code == OpCode::Block) continue;
       for (const Region& inner : op.regions) verify(inner, &op, inner_scope);
     }
@@ -50,11 +54,25 @@ class ScheduleVerifier {
                 op.where);
   }
 
+  /// Of a pipelined loop's body.
+  int count_barriers(const Region& region) const {  // NOLINT(modernize-use-nodiscard): it also verifies.
+    int count = 0;
+    for (const Op& op : region) {
+      count += op.code == OpCode::Barrier ? 1 : 0;
+      if (op.code != OpCode::If) continue;
+      const int taken = count_barriers(op.regions[0]);
+      require(op, taken == count_barriers(op.regions[1]), "in a pipelined loop, both sides have equally many stages");
+      count += taken;
+    }
+    return count;
+  }
+
   void verify_placement(const Op& op, ExecutionScope scope) {
     const auto& storage = op.as<Storage>();
     const Tensor& tensor = program_[op.result];
     require(op, storage.space != MemorySpace::Register || tensor.shape.empty(), "a register holds one element");
     require(op, storage.space == MemorySpace::Workspace || !storage.workspace_bytes, "only the workspace has room");
+    require(op, storage.copies == 1 || storage.workspace_bytes.has_value(), "its copies have room in the workspace");
     if (storage.space == MemorySpace::Shared) {
       const std::optional<std::int64_t> bytes = most_bytes(tensor);
       require(op, bytes && *bytes <= storage.shared_bytes, "it fits its shared memory");

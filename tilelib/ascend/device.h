@@ -96,6 +96,10 @@ TL_DEVICE i64 first_iteration(i64 member, i64 members, i64 tasks) {
   return (member + members - tasks % members) % members;
 }
 
+/// A pipelined loop takes `depth` more steps than turns, for its last iteration to drain.
+TL_DEVICE i64 count_steps(i64 turns, i64 depth) { return turns > 0 ? turns + depth : 0; }
+TL_DEVICE bool is_turn(i64 turn, i64 turns) { return 0 <= turn && turn < turns; }
+
 /// Each of two buffers has a flag of its own.
 TL_DEVICE auto event(int slot) { return slot == 0 ? EVENT_ID0 : EVENT_ID1; }
 

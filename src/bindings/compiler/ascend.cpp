@@ -36,6 +36,7 @@ void bind_estimate(nb::module_& module) {
   nb::class_<Estimate>(module, "Timeline", "What the simulator's cores did in one launch.")
       .def_prop_ro("microseconds", [](const Estimate& self) { return self.report.microseconds; })
       .def_prop_ro("hbm_bytes", [](const Estimate& self) { return self.report.hbm_bytes; })
+      .def_ro("workspace_bytes", &Estimate::workspace_bytes)
       .def_prop_ro("utilisation", &Estimate::utilisation)
       .def_prop_ro("limiting_pipe", &Estimate::limiting_pipe)
       .def(

@@ -37,6 +37,13 @@ void bind_targets(nb::module_& module) {
   module.def("synchronise_gpus", cuda::Device::synchronise_all, nb::call_guard<ReleasedGil>());
 
   nb::class_<AscendTarget, Target>(module, "AscendTarget")
+      .def_prop_ro("flops",
+                   [](const AscendTarget& self) {
+                     constexpr double kEachCycle = 2 * 16 * 16 * 16;  // In FP16.
+                     return kEachCycle * self.chip().cube_cores * self.chip().megahertz * 1e6;
+                   })
+      .def_prop_ro("bytes_per_second",
+                   [](const AscendTarget& self) { return self.chip().hbm_terabytes_a_second * 1e12; })
       .def_static(
           "named",
           [](std::string_view chip) -> const AscendTarget& { return AscendTarget::of(ascend::chip_named(chip)); },

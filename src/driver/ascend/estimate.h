@@ -18,6 +18,7 @@ struct Estimate {
   tl::sim::Report report;
   std::vector<Location> origins;  ///< Of each line of the kernel's source.
   std::shared_ptr<void> library;  ///< Which holds the names of the events.
+  std::int64_t workspace_bytes = 0;
 
   [[nodiscard]] Location origin(int line) const;
 

@@ -93,13 +93,14 @@ Estimate AscendExecutable::simulate(std::span<const tl::Argument> arguments, boo
   }
   const std::shared_ptr<const Loaded> loaded = load(host);
   const tl::sim::EntryPoints& entries = loaded->entries;
-  const Workspace workspace(entries.workspace_bytes(arguments.data()), interface_.name);
+  const std::int64_t bytes = entries.workspace_bytes(arguments.data());
+  const Workspace workspace(bytes, interface_.name);
   tl::sim::Session session({.computes_values = computes_values, .poll = [&] { host.poll(); }});
   if (const char* refusal = entries.launch(arguments.data(), workspace.get(), nullptr)) {
     throw Error(ErrorKind::Value,
                 cat("the kernel '", interface_.name, "' was compiled for other arguments: ", refusal));
   }
-  Estimate estimate{interface_.name, chip_, session.finish(), sources_.origins, loaded->library};
+  Estimate estimate{interface_.name, chip_, session.finish(), sources_.origins, loaded->library, bytes};
   if (const tl::sim::Report& report = estimate.report; !report.violation.empty()) {
     const std::string place = report.line > 0 ? cat(", at line ", report.line, " of its source") : "";
     throw Error(ErrorKind::Simulation,

@@ -12,6 +12,7 @@ class AscendTarget final : public Target {
 
   explicit AscendTarget(const ascend::Chip& chip);
 
+  [[nodiscard]] const ascend::Chip& chip() const { return chip_; }
   [[nodiscard]] std::vector<Pass> passes(const VariantKey& key, const KernelOptions& options) const override;
   [[nodiscard]] SourceListing emit(const Program& lowered, const VariantKey& key) const override;
   /// It runs no compiler, since the source may only be wanted for a saved project.

@@ -15,8 +15,7 @@ Sym at_most(const Sym& value) {
 
 TileLength cached_length(const Program& program, const Machine& machine, std::span<const TileRow> rows,
                          const Sym& total) {
-  // A block on its own keeps nothing in the cache for another, so its tiles only share out the work.
-  const std::int64_t budget = machine.tile_elements * (rows.size() == 1 ? 4 : 1);
+  const std::int64_t budget = machine.tile_elements * (rows.size() == 1 ? machine.lone_tile_factor : 1);
   Sym row_size = 1;
   std::int64_t granule = 1;
   const TileRow* widest = rows.data();

@@ -22,6 +22,7 @@ class Estimate:
             it is busy, as a mean over the cores of its kind.
         limiting_pipe: The pipe that is busy for longest on any one core.
         hbm_bytes: What moves between HBM and the L2 cache, which starts empty.
+        workspace_bytes: The device memory that the launch needs for its temporaries.
     """
 
     target: str
@@ -29,13 +30,14 @@ class Estimate:
     utilisation: dict[str, float]
     limiting_pipe: str
     hbm_bytes: int
+    workspace_bytes: int
     _timeline: _core.Timeline = field(repr=False, compare=False)
 
     @staticmethod
     def _of(target: str, timeline: _core.Timeline) -> Estimate:
-        shares = dict(timeline.utilisation)
+        seconds, shares = timeline.microseconds / 1e6, dict(timeline.utilisation)
         return Estimate(
-            target, timeline.microseconds / 1e6, shares, timeline.limiting_pipe, timeline.hbm_bytes, timeline
+            target, seconds, shares, timeline.limiting_pipe, timeline.hbm_bytes, timeline.workspace_bytes, timeline
         )
 
     def __str__(self) -> str:

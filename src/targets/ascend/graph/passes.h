@@ -103,6 +103,41 @@ void place_memory(Program& program);
 
 BarrierModel barrier_model();
 
+/// Overlaps the iterations of loops in which cube and vector cores take turns, so that both work at once. Each step of
+/// such a loop runs several stages, each for another iteration. Needs: barriers.
+///
+/// Before, in the execute graph:
+///     argument x: f16[128, 128]
+///     argument y: f32[n, 128, 128]
+///     for i < n parallel on core_group
+///       sums: f32[128, 128] = declare workspace bytes 65536
+///       for j < 1 parallel on cube_core
+///         block [128, 128, 128] reducing a2
+///           a: f16 = load x at [a0, a2]
+///           b: f16 = load x at [a2, a1]
+///           matmul_into sums <- a, b at [a0, a1]
+///       barrier core_group
+///       for k < 2 parallel on vector_core
+///         block [64, 128]
+///           t: f32 = load sums at [a0 + 64 * k, a1]
+///           store y <- t at [i, a0 + 64 * k, a1]
+///       barrier core_group
+/// After:
+///     for i < n parallel on core_group pipelined interval 1
+///       sums: f32[128, 128] = declare workspace bytes 65536 copies 2
+///       for j < 1 parallel on cube_core
+///         block [128, 128, 128] reducing a2
+///           a: f16 = load x at [a0, a2]
+///           b: f16 = load x at [a2, a1]
+///           matmul_into sums <- a, b at [a0, a1]
+///       barrier core_group
+///       for k < 2 parallel on vector_core
+///         block [64, 128]
+///           t: f32 = load sums at [a0 + 64 * k, a1]
+///           store y <- t at [i, a0 + 64 * k, a1]
+///       barrier core_group
+void software_pipeline(Program& program, const Chip& chip, const std::vector<Example>& examples);
+
 std::vector<Pass> pipeline(const Chip& chip, const std::vector<Layout>& layouts, const std::vector<Example>& examples);
 
 }  // namespace tw::ascend

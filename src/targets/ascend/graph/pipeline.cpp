@@ -39,6 +39,10 @@ std::vector<Pass> pipeline(const Chip& chip, const std::vector<Layout>& layouts,
                     {"schedule", [&chip, examples](Program& program) { schedule(program, chip, examples); }},
                     {"place_memory", place_memory},
                     {"insert_barriers", [](Program& program) { insert_barriers(program, barrier_model()); }},
+                    {"software_pipeline",
+                     [&chip, examples](Program& program) {
+                       if (!getenv("NOPIPE")) software_pipeline(program, chip, examples);
+                     }},
                 });
   return passes;
 }

@@ -6,6 +6,7 @@
 #include "abi.h"
 #include "ir/walk.h"
 #include "passes/analysis/addressing.h"
+#include "targets/ascend/graph/stages.h"
 #include "targets/ascend/lowering/scalar_text.h"
 #include "targets/ascend/lowering/transfers.h"
 #include "targets/common/statements.h"
@@ -67,19 +68,21 @@ class CoreLowering {
     for (auto op = region.begin(); op != region.end(); ++op) {
       if (op->code != OpCode::Declare && op->code != OpCode::Let) out_.locate(op->where);
       if (op + 1 != region.end() && propagates_failure(op[1])) {
-        lower_and_propagate_failure(*op++);
+        propagate_failure([&] { lower(*op); });
+        ++op;
       } else {
         lower(*op);
       }
     }
   }
 
-  /// The flag holds the epoch that failed, so that a slow core never takes a later failure for this one.
-  void lower_and_propagate_failure(const Op& op) {
+  /// Runs the body and a barrier, where all stop if any has failed. The flag holds the epoch that failed, so that a
+  /// slow core never takes a later failure for this one.
+  void propagate_failure(const Assembler::Body& body) {
     const std::string flag = cat("failure_flag(workspace, ", is_on_chip() ? "0" : "1 + group", ')');
     const std::string epoch = counter("epoch");
     const Exit outer = std::exchange(exit_, {out_.names().fresh("failed"), cat("publish(", flag, ", ", epoch, ");")});
-    scope([&] { lower(op); });
+    scope(body);
     out_.add(cat(std::exchange(exit_, outer).label, ":;"));
     lower_barrier();
     out_.branch(cat("read_afresh<i64>(", flag, ") == ", epoch, "++"), [&] { leave(); });
@@ -146,7 +149,9 @@ class CoreLowering {
       case OpCode::For:
         if (op.as<Loop>().parallel) {
           lower_parallel_loop(op);
-        } else if (const auto& loop = op.as<Loop>(); loop.conditional) {
+        } else if (const auto& loop = op.as<Loop>(); loop.initiation_interval > 0) {
+          lower_pipelined_loop(op, out_.text_of(max(loop.trips, 0)), [](const std::string& turn) { return turn; });
+        } else if (loop.conditional) {
           out_.nest({.kind = Kind::Loop, .text = loop_header(loop, out_.names()), .repeats = true},
                     [&] { lower_inner(op.regions[0]); });
         } else {
@@ -184,14 +189,84 @@ class CoreLowering {
     std::string& order = position_[on_chip ? 0 : 1];
     const std::string outer_order = std::exchange(order, cat("2 * (", first, " + ", index, ") + 1"));
     const ExecutionScope outer = std::exchange(scope_, inner);
-    out_.nest({.kind = Kind::Loop,
-               .text = cat("for (i64 ", index, " = first_iteration(", member, ", ", members, ", ", first, "); ", index,
-                           " < ", out_.text_of(loop.trips), "; ", index, " += ", members, ')'),
-               .repeats = !provably_le(loop.trips, 1),
-               .is_independent = true},
-              [&] { lower_inner(op.regions[0]); });
+    const std::string start = cat("first_iteration(", member, ", ", members, ", ", first, ')');
+    if (loop.initiation_interval > 0) {
+      const std::string own = out_.define(DType::I64, start);
+      lower_pipelined_loop(op, cat('(', out_.text_of(max(loop.trips, 0)), " - ", own, " + groups - 1) / groups"),
+                           [&](const std::string& turn) { return cat(own, " + ", turn, " * groups"); });
+    } else {
+      out_.nest({.kind = Kind::Loop,
+                 .text = cat("for (i64 ", index, " = ", start, "; ", index, " < ", out_.text_of(loop.trips), "; ",
+                             index, " += ", members, ')'),
+                 .repeats = !provably_le(loop.trips, 1),
+                 .is_independent = true},
+                [&] { lower_inner(op.regions[0]); });
+    }
     scope_ = outer;
     order = outer_order;
+  }
+
+  /// These cores take `count` turns at the loop's body. Between two barriers they run every stage whose time it is,
+  /// from the oldest iteration to the newest.
+  void lower_pipelined_loop(const Op& op, const std::string& count,
+                            const std::function<std::string(const std::string& turn)>& index_of) {
+    const int interval = op.as<Loop>().initiation_interval;
+    const Stages stages(op.regions[0]);
+    const std::string turns = out_.define(DType::I64, count);
+    const std::string step = out_.names().fresh("step");
+    const auto run = [&](int stage) {
+      const std::string turn = stage < interval ? step : cat('(', step, " - ", stage / interval, ')');
+      out_.branch(cat("is_turn(", turn, ", ", turns, ')'), [&] {
+        const std::string index = out_.text_of(op.as<Loop>().index);
+        out_.add(cat("const i64 ", index, " = ", index_of(turn), ';'), index);
+        lower_stage(op.regions[0], {stages, stage, turn}, 0);
+      });
+    };
+    const std::string header = cat("for (i64 ", step, " = 0; ", step, " < count_steps(", turns, ", ",
+                                   (stages.count() - 1) / interval, "); ++", step, ')');
+    out_.nest({.kind = Kind::Loop, .text = header}, [&] {
+      for (int slot = 0; slot < interval; ++slot) {
+        std::vector<int> due;
+        for (int stage = slot; stage < stages.count(); stage += interval) due.insert(due.begin(), stage);
+        const auto run_all = [&] { std::ranges::for_each(due, run); };
+        if (std::ranges::any_of(due, [&](int stage) { return stages.propagates(stage); })) {
+          propagate_failure(run_all);
+          continue;
+        }
+        run_all();
+        lower_barrier();
+      }
+    });
+  }
+
+  struct StageOfTurn {
+    const Stages& stages;
+    int stage;
+    std::string turn;
+  };
+
+  /// The stage's work, with the scalars that lead up to it and the checks that it makes. `at` is the stage in which the
+  /// region starts, and the result the one in which it ends.
+  int lower_stage(const Region& region, const StageOfTurn& wanted, int at) {
+    context_.cache.forget_all();
+    for (const Op& op : region) {
+      const bool checks = at < wanted.stages.count() && wanted.stages.checking_stage(at) == wanted.stage;
+      if (op.code == OpCode::Barrier) {
+        ++at;
+      } else if (op.code == OpCode::If) {
+        const int start = at;
+        out_.branch(
+            out_.text_of(op.as<Formula>().value), [&] { at = lower_stage(op.regions[0], wanted, start); },
+            [&] { lower_stage(op.regions[1], wanted, start); });
+      } else if (op.code == OpCode::Declare) {
+        if (checks || at <= wanted.stage) declare(op, wanted.turn);
+      } else if (plan_.work.units(op) != kScalar ? at == wanted.stage
+                                                 : checks || (at <= wanted.stage && op.code != OpCode::Check)) {
+        if (op.code != OpCode::Let) out_.locate(op.where);
+        lower(op);
+      }
+    }
+    return at;
   }
 
   void bind(const Op& op) {
@@ -210,7 +285,8 @@ class CoreLowering {
     out_.add(std::move(statement));
   }
 
-  void declare(const Op& op) {
+  /// In a pipelined loop, `turn` chooses among the tensor's copies.
+  void declare(const Op& op, const std::string& turn = "") {
     const Tensor& tensor = program_[op.result];
     const std::string name = out_.names()(op.result);
     if (plan_.work.is_in_register(op.result)) {
@@ -226,10 +302,12 @@ class CoreLowering {
     const Owner owner = is_on_chip()                           ? Owner::Chip
                         : scope_ == ExecutionScope::VectorCore ? Owner::VectorCore
                                                                : Owner::Group;
+    const int copies = op.as<Storage>().copies;
     if (owner == Owner::VectorCore) context_.own.insert(op.result);
-    if (std::ranges::count(slabs_, name, &Slab::name) == 0) slabs_.push_back({name, room, owner});
-    const std::string copy =
+    if (std::ranges::count(slabs_, name, &Slab::name) == 0) slabs_.push_back({name, room * copies, owner});
+    std::string copy =
         owner == Owner::Chip ? "" : cat(" + ", owner == Owner::Group ? "group" : "vector_core", " * ", name, "_bytes");
+    if (copies > 1) copy += cat(" + ", turn, " % ", copies, " * (", name, "_bytes / ", copies, ')');
     out_.add({.text = cat("const auto ", name, " = part_of<", element_type(tensor.dtype, plan_.chip), ">(workspace, ",
                           name, "_at", copy, ");"),
               .defines = name,
