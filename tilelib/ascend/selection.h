@@ -1,4 +1,4 @@
-// Sorting on the scalar unit, for the keys that the vector unit cannot order: integers, NaN, and very long rows.
+// Sorting on the scalar unit, for the elements that FP32 keys cannot tell apart.
 #pragma once
 
 #include "scalars.h"

@@ -12,13 +12,6 @@ namespace {
 using enum DType;
 using enum OpCode;
 
-std::string_view mnemonic(OpCode code) {
-  static const std::map<OpCode, std::string_view> kNames = {
-      {Add, "ADD"}, {Sub, "SUB"}, {Mul, "MUL"}, {Div, "DIV"}, {Max, "MAX"}, {Min, "MIN"}, {And, "AND"}, {Or, "OR"},
-      {Xor, "XOR"}, {Eq, "EQ"},   {Ne, "NE"},   {Lt, "LT"},   {Le, "LE"}};
-  return kNames.at(code);
-}
-
 /// Whether the low 32 bits of the result are the same for signed and unsigned operands.
 bool ignores_sign(OpCode code) {
   constexpr std::array kCodes{Add, Sub, Mul, Neg, And, Or, Xor, Not, Eq, Ne, Select};
@@ -45,6 +38,13 @@ std::optional<double> bound_of(OpCode code, const std::vector<Value>& inputs) {
 }
 
 }  // namespace
+
+std::string_view mnemonic(OpCode code) {
+  static const std::map<OpCode, std::string_view> kNames = {
+      {Add, "ADD"}, {Sub, "SUB"}, {Mul, "MUL"}, {Div, "DIV"}, {Max, "MAX"}, {Min, "MIN"}, {And, "AND"},
+      {Or, "OR"},   {Xor, "XOR"}, {Eq, "EQ"},   {Ne, "NE"},   {Lt, "LT"},   {Le, "LE"}};
+  return kNames.at(code);
+}
 
 Value TileMath::apply(OpCode code, DType result, std::vector<Value> inputs) {
   if (code == Copy) return cast(inputs[0], result);
@@ -217,9 +217,8 @@ Value TileMath::wrap(Value value, DType dtype) {
   if (is_integer(dtype) && info(dtype).bytes < 4) {
     const int bits = 8 * info(dtype).bytes;
     value.dtype = I32;
-    value = info(dtype).kind == NumberKind::Unsigned
-                ? bitwise(And, value, integer((1 << bits) - 1), value.span)
-                : shift(Shr, shift(Shl, value, 32 - bits), 32 - bits);
+    value = info(dtype).kind == NumberKind::Unsigned ? bitwise(And, value, integer((1 << bits) - 1), value.span)
+                                                     : shift(Shr, shift(Shl, value, 32 - bits), 32 - bits);
   }
   return retyped(value, dtype);
 }

@@ -45,6 +45,13 @@ Tile Tile::row(const Sym& number) const {
   return view;
 }
 
+Tile Tile::reshaped(TileDim new_rows, TileDim new_columns) const {
+  Tile view = *this;
+  view.rows = std::move(new_rows);
+  view.columns = std::move(new_columns);
+  return view;
+}
+
 void Assembler::remark(const std::string& text) {
   const auto same = [&](const Remark& made) { return made.where == where_ && made.text == text; };
   if (std::ranges::none_of(remarks_, same)) remarks_.push_back({where_, text});
@@ -96,6 +103,11 @@ void Assembler::call(Pipe pipe, std::string_view name, const Tile& result, const
   if (!rest.empty()) operands.push_back(rest);
   statement.text = cat(name, '(', join(operands), ");");
   add(std::move(statement));
+}
+
+void Assembler::transpose(const Tile& result, const Tile& source) {
+  const TileDim height{1, round_up(source.rows.capacity, 32)};
+  call(Pipe::V, "TTRANS", result, {source}, "", new_tile(source.dtype, {1, source.columns.capacity}, height));
 }
 
 void Assembler::add(Statement statement) {

@@ -32,6 +32,8 @@ struct Tile {
   /// A tile of one row, as the column that row-wise instructions take.
   [[nodiscard]] Tile as_column() const;
   [[nodiscard]] Tile row(const Sym& number) const;
+  /// The same memory in rows of another length.
+  [[nodiscard]] Tile reshaped(TileDim new_rows, TileDim new_columns) const;
 };
 
 /// Appends statements to the code of one kind of core.
@@ -66,6 +68,8 @@ class Assembler {
   /// `name(result, sources..., [scratch], [rest])`.
   void call(Pipe pipe, std::string_view name, const Tile& result, const std::vector<Tile>& sources,
             const std::string& rest = "", const std::optional<Tile>& scratch = {});
+
+  void transpose(const Tile& result, const Tile& source);
 
   void add(Statement statement);
   void add(std::string text, std::string defines = "") {

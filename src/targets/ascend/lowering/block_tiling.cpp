@@ -38,6 +38,10 @@ class TilingChooser {
  private:
   [[nodiscard]] bool scatters() const { return sink_.code == OpCode::Store && sink_.inputs.size() > 1; }
 
+  [[nodiscard]] int scanned_axis() const {
+    return sink_.code == OpCode::ScanInto ? std::countr_zero(domain_.reduction_axes) : -1;
+  }
+
   /// The axes on which a scatter's place in its indirect dim depends.
   [[nodiscard]] unsigned colliding_axes() const {
     const auto& access = sink_.as<Access>();
@@ -52,8 +56,8 @@ class TilingChooser {
 
   void choose_columns() {
     int& columns = tiling_.axes[1];
-    columns = sink_.code == OpCode::ScanInto ? std::countr_zero(domain_.reduction_axes)
-                                             : vector_axis(context_.program, block_);
+    columns = vector_axis(context_.program, block_);
+    if (columns < 0) columns = scanned_axis();
     if (columns < 0) columns = static_cast<int>(domain_.extents.size()) - 1;
     // A sum must read what an earlier element added.
     if (scatters() && sink_.as<Access>().combiner != Combiner::None && columns >= 0 &&
@@ -95,6 +99,10 @@ class TilingChooser {
   void choose_rows() {
     auto& [rows, columns] = tiling_.axes;
     if (columns < 0 || (scatters() && sink_.as<Access>().combiner != Combiner::None)) return;
+    if (scanned_axis() >= 0 && scanned_axis() != columns) {
+      rows = scanned_axis();
+      return;
+    }
     const auto merit = [&](int axis) {
       const bool is_contiguous = std::ranges::any_of(
           offsets_, [&](const Sym& offset) { return stride_along(offset, axis) == Sym(1) && is_strided(offset); });
@@ -134,6 +142,7 @@ class TilingChooser {
       // Each column is then a row of a tile that is transposed.
       columns = std::min<std::int64_t>(columns, is_forced ? kMostRows : 128);
     }
+    if (column_axis >= 0 && column_axis == scanned_axis()) columns = TileMath::columns_for_scan(columns, elements);
     rows = std::clamp<std::int64_t>(std::min(wanted(row_axis, 16), elements / round_up(columns, 8)), 1, kMostRows);
     if (tiling_.is_ordered && column_axis >= 0 && most(column_axis) > columns &&
         (!scatters() || ((colliding_axes() >> column_axis) & 1U) != 0)) {

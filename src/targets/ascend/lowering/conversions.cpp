@@ -65,7 +65,8 @@ Value TileMath::restore_infinities(const Value& value, const Value& rounded, Rou
     // one sign are ordered as magnitudes are. BF16's factor takes exactly the values that round to infinity there.
     const Value second =
         is_half ? times(times(convert(times(value, real(0.5).text), F16, rounding, false), "half(2.0F)"), "half(0.5F)")
-                : convert(shift(Shr, bitcast(times(value, real(0x1.00804p0F).text), I32), 16), I16, Rounding::Default, true);
+                : convert(shift(Shr, bitcast(times(value, real(0x1.00804p0F).text), I32), 16), I16, Rounding::Default,
+                          true);
     codes = call("TMAX", I16, span, {tile(codes), tile(second).as(I16)});
   } else {
     const std::int32_t infinity = is_half ? 0x7c00 : 0x7f80;

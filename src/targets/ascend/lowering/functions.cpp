@@ -2,83 +2,18 @@
 // to a few ulp. The fitted coefficients are the CPU target's, from tools/fit_polynomials.py.
 #include <limits>
 
-#include "targets/ascend/lowering/tile_math.h"
+#include "targets/ascend/lowering/terms.h"
 
 namespace tw::ascend {
 namespace {
 
 using enum OpCode;
-
-/// A value with operators, or a constant. C++ leaves the order of operands open, so nothing is emitted until `value`.
-class Term {
- public:
-  using Make = std::function<Value(TileMath&)>;
-
-  explicit Term(Make make) : node_(std::make_shared<Node>(Node{std::move(make)})) {}
-  Term(const Value& value) : Term(Make([value](TileMath&) { return value; })) {}
-  Term(double constant) : Term(TileMath::real(static_cast<float>(constant))) {}
-
-  Value value(TileMath& math) const {
-    if (!node_->made) node_->made = node_->make(math);
-    return *node_->made;
-  }
-
- private:
-  struct Node {
-    Make make;
-    std::optional<Value> made;
-  };
-  std::shared_ptr<Node> node_;
-};
-
-Term op(OpCode code, const std::vector<Term>& operands) {
-  return Term([=](TileMath& math) {
-    std::vector<Value> inputs;
-    for (const Term& operand : operands) inputs.push_back(operand.value(math));
-    return math.apply(code, info(code).compares ? DType::Bool : compute_type(inputs.back().dtype), inputs);
-  });
-}
-
-Term bits_as(DType dtype, const Term& x) {
-  return Term([=](TileMath& math) {
-    const Value value = x.value(math);
-    return math.bitcast(retyped(value, compute_type(value.dtype)), dtype);
-  });
-}
-
-Term converted(DType dtype, const Term& x) {
-  return Term([=](TileMath& math) { return math.cast(x.value(math), dtype, {.saturate = dtype == DType::I32}); });
-}
-
-Term word(std::int32_t value) { return TileMath::integer(value); }
-Term operator+(const Term& a, const Term& b) { return op(Add, {a, b}); }
-Term operator-(const Term& a, const Term& b) { return op(Sub, {a, b}); }
-Term operator*(const Term& a, const Term& b) { return op(Mul, {a, b}); }
-Term operator/(const Term& a, const Term& b) { return op(Div, {a, b}); }
-Term operator-(const Term& a) { return op(Neg, {a}); }
-Term operator<(const Term& a, const Term& b) { return op(Lt, {a, b}); }
-Term equal(const Term& a, const Term& b) { return op(Eq, {a, b}); }
-Term choose(const Term& condition, const Term& a, const Term& b) { return op(Select, {condition, a, b}); }
-Term size(const Term& x) { return op(Abs, {x}); }
-Term root(const Term& x) { return op(Sqrt, {x}); }
-Term between(const Term& x, double low, double high) { return op(Min, {op(Max, {x, low}), high}); }
+using namespace terms;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 constexpr double kLn2 = 0.69314718055994531;
 constexpr double kHalfPi = 1.5707963267948966;
-
-/// Lowest power first.
-Term polynomial(const Term& x, std::initializer_list<double> coefficients) {
-  Term total = *std::rbegin(coefficients);
-  for (auto next = std::rbegin(coefficients) + 1; next != std::rend(coefficients); ++next) total = total * x + *next;
-  return total;
-}
-
-Term with_sign_of(const Term& x, const Term& magnitude) {
-  const Term sign = op(And, {bits_as(DType::I32, x), word(INT32_MIN)});
-  return bits_as(DType::F32, op(Or, {bits_as(DType::I32, size(magnitude)), sign}));
-}
 
 Term expm1(const Term& x) {
   const Term series = polynomial(x, {1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880});
@@ -215,6 +150,8 @@ std::optional<Term> expansion(OpCode code, const Term& x, const Term& y) {
 }  // namespace
 
 std::optional<Value> expand_function(TileMath& math, OpCode code, const std::vector<Value>& inputs) {
+  if ((code == Sin || code == Cos || code == Tan) && inputs[0].is_tile())
+    return expand_trigonometric(math, code, inputs[0]);
   const std::optional<Term> term = expansion(code, inputs.front(), inputs.back());
   return term ? std::optional(term->value(math)) : std::nullopt;
 }

@@ -1,4 +1,4 @@
-// Reductions and scans within a tile.
+// Reductions within a tile.
 #include <limits>
 
 #include "targets/ascend/lowering/scalar_text.h"
@@ -27,8 +27,6 @@ Value TileMath::identity(Combiner combiner, DType dtype, Span span) {
 }
 
 void TileMath::fold(Combiner combiner, const Value& value, Span present, const Value& total, const Value* running) {
-  out_.remark(
-      cat("the scalar unit computes this ", running != nullptr ? "scan" : "reduction", ", an element at a time"));
   const auto write = [&](Statement& statement, const Value& target, const std::string& text) {
     const std::string name = out_.use(statement, tile(target).as(code_type(target.held)), Pipe::S, true);
     return cat(name, ".SetValue(", position(target), ", ", encoded_text(text, target.held), ')');
@@ -41,10 +39,10 @@ void TileMath::fold(Combiner combiner, const Value& value, Span present, const V
   out_.add(std::move(statement));
 }
 
-Value TileMath::scan(Combiner combiner, const Value& value, Span present, const Value& total) {
-  const Value running = new_value(total.dtype, total.held, present);
-  fold(combiner, value, present, total, &running);
-  return running;
+void TileMath::if_any(const Value& condition, const Assembler::Body& body) {
+  const Value ones = apply(OpCode::Select, DType::F32, {condition, real(1), real(0)});
+  const Value any = ones.span == kUniform ? ones : reduce(Combiner::Max, ones, ones.span, ones.span);
+  out_.branch(cat(as_scalar(any).text, " != 0"), body);
 }
 
 /// PTO-ISA's host build wants one capacity in rows on both sides of TROWSUM, and that of a column is a multiple of 8.
@@ -73,10 +71,10 @@ Value TileMath::reduce(Combiner combiner, const Value& value, Span present, Span
   const bool multiplies_rows = combiner == Combiner::Prod && present == kFull && reduced == kByRow;
   if ((type != DType::F32 && type != DType::I32) || multiplies_rows) {
     Value result = total != nullptr ? *total : identity(combiner, type, without(present, reduced));
+    out_.remark("the scalar unit computes this reduction, an element at a time");
     fold(combiner, value, present, result, nullptr);
     return result;
   }
-  constexpr std::array kOperations{"", "TADD", "TMUL", "TMAX", "TMIN"};
   const auto row = static_cast<std::size_t>(combiner);
   Value partial = retyped(spread(value, present), type);
   for (const Span side : {kByColumn, kByRow}) {
@@ -90,7 +88,7 @@ Value TileMath::reduce(Combiner combiner, const Value& value, Span present, Span
     partial = rest;
   }
   if (total == nullptr) return partial;
-  out_.call(Pipe::V, kOperations[row], tile(*total), {tile(*total), tile(partial)});
+  out_.call(Pipe::V, cat('T', mnemonic(op_of(combiner))), tile(*total), {tile(*total), tile(partial)});
   return *total;
 }
 

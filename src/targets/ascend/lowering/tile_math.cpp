@@ -34,13 +34,27 @@ Value TileMath::index(const Sym& formula, DType dtype) {
   for (const Span side : {kByRow, kByColumn}) {
     const Sym& step = *steps[side - 1];
     if (step == 0) continue;
-    Value count = new_value(I32, I32, side);
-    const Sym first = step == 1 ? std::exchange(start, 0) : 0;
-    out_.call(Pipe::S, "TCI<decltype($0), int32_t, 0>", tile(count), {}, cat("int32_t(", out_.text_of(first), ')'));
+    Value count = count_along(side, step == 1 ? std::exchange(start, 0) : 0);
     if (step != 1) count = apply(OpCode::Mul, I32, {count, index(step, I32)});
     total = total ? apply(OpCode::Add, I32, {*total, count}) : count;
   }
   return start == 0 ? *total : apply(OpCode::Add, I32, {*total, index(start, I32)});
+}
+
+/// TCI runs on the scalar unit, so a long count is made as a square, from two short ones.
+Value TileMath::count_along(Span side, const Sym& first) {
+  constexpr std::int64_t kWidth = 64;
+  const std::int64_t capacity = (side == kByRow ? shape_.rows : shape_.columns).capacity;
+  const std::int64_t rows = capacity / kWidth;
+  if (capacity % kWidth == 0 && rows >= 8 && rows <= 128) {
+    const TileShape square{{rows, rows}, {kWidth, kWidth}};
+    Value count = TileMath(out_, square).index(first + Sym::axis(0) * kWidth + Sym::axis(1), I32);
+    count.span = side;
+    return count;
+  }
+  Value count = new_value(I32, I32, side);
+  out_.call(Pipe::S, "TCI<decltype($0), int32_t, 0>", tile(count), {}, cat("int32_t(", out_.text_of(first), ')'));
+  return count;
 }
 
 Tile TileMath::tile(const Value& value) const {

@@ -59,10 +59,16 @@ class TileMath {
   // reductions.cpp
   /// Combines along the reduced sides, into `total` if it is given.
   Value reduce(Combiner combiner, const Value& value, Span present, Span reduced, const Value* total = nullptr);
-  /// The running results along the columns, from a total for each row.
-  Value scan(Combiner combiner, const Value& value, Span present, const Value& total);
   /// A new total, that has combined nothing.
   Value identity(Combiner combiner, DType dtype, Span span);
+  /// Runs `body` if any element of a Bool value is true.
+  void if_any(const Value& condition, const Assembler::Body& body);
+
+  // scans.cpp
+  /// The running results along the side that `total` lacks. It starts them, and is left as the last.
+  Value scan(Combiner combiner, const Value& value, Span present, const Value& total);
+  /// The capacity, near this one, that a tile needs for a scan along its columns.
+  static std::int64_t columns_for_scan(std::int64_t wanted, std::int64_t most);
 
   // tile_math.cpp
   Value new_value(DType dtype, DType held, Span span);
@@ -89,6 +95,7 @@ class TileMath {
                        const Operation& operation);
   Value call(std::string_view name, DType dtype, Span span, const std::vector<Tile>& sources,
              const std::string& rest = "", const std::optional<Tile>& scratch = {});
+  Value count_along(Span side, const Sym& first);
   Tile scratch_like(const Value& value);
 
   Value compute(OpCode code, DType result, std::vector<Value> inputs);
@@ -126,6 +133,9 @@ class TileMath {
 /// An FP32 function that neither unit has, from those that they do. Nothing if it is not such a function.
 std::optional<Value> expand_function(TileMath& math, OpCode code, const std::vector<Value>& inputs);
 
+/// Sin, Cos or Tan of a tile of floats.
+Value expand_trigonometric(TileMath& math, OpCode code, const Value& x);
+
 inline Value retyped(Value value, DType dtype) {
   value.dtype = dtype;
   return value;
@@ -139,5 +149,7 @@ inline Value same_values(Value tile, const Value& original) {
 }
 
 OpCode op_of(Combiner combiner);
+/// Of an operation of two tiles, as in the names of its instructions.
+std::string_view mnemonic(OpCode code);
 
 }  // namespace tw::ascend

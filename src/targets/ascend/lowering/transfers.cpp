@@ -182,20 +182,15 @@ void Transfers::move_runs(const Place& place, const Route& route, const Tile& ti
 void Transfers::move_transposed(const Place& place, const Sym& first, const Sym& step, const Tile& tile, bool stores) {
   const Tile codes = tile.as(code_type(tile.dtype) == DType::U16 ? DType::I16 : code_type(tile.dtype));
   const Tile transposed = out_.new_tile(tile.dtype, tile.columns, tile.rows);
-  const auto transpose = [&](const Tile& to, const Tile& from) {
-    const TileDim height{1, round_up(from.rows.capacity, 32)};
-    out_.call(Pipe::V, "TTRANS", to, {from}, "", out_.new_tile(from.dtype, {1, from.columns.capacity}, height));
-  };
-  if (stores) transpose(transposed.as(codes.dtype), codes);
+  if (stores) out_.transpose(transposed.as(codes.dtype), codes);
   move_runs({place.tensor, first + Sym::axis(0) * step + Sym::axis(1)}, {kFull, 1, 1, step}, transposed, stores);
-  if (!stores) transpose(codes, transposed.as(codes.dtype));
+  if (!stores) out_.transpose(codes, transposed.as(codes.dtype));
 }
 
 void Transfers::load_every_nth(const Place& place, Route route, const Tile& tile) {
   const std::int64_t period = route.step->offset();
   // The last run stops at its last element, since the tensor may end there.
-  Tile all =
-      out_.new_tile(tile.dtype, tile.rows, {(tile.columns.extent - 1) * period + 1, tile.pitch() * period});
+  Tile all = out_.new_tile(tile.dtype, tile.rows, {(tile.columns.extent - 1) * period + 1, tile.pitch() * period});
   const Place dense{place.tensor, at_start(place.offset, route.along), {}, place.indirect};
   route.step = 1;
   move_runs(dense, route, all, false);
@@ -203,8 +198,8 @@ void Transfers::load_every_nth(const Place& place, Route route, const Tile& tile
   Tile whole_rows = tile;
   whole_rows.columns.extent = tile.pitch();
   all.columns.extent = all.columns.capacity;
-  out_.call(Pipe::V, cat("TGATHER<decltype($0), decltype($1), MaskPattern::", period == 2 ? "P0101>" : "P0001>"), whole_rows,
-            {all});
+  out_.call(Pipe::V, cat("TGATHER<decltype($0), decltype($1), MaskPattern::", period == 2 ? "P0101>" : "P0001>"),
+            whole_rows, {all});
 }
 
 /// Through a transfer for each element. The scalar unit's own stores would write back whole cache lines.

@@ -139,9 +139,7 @@ class VectorBlock {
   /// The vector unit finds whether any element fails, and only then does the scalar unit look for the first.
   void check(const Op& op, const std::vector<Value>& inputs) {
     const Value& holds = inputs[0];
-    const Value failures = math_.apply(OpCode::Select, DType::F32, {holds, TileMath::real(0), TileMath::real(1)});
-    const Value any = holds.span == kUniform ? failures : math_.reduce(Combiner::Max, failures, holds.span, holds.span);
-    out_.branch(cat(math_.as_scalar(any).text, " != 0"), [&] {
+    math_.if_any(math_.apply(OpCode::Not, DType::Bool, {holds}), [&] {
       Statement search;
       search.text = cat("i64 a0 = 0, a1 = 0;\nwhile (", math_.element(search, holds), ") {\n  a1 = (a1 + 1) % (",
                         out_.text_of(shape_.columns.extent), ");\n  if (a1 == 0) ++a0;\n}");

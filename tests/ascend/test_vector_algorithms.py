@@ -1,0 +1,113 @@
+"""Sorts, scans and trigonometry, which the vector unit has no single instruction for."""
+
+import math
+
+import pytest
+import torch
+from breaches import notes_of
+
+import pypto
+from helpers import assert_close
+
+Matrix = pypto.Tensor([pypto.DYNAMIC, pypto.DYNAMIC])
+LARGEST = torch.finfo(torch.float32).max
+
+
+def on_vector_unit(chip, function, x):
+    compiled = pypto.frontend.jit(function).compile(x, target=chip)
+    assert "scalar unit" not in notes_of(compiled)
+    assert compiled.estimate().limiting_pipe != "AIV.S"
+    return compiled
+
+
+def with_ties(*shape, specials=(math.nan, math.inf, -math.inf, 0.0, -0.0)):
+    x = (torch.randn(shape) * 20).round()
+    for special in specials:
+        x[torch.rand(shape) < 0.02] = special
+    return x
+
+
+def order_of(x, dim=-1, descending=True):
+    return x.sort(dim=dim, descending=descending, stable=True).indices.int()
+
+
+@pytest.mark.parametrize("descending", [True, False])
+def test_one_top_k_takes_rows_of_any_length(chip, descending):
+    def best(x: Matrix):
+        return pypto.topk(x, 40, largest=descending)[1]
+
+    compiled = on_vector_unit(chip, best, with_ties(50, 300))
+    for shape in [(9, 40), (5, 512), (2, 513), (2, 4096), (3, 5001)]:
+        x = with_ties(*shape)
+        assert torch.equal(compiled.simulate(x), order_of(x, descending=descending)[:, :40])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int32, torch.int64])
+def test_a_long_row_is_sorted_in_passes(dtype):
+    x = (with_ties(2, 4500) if dtype.is_floating_point else with_ties(2, 4500, specials=())).to(dtype)
+    compiled = on_vector_unit("ascend910b", lambda x: pypto.argsort(x, -1, descending=False), x)
+    assert torch.equal(compiled.simulate(x), order_of(x, descending=False))
+
+
+@pytest.mark.parametrize("shape", [(70, 5), (2100, 2)])
+def test_a_sort_along_the_first_dim(shape):
+    x = with_ties(*shape)
+    compiled = pypto.frontend.jit(lambda x: pypto.argsort(x, 0, descending=True)).compile(x, target="ascend910b")
+    assert torch.equal(compiled.simulate(x), order_of(x, 0))
+
+
+@pytest.mark.parametrize("length", [100, 2100])
+def test_elements_that_share_a_key_are_still_ordered(length):
+    kernel = pypto.frontend.jit(lambda x: pypto.topk(x, 30)[1])
+    floats = with_ties(3, length, specials=(LARGEST, math.nan, math.inf, math.nextafter(LARGEST, 0) * (1 - 2**-24)))
+    for x in (floats, torch.randint(2**30, 2**30 + 50, (3, length), dtype=torch.int32)):
+        assert torch.equal(kernel.compile(x, target="ascend910b").simulate(x), order_of(x)[:, :30])
+
+
+@pytest.mark.parametrize("example", [(64, 100), (16, 1000), (2, 20_000)])
+def test_one_scan_takes_rows_of_any_length(chip, example):
+    def sums(x: Matrix):
+        return pypto.cumsum(x, 1)
+
+    compiled = on_vector_unit(chip, sums, torch.empty(example))
+    for shape in [(3, 1), (5, 17), (19, 256), (3, 1025), (2, 9001)]:
+        x = torch.randint(-9, 10, shape).float()
+        assert torch.equal(compiled.simulate(x), x.cumsum(1))
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((300, 70), 0), ((3, 37, 50), 1), ((70, 50), 1), ((7, 2000), 1)])
+def test_scans_along_any_dim(shape, dim):
+    x = 1 + torch.randn(shape) / 100
+    compiled = on_vector_unit("ascend910b", lambda x: (pypto.cumsum(x, dim), pypto.cumprod(x, dim)), x)
+    sums, products = compiled.simulate(x)
+    assert_close(sums, x.double().cumsum(dim))
+    assert_close(products, x.double().cumprod(dim))
+
+
+def test_a_scan_of_integers_wraps():
+    x = torch.randint(-(2**31), 2**31, (5, 700), dtype=torch.int32)
+    compiled = on_vector_unit("ascend910b", lambda x: pypto.cast(pypto.cumsum(x, 1), pypto.DT_INT32), x)
+    assert torch.equal(compiled.simulate(x), x.cumsum(1).int())
+
+
+def test_a_product_survives_segments_that_leave_the_range():
+    x = torch.ones(3, 512)
+    x[0, 3], x[0, 100:] = 0, 1e10
+    x[1, 0], x[1, 64:66] = 1e-30, 1e25
+    x[2, 0], x[2, 64:66] = 1e30, 1e-25
+    products = pypto.frontend.jit(lambda x: pypto.cumprod(x, 1)).compile(x, target="ascend910b").simulate(x)
+    torch.testing.assert_close(products[1:].double(), x[1:].double().cumprod(1), rtol=1e-6, atol=0)
+    assert products[0].tolist() == [1] * 3 + [0] * 509
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_trigonometry_is_within_4_ulp(chip, name):
+    quarter_turns = (torch.randint(1_400_000, (4000,)).double() * (math.pi / 2)).float()
+    spread = 2 ** (torch.rand(4000) * 30 - 9)
+    x = torch.cat([quarter_turns, spread, -spread, torch.tensor([0, -0.0, 1e-40, 1e30, -LARGEST, math.inf, math.nan])])
+    result = on_vector_unit(chip, lambda x: getattr(pypto, name)(x), x).simulate(x)
+    exact = getattr(x.double(), name)()
+    assert torch.equal(result.isnan(), exact.isnan())
+    ulp = 2.0 ** (exact.frexp().exponent - 24).clamp(min=-149).double()
+    assert ((result - exact).abs() / ulp)[:-2].max() <= 4
+    assert torch.equal(result.signbit()[:-2], exact.signbit()[:-2])
