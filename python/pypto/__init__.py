@@ -35,6 +35,7 @@ from ._ops.binary import (
     fmod,
     gcd,
     ge,
+    greater,
     gt,
     hypot,
     le,
@@ -51,7 +52,7 @@ from ._ops.binary import (
     sub,
     where,
 )
-from ._ops.casting import cast, pack, unpack
+from ._ops.casting import cast, copysign, pack, unpack
 from ._ops.convolution import conv
 from ._ops.creation import arange, full, one_hot, ones, tril, triu, zeros
 from ._ops.indexing import (
@@ -102,6 +103,7 @@ from ._ops.reduction import (
     topk,
     var,
 )
+from ._ops.sorted_runs import mrgsort, sort32
 from ._ops.unary import (
     abs,
     acos,
@@ -283,6 +285,7 @@ __all__ = [
     "clone",
     "concat",
     "conv",
+    "copysign",
     "cos",
     "cosh",
     "cumprod",
@@ -315,6 +318,7 @@ __all__ = [
     "gcd",
     "ge",
     "gelu",
+    "greater",
     "gt",
     "hypot",
     "index_add",
@@ -343,6 +347,7 @@ __all__ = [
     "maximum",
     "mean",
     "minimum",
+    "mrgsort",
     "mul",
     "ne",
     "neg",
@@ -380,6 +385,7 @@ __all__ = [
     "softplus",
     "solve_triangular",
     "sort",
+    "sort32",
     "sqrt",
     "squeeze",
     "stack",

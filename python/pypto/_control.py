@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
 from pypto._recording.control_flow.ranges import Loop, Range
-from pypto._recording.graph import function
 from pypto._session import context
 from pypto._symbolic import LoopPosition, SymbolicScalar
 from tilewright._core import ErrorKind
 
-__all__ = ["cond", "function", "is_loop_begin", "is_loop_end", "loop", "loop_unroll"]
+__all__ = ["cond", "is_loop_begin", "is_loop_end", "loop", "loop_unroll"]
 
 Int = int | SymbolicScalar
 _Function = TypeVar("_Function", bound=Callable[..., Any])

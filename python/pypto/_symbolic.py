@@ -86,7 +86,8 @@ class SymbolicScalar(_Number):
     floors where it is used as a bound, a size or an index. With a float, the result is a run-time float.
 
     Args:
-        arg0: An int for a constant, another SymbolicScalar to copy, or a name.
+        arg0: An int for a constant, another SymbolicScalar to copy, or a name. In a kernel, the name of an integer
+            variable gives its current value.
         arg1: The value of a named scalar.
     """
 

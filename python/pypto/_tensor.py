@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import numbers
 from collections.abc import Callable, Iterator, Sequence
@@ -22,12 +23,14 @@ from ._ops import (
     indexing,
     layout,
     matrix,
+    quantization,
     reduction,
     subscripts,
     unary,
     windows,
 )
 from ._ops.core import Int, Ints, Operand
+from ._ops.keywords import also_named
 from ._session import context
 from ._types import DT_BOOL, DT_FP32, DYNAMIC, CachePolicy, DataType, Declaration, Dim, TileOpFormat, data_type_of
 
@@ -45,7 +48,7 @@ def _in_place(function: Callable[[Operand, Operand], Tensor]) -> Callable[[Tenso
             # On a number, Python makes a new tensor, which has the valid extents of the other operand.
             number, is_first = self._starts_as
             core.builder().open_branch(is_first)
-            self.move(function(number, other))
+            core.builder().move(self._value, core.operand(function(number, other)))
             core.builder().close_construct()
         return self
 
@@ -114,6 +117,10 @@ class Tensor:
     _format = TileOpFormat.TILEOP_ND
     _cache_policies: frozenset[CachePolicy] = frozenset()
     _id: int | None = None
+    _depth = 0
+    """Of one that is declared with no shape: how many run-time loops and branches were open."""
+    _has_own_shape = True
+    """Otherwise it has that of what was moved into it, and nothing broadcasts to it."""
     _starts_as: tuple[Operand, Sym] | None = None
     """Of a carried tensor: the number that it stands for in the first iteration, and whether this is that one."""
     # NumPy's scalars then leave `scalar * tensor` to the tensor.
@@ -134,6 +141,7 @@ class Tensor:
             self.name, self._format = name, format
         else:
             self._take(_declare(shape, dtype, name, format))
+            self._depth = context.session().builder.depth if context.active() else 0
 
     def __class_getitem__(cls, items: Any) -> Tensor:
         starts_with_shape = isinstance(items, tuple) and items and isinstance(items[0], (list, tuple, EllipsisType))
@@ -231,8 +239,29 @@ class Tensor:
         return _symbolic.from_sym(core.builder().read_element(single._value, []), type)
 
     def move(self, other: Operand) -> None:
-        """`self[:] = other`: the whole tensor takes that value."""
-        self[:] = other
+        """`self[:] = other`: the whole tensor takes that value, and also its shape if it does not broadcast."""
+        builder = core.builder()
+        if not core.is_tensor(other):
+            builder.move(self._value, core.operand(other))
+            return
+        if self._declaration is not None and self._declaration.shape is None and self._is_declared_only():
+            self._value, self._has_own_shape = builder.declare_like(other._value, self._depth), False
+            context.session().cleanups.callback(vars(self).pop, "_value", None)
+        self._value = builder.move_tensor(self._value, other._value, self._has_own_shape)
+
+    def fill_(self, value: Operand) -> Tensor:
+        """In place, one value everywhere. Returns this tensor."""
+        return core.update(self, creation.full(self.shape, value, self.dtype))
+
+    def copy(self) -> Tensor:
+        """`pypto.clone`, or another such declaration."""
+        return copy.copy(self) if self._is_declared_only() else unary.clone(self)
+
+    def is_empty(self) -> bool | Int:
+        """Whether it has no elements, as `Tensor()` has until something is moved into it."""
+        if self._declaration is not None and self._is_declared_only():
+            return self._declaration.shape is None or 0 in self._declaration.shape
+        return core.product(self.shape) == 0
 
     def assemble(self, input: Tensor, offsets: Ints) -> None:
         """Stores the valid part of `input` into this tensor at `offsets`."""
@@ -254,6 +283,7 @@ class Tensor:
             return layout.reshape(self, shape, more[0] if more else valid_shape, inplace)
         return layout.reshape(self, [shape, *more], valid_shape, inplace)
 
+    @also_named(dims="perm")
     def permute(self, perm: int | Sequence[int], *more: int) -> Tensor:
         """`pypto.permute`. The dims may also be given one by one."""
         return layout.permute(self, _listed((perm, *more)))
@@ -276,7 +306,10 @@ class Tensor:
 
     def __setitem__(self, key: Any, value: Operand) -> None:
         """Stores the value where the slices start, with its own extents. A number fills the slices."""
-        subscripts.write(self, key, value)
+        if subscripts.is_whole(key):
+            self.move(value)
+        else:
+            subscripts.write(self, key, value)
 
     def __len__(self) -> int:
         if self.dim == 0:
@@ -426,6 +459,7 @@ class Tensor:
     fmod = binary.fmod
     gcd = binary.gcd
     ge = binary.ge
+    greater = binary.greater
     gt = binary.gt
     hypot = binary.hypot
     le = binary.le
@@ -442,6 +476,8 @@ class Tensor:
     sub = binary.sub
     gelu = activations.gelu
     log_softmax = activations.log_softmax
+    lrelu = activations.lrelu
+    prelu = activations.prelu
     relu = activations.relu
     silu = activations.silu
     softmax = activations.softmax
@@ -463,11 +499,14 @@ class Tensor:
     tril = creation.tril
     triu = creation.triu
     expand_clone = layout.expand_clone
+    fillpad = layout.fillpad
     flip = layout.flip
     gathermask = layout.gathermask
+    pad = layout.pad
     squeeze = layout.squeeze
     transpose = layout.transpose
     unsqueeze = layout.unsqueeze
+    copysign = casting.copysign
     pack = casting.pack
     unpack = casting.unpack
     gather = indexing.gather
@@ -479,6 +518,7 @@ class Tensor:
     scatter_ = indexing.scatter_
     scatter_update = indexing.scatter_update
     matmul = matrix.matmul
+    quant_mx = quantization.quant_mx
     view = windows.view
     to = casting.cast
 

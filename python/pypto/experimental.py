@@ -2,11 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tilewright._core import ErrorKind
 
 from ._ops.binary import maximum
 from ._ops.casting import cast
-from ._ops.core import Int, Operand, axis_of, builder, check_rank, check_shape, fail, relabel, require, sym, widened
+from ._ops.core import (
+    Int,
+    Operand,
+    as_tensor,
+    axis_of,
+    builder,
+    check_rank,
+    check_shape,
+    fail,
+    relabel,
+    require,
+    sym,
+    widened,
+)
+from ._ops.creation import zeros
 from ._ops.indexing import index_select
 from ._ops.layout import transpose
 from ._ops.matrix import matmul
@@ -14,12 +30,13 @@ from ._ops.reduction import amax, sum
 from ._ops.unary import exp
 from ._options import get_operation_options, set_operation_options
 from ._tensor import Tensor
-from ._types import DT_BF16, DT_INT64, DataType
+from ._types import DT_BF16, DT_INT32, DT_INT64, DataType
 
 __all__ = [
     "gather_in_l1",
     "gather_in_ub",
     "get_operation_options",
+    "nop",
     "online_softmax",
     "online_softmax_update",
     "set_operation_options",
@@ -56,6 +73,13 @@ def gather_in_l1(
     """
     check_rank(src, range(2, 3), "the cache")
     return gather_in_ub(src[:, :size], indices, block_table, block_size)
+
+
+def nop(in_tensors: Sequence[Tensor]) -> Tensor:
+    """A `[1, 1]` INT32 zero, which PyPTO's programs use to order work after those tensors. Here order is never lost."""
+    for tensor in in_tensors if isinstance(in_tensors, list | tuple) else [in_tensors]:
+        as_tensor(tensor)
+    return zeros(1, 1, dtype=DT_INT32)
 
 
 def online_softmax(scores: Tensor, scale: Operand) -> tuple[Tensor, Tensor, Tensor]:

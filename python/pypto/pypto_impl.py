@@ -1,8 +1,15 @@
-"""The tile descriptions that `set_conv_tile_shapes` takes."""
+"""What PyPTO's programs take from its native module."""
 
 from dataclasses import dataclass
 
-__all__ = ["TileL0Info", "TileL1Info"]
+from tilewright import _core
+
+__all__ = ["GetCompilerMonitorTotalElapsed", "TileL0Info", "TileL1Info"]
+
+
+def GetCompilerMonitorTotalElapsed() -> float:
+    """The seconds that this process has spent on compiling kernels, or on fetching them from the cache."""
+    return _core.seconds_compiling()
 
 
 @dataclass

@@ -72,6 +72,7 @@ void bind_scalars(nb::module_& module, nb::class_<Builder>& builder) {
 
 void bind_control(nb::class_<Builder>& builder) {
   builder.def_prop_ro("depth", &open_depth)
+      .def("writes_up_to", &writes_up_to, "depth"_a)
       .def("depth_of", &depth_of, "value"_a)
       .def("truth", &truth, "condition"_a)
       .def("open_loop", &open_loop, "trips"_a, "name"_a)

@@ -13,6 +13,7 @@
 #include "builder/ops/indirect.h"
 #include "builder/ops/layout.h"
 #include "builder/ops/matmul.h"
+#include "builder/ops/move.h"
 #include "builder/ops/reduction.h"
 #include "builder/ops/reshape.h"
 #include "builder/ops/window.h"
@@ -143,6 +144,7 @@ void bind_op_movement(nb::class_<Builder>& builder) {
       .def("unfold", &ops::unfold)
       .def("reshape", &ops::reshape, "input"_a, "shape"_a, "valid"_a.none())
       .def("merge_dims", &ops::merge_dims)
+      .def("reshape_corner", &ops::reshape_corner)
       .def("alias", &ops::alias, "input"_a, "shape"_a, "valid"_a.none())
       .def("alias_nibbles", &ops::alias_nibbles)
       .def("pack_nibbles", &ops::pack_nibbles)
@@ -154,6 +156,8 @@ void bind_op_movement(nb::class_<Builder>& builder) {
       .def("write_subscript", [](Builder& self, Value target, const std::vector<Subscript>& items,
                                  const Operand& value) { ops::write_subscript(self, target, items, value); })
       .def("move", &ops::move)
+      .def("move_tensor", &ops::move_tensor)
+      .def("declare_like", &ops::declare_like)
       .def("update", &ops::update)
       .def("gather", &ops::gather)
       .def("index_select", &ops::index_select)

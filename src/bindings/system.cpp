@@ -10,6 +10,7 @@
 #include "bindings/bindings.h"
 #include "bindings/launch/signals.h"
 #include "driver/cpu/peaks.h"
+#include "driver/kernel.h"
 #include "driver/toolchain/cache.h"
 #include "driver/toolchain/compiler.h"
 #include "driver/toolchain/shared_library.h"
@@ -102,6 +103,7 @@ void bind_system(nb::module_& module) {
   bind_cache(module);
   module.def("thread_count", &runtime::thread_count, "How many threads a kernel called from this thread may use.");
   module.def("openmp_library", &runtime::openmp_library, "Its path, or nothing if kernels must run on one thread.");
+  module.def("seconds_compiling", &seconds_compiling);
   module.def("is_forked_child", &runtime::is_forked_child);
   module.def("tilelib_digest", &tilelib_digest);
   module.def("host_isa", [] { return to_string(host_isa()); });

@@ -44,6 +44,12 @@ int depth_of(Builder& builder, const Sym& value) {
   return scope == nullptr ? 0 : scope->depth;
 }
 
+std::int64_t writes_up_to(const Builder& builder, int depth) {
+  std::int64_t total = 0;
+  for (const auto& [made_at, count] : builder.state().writes_by_depth) total += made_at <= depth ? count : 0;
+  return total;
+}
+
 Sym truth(Builder& builder, const Sym& condition) {
   Sym holds = ne(builder.resolve(condition), 0);
   const Scopes& scopes = builder.state().scopes;

@@ -1,6 +1,7 @@
 // Run-time loops and branches.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "builder/builder.h"
@@ -12,6 +13,9 @@ int open_depth(const Builder& builder);
 
 /// How many of them are around the innermost definition among the expression's symbols.
 int depth_of(Builder& builder, const Sym& value);
+
+/// How many ops so far have written a tensor that was made inside no more than `depth` of them.
+std::int64_t writes_up_to(const Builder& builder, int depth);
 
 /// The condition as 0 or 1, and as a constant if enclosing branches or earlier checks settle it.
 Sym truth(Builder& builder, const Sym& condition);

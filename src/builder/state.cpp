@@ -48,6 +48,11 @@ void BuilderState::put(Place place, Op op) {
                                      "long one"));
   }
   if (!op.where) op.where = where;
+  for (const TensorId input : op.inputs) facts(input).is_read = true;
+  if (op.target != TensorId::None) {
+    facts(op.target).is_written = true;
+    ++writes_by_depth[facts(op.target).depth];
+  }
   const bool may_be_tiled = op.code == OpCode::CheckEach || op.result != TensorId::None || op.target != TensorId::None;
   if (may_be_tiled && op.code != OpCode::Declare) op.hints = hints;
   if (op.hints && op.code != OpCode::Matmul && !hints->matrix.lengths.empty()) {
@@ -69,6 +74,7 @@ void BuilderState::put(Place place, Op op) {
 TensorId BuilderState::put(Place place, Op op, DType dtype, Shape shape) {
   const TensorId result = add_tensor({.dtype = dtype, .shape = std::move(shape)});
   op.result = result;
+  facts(result).depth = place.scope->depth;
   put(place, std::move(op));
   return result;
 }

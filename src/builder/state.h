@@ -46,6 +46,8 @@ enum class Role : std::uint8_t {
 struct TensorFacts {
   Role role = Role::Plain;
   bool is_parameter = false;
+  int depth = 0;                             ///< Of the scope that makes it.
+  bool is_read = false, is_written = false;  ///< By any op so far.
   bool has_propagated_write =
       false;  ///< A write was repeated to or from it, so the IR does not show what the user did.
   std::optional<Value> owner;
@@ -74,6 +76,7 @@ struct BuilderState {
   std::vector<std::pair<Sym, Sym>> equal_dims;
   std::vector<Rebinding> rebindings;
   std::int64_t op_count = 0;
+  std::map<int, std::int64_t> writes_by_depth;  ///< How many ops have written the tensors of each `TensorFacts::depth`.
 
   [[noreturn]] void fail(ErrorKind kind, const std::string& message) const;
 

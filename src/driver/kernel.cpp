@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <memory>
 #include <memory_resource>
 #include <set>
@@ -12,6 +13,8 @@
 
 namespace tw {
 namespace {
+
+std::atomic<double> compile_seconds = 0;
 
 /// The builder's programs pass. One that was parsed or transformed may assume more than a launch checks.
 void check_parameters(const Program& program) {
@@ -149,8 +152,12 @@ const Kernel::Variant* Kernel::find_variant(const Variant* head, const Target& t
   return nullptr;
 }
 
+double seconds_compiling() { return compile_seconds; }
+
 const Kernel::Variant& Kernel::add_variant(const Target& target, VariantKey key, const Host& host) {
+  const auto start = std::chrono::steady_clock::now();
   std::shared_ptr<Executable> executable = target.compile(program_, key, options_, host);
+  compile_seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   auto added = std::make_unique<Variant>(Variant{&target, std::move(key), std::move(executable), variants_.load()});
   do {
     // Another thread may have been faster.

@@ -89,4 +89,7 @@ class Kernel {
   std::atomic<const Variant*> variants_ = nullptr;  ///< A list that only grows, at its head.
 };
 
+/// What this process has spent on lowering and compiling variants, summed over its threads.
+double seconds_compiling();
+
 }  // namespace tw

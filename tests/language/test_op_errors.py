@@ -97,7 +97,7 @@ WHILE_RUNNING = [
     (lambda x, n: x.index_select(1, n), IndexError, "index -1 is out of range for dim 1, whose size is 6"),
     (lambda x, n: x.scatter_(0, n[None], 1), IndexError, "index 4 is out of range for dim 0, whose size is 4"),
     (lambda x, n: pypto.one_hot(n, 3), IndexError, "index 4 is out of range for 3 classes"),
-    (lambda x, n: x.view([4, 8], [0, 0]).reshape(32), ValueError, r"valid part, \[4, 6\], would not be a corner"),
+    (lambda x, n: x.view([4, 8], [0, 0]).argmax(), ValueError, r"valid part, \[4, 6\], would not be a corner"),
     (lambda x, n: pypto.check(n >= 0, "no {} negatives"), tilewright.CheckError, "no {} negatives"),
     (lambda x, n: pypto.check(x.shape[0] > 4, 'too "few"\\'), tilewright.CheckError, r'too "few"\\'),
 ]

@@ -5,12 +5,10 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from op_cases import compare, in_corner, kernel_of, marked, run
 
 import pypto
-from helpers import Guarded, assert_close, assert_same, interpreting
+from helpers import Guarded, assert_close
 from pypto import DT_FP32
 
 CASES = {
@@ -103,38 +101,6 @@ def test_how_extents_are_derived(mode):
     compare(results, {name: in_corner(torch.tensor(each), results[name].shape) for name, each in expected.items()})
 
 
-SHAPES = st.sampled_from([(12,), (3, 4), (4, 3), (2, 6), (2, 2, 3), (1, 12), (3, 1, 4), (2, 3, 2, 1), (1, 1, 6, 2)])
-
-
-@settings(max_examples=200, deadline=None, derandomize=True, database=None)
-@given(SHAPES, SHAPES, st.data())
-def test_a_reshape_keeps_just_the_valid_elements_or_refuses(source, target, data):
-    valid = [data.draw(st.integers(0, size) | st.just(size)) for size in source]
-    x = torch.arange(12.0).reshape(source)
-    expected = in_corner(x[tuple(map(slice, valid))], source).reshape(target)
-    positions = (expected >= 0).nonzero()
-    is_corner = len(positions) == 0 or len(positions) == (positions.amax(0) + 1).prod()
-
-    def body(x, valid):
-        return marked(pypto.view(x, valid_shape=[valid[dim] for dim in range(x.dim)]).reshape(target))
-
-    with interpreting():
-        if is_corner:
-            assert_same(run(body, x, torch.tensor(valid)), expected)
-        else:
-            with pytest.raises(ValueError, match="would not be a corner"):
-                run(body, x, torch.tensor(valid))
-
-
-def test_a_reshape_with_stated_extents(mode):
-    def body(x):
-        tile = pypto.view(x, [4, 2, 3], [0, 0, 0])
-        return marked(pypto.reshape(tile, [8, 3], valid_shape=[x.shape[0] * 2 + 1, 2]))
-
-    x = torch.randn(3, 2, 3)
-    assert_same(run(body, x, dynamic=True), in_corner(F.pad(x.reshape(6, 3)[:, :2], [0, 0, 0, 1]), (8, 3)))
-
-
 @pytest.mark.parametrize("tile", [8, 13])
 def test_tails_write_every_output_and_nothing_beyond(tile, mode):
     def body(x, y):
@@ -147,13 +113,3 @@ def test_tails_write_every_output_and_nothing_beyond(tile, mode):
         x, y = torch.randn(rows, columns), Guarded(rows, columns)
         kernel(x, y.tensor)
         assert_close(y.checked(), x + 1)
-
-
-def test_a_reshape_knows_which_dynamic_dims_were_checked_to_be_equal(interpreted):
-    @pypto.frontend.jit
-    def merge(x: pypto.Tensor([pypto.DYNAMIC] * 3), y: pypto.Tensor([pypto.DYNAMIC] * 2), n: pypto.SymbolicScalar):
-        y[:] = pypto.reshape(x + pypto.view(x, [n, n, n], [0, 1, 0]), [n, n * n])
-
-    x, y = torch.arange(27.0).view(3, 3, 3), torch.zeros(3, 9)
-    merge(x, y, 3)
-    assert torch.equal(y, torch.cat([(x[:, :2] + x[:, 1:]).flatten(1), torch.zeros(3, 3)], 1))

@@ -27,7 +27,6 @@ ERRORS = {  # What the model raises, and what a kernel then does.
     IndexError: tilewright.KernelIndexError,
     ZeroDivisionError: tilewright.KernelZeroDivisionError,
     model.CheckFailed: tilewright.CheckError,
-    model.NotACorner: tilewright.ShapeError,
 }
 CHIPS = ["ascend910b", "ascend950"]
 RAGGED = [2, 3, 5, 7, 8, 9, 13, 15, 16, 17, 23, 31, 32, 33, 47, 63, 64, 65]

@@ -212,3 +212,28 @@ def test_threads_record_at_once(interpreted):
 
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         assert list(pool.map(run, range(8))) == [60 * factor for factor in range(8)]
+
+
+def test_a_named_scalar_reads_its_variable(mode):
+    @pypto.jit
+    def survey(marks: pypto.Tensor([pypto.DYNAMIC, 3])):
+        seen, trips = pypto.SymbolicScalar(0), pypto.SymbolicScalar("trips", 0)
+        for row in pypto.loop(marks.shape[0]):
+            trips = pypto.symbolic_scalar("trips") + 1
+            for column, _ in pypto.loop_unroll(3):
+                if pypto.cond(marks[row, column] > 0):
+                    seen = pypto.SymbolicScalar("seen") + 1
+        return (lambda: pypto.SymbolicScalar("seen") * 100)() + trips
+
+    for marks in (torch.eye(5, 3), torch.zeros(2, 3), torch.ones(0, 3)):
+        assert survey(marks.int()) == marks.sum() * 100 + len(marks)
+
+
+def test_a_named_scalar_with_no_variable_has_no_value(interpreted):
+    @pypto.jit
+    def unknown(x):
+        count = pypto.SymbolicScalar("count")
+        return x * count
+
+    with pytest.raises(ValueError, match="'count' has no value in this kernel"):
+        unknown(torch.ones(3))

@@ -2,6 +2,7 @@
 
 from .capturing.graph import capture
 from .custom_op import custom_op
+from .function_graphs import function
 from .host_tensor import from_torch
 from .kernel import jit
 from .probes import pass_verify_print, pass_verify_save
@@ -14,6 +15,7 @@ __all__ = [
     "capture",
     "custom_op",
     "from_torch",
+    "function",
     "get_current_scope",
     "jit",
     "options",

@@ -21,7 +21,7 @@ from .._recording import (
     TensorArgument,
     record_body,
 )
-from .._types import data_type_of
+from .._types import data_type_of, storage_dtype
 from .annotations import Parameter
 from .arguments import Described, subject
 from .base import BaseKernel
@@ -125,6 +125,8 @@ def _checked(what: str, wanted: _core.Parameter, given: Described) -> Argument:
         got = value if kind == _core.ArgumentKind.Container else type(value)
         fail(KernelTypeError, f"{what} must be {'a float or ' * is_number}an array, but got {got.__name__}")
     stored, _, shape = array
+    if value is not None and value.dtype is not None:  # As `from_torch` reads it.
+        stored = storage_dtype(value.dtype)
     dtype, given_dtype = arrays.dtype_name(wanted.dtype), arrays.dtype_name(stored)
     if given_dtype != dtype and (wanted.dtype, stored) != (_core.DType.F8E8M0, _core.DType.U8):
         fail(KernelTypeError, f"{what} must have the dtype {dtype}, but has {given_dtype}")

@@ -72,6 +72,11 @@ def collecting() -> Iterator[list[Probe]]:
         _collected.reset(token)
 
 
+def adopt(recorded: Sequence[Probe]) -> None:
+    """For a program that was recorded earlier, with these probes."""
+    _collected.get().extend(recorded)
+
+
 def add(purpose: Purpose, items: Sequence[Any], condition: int | SymbolicScalar = 1) -> None:
     builder = context.builder()
     if not isinstance(condition, int | SymbolicScalar):

@@ -17,7 +17,7 @@ from .core import (
     real,
     relabel,
 )
-from .layout import reshape
+from .layout import reshape_corner
 from .reduction import amax, mean, sum
 from .unary import erf, exp, log, log1p, reciprocal, rsqrt, sigmoid
 
@@ -36,8 +36,8 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`lrelu` with one slope for each position along dim 1, or one for all."""
     check_rank(weight, range(1, 2), "the weight of prelu")
     if as_tensor(input).dim < 2:
-        return lrelu(input, reshape(weight, []))
-    return lrelu(input, reshape(weight, [weight.shape[0]] + [1] * (input.dim - 2)))
+        return lrelu(input, reshape_corner(weight, []))
+    return lrelu(input, reshape_corner(weight, [weight.shape[0]] + [1] * (input.dim - 2)))
 
 
 def silu(input: Tensor) -> Tensor:

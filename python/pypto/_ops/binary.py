@@ -21,6 +21,7 @@ from .core import (
     value_of,
     wrap,
 )
+from .keywords import also_named
 
 
 def scaled(input: Operand, factor: Operand) -> Operand:
@@ -31,16 +32,19 @@ def scaled(input: Operand, factor: Operand) -> Operand:
     return apply("mul", input, factor)
 
 
+@also_named(input_tensor="input")
 def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     """`input + alpha * other`."""
     return apply("add", input, scaled(other, alpha))
 
 
+@also_named(input_tensor="input")
 def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     """`input - alpha * other`."""
     return apply("sub", input, scaled(other, alpha))
 
 
+@also_named(input_tensor="input")
 def mul(input: Operand, other: Operand) -> Tensor:
     """`input * other`."""
     return apply("mul", input, other)
@@ -66,6 +70,7 @@ def remainder(input: Operand, other: Operand, precision_type: PrecisionType = Pr
     return apply("mod", input, other)
 
 
+@also_named(base="input")
 def pow(input: Operand, other: Operand, precision_type: PrecisionType = PrecisionType.HIGH_PRECISION) -> Tensor:
     """`input ** other`. An integer raised to a negative integer tensor truncates towards zero."""
     return apply("pow", input, other)
@@ -104,6 +109,11 @@ def le(input: Operand, other: Operand) -> Tensor:
 def gt(input: Operand, other: Operand) -> Tensor:
     """`input > other`, as BOOL."""
     return apply("lt", other, input)
+
+
+def greater(input: Operand, other: Operand) -> Tensor:
+    """`gt`, by its other name."""
+    return gt(input, other)
 
 
 def ge(input: Operand, other: Operand) -> Tensor:

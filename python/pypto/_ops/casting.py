@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pypto._types import (
     DT_BOOL,
+    DT_DOUBLE,
     DT_FP8E4M3,
     DT_FP8E5M2,
     DT_FP8E8M0,
@@ -11,10 +12,12 @@ from pypto._types import (
     DT_FP32,
     DT_HF8,
     DT_INT32,
+    DT_INT64,
     DT_UINT8,
     DT_UINT16,
     DT_UINT32,
     DT_UINT64,
+    FLOATS,
     CastMode,
     DataType,
     SaturationMode,
@@ -27,6 +30,7 @@ from tilewright._core import ErrorKind, Rounding
 from .arguments import adopt, stored_form
 from .binary import maximum, where
 from .core import (
+    Operand,
     Tensor,
     as_tensor,
     builder,
@@ -34,12 +38,17 @@ from .core import (
     checked_dtype,
     choice,
     element_type,
+    is_tensor,
+    operand,
+    promoted,
+    relabel,
     require,
     value_of,
     wrap,
 )
 from .creation import ramp
-from .layout import repeat_each, reshape
+from .keywords import also_named
+from .layout import repeat_each, reshape_corner
 from .unary import clone, isinf, isnan
 
 _ROUNDINGS = {
@@ -72,6 +81,23 @@ def cast(
 def bitcast(input: Tensor, dtype: DataType) -> Tensor:
     """Between integers and floats of one size. An 8-bit float can only be the result."""
     return wrap(builder().bitcast(input._value, storage_dtype(dtype)))
+
+
+def copysign(input: Operand, other: Operand) -> Tensor:
+    """The magnitude of `input` with the sign of `other`, which may be a zero or a NaN. Integers give FP32."""
+    dtype = promoted(input, other)
+    dtype = dtype if dtype in FLOATS else DT_FP32
+    wide, bits = (DT_DOUBLE, DT_INT64) if dtype is DT_DOUBLE else (DT_FP32, DT_INT32)
+
+    def widen(each: Operand) -> Tensor:
+        return (
+            relabel(each, wide)
+            if is_tensor(each)
+            else wrap(builder().full([], operand(each), element_type(wide), None))
+        )
+
+    size = abs(widen(input))
+    return relabel(where(bitcast(widen(other), bits) < 0, -size, size), dtype)
 
 
 def _bits(input: Tensor) -> Tensor:
@@ -135,11 +161,13 @@ def reinterpret(input: Tensor, dtype: DataType) -> Tensor:
     return _from_bits(bits, dtype)
 
 
+@also_named(input="self")
 def pack(self: Tensor) -> Tensor:
     """The tensor's little-endian bytes, in row-major order, as a 1-D UINT8 tensor."""
-    return reinterpret(reshape(self, [-1]), DT_UINT8)
+    return reinterpret(reshape_corner(self, [-1]), DT_UINT8)
 
 
+@also_named(input="self", dtype="dstDataType")
 def unpack(self: Tensor, dstDataType: DataType) -> Tensor:
     """The bytes of a tensor, read as a 1-D tensor of another dtype."""
-    return reinterpret(reshape(self, [-1]), dstDataType)
+    return reinterpret(reshape_corner(self, [-1]), dstDataType)

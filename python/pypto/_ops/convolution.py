@@ -28,7 +28,7 @@ from .core import (
     wrap,
 )
 from .creation import zeros
-from .layout import fillpad, flip, merge_dims, pad, permute, reshape, transpose
+from .layout import fillpad, flip, merge_dims, pad, permute, reshape_corner, transpose
 from .matrix import checked_params, finish, matmul
 from .reduction import sum
 from .windows import view
@@ -58,10 +58,12 @@ def _correlate(input: Tensor, weight: Tensor, strides: list[int], dilations: lis
     windows = permute(windows, [0, 1, *range(2 + spatial, 2 + 2 * spatial), *range(2, 2 + spatial)])
     if is_constant(per_group, 1) and is_constant(filters, groups) and is_float(input) and is_float(weight):
         # Each filter has one channel of its own, which leaves no matrix worth multiplying.
-        return sum(windows * reshape(weight, [filters, *window] + [1] * spatial), range(2, 2 + spatial))
+        return sum(windows * reshape_corner(weight, [filters, *window] + [1] * spatial), range(2, 2 + spatial))
     k = per_group * product(window)
     columns = merge_dims(windows, [batch, groups, k, product(positions)])
-    return reshape(matmul(reshape(weight, [groups, filters // groups, k]), columns), [batch, filters, *positions])
+    return reshape_corner(
+        matmul(reshape_corner(weight, [groups, filters // groups, k]), columns), [batch, filters, *positions]
+    )
 
 
 def _spread_out(input: Tensor, strides: list[int]) -> Tensor:
@@ -76,8 +78,8 @@ def _mirrored(weight: Tensor, groups: int) -> Tensor:
     """The weight of the plain convolution that a transposed one amounts to."""
     channels, per_group, *window = weight.shape
     require(channels % groups == 0, ErrorKind.Shape, "{} channels cannot be split into {} groups", channels, groups)
-    grouped = reshape(flip(weight, range(2, weight.dim)), [groups, channels // groups, per_group, *window])
-    return reshape(transpose(grouped, 1, 2), [groups * per_group, channels // groups, *window])
+    grouped = reshape_corner(flip(weight, range(2, weight.dim)), [groups, channels // groups, per_group, *window])
+    return reshape_corner(transpose(grouped, 1, 2), [groups * per_group, channels // groups, *window])
 
 
 def conv(
@@ -127,5 +129,5 @@ def conv(
         ]
     params = checked_params(extend_params)
     for key in sorted(params.keys() & {"bias_tensor", "scale_tensor"}):
-        params[key] = reshape(params[key], [-1] + [1] * spatial)
+        params[key] = reshape_corner(params[key], [-1] + [1] * spatial)
     return finish(view(total, valid_shape=[batch, filters, *valid]), out_dtype, params)

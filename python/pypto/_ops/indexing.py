@@ -25,12 +25,13 @@ from .core import (
     constant,
     fail,
     operand,
+    product,
     relabel,
     sym,
     value_of,
     wrap,
 )
-from .layout import reshape
+from .layout import reshape, reshape_corner
 from .unary import clone
 
 _COMBINERS = {
@@ -105,13 +106,27 @@ def scatter_update(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tenso
     if as_tensor(input).dim not in (2, 4) or axis_of(input, dim) != input.dim - 2:
         fail(ErrorKind.Shape, f"scatter_update takes dim -2 of a 2-D or 4-D cache, not dim {dim} of {input.shape}")
     if input.dim == 2:
-        put(input, [0], [index], reshape(src, [*as_tensor(index).shape, input.shape[1]]))
+        _put_rows(input, as_tensor(index), as_tensor(src))
     else:
         blocks, block_size = input.shape[:2]
         builder().check_indices(value_of(index), sym(blocks * block_size), "a cache of {} rows")
         rows = relabel(index, DT_INT64)
         put(input, [0, 1], [rows // _symbolic.max(block_size, 1), rows % _symbolic.max(block_size, 1)], src)
     return input
+
+
+def _put_rows(cache: Tensor, index: Tensor, rows: Tensor) -> None:
+    """There is a row for each of the index's places or, if a reshape has packed them, for each that is valid."""
+    shape, valid = [*index.shape, cache.shape[1]], index.valid_shape
+    has_gaps = product(valid[1:]) != product(index.shape[1:])
+    if has_gaps is False or rows.dim != 2:
+        put(cache, [0], [index], reshape_corner(rows, shape))
+        return
+    builder().open_branch(sym(has_gaps * (rows.valid_shape[0] == product(valid))))
+    put(cache, [0], [index], reshape(rows, shape, [*valid, rows.valid_shape[1]]))
+    builder().open_else()
+    put(cache, [0], [index], reshape_corner(rows, shape))
+    builder().close_construct()
 
 
 def from_either_end(index: Tensor, size: Int) -> Tensor:

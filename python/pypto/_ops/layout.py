@@ -27,23 +27,30 @@ from .core import (
     value_of,
     wrap,
 )
+from .keywords import also_named
 
 
 def reshape(input: Tensor, shape: Ints, valid_shape: Ints | None = None, inplace: bool = False) -> Tensor:
     """The same elements, in row-major order, with another shape. One size may be -1.
 
-    With `inplace`, the result and the input stay one tensor: a write to either shows in both. If the valid part
-    would not be a corner of the new shape, state `valid_shape`.
+    With `valid_shape`, the input's valid elements are packed into that corner, in row-major order. Without, each keeps
+    its place in the whole shape, and any gaps between them read as zeros. With `inplace`, the result and the input stay
+    one tensor: a write to either shows in both.
     """
     make = builder().alias if inplace else builder().reshape
     return wrap(make(value_of(input), syms(shape), optional_syms(valid_shape)))
+
+
+def reshape_corner(input: Tensor, shape: Ints) -> Tensor:
+    """A reshape that stops the kernel unless the result's valid part is just the input's."""
+    return wrap(builder().reshape_corner(value_of(input), syms(shape)))
 
 
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """The input with a new dim of size 1 at that position."""
     shape = as_tensor(input).shape
     shape.insert(axis_of(input, dim, extra=1), 1)
-    return reshape(input, shape)
+    return reshape_corner(input, shape)
 
 
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
@@ -56,9 +63,12 @@ def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
         for axis in chosen:
             text = f"dim {axis} is dynamic, so squeeze cannot remove it when its size is 1; index it with 0 instead"
             require(isinstance(shape[axis], int) or shape[axis] != 1, ErrorKind.Shape, text)
-    return reshape(input, [size for axis, size in enumerate(shape) if not (axis in chosen and is_constant(size, 1))])
+    return reshape_corner(
+        input, [size for axis, size in enumerate(shape) if not (axis in chosen and is_constant(size, 1))]
+    )
 
 
+@also_named(input_tensor="input", dims="perm")
 def permute(input: Tensor, perm: Sequence[int]) -> Tensor:
     """The dims in another order: dim `i` of the result is dim `perm[i]` of the input."""
     return wrap(builder().permute(value_of(input), [constant(each, "dim") for each in integers(perm)]))
@@ -85,7 +95,7 @@ def merge_dims(input: Tensor, shape: Ints) -> Tensor:
 def repeat_each(input: Tensor, count: int) -> Tensor:
     """Each element of the last dim `count` times."""
     *outer, last = input.shape
-    return reshape(expand_clone(unsqueeze(input, -1), [*outer, last, count]), [*outer, last * count])
+    return reshape_corner(expand_clone(unsqueeze(input, -1), [*outer, last, count]), [*outer, last * count])
 
 
 def flip(input: Tensor, dims: int | Sequence[int]) -> Tensor:
@@ -119,6 +129,7 @@ def _fill_value(value: Operand | str) -> Operand:
     return value
 
 
+@also_named(x="input", padding="pad")
 def pad(input: Tensor, pad: Ints, mode: str = "constant", value: Operand | str = 0) -> Tensor:
     """Adds elements around the valid part. `pad` runs from the last dim back: before, after, before, after...
 
@@ -129,6 +140,7 @@ def pad(input: Tensor, pad: Ints, mode: str = "constant", value: Operand | str =
     return wrap(builder().pad(value_of(input), syms(pad), Padding[mode], operand(_fill_value(value))))
 
 
+@also_named(x="input")
 def fillpad(input: Tensor, mode: str = "constant", value: Operand | str = 0) -> Tensor:
     """A wholly valid tensor of the same shape, with `value` outside the input's valid corner."""
     if not isinstance(mode, str) or mode != "constant":
@@ -141,7 +153,7 @@ def interleave(input: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
     check_rank(input, range(1, 8), "the input of interleave")
     check_shape(other, input.shape, "the second tensor of interleave")
     *outer, count = input.shape
-    both = reshape(stack([input, other], -1), [*outer, 2 * count])
+    both = reshape_corner(stack([input, other], -1), [*outer, 2 * count])
     return both[..., :count], both[..., count:]
 
 

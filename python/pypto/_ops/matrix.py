@@ -51,7 +51,7 @@ from .core import (
     widened,
     wrap,
 )
-from .layout import expand_clone, repeat_each, reshape, transpose
+from .layout import expand_clone, repeat_each, reshape_corner, transpose
 from .unary import isfinite, isnan
 
 MX_BLOCK = 32
@@ -147,7 +147,7 @@ def _dequantized(matrix: Tensor, k_first: bool, scale: Tensor, groups_first: boo
     groups = (k + 2 * MX_BLOCK - 1) // (2 * MX_BLOCK)
     batch = scale.shape[:-3]
     check_shape(scale, [*batch, groups, rows, 2] if groups_first else [*batch, rows, groups, 2], name)
-    factors = reshape(transpose(scale, -2, -3) if groups_first else scale, [*batch, rows, 2 * groups])
+    factors = reshape_corner(transpose(scale, -2, -3) if groups_first else scale, [*batch, rows, 2 * groups])
     each: Tensor = repeat_each(cast(factors, DT_FP32), MX_BLOCK)[..., :k]
     return cast(cast(values, values.dtype), DT_FP32) * each
 

@@ -37,7 +37,7 @@ from .core import (
     is_tensor,
     widened,
 )
-from .layout import fillpad, repeat_each, reshape, transpose, unsqueeze
+from .layout import fillpad, repeat_each, reshape_corner, transpose, unsqueeze
 from .matrix import MX_BLOCK
 from .reduction import amax
 from .unary import isfinite, isinf, logical_not
@@ -105,7 +105,7 @@ def quant_mx(
     *valid_outer, valid_count = values.valid_shape
     pairs, valid_pairs = ((size + 2 * MX_BLOCK - 1) // (2 * MX_BLOCK) for size in (count, valid_count))
     whole = fillpad(view(values, [*outer, pairs * 2 * MX_BLOCK], [0] * values.dim))
-    max_bits = bitcast(amax(abs(reshape(whole, [*outer, 2 * pairs, MX_BLOCK])), -1), DT_INT32) & 0x7FFFFFFF
+    max_bits = bitcast(amax(abs(reshape_corner(whole, [*outer, 2 * pairs, MX_BLOCK])), -1), DT_INT32) & 0x7FFFFFFF
     exponent = (max_bits >> 23) - top_exponent
     if choice(mode, DequantScaleRoundingMode) is ROUND_UP:
         exponent = exponent + ((max_bits & 0x7FFFFF) > top_mantissa)
@@ -113,5 +113,5 @@ def quant_mx(
     codes = where(finite, maximum(exponent, 0), 0xFF)
     inverse = where(finite, bitcast((254 - codes) << 23, DT_FP32), math.nan)
     elements = cast(values * repeat_each(inverse, MX_BLOCK)[..., :count], quant_dtype, satmode=SaturationMode.ON)
-    scale = reshape(reinterpret(cast(codes, DT_UINT8), DT_FP8E8M0), [*outer, pairs, 2])
+    scale = reshape_corner(reinterpret(cast(codes, DT_UINT8), DT_FP8E8M0), [*outer, pairs, 2])
     return transpose(elements, dim, -1), transpose(view(scale, valid_shape=[*valid_outer, valid_pairs, 2]), dim, -2)

@@ -30,7 +30,7 @@ from .core import (
     product,
 )
 from .creation import ramp, zeros
-from .layout import reshape, stack
+from .layout import reshape_corner, stack
 from .unary import cos, log, sin, sqrt
 
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
@@ -73,8 +73,8 @@ def _fraction(word: Tensor, bits: int) -> Tensor:
 
 
 def _laid_out(columns: list[Tensor], shape: Ints, dtype: DataType) -> Tensor:
-    flat = reshape(stack([cast(column, dtype) for column in columns], -1), [-1])
-    return reshape(flat[: product(integers(shape))], shape)
+    flat = reshape_corner(stack([cast(column, dtype) for column in columns], -1), [-1])
+    return reshape_corner(flat[: product(integers(shape))], shape)
 
 
 def uniform(shape: Ints, key: Ints, counter: Ints, alg: Sequence[int] = (1,), dtype: DataType = DT_FP32) -> Tensor:

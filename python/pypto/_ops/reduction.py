@@ -32,7 +32,7 @@ from .core import (
     wrap,
 )
 from .creation import full
-from .layout import fillpad, reshape
+from .layout import fillpad, reshape_corner
 from .windows import view
 
 
@@ -113,8 +113,8 @@ def var(input: Tensor, dim: Dims = None, *, correction: Operand = 1, keepdim: bo
 def _arg_reduce(combiner: Combiner, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     if dim is not None:
         return wrap(builder().arg_reduce(combiner, value_of(input), constant(dim, "dim"), bool(keepdim)))
-    position = _arg_reduce(combiner, reshape(input, [-1]), 0, False)
-    return reshape(position, [1] * input.dim) if keepdim else position
+    position = _arg_reduce(combiner, reshape_corner(input, [-1]), 0, False)
+    return reshape_corner(position, [1] * input.dim) if keepdim else position
 
 
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:

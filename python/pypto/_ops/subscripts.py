@@ -35,7 +35,7 @@ from .core import (
 )
 from .creation import arange, zeros
 from .indexing import from_either_end, gather, put, scatter_, take
-from .layout import fillpad, reshape, stack
+from .layout import fillpad, reshape_corner, stack
 from .reduction import cumsum, sum
 from .windows import subscripts
 
@@ -45,7 +45,7 @@ def _is_gather(key: Any) -> bool:
     return isinstance(key, slice) and key.step is None and is_tensor(key.stop) and key.stop.dim > 0
 
 
-def _is_whole(item: Any) -> bool:
+def is_whole(item: Any) -> bool:
     return isinstance(item, slice) and item.start is None and item.stop is None and item.step is None
 
 
@@ -82,7 +82,7 @@ def read(tensor: Tensor, key: Any) -> Tensor | Int:
     items = _items(key)
     if any(map(_is_selector, items)):
         basic, dims, indices = _split(tensor, items)
-        return take(tensor if all(map(_is_whole, basic)) else _window(tensor, basic), dims, indices)
+        return take(tensor if all(map(is_whole, basic)) else _window(tensor, basic), dims, indices)
     if len(items) == tensor.dim and all(map(_is_position, items)) and tensor.dtype not in {*FLOATS, DT_UINT64}:
         element = builder().read_element(tensor._value, syms(items))
         return _symbolic.from_sym(element, _integer_types.of_element(tensor.dtype.name))
@@ -90,9 +90,8 @@ def read(tensor: Tensor, key: Any) -> Tensor | Int:
 
 
 def write(tensor: Tensor, key: Any, value: Operand) -> None:
-    if _is_whole(key):
-        builder().move(tensor._value, operand(value))
-    elif _is_gather(key):
+    """For any subscript but a lone `:`."""
+    if _is_gather(key):
         scatter_(tensor, key.start, key.stop, value)
     elif any(map(_is_selector, items := _items(key))):
         _write_selected(tensor, items, value)
@@ -135,7 +134,7 @@ def _split(tensor: Tensor, items: list[Any]) -> tuple[list[Any], list[int], list
 def _positions_of_true(mask: Tensor, shape: Ints) -> list[Tensor]:
     check_rank(mask, range(1, 9), "a mask")
     check_shape(mask, shape, "the mask")
-    flat = reshape(fillpad(mask), [-1])
+    flat = reshape_corner(fillpad(mask), [-1])
     size = flat.shape[0]
     # Each true position goes to the next free slot, and the others to one spare slot at the end.
     slots = where(flat, cumsum(flat, 0) - 1, size)
@@ -151,10 +150,10 @@ def _write_selected(tensor: Tensor, items: list[Any], value: Operand) -> None:
     if len(items) == 1 and _is_mask(mask) and not (is_tensor(value) and as_tensor(value).dim > 0):
         check_shape(mask, tensor.shape[: mask.dim], "the mask")
         fill = wrap(builder().full([], operand(value), element_type(tensor.dtype), None))
-        update(tensor, where(reshape(mask, mask.shape + [1] * (tensor.dim - mask.dim)), fill, tensor))
+        update(tensor, where(reshape_corner(mask, mask.shape + [1] * (tensor.dim - mask.dim)), fill, tensor))
         return
     basic, dims, indices = _split(tensor, items)
-    if all(item is ... or _is_whole(item) for item in basic):
+    if all(item is ... or is_whole(item) for item in basic):
         put(tensor, dims, indices, value)
         return
     part = _window(tensor, basic)

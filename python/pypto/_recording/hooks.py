@@ -258,6 +258,15 @@ def indexable(container: Any) -> Any:
     return Lookup(container) if isinstance(container, list | tuple | range | dict) else container
 
 
+def variable_or_name(name: str, read: Callable[[], Any]) -> Any:
+    """What to pass for the string in `SymbolicScalar("name")`: the variable's value, if that is an integer."""
+    try:
+        value = read()
+    except NameError:
+        return name
+    return value if _symbolic.is_integer(value) else name
+
+
 def with_scalar_methods(value: Any) -> Any:
     """Lets `n.min(8)` work whether `n` is a dynamic dim or a static one."""
     return SymbolicScalar(value) if type(value) is int else value

@@ -146,7 +146,7 @@ def _without_our_frames(error: BaseException) -> types.TracebackType | None:
 @contextlib.contextmanager
 def recording(name: str) -> Iterator[context.Session]:
     session = context.Session(name.encode(errors="backslashreplace").decode())
-    with context.activate(session):
+    with context.activate(session), session.cleanups:
         try:
             yield session
         except NameError as error:

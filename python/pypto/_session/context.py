@@ -38,10 +38,14 @@ class Session:
         self.marks = opening_marks.get() or Marks()
         self.in_body = False
         """Before and after the kernel's body runs, the innermost frame of the user's is not the one to blame."""
+        self.is_block = False
+        """It records a `with` block, which is always traced, and not a function."""
         self.specialised_floats: set[str] = set()
         self.deciders: list[Callable[[_core.Sym], bool | None]] = []
         """One for each traced loop that is open. The last may answer when Python itself tests a symbolic value."""
         self.states: dict[type, Any] = {}
+        self.cleanups = contextlib.ExitStack()
+        """They run when the recording ends."""
         self._lines: dict[tuple[str, int, Marks], _core.Line] = {}
 
     def move_to(self, file: str, number: int) -> None:

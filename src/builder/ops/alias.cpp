@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "builder/control.h"
 #include "builder/ops/cast.h"
 #include "builder/ops/creation.h"
 #include "builder/ops/operand.h"
@@ -73,7 +74,7 @@ void write_packed(Builder& builder, const Variable& target, const Variable& byte
     Variable plain = target;
     plain.shape = elements;
     const Variable copy = written_copy(builder, target, value, access, indices);
-    write_packed(builder, plain, bytes, reshaped(builder, copy, elements, std::nullopt),
+    write_packed(builder, plain, bytes, reshaped(builder, copy, elements, Gaps::Refused),
                  {.index = identity_index(elements.size())}, {});
     return;
   }
@@ -93,13 +94,9 @@ void write_packed(Builder& builder, const Variable& target, const Variable& byte
   }
 }
 
-void write_alias(Builder& builder, const Variable& target, const Variable& value, Access access,
-                 const std::vector<TensorId>& indices) {
-  const Variable root = builder.resolve(*target.alias_of);
-  if (root.nibble != target.nibble) {
-    write_packed(builder, target, root, value, access, indices);
-    return;
-  }
+/// For an alias whose elements have the same row-major positions in its root.
+void write_in_places(Builder& builder, const Variable& target, const Variable& root, const Variable& value,
+                     Access access, const std::vector<TensorId>& indices) {
   std::map<SymbolId, TensorId> elements;
   for (std::size_t each = 0; each < indices.size(); ++each) {
     const int dim = access.indirect_dims[each];
@@ -116,6 +113,26 @@ void write_alias(Builder& builder, const Variable& target, const Variable& value
   for (const TensorId index : indices) std::ranges::transform(valid, builder.valid_shape(index), valid.begin(), min);
   write(builder, root, indices.empty() ? value : crop(builder, value, value.shape, valid), std::move(in_root.access),
         std::move(in_root.inputs));
+}
+
+void write_alias(Builder& builder, const Variable& target, const Variable& value, Access access,
+                 const std::vector<TensorId>& indices) {
+  const Variable root = builder.resolve(*target.alias_of);
+  if (root.nibble != target.nibble) {
+    write_packed(builder, target, root, value, access, indices);
+    return;
+  }
+  const Sym moves = target.alias_valid ? alias_moves_elements(builder, root, target.shape, *target.alias_valid) : 0;
+  if (moves != 0) {
+    open_branch(builder, moves);
+    const Variable copy = read_alias(builder, target);
+    write(builder, copy, value, access, indices);
+    write(builder, root, packed(builder, copy, root.shape, extents(builder, root)),
+          {.index = identity_index(root.shape.size())});
+    open_else(builder);
+  }
+  write_in_places(builder, target, root, value, std::move(access), indices);
+  if (moves != 0) close_construct(builder);
 }
 
 }  // namespace
@@ -154,7 +171,9 @@ Value pack_nibbles(Builder& builder, Value input) {
 Variable read_alias(Builder& builder, const Variable& alias) {
   Variable root = builder.resolve(*alias.alias_of);
   if (root.nibble != alias.nibble) root = unpacked(builder, root, alias.nibble);
-  return reshaped(builder, root, resolve_all(builder, alias.shape), alias.alias_valid);
+  const Shape shape = resolve_all(builder, alias.shape);
+  return alias.alias_valid ? aliased(builder, root, shape, *alias.alias_valid)
+                           : reshaped(builder, root, shape, Gaps::Zeros);
 }
 
 Variable ready_to_store(Builder& builder, const Variable& value, const Variable& target) {

@@ -1,66 +1,19 @@
 #include "builder/ops/reshape.h"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <set>
 
 #include "builder/control.h"
 #include "builder/ops/creation.h"
+#include "builder/ops/dim_groups.h"
 #include "builder/ops/layout.h"
+#include "builder/state.h"
 #include "support/text.h"
 
 namespace tw::ops {
 namespace {
-
-/// Neighbouring dims of the source that hold the same elements as neighbouring dims of the result.
-struct Group {
-  std::vector<int> from, to;
-};
-
-Shape pick(const Shape& values, const std::vector<int>& dims) {
-  Shape picked;
-  for (const int dim : dims) picked.push_back(values[dim]);
-  return picked;
-}
-
-Sym product_of(const Shape& values, const std::vector<int>& dims) { return product(pick(values, dims)); }
-
-/// Removes from one end of `rest` the fewest dims on each side whose products have the same form.
-std::optional<Group> take_group(Group& rest, const Shape& source, const Shape& shape, bool from_front) {
-  const auto end_of = [&](const std::vector<int>& dims, std::ptrdiff_t count) {
-    return from_front ? std::vector(dims.begin(), dims.begin() + count) : std::vector(dims.end() - count, dims.end());
-  };
-  for (std::ptrdiff_t from = 1; from <= std::ssize(rest.from); ++from) {
-    for (std::ptrdiff_t to = 1; to <= std::ssize(rest.to); ++to) {
-      Group group{end_of(rest.from, from), end_of(rest.to, to)};
-      if (product_of(source, group.from) != product_of(shape, group.to)) continue;
-      std::erase_if(rest.from, [&](int dim) { return std::ranges::count(group.from, dim) > 0; });
-      std::erase_if(rest.to, [&](int dim) { return std::ranges::count(group.to, dim) > 0; });
-      return group;
-    }
-  }
-  return std::nullopt;
-}
-
-/// Dims of size 1 are left out, except for pairs that lead both shapes.
-std::vector<Group> groups_of(const Shape& source, const Shape& shape) {
-  std::vector<Group> groups;
-  int lead = 0;
-  for (; lead < std::min(std::ssize(source), std::ssize(shape)) && source[lead] == shape[lead]; ++lead) {
-    groups.push_back({{lead}, {lead}});
-  }
-  Group rest;
-  for (int dim = lead; dim < std::ssize(source); ++dim) {
-    if (source[dim] != 1) rest.from.push_back(dim);
-  }
-  for (int dim = lead; dim < std::ssize(shape); ++dim) {
-    if (shape[dim] != 1) rest.to.push_back(dim);
-  }
-  for (const bool from_front : {true, false}) {
-    while (auto group = take_group(rest, source, shape, from_front)) groups.push_back(*group);
-  }
-  if (!rest.from.empty() || !rest.to.empty()) groups.push_back(rest);
-  return groups;
-}
 
 /// Whether the valid elements come first in row-major order.
 Sym is_prefix(const Shape& dims, const Shape& valid) {
@@ -73,10 +26,14 @@ Sym is_prefix(const Shape& dims, const Shape& valid) {
   return prefix;
 }
 
-/// The corner of `dims` that holds the first `count` elements, if one does.
+Sym fills_rows(const Shape& dims, const Sym& count) {
+  return dims.empty() ? 1 : eq(floor_mod(count, product(std::span(dims).subspan(1))), 0);
+}
+
+/// The smallest corner of `dims` that holds the first `count` elements.
 Shape corner_of(const Shape& dims, const Sym& count) {
   Shape valid;
-  const Sym whole_rows = dims.empty() ? 1 : eq(floor_mod(count, product(std::span(dims).subspan(1))), 0);
+  const Sym whole_rows = fills_rows(dims, count);
   for (std::size_t dim = 0; dim < dims.size(); ++dim) {
     const Sym inner = product(std::span(dims).subspan(dim + 1));
     const Sym reached = min(ceil_div(count, inner), dims[dim]);
@@ -85,14 +42,18 @@ Shape corner_of(const Shape& dims, const Sym& count) {
   return valid;
 }
 
-/// Sets the extents of the group's dims in the result, and returns whether they hold just the valid elements.
+/// Sets the extents of the group's dims in the result, which hold all the valid elements. Returns whether they hold no
+/// others.
 Sym derive_group(const Group& group, const Shape& dims, const Shape& source, const Shape& shape, Shape& valid) {
   const Shape from = pick(dims, group.from);
   const Shape to = pick(shape, group.to);
   const Shape had = pick(source, group.from);
   if (had == from) return 1;
   const Sym count = product(had);
-  Shape corner = to.size() == 1 ? Shape{count} : corner_of(to, count);
+  // Valid elements that have gaps between them take up whole rows.
+  const Sym rows = had.front() * product(std::span(from).subspan(1));
+  const Sym covered = select(logical_or(is_prefix(from, had), eq(count, 0)), count, rows);
+  Shape corner = to.size() == 1 ? Shape{covered} : corner_of(to, covered);
   // The division in `corner_of` cannot be undone for a dynamic divisor, which may be zero.
   const bool exact = to.size() <= 1 || product(std::span(to).subspan(1)).constant().value_or(0) > 0;
   if (!exact || product(from) != product(to)) {
@@ -100,8 +61,8 @@ Sym derive_group(const Group& group, const Shape& dims, const Shape& source, con
     for (std::size_t dim = 0; dim < to.size(); ++dim) corner[dim] = select(whole, to[dim], min(corner[dim], to[dim]));
   }
   for (std::size_t dim = 0; dim < to.size(); ++dim) valid[group.to[dim]] = corner[dim];
-  if (from.size() == 1 && to.size() == 1) return 1;
-  return logical_or(eq(count, product(from)), logical_and(is_prefix(from, had), eq(product(corner), count)));
+  const Sym fills_corner = logical_or(fills_rows(to, count), eq(product(corner), count));
+  return logical_or(eq(count, product(from)), logical_and(is_prefix(from, had), fills_corner));
 }
 
 bool is_plain(const Group& group) { return group.from.size() == 1 && group.to.size() == 1; }
@@ -147,6 +108,178 @@ Sym inferred_dim(const Shape& source, Shape others) {
   return floor_div(product(factors), product(others));
 }
 
+Shape select_each(const Sym& condition, Shape if_true, const Shape& if_false) {
+  for (std::size_t dim = 0; dim < if_true.size(); ++dim) if_true[dim] = select(condition, if_true[dim], if_false[dim]);
+  return if_true;
+}
+
+/// One reshape of one input.
+///
+/// The input's valid extents are only symbols here, so the result is recorded as a view, with a branch that replaces it
+/// for each case in which no view will do. `resolve_extents` removes the branches that the extents rule out.
+class Reshape {
+ public:
+  Reshape(Builder& builder, const Variable& input, const Shape& shape)
+      : builder_(builder),
+        input_(input),
+        dims_(builder.is_parameter(input.tensor) ? input.shape : in_terms_of(builder, input.shape, shape)),
+        shape_(shape),
+        groups_(groups_of(dims_, shape)),
+        source_(extents(builder, input)),
+        axes_(identity_index(shape.size())) {}
+
+  /// Elements keep their places.
+  Variable in_place(Gaps gaps) {
+    Shape valid = shape_;
+    Sym is_corner = 1;
+    for (const Group& group : groups_) {
+      is_corner = logical_and(is_corner, derive_group(group, dims_, source_, shape_, valid));
+    }
+    limit_to_present(valid);
+    const std::vector<Sym> index = index_by_groups(groups_, dims_, shape_, axes_);
+    is_corner = is_corner == 1 ? is_corner : logical_or(is_corner, eq(product(source_), 0));
+    if (gaps == Gaps::Zeros && !shape_.empty()) {
+      return view_unless({{logical_not(is_corner), [&] { return remap(builder_, padded(), shape_, index, valid); }}},
+                         index, valid);
+    }
+    std::vector<Sym> values;
+    const std::string had = describe(source_, values);
+    const std::string wanted = describe(shape_, values);
+    builder_.check(is_corner, ErrorKind::Shape,
+                   cat("the valid part, ", had, ", would not be a corner after this operation reshapes it to ", wanted,
+                       "; call pypto.fillpad first"),
+                   values);
+    return remap(builder_, input_, shape_, index, valid);
+  }
+
+  /// Where `packs` holds, the valid elements fill the stated corner in order. Otherwise they keep their places.
+  Variable to_corner(const Shape& valid, const Sym& packs) {
+    const Sym crosses = logical_and(packs, crosses_groups(valid));
+    const Case across{crosses, [&] {
+                        const Group all{.from = all_dims(source_), .to = all_dims(shape_)};
+                        return remap(builder_, input_, shape_, index_by_groups({all}, source_, valid, axes_), valid);
+                      }};
+    if (std::ranges::all_of(groups_, is_plain)) {
+      Shape common = valid;
+      for (const Group& group : groups_) common[group.to[0]] = min(valid[group.to[0]], source_[group.from[0]]);
+      limit_to_present(common);
+      const Variable view = remap(builder_, input_, shape_, index_by_groups(groups_, dims_, shape_, axes_), common);
+      if (crosses == 0) return view;
+      replace(view, across);
+      return crop(builder_, view, shape_, extents(builder_, view));
+    }
+    const Shape rows = select_each(packs, valid, shape_);
+    const std::vector<Sym> index = index_by_groups(groups_, select_each(packs, source_, dims_), rows, axes_);
+    Sym is_inside = ungrouped_present(groups_, source_);
+    Sym is_reached = 1;
+    for (const Group& group : groups_) {
+      const Sym count = product_of(source_, group.from);
+      is_inside = logical_and(is_inside, select(packs, le(product_of(valid, group.to), count), covers(group, valid)));
+      is_reached = logical_and(is_reached, lt(position_in(group, rows, axes_), count));
+    }
+    const Sym overhangs = logical_not(logical_or(logical_or(is_inside, crosses), eq(product(valid), 0)));
+    const Case beyond{overhangs, [&] { return with_zeros(index, valid, logical_or(logical_not(packs), is_reached)); }};
+    return view_unless({across, beyond}, index, valid);
+  }
+
+  /// Whether an in-place reshape packs: it does if that fills the stated corner exactly.
+  [[nodiscard]] Sym fills(const Shape& valid) const {
+    const Sym count = product(source_);
+    return logical_and(eq(count, product(valid)), ne(count, product(input_.shape)));
+  }
+
+  /// Whether packing takes any element from its place.
+  [[nodiscard]] Sym moves(const Shape& valid) const {
+    Sym stays = logical_not(crosses_groups(valid));
+    for (const Group& group : groups_) {
+      stays = logical_and(stays, is_prefix(pick(dims_, group.from), pick(source_, group.from)));
+      stays = logical_and(stays, is_prefix(pick(shape_, group.to), pick(valid, group.to)));
+    }
+    return logical_not(stays);
+  }
+
+ private:
+  struct Case {
+    Sym condition;
+    std::function<Variable()> value;
+  };
+
+  static std::vector<int> all_dims(const Shape& shape) {
+    std::vector<int> dims(shape.size());
+    std::iota(dims.begin(), dims.end(), 0);
+    return dims;
+  }
+
+  Variable view_unless(const std::vector<Case>& cases, const std::vector<Sym>& index, const Shape& valid) {
+    Sym is_view = 1;
+    for (const Case& each : cases) is_view = logical_and(is_view, logical_not(each.condition));
+    if (is_view == 1) return remap(builder_, input_, shape_, index, valid);
+    Shape viewed = valid;
+    viewed.front() = viewed.front() * is_view;
+    const Variable result = remap(builder_, input_, shape_, index, viewed);
+    for (const Case& each : cases) replace(result, each);
+    return crop(builder_, result, shape_, valid);
+  }
+
+  void replace(const Variable& view, const Case& by) {
+    if (by.condition == 0) return;
+    // A name for a large condition would hide it from `resolve_extents`, so this is not `open_branch`.
+    Op branch{.code = OpCode::If, .attributes = Formula{by.condition}, .where = builder_.where()};
+    builder_.state().scopes.open(std::move(branch), by.condition);
+    builder_.emit({.code = OpCode::Assign, .inputs = {by.value().tensor}, .target = view.tensor});
+    close_construct(builder_);
+  }
+
+  Variable padded() { return filled(builder_, input_, read_input(builder_, Sym(0))); }
+
+  Variable with_zeros(std::vector<Sym> index, const Shape& valid, const Sym& is_reached) {
+    for (std::size_t dim = 0; dim < index.size(); ++dim) index[dim] = min(index[dim], input_.shape[dim] - 1);
+    const Variable found = remap(builder_, padded(), shape_, index, valid);
+    const Variable mask = compute_with(builder_, OpCode::Ne, index_value(builder_, DType::I32, shape_, is_reached), 0);
+    return choose(builder_, mask, found, constant(builder_, stored_dtype(builder_, found), shape_, 0));
+  }
+
+  /// Empties the result if the input has no element in a dim of size 1.
+  void limit_to_present(Shape& valid) {
+    const Sym present = ungrouped_present(groups_, source_);
+    if (valid.empty()) {
+      builder_.check(present, ErrorKind::Index, "this tensor has no valid element, so it cannot be reshaped to rank 0");
+    } else {
+      valid.front() = valid.front() * present;
+    }
+  }
+
+  /// Whether the counts agree only as a whole, so that elements pass from one group to another.
+  [[nodiscard]] Sym crosses_groups(const Shape& valid) const {
+    const auto gain = [&](const Group& group) { return product_of(valid, group.to) - product_of(source_, group.from); };
+    Sym trades = 0;
+    for (const Group& a : groups_) {
+      for (const Group& b : groups_) {
+        if (&a != &b) trades = logical_or(trades, logical_and(lt(gain(a), 0), lt(0, gain(b))));
+      }
+    }
+    const Sym count = product(valid);
+    return logical_and(trades, logical_and(eq(product(source_), count), lt(0, count)));
+  }
+
+  /// Whether the group's valid elements are sure to include the places of the stated ones.
+  [[nodiscard]] Sym covers(const Group& group, Shape valid) const {
+    for (Sym& extent : valid) extent = extent - 1;
+    const Shape from = pick(dims_, group.from);
+    const Shape had = pick(source_, group.from);
+    return logical_or(eq(product(had), product(from)),
+                      logical_and(is_prefix(from, had), lt(position_in(group, shape_, valid), product(had))));
+  }
+
+  Builder& builder_;
+  const Variable& input_;
+  Shape dims_;
+  const Shape& shape_;
+  std::vector<Group> groups_;
+  Shape source_;
+  std::vector<Sym> axes_;
+};
+
 }  // namespace
 
 Shape reshaped_dims(Builder& builder, const Shape& source, const Shape& shape) {
@@ -166,61 +299,48 @@ Shape reshaped_dims(Builder& builder, const Shape& source, const Shape& shape) {
 }
 
 std::vector<Sym> reshape_index(const Shape& source, const Shape& shape, const std::vector<Sym>& index) {
-  std::vector<Sym> result(source.size());
-  for (const Group& group : groups_of(source, shape)) {
-    Sym linear = 0;
-    for (const int dim : group.to) linear = linear * shape[dim] + index[dim];
-    for (std::size_t at = group.from.size(); at-- > 0;) {
-      const int dim = group.from[at];
-      result[dim] = at == 0 ? linear : floor_mod(linear, source[dim]);
-      linear = floor_div(linear, source[dim]);
-    }
-  }
-  return result;
+  return index_by_groups(groups_of(source, shape), source, shape, index);
 }
 
-Variable reshaped(Builder& builder, const Variable& input, const Shape& shape, const std::optional<Shape>& stated) {
-  const Shape dims = builder.is_parameter(input.tensor) ? input.shape : in_terms_of(builder, input.shape, shape);
-  const std::vector<Group> groups = groups_of(dims, shape);
-  const std::vector<Sym> index = reshape_index(dims, shape, identity_index(shape.size()));
-  Shape valid = stated ? stated_extents(builder, *stated, shape) : shape;
-  if (stated && !std::ranges::all_of(groups, is_plain)) {
-    return remap(builder, filled(builder, input, read_input(builder, Sym(0))), shape, index, valid);
-  }
-  const Shape source = extents(builder, input);
-  Shape derived = shape;
-  Sym is_corner = 1;
-  for (const Group& group : groups) {
-    is_corner = logical_and(is_corner, derive_group(group, dims, source, shape, derived));
-  }
-  const Sym present = ungrouped_present(groups, source);
-  if (shape.empty()) {
-    builder.check(present, ErrorKind::Index, "this tensor has no valid element, so it cannot be reshaped to rank 0");
-  } else {
-    derived[0] = derived[0] * present;
-  }
-  if (is_corner != 1) {
-    std::vector<Sym> values;
-    const std::string had = describe(source, values);
-    builder.check(logical_or(is_corner, eq(product(source), 0)), ErrorKind::Shape,
-                  cat("the valid part, ", had, ", would not be a corner after this reshape to ",
-                      describe(shape, values), "; state valid_shape, or call pypto.fillpad first"),
-                  values);
-  }
-  for (std::size_t dim = 0; dim < shape.size(); ++dim)
-    valid[dim] = stated ? min(valid[dim], derived[dim]) : derived[dim];
-  return remap(builder, input, shape, index, valid);
+Variable reshaped(Builder& builder, const Variable& input, const Shape& shape, Gaps gaps) {
+  return Reshape(builder, input, shape).in_place(gaps);
+}
+
+Variable packed(Builder& builder, const Variable& input, const Shape& shape, const Shape& valid) {
+  const Shape stated = stated_extents(builder, valid, shape);
+  if (shape.empty()) return reshaped(builder, input, shape, Gaps::Zeros);
+  return Reshape(builder, input, shape).to_corner(stated, 1);
+}
+
+Variable aliased(Builder& builder, const Variable& root, const Shape& shape, const Shape& valid) {
+  const Shape stated = stated_extents(builder, valid, shape);
+  if (shape.empty()) return reshaped(builder, root, shape, Gaps::Zeros);
+  Reshape reshape(builder, root, shape);
+  return reshape.to_corner(stated, reshape.fills(stated));
+}
+
+Sym alias_moves_elements(Builder& builder, const Variable& root, const Shape& shape, const Shape& valid) {
+  const Shape stated = stated_extents(builder, valid, shape);
+  const Reshape reshape(builder, root, shape);
+  return logical_and(reshape.fills(stated), reshape.moves(stated));
 }
 
 Value reshape(Builder& builder, Value input, const Shape& shape, const std::optional<Shape>& valid) {
   const Variable source = read(builder, input);
-  return add_view(builder, reshaped(builder, source, reshaped_dims(builder, source.shape, shape), valid));
+  const Shape dims = reshaped_dims(builder, source.shape, shape);
+  return add_view(builder,
+                  valid ? packed(builder, source, dims, *valid) : reshaped(builder, source, dims, Gaps::Zeros));
+}
+
+Value reshape_corner(Builder& builder, Value input, const Shape& shape) {
+  const Variable source = read(builder, input);
+  return add_view(builder, reshaped(builder, source, reshaped_dims(builder, source.shape, shape), Gaps::Refused));
 }
 
 Value merge_dims(Builder& builder, Value input, const Shape& shape) {
   const Variable source = read(builder, input);
   const Shape dims = reshaped_dims(builder, source.shape, shape);
-  const Shape valid = extents(builder, reshaped(builder, source, dims, std::nullopt));
+  const Shape valid = extents(builder, reshaped(builder, source, dims, Gaps::Refused));
   const Variable result = declare(builder, type_of(source), stored_dtype(builder, source), dims, false);
   const Access access{.index = reshape_index(dims, source.shape, identity_index(source.shape.size()))};
   builder.emit({.code = OpCode::Store, .inputs = {source.tensor}, .target = result.tensor, .attributes = access});

@@ -33,7 +33,11 @@ class ExtentResolver {
     });
   }
 
-  void run() { program_.body = resolve(std::move(program_.body), {}); }
+  /// Says of each branch, in program order, whether it turned out to do nothing.
+  std::vector<bool> run() {
+    program_.body = resolve(std::move(program_.body), {});
+    return std::move(is_idle_);
+  }
 
  private:
   /// Above this size an extent gets a name, so that chains of views stay linear.
@@ -58,8 +62,8 @@ class ExtentResolver {
     rewrite_expressions(op, [&](const Sym& value) { return substitute(value, equalities_); });
     switch (op.code) {
       case OpCode::Observe: return;
-      case OpCode::For:
-      case OpCode::If: resolve_construct(std::move(op)); return;
+      case OpCode::If: is_idle_.push_back(op.as<Formula>().value == 0 && op.regions.back().empty()); [[fallthrough]];
+      case OpCode::For: resolve_construct(std::move(op)); return;
       case OpCode::ValidShape: {
         const Shape valid = extents(op.inputs[0]);
         for (std::size_t dim = 0; dim < valid.size(); ++dim)
@@ -283,11 +287,30 @@ class ExtentResolver {
   std::set<TensorId> combined_;  ///< A store that adds to these may read them outside their valid extents.
   std::vector<Shape> extents_;
   std::map<TensorDim, TensorId> slots_;
+  std::vector<bool> is_idle_;
   Substitution equalities_;
   Region* out_ = nullptr;
   Location where_;
   std::shared_ptr<const TileHints> hints_;  ///< Of the op being resolved, for those that do its work.
 };
+
+void drop_branches(Program& program, const std::vector<bool>& is_idle) {
+  std::set<const Op*> idle;
+  std::size_t position = 0;
+  walk(program.body, [&](const Op& op) {
+    if (op.code == OpCode::If && is_idle[position++]) idle.insert(&op);
+  });
+  const auto drop = [&](const auto& self, Region& region) -> void {
+    Region kept;
+    for (Op& op : region) {
+      if (idle.contains(&op)) continue;
+      for (Region& inner : op.regions) self(self, inner);
+      kept.push_back(std::move(op));
+    }
+    region = std::move(kept);
+  };
+  drop(drop, program.body);
+}
 
 }  // namespace
 
@@ -296,8 +319,14 @@ void resolve_extents(Program& program) {
   for (;;) {
     const std::size_t assumed = varying.size();
     Program attempt = program;
-    ExtentResolver(attempt, varying).run();
+    const std::vector<bool> is_idle = ExtentResolver(attempt, varying).run();
     if (varying.size() > assumed) continue;
+    // What only such a branch writes can stay a value, and what only it changes no longer varies.
+    if (std::ranges::count(is_idle, true) > 0) {
+      drop_branches(program, is_idle);
+      varying.clear();
+      continue;
+    }
     program = std::move(attempt);
     program.stage = Stage::Tensor;
     return;

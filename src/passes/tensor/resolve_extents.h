@@ -5,7 +5,8 @@
 namespace tw {
 
 /// Shrinks every value to its valid extents, so that no later pass knows of valid shapes.
-/// Leaves: the tensor graph. Extents that a loop or branch changes are kept in integer variables.
+/// Leaves: the tensor graph. Extents that a loop or branch changes are kept in integer variables. A branch
+/// that the extents rule out is gone, and has forced nothing into memory.
 ///
 /// Before, in the recorded graph:
 ///     argument x: f32[n]

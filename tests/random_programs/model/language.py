@@ -210,10 +210,6 @@ def unsqueeze(x, dim):
     return x.derive(np.expand_dims(x.values, dim), [*x.shape[:dim], 1, *x.shape[dim:]])
 
 
-class NotACorner(Exception):
-    pass
-
-
 @operation
 def reshape(x, shape, *, inplace=False):
     if inplace:
@@ -226,7 +222,7 @@ def reshape(x, shape, *, inplace=False):
         raise NoOpinion("which extent is zero after a reshape")
     extents = [positions.max() + 1 for positions in is_valid.reshape(shape).nonzero()]
     if math.prod(extents) != x.values.size:
-        raise NotACorner
+        raise NoOpinion("how far the gaps after a reshape are valid")
     return x.derive(x.values.reshape(extents), shape)
 
 

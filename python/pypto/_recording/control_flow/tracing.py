@@ -1,6 +1,7 @@
 """Run-time loops in functions that could not be rewritten, such as those typed at the prompt or given to `exec`.
 
 Their variables can be read but not set, so nothing can be carried. A condition on the index splits the whole body.
+Under `pypto.function`, one on what the body has read splits it there, and the second side starts the body afresh.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import inspect
 import re
 import types
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from pypto._recording.control_flow.iteration_space import IterationSpace
@@ -59,13 +61,30 @@ class Bytecode:
 bytecode = functools.lru_cache(maxsize=64)(Bytecode)
 
 
+@dataclass
+class _Pass:
+    """One run through a loop's body."""
+
+    given: list[bool]
+    """The answers to its first conditions, which an earlier pass has reached."""
+    start: int
+    """The builder's depth around it."""
+    writes: int
+    """Of tensors from outside it, before it."""
+    answers: list[bool] = field(default_factory=list)
+    undecided: Sym | None = None
+    """A condition that can be tested before the body starts."""
+    splits: list[int] = field(default_factory=list)
+    """The positions in `answers` of the conditions for which it has opened a branch."""
+
+
 class TracedLoop:
     def __init__(self, frame: types.FrameType) -> None:
         self._frame, self._code = frame, bytecode(frame.f_code)
         self._is_module = frame.f_locals is frame.f_globals
         self._before: dict[str, Any] = {}
-        self._undecided: Sym | None = None
-        self._paths = self._decisions = self._depth = 0
+        self._pass: _Pass
+        self._paths = self._depth = 0
         position = self._code.positions.get(frame.f_lasti, -1)
         following = [each for each in self._code.instructions[position:][:3] if each.opname != "EXTENDED_ARG"]
         is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
@@ -86,15 +105,33 @@ class TracedLoop:
         )
 
     def _decide(self, condition: Sym) -> bool | None:
-        """Asks for the body to be recorded on both sides of the condition, if that can be tested at its start."""
-        self._decisions += 1
-        if self._decisions > _MOST_DECISIONS:
+        current = self._pass
+        position = len(current.answers)
+        if position == _MOST_DECISIONS:
             context.fail(ErrorKind.Unsupported, "a `while` loop cannot test a symbolic value. Use pypto.loop")
+        answer = current.given[position] if position < len(current.given) else self._first_answer(condition)
+        if answer is not None:
+            current.answers.append(answer)
+        return answer
+
+    def _first_answer(self, condition: Sym) -> bool | None:
+        """Asks for the body to be recorded on both sides of the condition, if that can be done."""
+        current, builder = self._pass, context.session().builder
         if condition.constant is not None:
             return bool(condition.constant)
-        if context.session().builder.depth_of(condition) > self._depth:
+        if builder.depth_of(condition) <= self._depth:
+            current.undecided = current.undecided or condition
+        elif not context.session().is_block:  # A function is better served by finding its source.
             return None
-        self._undecided = self._undecided or condition
+        elif current.undecided is None:
+            # The second side repeats all that came before, which must therefore have changed nothing.
+            is_repeatable = builder.writes_up_to(current.start) == current.writes
+            if not is_repeatable or builder.depth != current.start + 1 + len(current.splits):
+                return None
+            if len(current.splits) == _MOST_PATHS:
+                context.fail(ErrorKind.Unsupported, "a `while` loop cannot test a symbolic value. Use pypto.loop")
+            builder.open_branch(condition)
+            current.splits.append(len(current.answers))
         return True
 
     def run(self, spaces: list[IterationSpace]) -> Iterator[Any]:
@@ -111,7 +148,7 @@ class TracedLoop:
             self._depth, self._paths = context.builder().depth, 0
             regions().open.append(watch)
             deciders.append(self._decide)
-            yield from self._paths_from(space.item(SymbolicScalar._wrap(number)), watch)
+            yield from self._paths_from(space.item(SymbolicScalar._wrap(number)), watch, [])
             regions().leave(watch)
             deciders.pop()
             context.builder().close_construct()
@@ -120,25 +157,28 @@ class TracedLoop:
                 if is_unsure and self._code.reads(name, self._exit):
                     self._refuse(watch, f"sets `{name}` on only some paths")
 
-    def _paths_from(self, item: Any, watch: Watch) -> Iterator[Any]:
+    def _paths_from(self, item: Any, watch: Watch, given: list[bool]) -> Iterator[Any]:
         builder = context.builder()
-        depth, self._undecided, self._decisions = builder.depth, None, 0
+        current = self._pass = _Pass(given, builder.depth, builder.writes_up_to(builder.depth))
         builder.open_branch(Sym(1))
         yield item
         if regions().open[-1] is not watch:
             regions().refuse_unfinished()
         self._check_nothing_is_carried(watch)
-        condition = self._undecided
-        if condition is None:
+        if current.undecided is None:
             self._paths += 1
             if self._paths > _MOST_PATHS:
                 self._refuse(watch, f"has more than {_MOST_PATHS} paths through its body")
+            for position in reversed(current.splits):
+                builder.open_else()
+                yield from self._paths_from(item, watch, [*current.answers[:position], False])
+                builder.close_construct()
         else:
-            builder.abandon_constructs(depth)
-            builder.open_branch(condition)
-            yield from self._paths_from(item, watch)
+            builder.abandon_constructs(current.start)
+            builder.open_branch(current.undecided)
+            yield from self._paths_from(item, watch, given)
             builder.open_else()
-            yield from self._paths_from(item, watch)
+            yield from self._paths_from(item, watch, given)
         builder.close_construct()
 
     def _rebound(self) -> dict[str, Any]:

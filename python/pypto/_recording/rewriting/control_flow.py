@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 from typing import Any
 
 from pypto._recording.rewriting import syntax
@@ -27,10 +28,12 @@ class Instrumenter(ast.NodeTransformer):
     """Rewrites a function and all that are nested in it.
 
     Args:
+        free_variables: Those that the function takes from the ones around it.
         catches: Whether loops see the exceptions of their bodies, which takes one of Python's 20 nested blocks each.
     """
 
-    def __init__(self, *, catches: bool) -> None:
+    def __init__(self, free_variables: Iterable[str], *, catches: bool) -> None:
+        self._variables = set(free_variables)
         self.sites: list[Site] = []
         self._catches = catches
         self._own_sites: dict[ast.stmt, Site] = {}
@@ -60,7 +63,8 @@ class Instrumenter(ast.NodeTransformer):
         return placed(call(HOOKS, hook, values[0], *map(thunk, values[1:])), node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.FunctionDef:
-        outer = self._own_sites, self._arguments
+        outer = self._own_sites, self._arguments, self._variables
+        self._variables = self._variables | syntax.parameter_names(node.args) | syntax.bound_names(node.body)
         node.args.defaults = [self.visit(default) for default in node.args.defaults]
         documentation = [node.body.pop(0)] if len(node.body) > 1 and ast.get_docstring(node) else []
         declarations = [inner for inner in syntax.walk_scope(node.body) if isinstance(inner, ast.Global | ast.Nonlocal)]
@@ -71,7 +75,7 @@ class Instrumenter(ast.NodeTransformer):
         rebound = strings(sorted(syntax.parameter_names(node.args) & syntax.bound_names(node.body)))
         frame = placed(assign(_FRAME, call(HOOKS, "Frame", variables, rebound)), node)
         node.body = [*documentation, *declarations, frame, *self._block(node.body)]
-        self._own_sites, self._arguments = outer
+        self._own_sites, self._arguments, self._variables = outer
         return node
 
     def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> ast.AsyncFunctionDef:
@@ -190,6 +194,9 @@ class Instrumenter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.Call:
         if getattr(node.func, "id", None) == "vars" and not node.args:
             return node
+        if (variable := syntax.named_variable(node)) in self._variables:
+            value = call(HOOKS, "variable_or_name", node.args[0], thunk(load(str(variable))))
+            return placed(ast.Call(call(HOOKS, "callee", self.visit(node.func)), [value], []), node)
         positional = [*self._arguments.posonlyargs, *self._arguments.args]
         if getattr(node.func, "id", None) == "super" and not node.args and positional:
             # Without arguments it looks at its own frame, which may now be a lambda's.

@@ -69,6 +69,8 @@ def _used_names(nodes: Iterable[ast.AST]) -> Names:
             continue
         if isinstance(node, ast.Name):
             names.add(node.id)
+        elif variable := syntax.named_variable(node):
+            names.add(variable)
         pending += ast.iter_child_nodes(node)
     return frozenset(names)
 
@@ -177,6 +179,8 @@ class _Analysis:
                 names.add(node.id)
             elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
                 names.add(node.target.id)
+            elif variable := syntax.named_variable(node):
+                names.add(variable)
             pending += ast.iter_child_nodes(node)
         return frozenset(names)
 

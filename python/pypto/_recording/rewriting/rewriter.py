@@ -49,7 +49,7 @@ def _bare_copy(definition: Definition) -> ast.FunctionDef | ast.Lambda:
 
 
 def _compile(original: types.CodeType, definition: Definition, *, catches: bool) -> _Rewritten:
-    instrumenter = Instrumenter(catches=catches)
+    instrumenter = Instrumenter(original.co_freevars, catches=catches)
     node = ReadInstrumenter().visit(instrumenter.visit(_bare_copy(definition)))
     # An enclosing function supplies the free variables, and an enclosing class mangles private attributes.
     module = ast.parse(f"class {definition.class_name or '_'}:\n def factory(): pass")

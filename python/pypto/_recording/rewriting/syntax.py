@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import keyword
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -64,6 +65,15 @@ def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
             pending += [node.iter, *node.ifs]
         elif not isinstance(node, SCOPES):
             pending += ast.iter_child_nodes(node)
+
+
+def named_variable(node: ast.AST) -> str | None:
+    """`x`, for `SymbolicScalar("x")`, which reads the variable of that name if there is one."""
+    if not isinstance(node, ast.Call) or len(node.args) != 1 or node.keywords:
+        return None
+    callee, name = getattr(node.func, "attr", getattr(node.func, "id", None)), getattr(node.args[0], "value", None)
+    is_named = callee in ("SymbolicScalar", "symbolic_scalar") and isinstance(name, str)
+    return str(name) if is_named and str(name).isidentifier() and not keyword.iskeyword(str(name)) else None
 
 
 def bound_name(node: ast.AST) -> str | None:

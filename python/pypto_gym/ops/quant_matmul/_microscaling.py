@@ -46,7 +46,10 @@ def down_columns(elements: Tensor, scale: Tensor) -> Tensor:
     """Dequantises [K, columns], whose scales are [K / 64, columns, 2]."""
     k, columns = elements.shape
     factors = _factors(pypto.reshape(scale.mT, [k // BLOCK, 1, columns]))
-    return pypto.reshape(fp32(pypto.reshape(elements, [k // BLOCK, BLOCK, columns])) * factors, elements.shape)
+    # A slice that might end inside a block would have to be copied, to pad that block.
+    valid_k, valid_columns = elements.valid_shape
+    blocks = pypto.reshape(elements, [k // BLOCK, BLOCK, columns], valid_shape=[valid_k // BLOCK, BLOCK, valid_columns])
+    return pypto.reshape(fp32(blocks) * factors, elements.shape)
 
 
 def _block_by_block(a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor) -> Tensor:
