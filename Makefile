@@ -18,9 +18,11 @@ CPP_FILES = $(shell find src include tilelib tests benchmarks examples python/ti
   -o -name '*.[ch]' -print -o -name '*.hpp' -print)
 TIDY := .venv/bin/clang-tidy --quiet
 # The build has no commands for these: users' programs, and what the tests compile themselves.
-SAMPLES = $(filter benchmarks/%.cpp examples/%.cpp python/%.cpp tests/emulator/%.cpp tests/host_scripts/%.cpp,$(CPP_FILES))
+SAMPLES = $(filter benchmarks/%.cpp examples/%.cpp python/%.cpp tests/emulator/%.cpp tests/host_scripts/%.cpp \
+  tests/npu_mock/%.cpp,$(CPP_FILES))
 TORCH = $(shell .venv/bin/python -c 'import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)')
 SAMPLE_FLAGS = -std=c++20 -Iinclude -Iinclude/atvoss -Iinclude/torch_host -Itilelib -Itilelib/ascend_sim \
+  -iquote tests/npu_mock/include \
   -isystem $(TORCH)/include -isystem $(TORCH)/include/torch/csrc/api/include -DEXTENSION_MODULE_NAME=ascend_ops
 GPU_WORKERS = $(shell $(PYTHON) -c 'import xdist; print("-n $(JOBS)")' 2> /dev/null)
 # The oldest, the last that has hung on our source, and the newest. Then one of each other release.
@@ -29,7 +31,7 @@ OTHER_NVRTC := $(addprefix .venv/nvrtc/,12.1.105 12.2.140 12.3.107 12.4.127 12.5
   13.1.115 13.2.86 13.3.33 13.4.92)
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: build demo test test-all test-cpp test-gpu run-cpp-tests run-python-tests lint format sanitize clean
+.PHONY: build demo test test-all test-cpp test-gpu test-npu build-offline run-cpp-tests run-python-tests lint format sanitize clean
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
@@ -57,11 +59,18 @@ run-cpp-tests:
 test-all: test-cpp $(NVRTC) $(OTHER_NVRTC)
 	$(PYTEST) -m "" $(PYTEST_ARGS)
 
-# For a machine with a GPU and no network, so it uses what $(PYTHON) already has. docs/cuda.md lists that.
-test-gpu:
-	cmake -S . -B build/gpu --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$$(command -v $(PYTHON))"
-	cmake --build build/gpu -j $(JOBS)
-	cmake --install build/gpu --prefix python
+# For a machine with a GPU or an NPU and no network, so it uses what $(PYTHON) already has. docs/cuda.md lists that.
+build-offline:
+	cmake -S . -B build/device --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$$(command -v $(PYTHON))"
+	cmake --build build/device -j $(JOBS)
+	cmake --install build/device --prefix python
+
+# PTO-ISA's own assertions are on, unless TILEWRIGHT_NPU_DEBUG=0.
+test-npu: build-offline
+	PYTHONPATH="$(CURDIR)/python:$$PYTHONPATH" TILEWRIGHT_NPU_DEBUG="$${TILEWRIGHT_NPU_DEBUG-1}" \
+	  $(PYTHON) -m pytest --npu=real -m "" tests/npu $(PYTEST_ARGS)
+
+test-gpu: build-offline
 	PYTHONPATH="$(CURDIR)/python:$$PYTHONPATH" $(PYTHON) -m pytest --gpu -m "" tests/cuda $(GPU_WORKERS) $(PYTEST_ARGS)
 	PYTHONPATH="$(CURDIR)/python:$$PYTHONPATH" $(PYTHON) -m tilewright bench cuda
 

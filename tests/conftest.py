@@ -62,14 +62,16 @@ def fixed_seed():
 
 @pytest.fixture
 def compiled(monkeypatch, request):
-    """For the CPU or, with `--simulate`, for the Ascend simulator or the GPU emulator."""
-    from emulator import copying_to_gpu, emulating_gpu
+    """For the CPU or, with `--simulate`, for the Ascend simulator, a GPU or an NPU."""
+    from device_copies import copying_to
+    from emulator import emulating_gpu
     from helpers import simulating
 
     monkeypatch.delenv("TILEWRIGHT_INTERPRET", raising=False)
     chip = request.config.getoption("simulate")
-    if chip == "cuda":
-        with copying_to_gpu() if request.config.getoption("gpu") else emulating_gpu(raises_at_once=True):
+    if chip in ("cuda", "npu"):
+        is_emulated = chip == "cuda" and not request.config.getoption("gpu")
+        with emulating_gpu(raises_at_once=True) if is_emulated else copying_to(chip):
             yield "compiled"
         return
     with simulating(chip, request.getfixturevalue("tmp_path")) if chip else contextlib.nullcontext():

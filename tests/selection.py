@@ -16,8 +16,9 @@ def socs():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--simulate", metavar="CHIP", help="run compiled kernels on the Ascend simulator, or `cuda`")
+    parser.addoption("--simulate", metavar="CHIP", help="run compiled kernels on a simulated chip, `cuda` or `npu`")
     parser.addoption("--gpu", action="store_true", help="run the CUDA tests on a real GPU, and not on the emulator")
+    parser.addoption("--npu", choices=["mock", "real"], help="give the process an NPU, and run tests/npu on it")
     parser.addoption("--model", action="append", help="run only the operators' tests of this model or group")
     parser.addoption("--device", help="the device's number, in place of TILE_FWK_DEVICE_ID")
 
@@ -32,6 +33,21 @@ def pytest_configure(config):
 
         if not torch.cuda.is_available():
             raise pytest.UsageError("--gpu needs a GPU, and PyTorch finds none")
+    provide_npu(config.getoption("npu"))
+    if config.getoption("simulate") == "npu" and not config.getoption("npu"):
+        raise pytest.UsageError("--simulate=npu needs --npu=mock or --npu=real")
+
+
+def provide_npu(kind):
+    if kind == "mock":
+        from npu_mock import the_mock
+
+        the_mock()
+    elif kind == "real":
+        import torch
+
+        if not hasattr(torch, "npu") or _core.emulates_npu() or not torch.npu.is_available():
+            raise pytest.UsageError("--npu=real needs an NPU and torch_npu, and PyTorch finds none")
 
 
 def _marked(item, name):

@@ -10,11 +10,12 @@ __all__ = ["_device_fini", "_device_init", "_device_run_once_data_from_host", "_
 
 
 def synchronize() -> None:
-    """Waits for every kernel launched so far, and raises a check that one has failed on a GPU.
+    """Waits for every kernel launched so far, and raises a check that one has failed on a GPU or an NPU.
 
     On the CPU a call returns only when its kernel has finished.
     """
     _core.synchronise_gpus()
+    _core.synchronise_npus()
 
 
 _device_synchronize = synchronize

@@ -51,7 +51,7 @@ std::uintptr_t load_source(const std::string& subject, const std::string& source
                  .files = headers,
                  .link_flags = link_flags,
                  .poll = raise_pending_signals};
-  return reinterpret_cast<std::uintptr_t>(load_library(std::move(plan), outside));
+  return reinterpret_cast<std::uintptr_t>(load_library(find_compiler(), std::move(plan), outside));
 }
 
 void bind_cache(nb::module_& module) {

@@ -21,7 +21,7 @@ namespace {
 const Target& target_of(DeviceId device) {
   if (device.is_host_memory()) return CpuTarget::of_host();
   if (device.kind == DeviceId::Kind::Cuda) return CudaTarget::of_gpu(device.index);
-  throw Error(ErrorKind::Unsupported, "kernels do not run on " + device.name() + ". Pass tensor.cpu()");
+  return NpuTarget::of_npu(device.index);
 }
 
 }  // namespace

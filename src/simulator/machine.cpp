@@ -201,6 +201,11 @@ class Machine {
     require(takes_part(worker), "SYNCALL is called by a kind of core that it leaves out");
     require(launch_.blocks == width_, "SYNCALL would hang, since the launch has more blocks than the chip has cores");
     worker.core.require_stores_done();
+    if (!shared_.chip.family->has_registers && !is_mixed_) {
+      require(who != SyncCoreType::AIVOnly || launch_.has_aiv_metadata,
+              "a deadlock: SYNCALL<AIVOnly> hangs unless PTO_SYNCALL_AIV_KERNEL_META names the entry");
+      require(who != SyncCoreType::AICOnly, "a deadlock: SYNCALL<AICOnly> hangs in a build for cube cores alone");
+    }
     auto& [arrivals, all] = barriers_[who];
     const Signal signal = worker.core.signal(Pipe::S, worker.line);
     if (arrivals++ == 0) all = signal;

@@ -10,6 +10,7 @@ from ascend_kernels import gemm, layer, softmax
 import pypto
 import tilewright
 from device_cases import CASES
+from device_kernels import centred
 from helpers import assert_close, raises_at
 
 FLAG = re.compile(r"(set|wait)_flag\((PIPE_\w+, PIPE_\w+), (.*?)\);")
@@ -147,3 +148,13 @@ def test_the_first_bad_index_is_reported():
     arguments[1][[70, 101, 190]] = torch.tensor([11, 12, 13], dtype=torch.int32)
     with raises_at(IndexError, "table[ids[row]]", match=r"\b11\b"):
         pick.compile(*arguments, target="ascend910b").simulate(*arguments)
+
+
+def test_a_barrier_of_vector_cores_needs_its_metadata_on_a_910b():
+    x = torch.randn(3000, 40)
+    compiled = centred.compile(x, target="ascend910b")
+    assert_close(compiled.simulate(x), x.double() - x.double().sum(0), 1e-4)
+    metadata = "PTO_SYNCALL_AIV_KERNEL_META(centred_kernel_mix_aiv);"
+    assert "SYNCALL<SyncCoreType::AIVOnly>" in compiled.source and metadata in compiled.source
+    assert_each_breaks(compiled, [x], [compiled.source.replace(metadata, "")], "a deadlock: SYNCALL<AIVOnly>")
+    assert "_META" not in centred.compile(x, target="ascend950").source

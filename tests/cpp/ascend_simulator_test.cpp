@@ -29,7 +29,7 @@ class Simulator : public testing::Test {
                   bool on_cube = false) {
     tl::sim::Session session({});
     const tl::sim::Region regions[] = {{memory.data(), memory.data() + memory.size(), true}};
-    tl::sim::launch(chip, blocks, on_cube, !on_cube, regions, [&](bool /*on_cube*/) { kernel(); });
+    tl::sim::launch(chip, blocks, on_cube, !on_cube, regions, [&](bool /*on_cube*/) { kernel(); }, true);
     return session.finish().violation;
   }
 
@@ -126,6 +126,12 @@ TEST_F(Simulator, FindsRacesAndDeadlocksBetweenCores) {
   expect_violation("outside the memory", writes(1020), 2);
   expect_violation("deadlock", [] { get_block_idx() == 0 ? SYNCALL<SyncCoreType::AIVOnly>() : void(); }, 2);
   expect_violation("more blocks than the chip has", [] { SYNCALL<SyncCoreType::AIVOnly>(); }, 49);
+}
+
+TEST_F(Simulator, HangsOnA2A3AtABarrierOfCubeCoresThatWereBuiltAlone) {
+  const auto kernel = [] { SYNCALL<SyncCoreType::AICOnly>(); };
+  EXPECT_TRUE(run(kernel, "ascend910b", 2, true).starts_with("a deadlock"));
+  EXPECT_EQ(run(kernel, "ascend950", 2, true), "");
 }
 
 TEST_F(Simulator, FindsTilesThatAreMisplaced) {

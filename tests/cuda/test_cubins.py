@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from cuda_kernels import shifted
 
 import pypto_gym
 import tilewright
+from device_kernels import shifted
 from emulator import emulating_gpu
 from helpers import raises_at
 from pypto._kernel import modes

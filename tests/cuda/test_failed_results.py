@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from cuda_kernels import centred, lookup
 
 import pypto
 import tilewright
+from device_kernels import centred, lookup
 from pypto._kernel import cuda
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from cuda_kernels import Rows, centred, leading_sum, lookup, shifted
 
 import pypto
 import tilewright
 from device_cases import CASES
+from device_kernels import Rows, centred, leading_sum, lookup, shifted
 from emulator import STREAM, emulating_gpu
 from helpers import assert_close, assert_same, raises_at
 from pypto._kernel import cuda

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from cuda_kernels import centred, lookup
 
 import pypto
+from device_kernels import centred, lookup
 from emulator import the_emulator
 from pypto_gym._kernels.flash_attention import flash_attention
 from tilewright._benchmarks.kernels import matmul

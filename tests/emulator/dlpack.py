@@ -7,6 +7,7 @@ import pytest
 import torch
 
 CUDA = 2
+EXTENSION = 12
 
 
 class View(ctypes.Structure):

@@ -13,6 +13,7 @@ CULPRITS = {
     "passes": "a pass departs from the interpreter",
     "compiled": "compiled code departs from the interpreter",
     "cuda": "the code for a GPU departs from the interpreter",
+    "npu": "the code for an NPU departs from the interpreter",
 } | {chip: f"the simulated {chip} departs from the interpreter" for chip in CHIPS}
 
 

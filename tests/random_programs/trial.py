@@ -12,7 +12,7 @@ import numpy as np
 
 import pypto
 import tilewright
-from emulator import run_on_gpu
+from device_copies import run_on
 from tilewright import _core
 
 from . import model
@@ -116,7 +116,7 @@ class Trial:
         self.simulated[key].simulate(call, True)
 
     def check_chip(self, chip, case, arguments, reference):
-        outcome = self.run(arguments, lambda call: self.simulate(chip, call))
+        outcome = self.run(arguments, lambda call: run_on(chip, call) if chip == "npu" else self.simulate(chip, call))
         if isinstance(outcome.error, tilewright.UnsupportedError) and "has no FP64" in str(outcome.error):
             self.counts["refused for FP64"] += 1
         else:
@@ -182,8 +182,8 @@ class Trial:
             if engine == "compiled":
                 self.compare(engine, case, arguments, self.run(arguments, lambda call: call.run()), reference)
             if engine == "cuda":
-                self.compare(engine, case, arguments, self.run(arguments, run_on_gpu), reference)
-            if engine in CHIPS:
+                self.compare(engine, case, arguments, self.run(arguments, lambda call: run_on(engine, call)), reference)
+            if engine in CHIPS or engine == "npu":
                 self.check_chip(engine, case, arguments, reference)
         self.counts["raised" if reference.error else "finished"] += 1
 

@@ -112,9 +112,10 @@ TL_DEVICE __gm__ i64* failure_flag(__gm__ std::uint8_t* workspace, i64 number) {
 }
 
 template <class... Values>
-TL_DEVICE void record_failure(__gm__ std::uint8_t* workspace, i64 core, Values... position_message_and_values) {
-  __gm__ i64* word = part_of<i64>(workspace, 0) + kFirstRecord + core * kStatusLine;
-  publish(word, 1);
+TL_DEVICE void record_failure(__gm__ i64* records, i64 ticket, i64 core, Values... position_message_and_values) {
+  __gm__ i64* word = records + core * kStatusLine;
+  if (read_afresh<i64>(word) != 0) return;
+  publish(word, ticket);
   (publish(++word, static_cast<i64>(position_message_and_values)), ...);
 }
 

@@ -6,6 +6,9 @@
 #include "../abi.h"
 #include "status.h"
 
+/// Declared here, since its header is in another folder in each release of CANN.
+extern "C" std::int32_t rtGetC2cCtrlAddr(std::uint64_t* address, std::uint32_t* bytes);  // NOLINT(*-naming)
+
 namespace tl::host {
 
 inline i64 min(i64 a, i64 b) { return b < a ? b : a; }
@@ -82,6 +85,10 @@ inline bool is_same_view(const Argument& a, const Argument& b, int rank) {
   return a.data == b.data || element_count(a, rank) == 0;
 }
 
+inline Span written_bytes(const void* start, i64 begin, i64 end) {
+  return {static_cast<const char*>(start) + begin, static_cast<const char*>(start) + end, true, false};
+}
+
 inline Span span_of(const Argument& argument, int rank, int element_bytes, bool is_written, bool may_interleave) {
   const auto* first = static_cast<const char*>(argument.data);
   if (element_count(argument, rank) == 0) return {first, first, false, false};
@@ -93,20 +100,19 @@ inline Span span_of(const Argument& argument, int rank, int element_bytes, bool 
   return span;
 }
 
+/// Those of a launch that shares none.
+inline i64* own_records(const void* workspace) {
+  return static_cast<i64*>(const_cast<void*>(workspace)) + npu::kFlagBytes / sizeof(i64);
+}
+
 /// Whether any check failed. `fault` then has the one that comes first in the program.
 inline bool find_fault(const void* workspace, Fault* fault) {
-  using namespace npu;
-  i64 status[kStatusWords];
-  aclrtMemcpy(status, sizeof status, workspace, sizeof status, ACL_MEMCPY_DEVICE_TO_HOST);
-  const i64* first = nullptr;
-  for (const i64* record = status + kFirstRecord; record != status + kStatusWords; record += kStatusLine) {
-    if (record[kHasFailed] == 0) continue;
-    const int task = first != nullptr && record[kChipTask] == first[kChipTask] ? kGroupTask : kChipTask;
-    if (first == nullptr || record[task] < first[task]) first = record;
-  }
+  i64 records[npu::kRecordWords];
+  aclrtMemcpy(records, sizeof records, own_records(workspace), sizeof records, ACL_MEMCPY_DEVICE_TO_HOST);
+  const i64* first = npu::first_failure(records);
   if (first == nullptr) return false;
-  fault->message = first[kMessage];
-  for (int value = 0; value < kFaultValues; ++value) fault->values[value] = first[kFirstValue + value];
+  fault->message = first[npu::kMessage];
+  for (int value = 0; value < kFaultValues; ++value) fault->values[value] = first[npu::kFirstValue + value];
   return true;
 }
 

@@ -247,6 +247,11 @@ inline RecordEvent TMATMUL_BIAS(TL_TILE dst, TL_TILE left, TL_TILE right, TL_TIL
   return detail::issue({TL_MOVES(TMATMUL_BIAS, Matmul), &dst, {&left, &right, &bias}});
 }
 
+/// For file scope.
+#define PTO_SYNCALL_AIV_KERNEL_META(entry) \
+  template <>                              \
+  inline constexpr bool tl::sim::kHasAivMetadata<entry> = true
+
 template <SyncCoreType kWho>
 void SYNCALL(TL_AT_LINE) {
   tl::sim::services->synchronise(tl::sim::Sync::All, detail::number(kWho), 0, 0, line);

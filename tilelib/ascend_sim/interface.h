@@ -138,6 +138,7 @@ struct Launch {
   const void* closure;
   const Region* regions;
   int region_count;
+  bool has_aiv_metadata;
 };
 
 /// A call that breaks a rule does not return: the launch does, with false.
@@ -155,18 +156,29 @@ struct Services {
 /// Whoever links or loads a kernel defines it.
 extern const Services* services;
 
-/// Stands for `kernel<<<blocks, nullptr, stream>>>`. `run(true)` is a cube core's call, and `run(false)` a vector
-/// core's.
-template <class Run, class Span, int kRegions>
-void launch(const char* chip, int blocks, bool has_cube, bool has_vector, const Span (&spans)[kRegions],
-            const Run& run) {
+/// Whether PTO_SYNCALL_AIV_KERNEL_META has named this entry.
+template <auto kEntry>
+inline constexpr bool kHasAivMetadata = false;
+
+/// Calls `use` with the launch. `run(true)` is a cube core's call, and `run(false)` a vector core's.
+template <class Run, class Span, int kRegions, class Use>
+void describe_launch(const char* chip, int blocks, bool has_cube, bool has_vector, const Span (&spans)[kRegions],
+                     const Run& run, bool has_aiv_metadata, const Use& use) {
   Region regions[kRegions];
   for (int at = 0; at < kRegions; ++at) regions[at] = {spans[at].begin, spans[at].end, spans[at].is_written};
   using Entry = void (*)(const void*);
   const Entry cube = [](const void* closure) { (*static_cast<const Run*>(closure))(true); };
   const Entry vector = [](const void* closure) { (*static_cast<const Run*>(closure))(false); };
-  has_failed |= !services->launch(
-      {chip, blocks, has_cube ? cube : nullptr, has_vector ? vector : nullptr, &run, regions, kRegions});
+  use(Launch{chip, blocks, has_cube ? cube : nullptr, has_vector ? vector : nullptr, &run, regions, kRegions,
+             has_aiv_metadata});
+}
+
+/// Stands for `kernel<<<blocks, nullptr, stream>>>`.
+template <class Run, class Span, int kRegions>
+void launch(const char* chip, int blocks, bool has_cube, bool has_vector, const Span (&spans)[kRegions], const Run& run,
+            bool has_aiv_metadata = false) {
+  describe_launch(chip, blocks, has_cube, has_vector, spans, run, has_aiv_metadata,
+                  [](const Launch& described) { has_failed |= !services->launch(described); });
 }
 
 template <class T>

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 from tilewright import KernelTypeError, ShapeError, UnsupportedError, _core
-from tilewright._caller import fail, warn
+from tilewright._caller import at_caller, fail, warn
 from tilewright._interop import arrays
 
 from .._options import store
@@ -17,7 +17,8 @@ from .annotations import Parameter
 from .host_tensor import Marks
 
 # An `ArgumentKind` and the value. A tensor has its marks in place of that, then its dtype, whether it holds FP4 pairs,
-# and its shape. A container has its class and its length, and its keys and items follow it in the list.
+# its shape, and the number of the real NPU that holds it, or None. A container has its class and its length, and its
+# keys and items follow it in the list.
 Described = tuple[Any, ...]
 
 _STRICT_SIZES = 3  # A runtime_debug_mode.
@@ -25,6 +26,12 @@ _STRICT_SIZES = 3  # A runtime_debug_mode.
 
 def subject(kernel: str, parameter: Parameter) -> str:
     return f"the argument '{parameter.name}' of '{kernel}'"
+
+
+def chip_holding(described: Sequence[Described]) -> str | None:
+    """None unless the tensors are on a real NPU."""
+    npus = (each[-1] for each in described if each[0] == _core.ArgumentKind.Tensor and each[-1] is not None)
+    return next((at_caller(_core.NpuTarget.of_npu, npu).name for npu in npus), None)
 
 
 def specialise_arguments(
@@ -98,7 +105,7 @@ def _specialise_leaf(kernel: str, parameter: Parameter, described: Described, st
     if kind == _core.ArgumentKind.Tensor:
         if parameter.items:
             _refuse_non_container(what, parameter, "an array")
-        stored, fp4_pairs, shape = array
+        stored, fp4_pairs, shape, _ = array
         marks = value or Marks()
         dtype = _choose_dtype(what, parameter, stored, marks.dtype or (DataType.DT_FP4E2M1 if fp4_pairs else None))
         dynamic = {*_dynamic_dims(what, parameter, shape, dtype), *marks.dynamic_axes}.difference(static_dims)

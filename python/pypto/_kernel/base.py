@@ -21,7 +21,7 @@ from .._recording import Argument, Recording
 from .._session import context
 from . import cuda
 from .annotations import Parameter
-from .arguments import Described, specialise_arguments, subject
+from .arguments import Described, chip_holding, specialise_arguments, subject
 from .ascend.compiled import AscendKernel
 from .assumptions import Assumptions
 from .compiled import CompiledKernel, CpuKernel
@@ -157,7 +157,8 @@ class BaseKernel(_core.Launcher):
             warn(f"the kernel '{self.__name__}' has been recorded {_MANY_RECORDINGS} times, {self._why_recorded()}")
         parameters = [*self._parameters, *map(Parameter, choice or {})]
         described = [*described, *((_core.ArgumentKind.Constant, value) for value in (choice or {}).values())]
-        plan = untraced(make_plan)(self, functools.partial(self._arguments_for, parameters, described, static_dims))
+        specialise = functools.partial(self._arguments_for, parameters, described, static_dims)
+        plan = untraced(make_plan)(self, specialise, chip_holding(described))
         self._latest_assumptions = weakref.ref(plan.assumptions)
         return plan
 

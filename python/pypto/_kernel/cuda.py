@@ -9,14 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
-from tilewright import Error, _core
+from tilewright import _core
 from tilewright._caller import at_caller
 from tilewright._interop import arrays
+from tilewright._interop.late_failures import report_last_failure
 
 from .compiled import Args, Compilable, CompiledKernel, Kwargs, Targets, stage_texts
 
 # Where NVIDIA's wheels, which PyTorch's CUDA builds bring, put NVRTC.
 _core.search_for_nvrtc_in([Path(root, "nvidia", name, "lib") for root in sys.path for name in ("cu13", "cuda_nvrtc")])
+atexit.register(report_last_failure, _core.synchronise_gpus, "GPU")
 
 
 def current_stream(device: int) -> int:
@@ -30,14 +32,6 @@ def _torch_device(device: int) -> str:
 
 def empty(device: int, dtype: _core.DType, shape: Sequence[int]) -> Any:
     return arrays.empty_on(_torch_device(device), dtype, shape)
-
-
-@atexit.register
-def _report_last_failure() -> None:
-    try:
-        _core.synchronise_gpus()
-    except Error as error:
-        print(f"tilewright: a kernel failed on the GPU, and no later call raised it:\n{error}", file=sys.stderr)
 
 
 @dataclass(frozen=True)

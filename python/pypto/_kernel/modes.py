@@ -53,7 +53,7 @@ class _DebugMode:
         variant = native or call.variant
         if variant not in self._written and (self.stops or settings.writes_output):
             folder = output.new_folder(kernel) if settings.writes_output else None
-            target = self._notes.target if native else _core.CpuTarget.of_host()
+            target = self._notes.target if native else call.target
             graphs = self._lower(call, target, folder)
             self._written[variant] = self._describe(call, graphs, target, folder) if folder else None
             self._generate(call, graphs, target, folder)
@@ -85,7 +85,9 @@ class _DebugMode:
         files = self._profiled_to
         if not files or not written or self._settings.runtime_debug_mode != 1:
             return
-        if _core.is_forked_child():
+        if call.is_on_device:
+            announce(f"the kernel '{self._notes.kernel}' leaves no swimlane, since it runs on a GPU or an NPU")
+        elif _core.is_forked_child():
             announce(f"the kernel '{self._notes.kernel}' leaves no swimlane, since it runs in a forked child")
         elif files.profile.has_launch_of(written.kernel_id):
             self._notes.seen.swimlane = lambda: files.profile.swimlane(run_files.peaks(), written.kernel_id)

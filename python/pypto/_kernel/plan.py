@@ -42,12 +42,14 @@ class Recordable(Protocol):
     def _record(self, arguments: Mapping[str, Argument]) -> Recording: ...
 
 
-def make_plan(kernel: Recordable, specialise: Callable[[], Mapping[str, Argument]]) -> Plan:
-    """`specialise` describes the call's arguments, under the kernel's options."""
+def make_plan(kernel: Recordable, specialise: Callable[[], Mapping[str, Argument]], real_chip: str | None) -> Plan:
+    """`specialise` describes the call's arguments, under the kernel's options. `real_chip` is the NPU that has them."""
     given_dicts = kernel._options.guards()
     with store.kernel_scope(kernel._options.values()) as scope, probes.collecting() as collected:
+        if real_chip and not Settings.current().chip:
+            store.put({"soc_version": real_chip})
         arguments = specialise()
-        with tiles.following_hints() if Settings.current().chip else contextlib.nullcontext():
+        with tiles.following_hints() if real_chip or Settings.current().chip else contextlib.nullcontext():
             recording = kernel._record(arguments)
         settings = Settings.current()
     given, slots = list(flattened(arguments.items())), run_time_arguments(arguments.items())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tilewright import KernelTypeError, _npu
 from tilewright._caller import fail
+from tilewright._interop import npu
 
 from . import chips, store
 
@@ -20,7 +21,8 @@ class Platform:
         It follows the chip in use until it is set, and again once it is set to None.
         """
         stated: str | None = store.get("npuarch")
-        return stated or chips.architecture_of(chips.chosen(_npu.simulated_chip() or store.get("soc_version"), None))
+        chip = _npu.simulated_chip() or store.get("soc_version") or npu.current_chip()
+        return stated or chips.architecture_of(chips.chosen(chip, None))
 
     @npuarch.setter
     def npuarch(self, value: str | None) -> None:

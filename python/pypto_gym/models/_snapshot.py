@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from tilewright._core import Snapshot
+from tilewright._interop import arrays
 
 from . import _memory as memory
 from ._assumptions import READ_BY_FUSED_MODULES, unaccounted
@@ -35,6 +36,8 @@ def obstacle_of(tensor: torch.Tensor) -> str | None:
         return f"a tensor is a {type(tensor).__name__}"
     if tensor.device.type not in ("cpu", "cuda", "npu") or (tensor.is_cuda and torch.version.hip):
         return f"a tensor is on the device '{tensor.device}', where kernels do not run"
+    if arrays.has_private_format(tensor):
+        return "a tensor is in one of the NPU's private formats, such as NZ"
     if tensor.is_floating_point() and tensor.dtype not in _FLOATS:
         return f"a tensor is {tensor.dtype}"
     if tensor.layout is not torch.strided or tensor.is_nested:

@@ -6,8 +6,8 @@ import torch
 
 
 def _raises_late(tensor: torch.Tensor) -> bool:
-    """A GPU's caller has the results before a failed check is raised."""
-    return bool(tensor.is_cuda)
+    """On a GPU or an NPU, the caller has the results before a failed check is raised."""
+    return not tensor.is_cpu
 
 
 def new_result(like: torch.Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> torch.Tensor:

@@ -51,7 +51,7 @@ def _devices() -> str:
 
         devices.append(f"{gpus} NVIDIA GPU, with {_core.CudaTarget.of_gpu(0).compiler}")
     if npus:
-        devices.append(f"{npus} Ascend NPU, which only a saved project can use")
+        devices.append(f"{npus} Ascend NPU, with {_core.find_bisheng()}")
     return "; ".join(devices)
 
 

@@ -118,18 +118,22 @@ def _adapt_torch(tensor: Any, subject: str) -> Adapted:
     if plain.is_neg():
         obstacle = "it is a lazily negated view. Pass tensor.resolve_neg()"
         return Adapted(plain.resolve_neg(), obstacle=obstacle, owner=tensor)
-    if plain.device.type == "npu" and not _core.emulates_npu() and not _core.has_plain_npu_format(plain):
+    if has_private_format(plain):
         return _copy_in_nd_format(plain, subject)._replace(owner=tensor)
     return Adapted(plain, owner=tensor)
 
 
-def _copy_in_nd_format(tensor: Any, subject: str) -> Adapted:
+def has_private_format(tensor: Any) -> bool:
     """In one of the NPU's private formats, such as NZ, the elements do not lie as the strides say."""
+    return tensor.device.type == "npu" and not _core.emulates_npu() and not _core.has_plain_npu_format(tensor)
+
+
+def _copy_in_nd_format(tensor: Any, subject: str) -> Adapted:
     torch_npu = sys.modules["torch_npu"]
     problem = f"is in the NPU's private format {int(torch_npu.get_npu_format(tensor))}"
     fix = f"Convert it once, with torch_npu.npu_format_cast(tensor, {_ND_FORMAT})"
     copy = torch_npu.npu_format_cast(tensor.detach(), _ND_FORMAT)
-    if not _core.has_plain_npu_format(copy):
+    if has_private_format(copy):
         fail(UnsupportedError, f"{subject} {problem}, which torch_npu did not convert to ND. Pass a tensor in ND")
     announce(f"{subject} {problem}, so each call copies it. {fix}")
     return Adapted(copy, obstacle=f"it {problem}. {fix}")

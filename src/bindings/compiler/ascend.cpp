@@ -1,4 +1,5 @@
 // Ascend executables, and their runs on the simulator.
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -8,8 +9,10 @@
 #include "bindings/compiler/call.h"
 #include "bindings/gil.h"
 #include "driver/arguments/examples.h"
+#include "driver/ascend/bisheng.h"
 #include "driver/ascend/executable.h"
 #include "driver/toolchain/tilelib.h"
+#include "simulator/simulator.h"
 
 namespace tw::bindings {
 namespace {
@@ -32,6 +35,17 @@ nb::object examples_of(nb::handle call, bool with_sizes) {
   return nb::tuple(key);
 }
 
+std::map<std::string, std::vector<std::string>> build_lists(const AscendExecutable& self) {
+  const auto words = [](const auto& list) { return std::vector<std::string>(list.begin(), list.end()); };
+  return {{"KERNEL_FLAGS", ascend::kernel_flags(self.chip())},
+          {"BISHENG_FLAGS", ascend::bisheng_flags(self.sources())},
+          {"DEBUG_FLAGS", words(ascend::kDebugFlags)},
+          {"COMPILER_FOLDERS", words(ascend::kCompilerFolders)},
+          {"INCLUDE_FOLDERS", words(ascend::kIncludeFolders)},
+          {"LIBRARY_FOLDER", {ascend::kLibraryFolder}},
+          {"LIBRARIES", words(ascend::kLibraries)}};
+}
+
 void bind_estimate(nb::module_& module) {
   nb::class_<Estimate>(module, "Timeline", "What the simulator's cores did in one launch.")
       .def_prop_ro("microseconds", [](const Estimate& self) { return self.report.microseconds; })
@@ -52,6 +66,9 @@ void bind_ascend(nb::module_& module) {
   bind_estimate(module);
   module.def("ascend_examples", examples_of, "call"_a, "with_sizes"_a,
              "With the variant, it decides a launch's Ascend code.");
+  module.def(
+      "simulator_services", [] { return reinterpret_cast<std::uintptr_t>(tl::sim::services); },
+      "The address through which a kernel that was built elsewhere can reach this simulator.");
   module.def("embedded_files", [] {
     std::vector<std::pair<std::string_view, std::string_view>> files;
     for (const auto& [path, text] : embedded_files()) files.emplace_back(path, text);
@@ -66,10 +83,10 @@ void bind_ascend(nb::module_& module) {
       .def_prop_ro("source", text(&ascend::Sources::kernel))
       .def_prop_ro("launcher", text(&ascend::Sources::launcher))
       .def_prop_ro("header", text(&ascend::Sources::header))
-      .def_prop_ro("aicore_arch", text(&ascend::Sources::aicore_arch))
+      .def_prop_ro("build_lists", build_lists,
+                   "The flags and folders of its build, by the names that a project's CMake has for them.")
       .def_prop_ro("chip", [](const AscendExecutable& self) { return self.chip().name; })
       .def_prop_ro("cube_cores", [](const AscendExecutable& self) { return self.chip().cube_cores; })
-      .def_prop_ro("has_registers", [](const AscendExecutable& self) { return self.chip().family->has_registers; })
       .def_prop_ro("remarks", [](const AscendExecutable& self) { return remarks_list(self.sources().remarks); })
       .def("with_source", &AscendExecutable::with_kernel_source, "text"_a)
       .def("simulate", simulate, "call"_a, "computes_values"_a);

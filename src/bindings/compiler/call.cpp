@@ -270,6 +270,9 @@ void bind_call(nb::module_& module) {
       .def_prop_ro(
           "is_on_device", [](const Call& call) { return !call.ready().placement.device().is_host_memory(); },
           "Whether its tensors are in the memory of a GPU or an NPU.")
+      .def_prop_ro(
+          "target", [](const Call& call) -> const Target& { return call.ready().placement.target(); },
+          nb::rv_policy::reference, "That of the device of its tensors.")
       .def_prop_ro("parameter_count", &Call::parameter_count)
       .def_prop_ro("outputs", &Call::outputs, "The positions of the program's parameters that it writes.")
       .def_prop_ro("program", &Call::program, nb::rv_policy::copy, "As it was recorded.")

@@ -6,6 +6,7 @@
 
 #include "bindings/compiler/call.h"
 #include "bindings/gil.h"
+#include "driver/ascend/bisheng.h"
 #include "driver/ascend/target.h"
 #include "driver/cpu/target.h"
 #include "driver/cuda/executable.h"
@@ -48,6 +49,11 @@ void bind_targets(nb::module_& module) {
           "named",
           [](std::string_view chip) -> const AscendTarget& { return AscendTarget::of(ascend::chip_named(chip)); },
           "chip"_a, nb::rv_policy::reference);
+  nb::class_<NpuTarget, AscendTarget>(module, "NpuTarget")
+      .def_static("of_npu", NpuTarget::of_npu, "device"_a, nb::rv_policy::reference)
+      .def_prop_ro("groups", &NpuTarget::groups);
+  module.def("find_bisheng", [] { return std::filesystem::path(ascend::find_bisheng().command[0]); });
+  module.def("synchronise_npus", ascend::Device::synchronise_all, nb::call_guard<ReleasedGil>());
 }
 
 }  // namespace tw::bindings

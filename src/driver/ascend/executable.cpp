@@ -4,6 +4,7 @@
 
 #include "ascend_sim/entry_points.h"
 #include "driver/arguments/copies.h"
+#include "driver/ascend/bisheng.h"
 #include "driver/toolchain/toolchain.h"
 #include "support/text.h"
 
@@ -61,13 +62,13 @@ std::shared_ptr<AscendExecutable> AscendExecutable::with_kernel_source(std::stri
 std::shared_ptr<const AscendExecutable::Loaded> AscendExecutable::load(const Host& host) const {
   if (std::shared_ptr<const Loaded> loaded = loaded_.load()) return loaded;
   // The time goes to the simulator's own code, so optimising the kernel's would not repay its compile.
-  const BuildOptions options{
-      .poll = [&] { host.poll(); },
-      .flags = {"-std=c++17", "-O0", "-w", "-D__CPU_SIM",
-                chip_->family->has_registers ? "-DREGISTER_BASE" : "-DMEMORY_BASE", "-Itilelib/ascend_sim"},
-      .files = {{"project/kernel.cpp", sources_.kernel},
-                {"project/launch.cpp", sources_.launcher},
-                {"project/launch.h", sources_.header}}};
+  std::vector<std::string> flags = ascend::kernel_flags(*chip_);
+  flags.insert(flags.end(), {"-std=c++17", "-O0", "-w", "-D__CPU_SIM", "-Itilelib/ascend_sim"});
+  const BuildOptions options{.poll = [&] { host.poll(); },
+                             .flags = flags,
+                             .files = {{"project/kernel.cpp", sources_.kernel},
+                                       {"project/launch.cpp", sources_.launcher},
+                                       {"project/launch.h", sources_.header}}};
   const Binary binary = build_binary({loader_source(sources_.name)}, options);
   if (binary.entry == nullptr) {
     throw Error(ErrorKind::Toolchain,
@@ -94,30 +95,23 @@ Estimate AscendExecutable::simulate(std::span<const tl::Argument> arguments, boo
   const std::shared_ptr<const Loaded> loaded = load(host);
   const tl::sim::EntryPoints& entries = loaded->entries;
   const std::int64_t bytes = entries.workspace_bytes(arguments.data());
-  const Workspace workspace(bytes, interface_.name);
+  const Workspace workspace(bytes, interface_.kernel);
   tl::sim::Session session({.computes_values = computes_values, .poll = [&] { host.poll(); }});
   if (const char* refusal = entries.launch(arguments.data(), workspace.get(), nullptr)) {
-    throw Error(ErrorKind::Value,
-                cat("the kernel '", interface_.name, "' was compiled for other arguments: ", refusal));
+    throw interface_.refusal(refusal);
   }
-  Estimate estimate{interface_.name, chip_, session.finish(), sources_.origins, loaded->library, bytes};
+  Estimate estimate{interface_.kernel, chip_, session.finish(), sources_.origins, loaded->library, bytes};
   if (const tl::sim::Report& report = estimate.report; !report.violation.empty()) {
     const std::string place = report.line > 0 ? cat(", at line ", report.line, " of its source") : "";
-    throw Error(ErrorKind::Simulation,
-                cat("the kernel '", interface_.name, "' breaks a rule of ", chip_->name, place, ": ", report.violation),
-                estimate.origin(report.line));
+    throw Error(
+        ErrorKind::Simulation,
+        cat("the kernel '", interface_.kernel, "' breaks a rule of ", chip_->name, place, ": ", report.violation),
+        estimate.origin(report.line));
   }
   tl::Fault fault{};
   int fields = 0;
-  if (entries.failure(workspace.get(), &fault, &fields) != nullptr) throw explain(fault);
+  if (entries.failure(workspace.get(), &fault, &fields) != nullptr) throw interface_.explain(fault);
   return estimate;
-}
-
-Error AscendExecutable::explain(const tl::Fault& fault) const {
-  if (fault.message != tl::Fault::kOutOfMemory) return failure(interface_.messages.at(fault.message), fault.values);
-  return {ErrorKind::Memory, cat("the kernel '", interface_.name, "' has a temporary of ", fault.values[0],
-                                 " bytes whose size comes from data, and on Ascend such a one gets ", fault.values[1],
-                                 ". Bound its size with min(), or work on tiles in a loop")};
 }
 
 }  // namespace tw

@@ -6,6 +6,7 @@
 
 #include "driver/arguments/layouts.h"
 #include "driver/ascend/estimate.h"
+#include "driver/ascend/faults.h"
 #include "driver/executable.h"
 #include "targets/ascend/target.h"
 
@@ -15,9 +16,7 @@ namespace tw {
 class AscendExecutable final : public Executable {
  public:
   /// What a launch needs to know of the program.
-  struct Interface {
-    std::string name;
-    std::vector<Message> messages;
+  struct Interface : ascend::Faults {
     std::vector<ArgumentInfo> infos;
   };
 
@@ -39,7 +38,6 @@ class AscendExecutable final : public Executable {
   struct Loaded;
 
   [[nodiscard]] std::shared_ptr<const Loaded> load(const Host& host) const;
-  [[nodiscard]] Error explain(const tl::Fault& fault) const;
 
   const ascend::Chip* chip_;
   Interface interface_;

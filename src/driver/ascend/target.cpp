@@ -1,8 +1,10 @@
 #include "driver/ascend/target.h"
 
 #include <map>
+#include <mutex>
 
 #include "driver/ascend/executable.h"
+#include "driver/ascend/npu_executable.h"
 #include "driver/lower.h"
 
 namespace tw {
@@ -34,8 +36,22 @@ std::shared_ptr<Executable> AscendTarget::compile(const Program& recorded, const
                                                   const KernelOptions& options, const Host& /*host*/) const {
   ascend::Sources sources = ascend::emit(lower(recorded, passes(key, options)), chip_, key.layouts, key.examples);
   return std::make_shared<AscendExecutable>(
-      chip_, AscendExecutable::Interface{recorded.name, recorded.messages, describe_arguments(recorded)},
+      chip_, AscendExecutable::Interface{{recorded.name, recorded.messages}, describe_arguments(recorded)},
       std::move(sources));
+}
+
+const NpuTarget& NpuTarget::of_npu(int device) {
+  static std::mutex mutex;
+  static auto& targets = *new std::map<int, NpuTarget>;
+  const std::scoped_lock lock(mutex);
+  return targets.try_emplace(device, ascend::Device::numbered(device)).first->second;
+}
+
+std::shared_ptr<Executable> NpuTarget::compile(const Program& recorded, const VariantKey& key,
+                                               const KernelOptions& options, const Host& host) const {
+  const Program lowered = lower(recorded, passes(key, options));
+  const ascend::Sources sources = ascend::emit(lowered, device_.chip(), key.layouts, key.examples);
+  return std::make_shared<ascend::NpuExecutable>(device_, lowered, sources, options.debug_info, host);
 }
 
 }  // namespace tw

@@ -1,12 +1,13 @@
 #pragma once
 
+#include "driver/ascend/device.h"
 #include "driver/target.h"
 #include "targets/ascend/chip.h"
 
 namespace tw {
 
 /// PTO-ISA C++ for one chip, which runs here on the simulator.
-class AscendTarget final : public Target {
+class AscendTarget : public Target {
  public:
   static const AscendTarget& of(const ascend::Chip& chip);
 
@@ -21,6 +22,22 @@ class AscendTarget final : public Target {
 
  private:
   const ascend::Chip& chip_;
+};
+
+/// The same source, built by bisheng for one of this machine's NPUs.
+class NpuTarget final : public AscendTarget {
+ public:
+  /// It loads CANN's runtime.
+  static const NpuTarget& of_npu(int device);
+
+  explicit NpuTarget(ascend::Device& device) : AscendTarget(device.chip()), device_(device) {}
+
+  [[nodiscard]] int groups() const { return device_.groups(); }
+  [[nodiscard]] std::shared_ptr<Executable> compile(const Program& recorded, const VariantKey& key,
+                                                    const KernelOptions& options, const Host& host) const override;
+
+ private:
+  ascend::Device& device_;
 };
 
 }  // namespace tw

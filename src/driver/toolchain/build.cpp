@@ -1,5 +1,7 @@
 #include "driver/toolchain/build.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <deque>
 #include <memory>
@@ -82,6 +84,7 @@ class Build {
   }
 
   [[nodiscard]] Words command(const IsaOptions& options, const Words& flags, const Words& arguments) const {
+    if (!plan_.is_for_host) return concatenate({compiler_.command, flags, arguments});
     return concatenate({compiler_.command,
                         options.tuning_flags,
                         unit_flags(options.isa),
@@ -192,7 +195,20 @@ class Build {
   TemporaryFolder work_;
 };
 
+/// Throws std::system_error, since the fault lies with the place: it may forbid running code.
+std::shared_ptr<void> open_library(const fs::path& path) {
+  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) throw std::system_error(std::make_error_code(std::errc::executable_format_error), dlerror());
+  return {handle, dlclose};
+}
+
 }  // namespace
+
+std::string BuildResult::cache_notice() const {
+  return cache_problem.empty()
+             ? ""
+             : cat("Compiled kernels are not being cached, because ", cache_problem, ". ", kCacheAdvice);
+}
 
 BuildResult build_library(const Compiler& compiler, const BuildPlan& plan,
                           const std::function<void(const fs::path&)>& use) {
@@ -212,6 +228,26 @@ BuildResult build_library(const Compiler& compiler, const BuildPlan& plan,
                 cat("There is nowhere to build ", plan.subject, ", neither in the cache (", problem,
                     ") nor in the temporary folder (", error.what(), "). ", kCacheAdvice));
   }
+}
+
+std::shared_ptr<void> load_cached_library(const CacheKey& key) {
+  const auto entry = Cache().find(key);
+  if (!entry) return nullptr;
+  try {
+    return open_library(entry->path);
+  } catch (const std::system_error&) {
+    return nullptr;  // Just dropped by another process, or built against a newer C library.
+  }
+}
+
+std::pair<std::shared_ptr<void>, BuildResult> build_and_load_library(const Compiler& compiler, const BuildPlan& plan) {
+  std::shared_ptr<void> library;
+  BuildResult result = build_library(compiler, plan, [&](const fs::path& built) {
+    // The cache's copy is preferred, since debuggers and profilers will still find that file.
+    library = load_cached_library(plan.key.value());
+    if (!library) library = open_library(built);
+  });
+  return {std::move(library), std::move(result)};
 }
 
 }  // namespace tw

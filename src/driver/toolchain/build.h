@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,6 +27,7 @@ struct BuildPlan {
   std::vector<Unit> units;
   std::map<std::string, std::string> files;  ///< Written beside the units and `tilelib`, by their relative paths.
   std::vector<std::string> link_flags;
+  bool is_for_host = true;         ///< Otherwise the compiler is a device's, and a unit gets no flags but its own.
   std::optional<CacheKey> key;     ///< To publish the library under.
   bool allows_downgrades = false;  ///< Otherwise tools that are too old for a unit's ISA are an error.
   int jobs = 1;                    ///< The most compilers that run at once.
@@ -36,11 +38,20 @@ struct BuildPlan {
 struct BuildResult {
   std::map<Isa, Isa> downgrades;  ///< Each set that the tools are too old for, and the one that took its place.
   std::string cache_problem;      ///< Why the build was made in the temporary folder, if it was.
+
+  /// That as a sentence for the user, or nothing.
+  [[nodiscard]] std::string cache_notice() const;
 };
 
 /// Builds in the cache or, if that cannot be written, in the temporary folder. `use` gets the library's file before it
 /// is removed, and throws std::system_error if the place will not do. Any failure is a Toolchain error.
 BuildResult build_library(const Compiler& compiler, const BuildPlan& plan,
                           const std::function<void(const std::filesystem::path&)>& use);
+
+/// A handle for dlsym, or null if the cache lacks the library.
+std::shared_ptr<void> load_cached_library(const CacheKey& key);
+
+/// Builds a library that has a key, and loads it.
+std::pair<std::shared_ptr<void>, BuildResult> build_and_load_library(const Compiler& compiler, const BuildPlan& plan);
 
 }  // namespace tw

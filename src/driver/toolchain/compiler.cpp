@@ -17,11 +17,6 @@
 namespace tw {
 namespace {
 
-std::vector<std::string> split_words(const std::string& text) {
-  std::istringstream stream(text);
-  return {std::istream_iterator<std::string>(stream), {}};
-}
-
 bool is_program(const std::filesystem::path& path) {
   std::error_code missing;
   return std::filesystem::is_regular_file(path, missing) && access(path.c_str(), X_OK) == 0;
@@ -46,20 +41,6 @@ std::string program_identity(const std::filesystem::path& path) {
   constexpr std::size_t kHashedBytes = 128 << 10;
   std::error_code unreadable;
   return cat(std::filesystem::file_size(path, unreadable), ':', digest(read_file(path, kHashedBytes).value_or("")));
-}
-
-/// `setting` is a path, which may have spaces in it, or several words such as "ccache g++".
-std::optional<Compiler> compiler_named(const std::string& setting) {
-  std::vector<std::string> command = find_program(setting) ? std::vector{setting} : split_words(setting);
-  const auto program = command.empty() ? std::nullopt : find_program(command[0]);
-  if (!program) return std::nullopt;
-  command[0] = *program;
-  std::vector<std::string> parts;
-  for (const std::string& word : command) {
-    const auto named = find_program(word);
-    parts.push_back(named ? program_identity(*named) : word);
-  }
-  return Compiler{std::move(command), digest_of_all(parts)};
 }
 
 std::vector<std::string> extra_flags() {
@@ -88,6 +69,24 @@ std::string_view newest_instruction(Isa isa) {
 }
 
 }  // namespace
+
+std::vector<std::string> split_words(const std::string& text) {
+  std::istringstream stream(text);
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
+std::optional<Compiler> compiler_named(const std::string& setting) {
+  std::vector<std::string> command = find_program(setting) ? std::vector{setting} : split_words(setting);
+  const auto program = command.empty() ? std::nullopt : find_program(command[0]);
+  if (!program) return std::nullopt;
+  command[0] = *program;
+  std::vector<std::string> parts;
+  for (const std::string& word : command) {
+    const auto named = find_program(word);
+    parts.push_back(named ? program_identity(*named) : word);
+  }
+  return Compiler{std::move(command), digest_of_all(parts)};
+}
 
 std::optional<Compiler> find_compiler() {
   if (const std::string chosen = environment("TILEWRIGHT_CXX"); !chosen.empty()) return compiler_named(chosen);

@@ -14,6 +14,11 @@ struct Compiler {
   std::string identity;  ///< A digest of the program's contents, so that nothing is run to tell its version.
 };
 
+std::vector<std::string> split_words(const std::string& text);
+
+/// `setting` is a path, which may have spaces in it, or several words such as "ccache g++".
+std::optional<Compiler> compiler_named(const std::string& setting);
+
 /// TILEWRIGHT_CXX and nothing else, if that is set. Otherwise the first of CXX, c++, g++ and clang++ that exists.
 std::optional<Compiler> find_compiler();
 

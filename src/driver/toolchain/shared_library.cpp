@@ -1,7 +1,9 @@
 #include "driver/toolchain/shared_library.h"
 
-#include <dlfcn.h>
+#include <mutex>
+#include <set>
 
+#include "driver/toolchain/compilation.h"
 #include "driver/toolchain/digest.h"
 #include "driver/toolchain/files.h"
 #include "driver/toolchain/tilelib.h"
@@ -10,6 +12,16 @@
 #include "support/text.h"
 
 namespace tw {
+namespace {
+
+void* keep_for_ever(std::shared_ptr<void> library) {
+  static std::mutex mutex;
+  static auto& kept = *new std::set<std::shared_ptr<void>>;
+  const std::scoped_lock lock(mutex);
+  return kept.insert(std::move(library)).first->get();
+}
+
+}  // namespace
 
 std::string build_shared_library(const SharedLibrary& library, const std::function<void()>& poll) {
   const std::optional<Compiler> compiler = find_compiler();
@@ -33,23 +45,24 @@ std::string build_shared_library(const SharedLibrary& library, const std::functi
   return bytes;
 }
 
-void* load_library(BuildPlan plan, const std::string& outside) {
-  std::vector<std::string> parts = {outside, join(unit_flags(Isa::Baseline), " "), join(plan.link_flags, " ")};
+void* load_library(const std::optional<Compiler>& compiler, BuildPlan plan, const std::string& outside,
+                   const std::function<void(const std::string&)>& notify) {
+  std::vector<std::string> parts = {outside, plan.is_for_host ? join(unit_flags(Isa::Baseline), " ") : "",
+                                    join(plan.link_flags, " ")};
   for (const Unit& unit : plan.units) parts.insert(parts.end(), {unit.text, join(unit.flags, " ")});
   for (const auto& [path, text] : plan.files) parts.insert(parts.end(), {path, text});
-  const std::optional<Compiler> compiler = find_compiler();
   plan.key = CacheKey{digest_of_all(parts), compiler ? compiler->identity : "", ".so"};
-  const std::optional<CacheEntry> entry = Cache().find(*plan.key);
-  void* handle = entry ? dlopen(entry->path.c_str(), RTLD_NOW) : nullptr;
-  if (handle != nullptr) return handle;
+  if (std::shared_ptr<void> cached = load_cached_library(*plan.key)) {
+    count_cache_hit();
+    return keep_for_ever(std::move(cached));
+  }
   if (!compiler) {
     throw Error(ErrorKind::Toolchain,
                 cat(plan.subject, " needs a C++ compiler: install g++ or clang++, or set TILEWRIGHT_CXX"));
   }
-  build_library(*compiler, plan, [&](const std::filesystem::path& file) {
-    handle = dlopen(file.c_str(), RTLD_NOW);
-    if (handle == nullptr) throw std::system_error(std::make_error_code(std::errc::executable_format_error), dlerror());
-  });
+  const auto [library, result] = build_and_load_library(*compiler, plan);
+  void* handle = keep_for_ever(library);
+  if (const std::string notice = result.cache_notice(); notify && !notice.empty()) notify(notice);
   return handle;
 }
 

@@ -1,4 +1,4 @@
-// Builds libraries other than kernels.
+// Builds libraries other than the CPU's kernels.
 #pragma once
 
 #include <functional>
@@ -19,7 +19,8 @@ struct SharedLibrary {
 std::string build_shared_library(const SharedLibrary& library, const std::function<void()>& poll);
 
 /// Gives the handle of the plan's library, which stays loaded. It is built unless the cache has it. `outside` stands,
-/// in the key, for the headers and libraries that are not in the plan.
-void* load_library(BuildPlan plan, const std::string& outside);
+/// in the key, for the headers and libraries that are not in the plan. `notify` is told if the cache cannot be written.
+void* load_library(const std::optional<Compiler>& compiler, BuildPlan plan, const std::string& outside,
+                   const std::function<void(const std::string&)>& notify = {});
 
 }  // namespace tw

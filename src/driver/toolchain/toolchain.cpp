@@ -10,25 +10,10 @@
 namespace tw {
 namespace {
 
-namespace fs = std::filesystem;
-
-/// Throws std::system_error, since the fault lies with the place: it may forbid running code.
-Binary load_binary(const fs::path& path) {
-  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) throw std::system_error(std::make_error_code(std::errc::executable_format_error), dlerror());
-  Binary binary{.entry = reinterpret_cast<tl::Entry>(dlsym(handle, "tilewright_main")), .library = {handle, dlclose}};
-  if (binary.entry == nullptr) internal_error("the generated code does not export tilewright_main");
-  return binary;
-}
-
-std::optional<Binary> load_cached(const CacheKey& key) {
-  const auto entry = Cache().find(key);
-  if (!entry) return std::nullopt;
-  try {
-    return load_binary(entry->path);
-  } catch (const std::system_error&) {
-    return std::nullopt;  // Just dropped by another process, or built against a newer C library.
-  }
+Binary binary_in(std::shared_ptr<void> library) {
+  const auto entry = reinterpret_cast<tl::Entry>(dlsym(library.get(), "tilewright_main"));
+  if (entry == nullptr) internal_error("the generated code does not export tilewright_main");
+  return {.entry = entry, .library = std::move(library)};
 }
 
 std::vector<Unit> units_of(const cpu::Source& source, const BuildOptions& options) {
@@ -56,9 +41,9 @@ Binary build_binary(const cpu::Source& source, const BuildOptions& options) {
   const std::vector<Unit> units = units_of(source, options);
   const std::optional<Compiler> compiler = find_compiler();
   const CacheKey key{content_digest(units, options), compiler ? compiler->identity : "", ".so"};
-  if (const auto cached = load_cached(key)) {
+  if (const auto cached = load_cached_library(key)) {
     count_cache_hit();
-    return *cached;
+    return binary_in(cached);
   }
   if (!compiler) return {.notice = no_compiler_notice()};
 
@@ -70,15 +55,10 @@ Binary build_binary(const cpu::Source& source, const BuildOptions& options) {
                        .allows_downgrades = true,
                        .jobs = static_cast<int>(units.size()),
                        .poll = options.poll};
-  Binary binary;
-  const BuildResult result = build_library(*compiler, plan, [&](const fs::path& library) {
-    // The cache's copy is preferred, since debuggers and profilers will still find that file.
-    const std::optional<Binary> cached = load_cached(key);
-    binary = cached ? *cached : load_binary(library);
-  });
-  if (!result.cache_problem.empty()) {
-    binary.notice = cat("Compiled kernels are not being cached, because ", result.cache_problem, ". ", kCacheAdvice);
-  } else if (!result.downgrades.empty()) {
+  const auto [library, result] = build_and_load_library(*compiler, plan);
+  Binary binary = binary_in(library);
+  binary.notice = result.cache_notice();
+  if (binary.notice.empty() && !result.downgrades.empty()) {
     const Isa used = result.downgrades.at(options.isa);
     binary.notice = cat(too_old_for(*compiler, options.isa), ", so this kernel is compiled for ", used,
                         ". Update them and clear the cache, or set TILEWRIGHT_ISA=", used, '.');

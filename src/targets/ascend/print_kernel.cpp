@@ -30,6 +30,18 @@ void extend(std::vector<Location>& origins, std::size_t lines) {
   origins.resize(lines, last);
 }
 
+template <class Predicate>
+bool has_statement(const Lowered& lowered, const Predicate& matches) {
+  bool found = false;
+  for (const CoreCode& code : lowered.cores)
+    for_each_statement(code.statements, [&](const Statement& statement) { found = found || matches(statement); });
+  return found;
+}
+
+bool calls(const Lowered& lowered, std::string_view function) {
+  return has_statement(lowered, [&](const Statement& each) { return each.text.find(function) != std::string::npos; });
+}
+
 class CorePrinter {
  public:
   CorePrinter(const CoreCode& code, SourceWriter& out, std::vector<Location>& origins)
@@ -204,12 +216,16 @@ std::string print_workspace(const std::vector<Slab>& slabs, Names& names, Source
   return end;
 }
 
-bool needs_control_block(const Plan& plan, const Lowered& lowered) {
-  bool has_barrier = false;
-  for_each_statement(lowered.cores[0].statements,
-                     [&](const Statement& statement) { has_barrier |= statement.kind == Kind::CoreBarrier; });
-  return has_barrier && !plan.chip.family->has_registers;
-}
+Entry::Entry(const Plan& plan, const Lowered& lowered, const std::string& kernel)
+    : has_control_block(
+          !plan.chip.family->has_registers &&
+          has_statement(lowered, [](const Statement& statement) { return statement.kind == Kind::CoreBarrier; })),
+      records_failures(calls(lowered, "record_failure(")),
+      reads_failure_flags(calls(lowered, "failure_flag(")),
+      has_aiv_metadata(has_control_block && plan.units == kVector),
+      units(has_control_block && plan.units == kCube ? kBoth : plan.units),
+      // The vendor's own use of the metadata has this suffix, which the runtime may look for.
+      symbol(cat(kernel, "_kernel", has_aiv_metadata ? "_mix_aiv" : "")) {}
 
 void print_kernel(const Plan& plan, const Lowered& lowered, Names& names, Sources& sources) {
   SourceWriter out;
@@ -223,10 +239,11 @@ void print_kernel(const Plan& plan, const Lowered& lowered, Names& names, Source
   for (const EntryParameter& parameter : entry_parameters(plan, names))
     parameters.push_back(cat(parameter.type, ' ', parameter.name));
   parameters.emplace_back("__gm__ uint8_t* workspace");
-  const bool has_control_block = needs_control_block(plan, lowered);
-  if (has_control_block) parameters.emplace_back("uint64_t control_block");
-  out.open("extern \"C\" __global__ AICORE void ", sources.name, "_kernel(", join(parameters), ')');
-  if (has_control_block) out.line("set_ffts_base_addr(control_block);");
+  const Entry entry(plan, lowered, sources.name);
+  if (entry.records_failures) parameters.emplace_back("__gm__ i64* records, i64 ticket");
+  if (entry.has_control_block) parameters.emplace_back("uint64_t control_block");
+  out.open("extern \"C\" __global__ AICORE void ", entry.symbol, '(', join(parameters), ')');
+  if (entry.has_control_block) out.line("set_ffts_base_addr(control_block);");
   if (plan.units != kVector) out.line("const i64 groups = get_block_num();");
   if (plan.units != kCube)
     out.line("const i64 vector_cores = ", plan.units == kBoth ? "2 * groups;" : "get_block_num();");
@@ -236,16 +253,24 @@ void print_kernel(const Plan& plan, const Lowered& lowered, Names& names, Source
   }
   print_workspace(lowered.slabs, names, out);
   for (const CoreCode& code : lowered.cores) {
-    if (plan.units == kBoth)
+    if (entry.units == kBoth)
       out.line(&code == lowered.cores.data() ? "#if defined(__DAV_CUBE__)" : "#elif defined(__DAV_VEC__)");
     CorePrinter(code, out, sources.origins).print();
   }
-  if (plan.units == kBoth) out.line("#endif");
+  if (entry.units == kBoth) out.line("#endif");
   extend(sources.origins, out.line_count());
   out.close();
   out.line();
   out.line("}  // namespace tl::npu");
+  if (entry.has_aiv_metadata) {
+    out.line();
+    out.line("using tl::npu::", entry.symbol, ';');
+    out.line("PTO_SYNCALL_AIV_KERNEL_META(", entry.symbol, ");");
+  }
   sources.kernel = out.text();
+  sources.aicore_arch = cat(plan.chip.family->aicore_arch, entry.units == kBoth   ? ""
+                                                           : entry.units == kCube ? "-cube"
+                                                                                  : "-vec");
 }
 
 }  // namespace tw::ascend

@@ -4,6 +4,10 @@
 namespace tw::ascend {
 namespace {
 
+bool is_by_value(const Plan& plan, const Parameter& parameter) {
+  return parameter.kind == Parameter::Kind::Integer || plan.work.is_in_register(parameter.tensor);
+}
+
 class LauncherPrinter {
  public:
   LauncherPrinter(const Plan& plan, const Lowered& lowered, const std::vector<Layout>& layouts,
@@ -15,6 +19,7 @@ class LauncherPrinter {
         examples_(examples),
         names_(names),
         name_(name),
+        entry_(plan, lowered, name),
         parameters_(entry_parameters(plan, names)),
         written_(written_tensors(program_)) {}
 
@@ -24,7 +29,6 @@ class LauncherPrinter {
     out_.line();
     include_kernel();
     out_.line("#include \"ascend/host.h\"");
-    if (needs_control_block(plan_, lowered_)) out_.line("#ifndef __CPU_SIM\n#include <runtime/rt_ffts.h>\n#endif");
     out_.line();
     out_.line("#ifndef TILEWRIGHT_CUBE_CORES\n#define TILEWRIGHT_CUBE_CORES ", plan_.chip.cube_cores, "\n#endif");
     out_.line();
@@ -36,6 +40,7 @@ class LauncherPrinter {
     open("i64", "workspace_bytes(const Argument* arguments)");
     out_.line("return ", print_workspace(lowered_.slabs, names_, out_), ';');
     out_.close();
+    print_enqueue();
     print_launch();
     print_failure();
     out_.line();
@@ -46,9 +51,10 @@ class LauncherPrinter {
  private:
   /// The device compiler itself compiles a mixed kernel once for each kind of core.
   void include_kernel() {
-    if (plan_.units == kBoth) {
-      out_.line("#ifdef __CPU_SIM\n#define __DAV_CUBE__\n#define ", name_, "_kernel ", name_, "_kernel_on_cube");
-      out_.line("#include \"kernel.cpp\"\n#undef ", name_, "_kernel\n#undef __DAV_CUBE__\n#define __DAV_VEC__\n#endif");
+    if (entry_.units == kBoth) {
+      out_.line("#ifdef __CPU_SIM\n#define __DAV_CUBE__\n#define ", entry_.symbol, ' ', entry_.symbol, "_on_cube");
+      out_.line("#include \"kernel.cpp\"\n#undef ", entry_.symbol,
+                "\n#undef __DAV_CUBE__\n#define __DAV_VEC__\n#endif");
     }
     out_.line("#include \"kernel.cpp\"");
   }
@@ -104,12 +110,26 @@ class LauncherPrinter {
     }
   }
 
+  void clear(std::string_view memory, std::string_view bytes) {
+    out_.open("if (aclrtMemsetAsync(", memory, ", ", bytes, ", 0, ", bytes, ", stream) != ACL_SUCCESS)");
+    out_.line("return \"the workspace could not be cleared\";");
+    out_.close();
+  }
+
   void print_launch() {
-    open("const char*", "launch(const Argument* arguments, void* workspace, void* stream)");
+    out_.line();
+    out_.open("extern \"C\" const char* ", name_, "_launch(const Argument* arguments, void* workspace, void* stream)");
+    clear("own_records(workspace)", "npu::kRecordBytes");
+    out_.line("return ", name_, "_enqueue(arguments, workspace, own_records(workspace), 1, stream);");
+    out_.close();
+  }
+
+  void print_enqueue() {
+    open("const char*", "enqueue(const Argument* arguments, void* workspace, i64* records, i64 ticket, void* stream)");
     std::vector<std::string> spans;
     for (std::size_t position = 0; position < program_.parameters.size(); ++position) {
       const Parameter& parameter = program_.parameters[position];
-      if (parameter.kind == Parameter::Kind::Integer || plan_.work.is_in_register(parameter.tensor)) continue;
+      if (is_by_value(plan_, parameter)) continue;
       const Tensor& tensor = program_[parameter.tensor];
       check_argument(position, tensor);
       spans.push_back(cat("span_of(arguments[", position, "], ", tensor.shape.size(), ", ", info(tensor.dtype).bytes,
@@ -118,12 +138,12 @@ class LauncherPrinter {
     }
     out_.open("const Span spans[] =");
     for (const std::string& span : spans) out_.line(span);
-    out_.line("{static_cast<char*>(workspace), static_cast<char*>(workspace) + ", name_,
-              "_workspace_bytes(arguments), true, false},");
+    out_.line("written_bytes(workspace, 0, npu::kFlagBytes),");
+    out_.line("written_bytes(workspace, npu::kStatusBytes, ", name_, "_workspace_bytes(arguments)),");
+    if (entry_.records_failures) out_.line("written_bytes(records, 0, npu::kRecordBytes),");
     out_.close(";");
     out_.line("if (any_overlap(spans)) return \"memory that the kernel writes must overlap no other argument\";");
-    out_.line("if (aclrtMemsetAsync(workspace, npu::kStatusBytes, 0, npu::kStatusBytes, stream) != ACL_SUCCESS) {");
-    out_.line("  return \"the workspace could not be cleared\";\n  }");
+    if (entry_.reads_failure_flags) clear("workspace", "npu::kFlagBytes");
     print_call();
     out_.line("return nullptr;");
     out_.close();
@@ -134,21 +154,21 @@ class LauncherPrinter {
     for (const EntryParameter& parameter : parameters_)
       values.push_back(parameter.type == "i64" ? parameter.name : parameter.value);
     values.emplace_back("static_cast<uint8_t*>(workspace)");
-    const bool has_control_block = needs_control_block(plan_, lowered_);
-    if (has_control_block) {
+    if (entry_.records_failures) values.emplace_back("records, ticket");
+    if (entry_.has_control_block) {
       values.emplace_back("control_block");
       out_.line("uint64_t control_block = 0;");
     }
-    const std::string kernel = cat("npu::", name_, "_kernel");
+    const std::string kernel = cat("npu::", entry_.symbol);
     const std::string blocks = plan_.units == kVector ? "vector_cores" : "groups";
     out_.line("#ifdef __CPU_SIM");
-    out_.open("sim::launch(\"", plan_.chip.name, "\", ", blocks, ", ", plan_.units != kVector ? "true" : "false", ", ",
-              plan_.units != kCube ? "true" : "false", ", spans, [&]([[maybe_unused]] bool on_cube)");
-    out_.line(plan_.units == kBoth ? cat("(on_cube ? ", kernel, "_on_cube : ", kernel, ')') : kernel, '(', join(values),
-              ");");
-    out_.close(");");
+    out_.open("sim::launch(\"", plan_.chip.name, "\", ", blocks, ", ", entry_.units != kVector ? "true" : "false", ", ",
+              entry_.units != kCube ? "true" : "false", ", spans, [&]([[maybe_unused]] bool on_cube)");
+    out_.line(entry_.units == kBoth ? cat("(on_cube ? ", kernel, "_on_cube : ", kernel, ')') : kernel, '(',
+              join(values), ");");
+    out_.close(cat(", sim::kHasAivMetadata<", kernel, ">);"));
     out_.line("#else");
-    if (has_control_block) {
+    if (entry_.has_control_block) {
       out_.line("uint32_t control_bytes = 0;");
       out_.line(
           "if (rtGetC2cCtrlAddr(&control_block, &control_bytes) != 0) return \"the chip's control block was not "
@@ -186,6 +206,7 @@ class LauncherPrinter {
   const std::vector<Example>& examples_;
   Names& names_;
   const std::string& name_;
+  Entry entry_;
   std::vector<EntryParameter> parameters_;
   std::vector<bool> written_;
   SourceWriter out_;
@@ -215,7 +236,12 @@ std::string header_text(const Plan& plan, const std::string& name) {
   out.line("const char* ", name, "_launch(const tl::Argument* arguments, void* workspace, void* stream);\n");
   out.line("/// Once the stream has finished: null, or the message of the check that failed.");
   out.line("/// Each of its first `fields` {} stands for one of the fault's values.");
-  out.line("const char* ", name, "_failure(const void* workspace, tl::Fault* fault, int* fields);\n}");
+  out.line("const char* ", name, "_failure(const void* workspace, tl::Fault* fault, int* fields);\n");
+  out.line("/// As a launch, but a failed check goes to `records` with the positive `ticket`, and stays there through");
+  out.line("/// later launches. They are device memory, which starts as zeros: see ascend/status.h.");
+  out.line(
+      "const char* ", name,
+      "_enqueue(const tl::Argument* arguments, void* workspace, tl::i64* records, tl::i64 ticket, void* stream);\n}");
   return out.text();
 }
 
@@ -225,6 +251,8 @@ void print_launcher(const Plan& plan, const Lowered& lowered, const std::vector<
                     const std::vector<Example>& examples, Names& names, Sources& sources) {
   sources.launcher = LauncherPrinter(plan, lowered, layouts, examples, names, sources.name).print();
   sources.header = header_text(plan, sources.name);
+  for (const Parameter& parameter : plan.program.parameters)
+    sources.is_by_value.push_back(is_by_value(plan, parameter));
 }
 
 }  // namespace tw::ascend

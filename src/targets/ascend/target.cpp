@@ -118,9 +118,6 @@ Sources emit(const Program& program, const Chip& chip, const std::vector<Layout>
   for (CoreCode& code : lowered.cores) synchronise(code, chip);
 
   Sources sources{.name = Names(program).fresh(program.name),
-                  .aicore_arch = cat(chip.family->aicore_arch, plan.units == kBoth   ? ""
-                                                               : plan.units == kCube ? "-cube"
-                                                                                     : "-vec"),
                   .remarks = program.remarks,
                   .follows_results = follows_results(program, work)};
   sources.name.erase(sources.name.rfind('_'));

@@ -18,6 +18,8 @@ struct Sources {
   std::string header;
   /// For the device compiler's --cce-aicore-arch.
   std::string aicore_arch;
+  /// For each parameter, whether the launcher reads it on the host, and passes its value.
+  std::vector<bool> is_by_value;
   /// The user's line behind each line of the kernel, from its first.
   std::vector<Location> origins;
   std::vector<Remark> remarks;

@@ -107,6 +107,12 @@ void install(int devices) {
 }
 
 void call_before_operations(void (*function)()) { before_operation = function; }
+/// For work that is put off: it keeps the allocation at an address, or gives null if no device has one there.
+std::shared_ptr<Block>* hold_memory(const void* address) {
+  std::shared_ptr<Block> block = Memory::get().block_at(address);
+  return block && block->device != kPinned ? new std::shared_ptr<Block>(std::move(block)) : nullptr;
+}
+void release_memory(std::shared_ptr<Block>* held) { delete held; }
 
 int get_device() { return current_device; }
 void set_device(int device) { current_device = static_cast<c10::DeviceIndex>(device); }

@@ -25,7 +25,7 @@ class Operation {
 
   void run() {
     if (!is_copy_) check_devices();
-    if (before_operation != nullptr) before_operation();
+    if (before_operation != nullptr && !op_.schema().name().starts_with("aten::empty")) before_operation();
     Graph* const graph = touches_elements() ? Graph::capturing() : nullptr;
     // This parts a storage that is copied on write from those that share its memory, and so settles its address.
     for (std::size_t index = 0; index < arguments_.size(); ++index) {

@@ -94,8 +94,8 @@ class CoreLowering {
   }
 
   void fail(int message, const std::vector<std::string>& values, Statement statement) {
-    statement.text = cat("record_failure(workspace, core, ", join(position_), ", ", message, values.empty() ? "" : ", ",
-                         join(values), ");");
+    statement.text = cat("record_failure(records, ticket, core, ", join(position_), ", ", message,
+                         values.empty() ? "" : ", ", join(values), ");");
     out_.add(std::move(statement));
     leave();
   }

@@ -30,7 +30,8 @@ struct Lowered {
 };
 
 /// Every core runs the program's scalar part, and its share of the parallel loops. The code names the
-/// kernel's parameters, `workspace`, `groups` and `vector_cores`, and ends by jumping to `done` if a check fails.
+/// kernel's parameters, `workspace`, `records`, `ticket`, `groups` and `vector_cores`, and ends by jumping to `done` if
+/// a check fails.
 Lowered lower_program(const Plan& plan, Names& names, TileBudgets& budgets);
 
 }  // namespace tw::ascend

@@ -1,4 +1,4 @@
-"""Kernels that several of the CUDA tests compile."""
+"""Kernels that several of the CUDA, Ascend and NPU tests compile."""
 
 import pypto
 
@@ -17,7 +17,7 @@ def lookup(table, ids: Rows):
 
 @pypto.frontend.jit
 def centred(x: Rows):
-    """Every CTA needs a sum that all of them contribute to."""
+    """Every CTA or core needs a sum that all of them contribute to."""
     return x - pypto.sum(x, 0, keepdim=True)
 
 

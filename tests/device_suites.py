@@ -1,0 +1,69 @@
+"""The suites that a GPU and an NPU both run. A module that imports them supplies the fixture `device`."""
+
+import dataclasses
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from tiny_models import assert_close, logits_in_chunks, tiny, tokens
+
+import pypto_gym
+from helpers import interpreting
+from pypto_gym._checking import check
+from random_programs.test_random_programs import search
+
+ENTRIES = pypto_gym.catalog()
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        pytest.param(entry, id=entry.path, marks=() if at % 10 == 2 else pytest.mark.slow)
+        for at, entry in enumerate(ENTRIES)
+    ],
+)
+def test_an_operator_agrees_with_the_interpreter(device, entry):
+    def interpreted(*arguments):
+        with interpreting():
+            return entry.op(*arguments)
+
+    before = device.launches()
+    check(dataclasses.replace(entry, reference=interpreted), entry.example(), functools.partial(device.call, entry.op))
+    assert before is None or device.launches() > before
+
+
+@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 60), marks=pytest.mark.slow)], ids=str)
+def test_random_programs_agree_with_the_interpreter(device, seeds):
+    with device.active():
+        search(seeds, device.kind)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suite", ["language", "acceptance", "numerics"])
+def test_the_language_keeps_its_promises(device, suite):
+    options = [f"--simulate={device.kind}", *device.pytest_options]
+    if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+        options += ["-n", workers]
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q", *options, Path(__file__).parent / suite])
+    assert done.returncode == 0
+
+
+@pytest.mark.filterwarnings("error::tilewright.KernelWarning")
+@pytest.mark.parametrize(
+    "name", ["qwen3", *(pytest.param(name, marks=pytest.mark.slow) for name in ("deepseek_v2", "qwen3_next"))]
+)
+def test_a_patched_model_decodes(device, name):
+    model, stock = tiny(name).to(device.name), tiny(name)
+    ids, chunks = tokens(1, 15), [11, 1, 1, 1, 1]
+    before = device.launches()
+    with torch.no_grad():
+        with device.active():
+            report = pypto_gym.patch(model)
+            logits = logits_in_chunks(model, ids.to(device.name), chunks)
+        assert_close(logits.cpu(), logits_in_chunks(stock, ids, chunks))
+    assert not report.fallbacks
+    assert before is None or device.launches() - before > 2 * len(chunks)
