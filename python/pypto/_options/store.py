@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import difflib
+import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
@@ -23,6 +24,9 @@ _ACTING = "<acting>"
 # What was set outside any `pypto.options`, and then in each that is open. Threads may close those in any order.
 _layers: list[dict[str, Any]] = [{}]
 _layers_lock = threading.RLock()
+os.register_at_fork(
+    before=_layers_lock.acquire, after_in_parent=_layers_lock.release, after_in_child=_layers_lock.release
+)
 _own_layer: ContextVar[dict[str, Any]] = ContextVar("layer", default=_layers[0])
 
 

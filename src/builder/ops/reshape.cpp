@@ -163,7 +163,7 @@ class Reshape {
       Shape common = valid;
       for (const Group& group : groups_) common[group.to[0]] = min(valid[group.to[0]], source_[group.from[0]]);
       limit_to_present(common);
-      const Variable view = remap(builder_, input_, shape_, index_by_groups(groups_, dims_, shape_, axes_), common);
+      Variable view = remap(builder_, input_, shape_, index_by_groups(groups_, dims_, shape_, axes_), common);
       if (crosses == 0) return view;
       replace(view, across);
       return crop(builder_, view, shape_, extents(builder_, view));
