@@ -1,4 +1,8 @@
 import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -17,6 +21,14 @@ class Accelerator:
     def launches(self):
         """How many it has had, or None if it is real."""
         raise NotImplementedError
+
+    def passes(self, suite):
+        """Runs the suite's compiled kernels here. Its path is from the folder of the tests."""
+        options = [f"--simulate={self.kind}", *self.pytest_options]
+        if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+            options += ["-n", workers]
+        command = [sys.executable, "-m", "pytest", "-q", *options, Path(__file__).parent / suite]
+        return subprocess.run(command).returncode == 0
 
     def call(self, function, *arguments):
         """Takes and gives CPU tensors, and leaves in the arguments what the function wrote."""

@@ -2,10 +2,6 @@
 
 import dataclasses
 import functools
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -40,16 +36,6 @@ def test_an_operator_agrees_with_the_interpreter(device, entry):
 def test_random_programs_agree_with_the_interpreter(device, seeds):
     with device.active():
         search(seeds, device.kind)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("suite", ["language", "acceptance", "numerics"])
-def test_the_language_keeps_its_promises(device, suite):
-    options = [f"--simulate={device.kind}", *device.pytest_options]
-    if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
-        options += ["-n", workers]
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q", *options, Path(__file__).parent / suite])
-    assert done.returncode == 0
 
 
 @pytest.mark.filterwarnings("error::tilewright.KernelWarning")

@@ -1,9 +1,16 @@
 """The operators, the tests of the language, random programs and models, on a GPU or its emulator."""
 
+import pytest
 import torch
 
 import pyasc
 from device_suites import *  # noqa: F403
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suite", ["language", "acceptance", "numerics"])
+def test_the_language_keeps_its_promises(device, suite):
+    assert device.passes(suite)
 
 
 def test_an_operator_class_runs_there(device, tmp_path):

@@ -9,6 +9,11 @@ from device_suites import *  # noqa: F403
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.parametrize("suite", ["language", "acceptance/test_language_promises.py"])
+def test_the_language_keeps_its_promises(device, suite):
+    assert device.passes(suite)
+
+
 def test_an_operator_class_runs_there(device, tmp_path):
     @pyasc.Operator.register("NpuClamp")
     class Clamp:

@@ -9,6 +9,7 @@ import tempfile
 import torch
 
 from emulator import emulating_gpu
+from npu_mock import the_mock
 
 from .search import CULPRITS, Search
 from .statements import generate
@@ -27,6 +28,8 @@ def main():
     parser.add_argument("--shrink", type=float, default=60, metavar="SECONDS", help="time to spend on each failure")
     parser.add_argument("--show", action="store_true", help="print the programs, and run nothing")
     options = parser.parse_args()
+    if options.engine == "npu" and not hasattr(torch, "npu"):
+        the_mock()
 
     seeds = range(options.seed, options.seed + options.count)
     search, failed = Search(options.engine, options.shrink), []
