@@ -79,9 +79,10 @@ std::int64_t current_stream() {
 
 bool is_own(const void* address, bool is_pinned) {
   const auto* byte = static_cast<const char*>(address);
-  auto after = own_memory.upper_bound(byte);
-  return after != own_memory.begin() && byte < (--after)->first + after->second.first &&
-         after->second.second == is_pinned;
+  const auto after = own_memory.upper_bound(byte);
+  if (after == own_memory.begin()) return false;
+  const auto& [start, block] = *std::prev(after);
+  return byte < start + block.first && block.second == is_pinned;
 }
 
 /// PyTorch's allocator gives freed memory only to later work on its stream. Keeping it has the same effect.
