@@ -1,6 +1,7 @@
 // Kernels written by hand: the rules that the simulator enforces, and the instructions that the compiler never emits.
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <functional>
 #include <numeric>
 
