@@ -47,11 +47,22 @@ bool provably_apart(const Footprint& a, const Footprint& b, const Substitution& 
   return false;
 }
 
-/// Renames the symbols of a loop to those of some later iteration.
-Substitution later_iteration(const Op& op) {
+/// Renames the symbols of a loop to those of some later iteration. A scalar that every iteration reads from one place,
+/// which none of them writes, is the same in all.
+Substitution later_iteration(const Program& program, const Op& op, const std::set<MemoryId>& written) {
   const auto& loop = op.as<Loop>();
   Substitution renamed{{loop.index.id(), Sym::symbol("later", loop.index + 1, loop.trips - 1)}};
   walk(op.regions[0], [&](const Op& inner) {
+    bool varies = inner.code != OpCode::Let &&
+                  (inner.code != OpCode::ReadScalar || written.contains(memory_of(program, inner.inputs[0])));
+    const auto note = [&](const Sym& value) {
+      for_each_symbol(value, [&](const Sym& symbol) { varies |= renamed.contains(symbol.id()); });
+    };
+    for_each_expression(inner, note);
+    for (const Sym& symbol : defined_symbols(inner)) {
+      for (const std::optional<Sym>& bound : {symbol.lower(), symbol.upper()}) note(bound.value_or(0));
+    }
+    if (!varies) return;
     for (const Sym& symbol : defined_symbols(inner)) renamed.emplace(symbol.id(), copy_of_symbol(symbol, renamed));
   });
   return renamed;
@@ -96,10 +107,12 @@ bool iterations_are_independent(const Program& program, const Op& loop,
   if (loop.as<Loop>().conditional) return false;
   const LoopScope scope(loop);
   std::map<MemoryId, std::vector<Footprint>> shared;
+  std::set<MemoryId> written;
   for (Footprint& footprint : footprints(program, loop)) {
+    if (footprint.writes() || scope.defines(footprint.tensor)) written.insert(memory_of(program, footprint.tensor));
     if (!scope.defines(footprint.tensor)) shared[memory_of(program, footprint.tensor)].push_back(std::move(footprint));
   }
-  const Substitution later = later_iteration(loop);
+  const Substitution later = later_iteration(program, loop, written);
   return std::ranges::all_of(shared | std::views::values, [&](const std::vector<Footprint>& accesses) {
     const auto is_apart_from_all = [&](const Footprint& write) {
       return !write.writes() || std::ranges::all_of(accesses, [&](const Footprint& other) {

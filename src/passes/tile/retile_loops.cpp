@@ -117,16 +117,21 @@ class Retiler {
 
   /// `merged` rows of the user's make one row of the windows.
   [[nodiscard]] std::int64_t wanted_rows(const Windows& windows, const Survey& survey, std::int64_t merged) const {
-    if (!survey.has_sequential_loop) return machine_.most_matmul_rows;
+    constexpr std::int64_t kMostWorkspace = 16 << 20;
     // What an inner loop carries has to stay in the cache.
-    const std::int64_t budget = machine_.matmul_tile_elements * 4;
-    std::int64_t row_bytes = 1;
+    const std::int64_t cache = machine_.matmul_tile_elements * 4;
+    std::int64_t cached_bytes = 1;
+    std::int64_t known_bytes = 1;
     for (const auto& [id, dim] : windows.dims) {
       Tensor row = program_[id];
       row.shape[dim] = 1;
-      row_bytes += std::min(most_bytes(row).value_or(budget) / merged, budget);
+      cached_bytes += std::min(most_bytes(row).value_or(cache) / merged, cache);
+      known_bytes += std::min(most_bytes(row).value_or(0) / merged, kMostWorkspace);
     }
-    return std::clamp(budget / row_bytes, machine_.fewest_matmul_rows, machine_.most_matmul_rows);
+    const std::int64_t rows = survey.has_sequential_loop ? std::clamp(cache / cached_bytes, machine_.fewest_matmul_rows,
+                                                                      machine_.most_matmul_rows)
+                                                         : machine_.most_matmul_rows;
+    return machine_.allocates_on_demand ? rows : std::min(rows, kMostWorkspace / known_bytes);
   }
 
   Program& program_;

@@ -205,7 +205,11 @@ std::vector<EntryParameter> entry_parameters(const Plan& plan, Names& names) {
 
 std::string print_workspace(const std::vector<Slab>& slabs, Names& names, SourceWriter& out) {
   std::string end = "npu::kStatusBytes";
-  for (const auto& [name, bytes, owner] : slabs) {
+  for (const auto& [name, bytes, owner, tensor, shares] : slabs) {
+    if (!shares.empty()) {
+      out.line("const i64 ", name, "_at = ", shares, "_at, ", name, "_bytes = ", shares, "_bytes;");
+      continue;
+    }
     out.line("const i64 ", name, "_at = ", end, ", ", name, "_bytes = ", names(bytes), ';');
     end = cat(name, "_at + ",
               owner == Owner::Chip    ? ""

@@ -115,6 +115,7 @@ Sources emit(const Program& program, const Chip& chip, const std::vector<Layout>
 
   std::optional<Names> names;
   Lowered lowered = Fitting(plan).run(names);
+  share_slabs(plan, lowered.slabs);
   for (CoreCode& code : lowered.cores) synchronise(code, chip);
 
   Sources sources{.name = Names(program).fresh(program.name),

@@ -10,6 +10,7 @@ namespace {
 /// A constant bound beyond this is only the range of some dtype.
 constexpr std::int64_t kPlausible = 1 << 24;
 constexpr std::int64_t kLargestBound = 400;
+constexpr std::int64_t kLongestWindow = 1 << 16;
 
 }  // namespace
 
@@ -51,6 +52,20 @@ std::int64_t Sizes::typical(const Sym& value, std::int64_t guess) const {
   if (const std::optional<std::int64_t> known = evaluated(value)) return std::clamp<std::int64_t>(*known, 0, 1 << 30);
   const std::optional<Sym> limit = most(value);
   return std::clamp<std::int64_t>(limit ? evaluated(*limit).value_or(guess) : guess, 0, guess);
+}
+
+std::optional<Sym> Sizes::most(const Sym& value) const {
+  std::optional<Sym> found = bound(value, true);
+  if (found && (found->constant() || *found == value)) return found;
+  // Bounding each term alone loses what they have in common, as the two ends of a window do. The prover keeps that.
+  Sym spelled = value;
+  for (Sym last; spelled != last && spelled.size() <= kLargestBound;)
+    spelled = substitute(last = spelled, definitions_);
+  std::int64_t limit = bounds(spelled).high.value_or(kPlausible);
+  if (spelled.size() > kLargestBound || limit < kPlausible || !provably_le(spelled, limit = kLongestWindow))
+    return found;
+  while (limit > 1 && provably_le(spelled, limit / 2)) limit /= 2;
+  return found ? min(*found, limit) : limit;
 }
 
 std::optional<Sym> Sizes::bound(const Sym& value, bool upper) const {

@@ -31,7 +31,7 @@ class Sizes {
   [[nodiscard]] std::int64_t typical(const Sym& value, std::int64_t guess) const;
 
   /// An upper bound that follows from the arguments' dims and integers alone.
-  [[nodiscard]] std::optional<Sym> most(const Sym& value) const { return bound(value, true); }
+  [[nodiscard]] std::optional<Sym> most(const Sym& value) const;
 
  private:
   [[nodiscard]] std::optional<std::int64_t> evaluated(const Sym& value) const;

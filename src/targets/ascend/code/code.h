@@ -77,6 +77,7 @@ struct Statement {
   Location where;
   Statements body, otherwise;
   std::optional<MemoryId> declares;
+  bool works_in_place = false;  ///< Its first tile, which it writes, may have the memory of another of that type.
   bool repeats = true;          ///< Of a loop: it may run more than once.
   bool always_runs = false;     ///< Of a loop or a scope.
   bool is_independent = false;  ///< Of a loop: its iterations share no global memory but what it declares.

@@ -28,7 +28,7 @@ class DoubleBufferer {
     }
   }
 
-  void run() { visit(code_.statements, false); }
+  void run() { visit(code_.statements, false, false); }
 
  private:
   struct Uses {
@@ -43,6 +43,13 @@ class DoubleBufferer {
   struct Span {
     std::size_t first, last;
   };
+  /// Buffers that share one use of a ring's slot.
+  struct Turn {
+    Span span;
+    std::int64_t bytes;
+    std::vector<int> buffers;
+  };
+  using Turns = std::array<std::vector<Turn>, kRings.size()>;
 
   [[nodiscard]] int ring_for(int buffer) const {
     const auto* ring = std::ranges::find_if(kRings, [&](const Ring& each) {
@@ -52,7 +59,8 @@ class DoubleBufferer {
     return ring == kRings.end() ? -1 : static_cast<int>(ring - kRings.begin());
   }
 
-  Summary visit(Statements& statements, bool in_loop) {
+  /// `is_guarded` says that the statements are those of a branch with no other side.
+  Summary visit(Statements& statements, bool in_loop, bool is_guarded) {
     Summary all;
     std::map<int, Span> spans;
     std::vector<unsigned> inner_rings(statements.size());
@@ -66,46 +74,80 @@ class DoubleBufferer {
         if (touch.buffer >= 0) note(touch.buffer, 1);
       }
       for (Statements* inner : {&statement.body, &statement.otherwise}) {
-        const Summary found = visit(*inner, in_loop || (statement.kind == Statement::Kind::Loop && statement.repeats));
+        const Summary found = visit(*inner, in_loop || (statement.kind == Statement::Kind::Loop && statement.repeats),
+                                    statement.kind == Statement::Kind::Branch && statement.otherwise.empty());
         for (const auto& [buffer, count] : found.touches) note(buffer, count);
         inner_rings[position] |= found.rings;
       }
       all.rings |= inner_rings[position];
     }
 
-    std::array<std::vector<Span>, kRings.size()> held;
+    const auto is_free = [&](int ring, std::size_t first, std::size_t last) {
+      unsigned taken = too_large_;
+      for (std::size_t position = first; position <= last; ++position) taken |= inner_rings[position];
+      return ((taken >> ring) & 1U) == 0;
+    };
+    Turns turns;
     for (const auto& [buffer, span] : spans) {
       if (all.touches[buffer] != uses_[buffer].count) continue;
       all.touches.erase(buffer);
       const int ring = ring_for(buffer);
       if (ring < 0 || (!in_loop && code_.buffers[buffer].memory == Memory::Vec)) continue;
-      unsigned taken = too_large_;
-      for (std::size_t position = span.first; position <= span.last; ++position) taken |= inner_rings[position];
-      if (((taken >> ring) & 1U) != 0) continue;
-      code_.buffers[buffer].ring = ring;
-      held[ring].push_back(span);
-      all.rings |= 1U << ring;
+      if (is_free(ring, span.first, span.last)) turns[ring].push_back({span, code_.buffers[buffer].bytes, {buffer}});
     }
-    enclose(statements, held);
+    for (int ring = 0; ring < std::ssize(turns); ++ring) {
+      join_turns(turns[ring], [&](std::size_t first, std::size_t last) { return is_free(ring, first, last); });
+      // The statements around a guard may have a turn that this one can join.
+      if (is_guarded && turns[ring].size() == 1 && ((all.rings >> ring) & 1U) == 0) {
+        for (const int buffer : turns[ring][0].buffers) all.touches[buffer] = uses_[buffer].count;
+        turns[ring].clear();
+      }
+      for (const Turn& turn : turns[ring]) {
+        for (const int buffer : turn.buffers) code_.buffers[buffer].ring = ring;
+        all.rings |= 1U << ring;
+      }
+    }
+    enclose(statements, turns);
     return all;
   }
 
-  /// Buffers that are live together share a slot.
-  static void enclose(Statements& statements, const std::array<std::vector<Span>, kRings.size()>& held) {
-    std::array<int, kRings.size()> open{};
+  /// Buffers that are live together share a slot. So does a small one with its neighbour, since with a turn of its own
+  /// it would keep the producer from running a whole iteration ahead.
+  template <class IsFree>
+  void join_turns(std::vector<Turn>& turns, const IsFree& is_free) const {
+    constexpr std::int64_t kSmallBytes = 2048;
+    std::ranges::sort(turns, {}, [](const Turn& turn) { return turn.span.first; });
+    for (const bool joins_small : {false, true}) {
+      for (Turn& next : std::exchange(turns, {})) {
+        const auto joins = [&](const Turn& last) {
+          if (next.span.first <= last.span.last) return true;
+          return joins_small && code_.buffers[next.buffers[0]].memory == Memory::Vec &&
+                 std::min(last.bytes, next.bytes) <= kSmallBytes && is_free(last.span.last, next.span.first);
+        };
+        if (turns.empty() || !joins(turns.back())) {
+          turns.push_back(std::move(next));
+          continue;
+        }
+        Turn& last = turns.back();
+        last.span.last = std::max(last.span.last, next.span.last);
+        last.bytes += next.bytes;
+        last.buffers.insert(last.buffers.end(), next.buffers.begin(), next.buffers.end());
+      }
+    }
+  }
+
+  static void enclose(Statements& statements, const Turns& turns) {
     std::size_t position = 0;
+    const auto mark = [&](Statement::Kind kind, std::size_t Span::* end) {
+      for (int ring = 0; ring < std::ssize(turns); ++ring) {
+        if (std::ranges::any_of(turns[ring], [&](const Turn& turn) { return turn.span.*end == position; }))
+          statements.push_back({.kind = kind, .ring = ring});
+      }
+    };
     for (Statement& statement : std::exchange(statements, {})) {
-      for (int ring = 0; ring < std::ssize(held); ++ring) {
-        const auto starting = static_cast<int>(std::ranges::count(held[ring], position, &Span::first));
-        if (open[ring] == 0 && starting > 0) statements.push_back({.kind = Statement::Kind::Acquire, .ring = ring});
-        open[ring] += starting;
-      }
+      mark(Statement::Kind::Acquire, &Span::first);
       statements.push_back(std::move(statement));
-      for (int ring = 0; ring < std::ssize(held); ++ring) {
-        const auto ending = static_cast<int>(std::ranges::count(held[ring], position, &Span::last));
-        open[ring] -= ending;
-        if (open[ring] == 0 && ending > 0) statements.push_back({.kind = Statement::Kind::Release, .ring = ring});
-      }
+      mark(Statement::Kind::Release, &Span::last);
       ++position;
     }
   }

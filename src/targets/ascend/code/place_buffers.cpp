@@ -33,6 +33,7 @@ class Placer {
  private:
   struct Life {
     int first = -1, last = -1;
+    std::vector<int> overwritable;  ///< The operands of its first instruction whose memory it could take.
   };
 
   void measure(const Statements& statements) {
@@ -43,7 +44,10 @@ class Placer {
         Life& life = lives_[tile.buffer];
         const int ring = buffers_[tile.buffer].ring;
         if (life.first < 0) (ring >= 0 ? slots_[ring].back() : others_).push_back(tile.buffer);
-        life = {life.first < 0 ? start : life.first, start};
+        if (life.first < 0 && statement.works_in_place && &tile == statement.tiles.data())
+          life.overwritable = overwritable(statement.tiles);
+        life.first = life.first < 0 ? start : life.first;
+        life.last = start;
       }
       measure(statement.body);
       measure(statement.otherwise);
@@ -54,6 +58,21 @@ class Placer {
       }
       ++position_;
     }
+  }
+
+  /// The sources that fill a buffer just as the result does, and that the instruction sees in no other way.
+  [[nodiscard]] std::vector<int> overwritable(const std::vector<TileUse>& tiles) const {
+    const TileUse& result = tiles[0];
+    std::vector<int> found;
+    for (const TileUse& source : std::span(tiles).subspan(1)) {
+      const auto is_alike = [&](const TileUse& tile) {
+        return tile.buffer != source.buffer || (tile.type == result.type && tile.offset.empty());
+      };
+      if (result.offset.empty() && std::ranges::all_of(tiles, is_alike) &&
+          buffers_[source.buffer].bytes == buffers_[result.buffer].bytes)
+        found.push_back(source.buffer);
+    }
+    return found;
   }
 
   /// Returns where they end.
@@ -81,7 +100,8 @@ class Placer {
     return base;
   }
 
-  /// Each takes the lowest gap, in the order of their first use. Returns where they end.
+  /// Each takes the place of an operand that dies as it is made, or else the lowest gap, in the order of their first
+  /// use. Returns where they end.
   std::int64_t place_others(Memory memory, std::int64_t base) {
     std::int64_t end = base;
     std::map<std::int64_t, int> live;
@@ -93,6 +113,10 @@ class Placer {
       for (const auto& [address, other] : live) {
         if (placed.address + placed.bytes <= address) break;
         placed.address = address + buffers_[other].bytes;
+      }
+      for (const int source : lives_[buffer].overwritable) {
+        if (buffers_[source].ring < 0 && lives_[source].last == lives_[buffer].first)
+          placed.address = buffers_[source].address;
       }
       live[placed.address] = buffer;
       end = std::max(end, placed.address + placed.bytes);

@@ -10,7 +10,8 @@ BarrierModel barrier_model() { return {.scopes = {ExecutionScope::CoreGroup}, .c
 std::vector<Pass> pipeline(const Chip& chip, const std::vector<Layout>& layouts, const std::vector<Example>& examples) {
   // A tile of this many floats leaves room in UB for its temporaries and for second buffers. A matmul's is L0C's size.
   const Machine machine{.lanes = 64,
-                        .tile_elements = 4096,
+                        .tile_elements = getenv("TE") ? atoi(getenv("TE")) : 4096,
+                        .lone_tile_factor = getenv("LF") ? atoi(getenv("LF")) : 4,
                         .fewest_matmul_rows = 128,
                         .most_matmul_rows = 128,
                         .matmul_tile_elements = 256,

@@ -4,6 +4,7 @@
 #include "passes/analysis/matmuls.h"
 #include "passes/common/editing.h"
 #include "support/text.h"
+#include "targets/ascend/graph/cycles.h"
 #include "targets/ascend/graph/matrices.h"
 #include "targets/ascend/graph/passes.h"
 
@@ -47,6 +48,7 @@ class CubeTiler {
       report(block, tiles);
       return lengths;
     }
+    if (gains_from_half_tiles(block, tiles)) lengths.back() /= 2;
     // Smaller tiles load more in all, but leave no core idle.
     while (true) {
       std::int64_t total = tasks;
@@ -57,6 +59,18 @@ class CubeTiler {
       if (2 * total > chip_.cube_cores || longer <= kShortestSide) return lengths;
       longer = round_up(longer / 2, 32);
     }
+  }
+
+  /// Two tiles of half the width fit L0C, so one is stored while the next is multiplied. That pays if K is short.
+  [[nodiscard]] bool gains_from_half_tiles(const Op& block, const CubeTiles& tiles) const {
+    const std::int64_t rows = tiles.rows[1];
+    const std::int64_t columns = tiles.columns[1];
+    if (2 * rows * columns * 4 <= chip_.family->usable(Memory::Acc) || columns % 64 != 0) return false;
+    const std::int64_t depth = sizes_.typical(block.as<Domain>().extents.back(), 1024);
+    const MatmulCycles whole = matmul_cycles(program_, block, chip_, rows, columns, depth);
+    const MatmulCycles half = matmul_cycles(program_, block, chip_, rows, columns / 2, depth);
+    return 2 * std::max({half.loading, half.multiplying, half.storing}) <
+           0.9 * std::max(whole.loading, whole.multiplying + whole.storing);
   }
 
   void report(const Op& block, const CubeTiles& tiles) {

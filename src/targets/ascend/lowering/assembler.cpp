@@ -24,6 +24,17 @@ const KindInfo& describe(Tile::Kind kind) {
   return kKinds[static_cast<std::size_t>(kind)];
 }
 
+/// Whether an instruction reads each element of a source like its result only to write that element.
+bool works_in_place(std::string_view name) {
+  constexpr auto kOperations =
+      std::to_array<std::string_view>({"ADD", "SUB", "MUL", "DIV", "MAX", "MIN", "AND", "OR", "EXP", "LOG", "SQRT"});
+  name = name.substr(1, name.find('<') - 1);
+  for (const std::string_view prefix : {"ROWEXPAND", "COLEXPAND"})
+    name.remove_prefix(name.starts_with(prefix) ? prefix.size() : 0);
+  name.remove_suffix(name.ends_with('S') ? 1 : 0);
+  return std::ranges::count(kOperations, name) > 0;
+}
+
 }  // namespace
 
 Tile Tile::as(DType other) const {
@@ -96,7 +107,7 @@ std::string Assembler::use(Statement& statement, const Tile& tile, Pipe pipe, bo
 
 void Assembler::call(Pipe pipe, std::string_view name, const Tile& result, const std::vector<Tile>& sources,
                      const std::string& rest, const std::optional<Tile>& scratch) {
-  Statement statement;
+  Statement statement{.works_in_place = works_in_place(name)};
   std::vector operands{use(statement, result, pipe, true)};
   for (const Tile& source : sources) operands.push_back(use(statement, source, pipe, false));
   if (scratch) operands.push_back(use(statement, *scratch, pipe, true));

@@ -304,10 +304,10 @@ class CoreLowering {
                                                                : Owner::Group;
     const int copies = op.as<Storage>().copies;
     if (owner == Owner::VectorCore) context_.own.insert(op.result);
-    if (std::ranges::count(slabs_, name, &Slab::name) == 0) slabs_.push_back({name, room * copies, owner});
+    if (std::ranges::count(slabs_, name, &Slab::name) == 0) slabs_.push_back({name, room * copies, owner, op.result});
     std::string copy =
         owner == Owner::Chip ? "" : cat(" + ", owner == Owner::Group ? "group" : "vector_core", " * ", name, "_bytes");
-    if (copies > 1) copy += cat(" + ", turn, " % ", copies, " * (", name, "_bytes / ", copies, ')');
+    if (copies > 1) copy += cat(" + ", turn, " % ", copies, " * (", out_.text_of(room), ')');
     out_.add({.text = cat("const auto ", name, " = part_of<", element_type(tensor.dtype, plan_.chip), ">(workspace, ",
                           name, "_at", copy, ");"),
               .defines = name,

@@ -12,6 +12,8 @@ struct Slab {
   std::string name;
   Sym bytes;
   Owner owner;
+  TensorId tensor;
+  std::string shares;  ///< The name of an earlier slab whose memory it has, if any.
 };
 
 /// What both kinds of core are lowered from.
@@ -33,5 +35,8 @@ struct Lowered {
 /// kernel's parameters, `workspace`, `records`, `ticket`, `groups` and `vector_cores`, and ends by jumping to `done` if
 /// a check fails.
 Lowered lower_program(const Plan& plan, Names& names, TileBudgets& budgets);
+
+/// Lets tensors that barriers keep apart have the same memory, so that the workspace holds only what is in use at once.
+void share_slabs(const Plan& plan, std::vector<Slab>& slabs);
 
 }  // namespace tw::ascend
