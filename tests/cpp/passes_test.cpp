@@ -14,7 +14,7 @@
 #include "ir/verifier.h"
 #include "ir/walk.h"
 #include "support/text.h"
-#include "targets/ascend/graph/passes.h"
+#include "targets/ascend/target.h"
 #include "targets/cuda/graph/passes.h"
 #include "targets/cuda/target.h"
 

@@ -18,6 +18,10 @@ using Vec = Tile<TileType::Vec, T, kRows, kColumns, BLayout::RowMajor, DYNAMIC, 
 template <class T, int kRows>
 using Column = Tile<TileType::Vec, T, kRows, 1, BLayout::ColMajor, DYNAMIC, 1>;
 template <class T, int kRows, int kColumns>
+using WholeVec = Tile<TileType::Vec, T, kRows, kColumns>;
+template <class T, int kRows>
+using WholeColumn = Tile<TileType::Vec, T, kRows, 1, BLayout::ColMajor>;
+template <class T, int kRows, int kColumns>
 using MatNz = Tile<TileType::Mat, T, kRows, kColumns, BLayout::ColMajor, DYNAMIC, DYNAMIC, SLayout::RowMajor, 512>;
 template <class T, int kRows, int kColumns>
 using MatZn = Tile<TileType::Mat, T, kRows, kColumns, BLayout::RowMajor, DYNAMIC, DYNAMIC, SLayout::ColMajor, 512>;

@@ -94,6 +94,27 @@ void widen_windows(Program& program, Op& loop, const Windows& windows, std::int6
   });
 }
 
+void cut_windows(Program& program, Op& loop, const Windows& windows, std::int64_t step, const Sym& rows) {
+  const Loop before = loop.as<Loop>();
+  const Sym count = ceil_div(max(before.trips, 0) * step, rows);
+  const Sym index = Loop::make_index(before.index.name(), count);
+  const auto rows_of = [&](const Sym& total) { return clamp(total - index * rows, 0, rows); };
+  walk_mutable(loop.regions[0], [&](Op& op) {
+    if (windows.dims.contains(op.result))
+      program[op.result].shape[windows.dims.at(op.result)] = rows_of(before.trips * step);
+    const auto axis = windows.axes.find(&op);
+    if (axis == windows.axes.end()) return;
+    Sym& extent = op.as<Domain>().extents[axis->second];
+    extent = rows_of(total_rows(extent, before, step).value_or(0));
+    const Substitution moved{{before.index.id(), 0}, {axis->second, Sym::axis(axis->second) + index * rows}};
+    for (Op& inner : op.regions[0]) {
+      rewrite_expressions(
+          inner, [&](const Sym& value) { return mentions(value, before.index) ? substitute(value, moved) : value; });
+    }
+  });
+  loop.attributes = Loop{.index = index, .trips = count, .independent = before.independent};
+}
+
 void merge_iterations(Program& program, Op& loop, const Windows& windows, std::int64_t step, std::int64_t most,
                       const Sym& trips, Region& out) {
   const Sym count = ceil_div(max(trips, 0), most);

@@ -33,6 +33,9 @@ class IndexChecks {
 void widen_windows(Program& program, Op& loop, const Windows& windows, std::int64_t step, const Sym& first,
                    const Sym& count, const Sym& trips);
 
+/// Gives each iteration this many rows, where it had `step`.
+void cut_windows(Program& program, Op& loop, const Windows& windows, std::int64_t step, const Sym& rows);
+
 /// Merges up to `most` of the first `trips` iterations at a time. They are shared evenly, since a short last one would
 /// cost a whole pass over an operand. Whatever the loop now needs goes in `out`.
 void merge_iterations(Program& program, Op& loop, const Windows& windows, std::int64_t step, std::int64_t most,

@@ -140,7 +140,7 @@ class CorePrinter {
         tiles_[cat(tile.buffer, tile.type, tile.extents, '+', tile.offset, tile.moves ? cat('#', count_) : "")];
     if (name.empty()) {
       name = cat("tile", count_++);
-      out_.line(tile.type, ' ', name, '(', tile.extents, ");",
+      out_.line(tile.type, ' ', name, tile.extents.empty() ? "" : cat('(', tile.extents, ')'), ';',
                 tile.moves ? "" : cat(" TASSIGN(", name, ", ", address_of(tile), ");"));
     }
     return name;

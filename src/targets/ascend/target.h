@@ -27,6 +27,8 @@ struct Sources {
   bool follows_results = false;
 };
 
+std::vector<Pass> pipeline(const Chip& chip, const std::vector<Layout>& layouts, const std::vector<Example>& examples);
+
 /// Needs: what `pipeline` leaves for the same layouts and examples.
 Sources emit(const Program& program, const Chip& chip, const std::vector<Layout>& layouts,
              const std::vector<Example>& examples);

@@ -1,4 +1,4 @@
-// The passes that only Ascend has, in the order that pipeline.cpp runs them among the shared ones.
+// The passes that only Ascend has, in the order that ../pipeline.cpp runs them among the shared ones.
 #pragma once
 
 #include "passes/execute/insert_barriers.h"
@@ -26,6 +26,24 @@ void bind_positive_strides(Program& program, const std::vector<Example>& example
 /// After:
 ///     y: f32[n] = exp x vector_tile [64] followed
 void adopt_hints(Program& program);
+
+/// Cuts the rows of a loop around matmuls anew, so that its last round leaves no core group idle.
+///
+/// Before, in the tile graph:
+///     argument x: f16[4096, 64]
+///     argument y: f32[4096, 64]
+///     for i < 32 independent
+///       block [128, 64, 64] reducing a2
+///         a: f16 = load x at [128 * i + a0, a2]
+///         b: f16 = load x at [a1, a2]
+///         matmul_into y <- a, b at [128 * i + a0, a1]
+/// After:
+///     for i < 47 independent
+///       block [min(4096 - 88 * i, 88), 64, 64] reducing a2
+///         a: f16 = load x at [88 * i + a0, a2]
+///         b: f16 = load x at [a1, a2]
+///         matmul_into y <- a, b at [88 * i + a0, a1]
+void balance_loops(Program& program, const Chip& chip, const std::vector<Example>& examples);
 
 /// Leaves: every matmul with two operands of one dtype that the cube unit can load, and a target that it can store to.
 /// One that no cube unit can compute becomes a reduction.
@@ -137,7 +155,5 @@ BarrierModel barrier_model();
 ///           store y <- t at [i, a0 + 64 * k, a1]
 ///       barrier core_group
 void software_pipeline(Program& program, const Chip& chip, const std::vector<Example>& examples);
-
-std::vector<Pass> pipeline(const Chip& chip, const std::vector<Layout>& layouts, const std::vector<Example>& examples);
 
 }  // namespace tw::ascend

@@ -94,9 +94,10 @@ std::string Assembler::use(Statement& statement, const Tile& tile, Pipe pipe, bo
   const bool is_column = tile.kind == Tile::Kind::Column;
   statement.tiles.push_back({
       .buffer = tile.buffer,
-      .type = cat(describe(tile.kind).alias, '<', element_type(tile.dtype, chip_), ", ",
+      .type = cat(tile.is_whole ? "Whole" : "", describe(tile.kind).alias, '<', element_type(tile.dtype, chip_), ", ",
                   is_column ? "" : cat(tile.rows.capacity, ", "), tile.pitch(), '>'),
-      .extents = cat(is_column ? "" : cat(text_of(tile.rows.extent), ", "), text_of(tile.columns.extent)),
+      .extents =
+          tile.is_whole ? "" : cat(is_column ? "" : cat(text_of(tile.rows.extent), ", "), text_of(tile.columns.extent)),
       .offset = tile.offset == 0 ? "" : text_of(tile.offset),
       .moves = moves,
   });

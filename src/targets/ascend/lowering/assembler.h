@@ -21,7 +21,8 @@ struct Tile {
   DType dtype = DType::F32;
   TileDim rows, columns;
   int buffer = -1;
-  Sym offset = 0;  ///< In bytes.
+  Sym offset = 0;         ///< In bytes.
+  bool is_whole = false;  ///< Its type says that it is wholly valid.
 
   /// In elements. A row takes whole blocks.
   [[nodiscard]] std::int64_t pitch() const { return round_up(columns.capacity, kBlockBytes / info(dtype).bytes); }

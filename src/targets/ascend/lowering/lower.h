@@ -22,7 +22,8 @@ struct Plan {
   const Chip& chip;
   const Work& work;
   const Sizes& sizes;
-  Units units;  ///< The kinds of core that the kernel runs on.
+  /// The kinds of core that the kernel runs on.
+  Units units = std::max(work.units(program.body), kVector);
 };
 
 struct Lowered {

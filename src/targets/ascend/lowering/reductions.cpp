@@ -10,6 +10,13 @@ namespace {
 
 constexpr std::array kReductions{"", "SUM", "PROD", "MAX", "MIN"};
 
+/// A2A3 has quicker row reductions for FP32 tiles from 8 x 1024 to 64 x 128, if their valid shapes are static.
+bool has_fast_reduction(const Chip& chip, const Tile& tile) {
+  const std::int64_t rows = tile.rows.capacity;
+  return !chip.family->has_registers && tile.dtype == DType::F32 && rows * tile.columns.capacity == 8192 && rows >= 8 &&
+         rows <= 64;
+}
+
 }  // namespace
 
 Value TileMath::identity(Combiner combiner, DType dtype, Span span) {
@@ -49,11 +56,22 @@ void TileMath::if_any(const Value& condition, const Assembler::Body& body) {
 void TileMath::reduce_rows(Combiner combiner, const Value& value, const Value& result) {
   const auto run = [&](const Tile& to, const Tile& from) {
     const std::string name = cat("TROW", kReductions[static_cast<std::size_t>(combiner)]);
-    out_.call(Pipe::V, name, to, {from}, "", out_.new_tile(from.dtype, from.rows, from.columns));
+    Tile scratch = out_.new_tile(from.dtype, from.rows, from.columns);
+    scratch.is_whole = from.is_whole;
+    out_.call(Pipe::V, name, to, {from}, "", scratch);
   };
   const Tile source = tile(value);
   const Tile column = tile(result).as_column();
-  if (combiner != Combiner::Sum || source.rows.capacity == column.pitch()) {
+  if (has_fast_reduction(out_.chip(), source) && combiner != Combiner::Prod) {
+    const auto run_whole = [&] {
+      std::array tiles{column, source};
+      for (Tile& each : tiles) each.is_whole = true;
+      run(tiles[0], tiles[1]);
+    };
+    const Sym is_whole =
+        min(le(source.rows.capacity, source.rows.extent), le(source.columns.capacity, source.columns.extent));
+    is_whole == 1 ? run_whole() : out_.branch(out_.text_of(is_whole), run_whole, [&] { run(column, source); });
+  } else if (combiner != Combiner::Sum || source.rows.capacity == column.pitch()) {
     run(column, source);
   } else if (source.rows.capacity == 1) {
     run(tile(result), source);
