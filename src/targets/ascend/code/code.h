@@ -80,7 +80,9 @@ struct Statement {
   bool works_in_place = false;  ///< Its first tile, which it writes, may have the memory of another of that type.
   bool repeats = true;          ///< Of a loop: it may run more than once.
   bool always_runs = false;     ///< Of a loop or a scope.
-  bool is_independent = false;  ///< Of a loop: its iterations share no global memory but what it declares.
+  /// Of a loop: its iterations share no global memory but what it declares. Of a branch: it shares none with what
+  /// follows it before the next barrier.
+  bool is_independent = false;
   int ring = -1;
   Pipe from = Pipe::S, to = Pipe::S;
 };

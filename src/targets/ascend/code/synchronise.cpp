@@ -56,6 +56,8 @@ class Synchroniser {
     State left = order(statement.body);
     if (statement.kind == Kind::Loop && statement.repeats) order_iterations(statement, left);
     for (const Pending& touch : order(statement.otherwise)) remember(left, touch, false);
+    if (statement.kind == Kind::Branch && statement.is_independent)
+      std::erase_if(left, [](const Pending& touch) { return touch.memory < 0; });
     return left;
   }
 

@@ -206,8 +206,7 @@ class CoreLowering {
     order = outer_order;
   }
 
-  /// These cores take `count` turns at the loop's body. Between two barriers they run every stage whose time it is,
-  /// from the oldest iteration to the newest.
+  /// These cores take `count` turns at the loop's body. Between two barriers they run every stage whose time it is.
   void lower_pipelined_loop(const Op& op, const std::string& count,
                             const std::function<std::string(const std::string& turn)>& index_of) {
     const int interval = op.as<Loop>().initiation_interval;
@@ -216,7 +215,7 @@ class CoreLowering {
     const std::string step = out_.names().fresh("step");
     const auto run = [&](int stage) {
       const std::string turn = stage < interval ? step : cat('(', step, " - ", stage / interval, ')');
-      out_.branch(cat("is_turn(", turn, ", ", turns, ')'), [&] {
+      out_.nest({.kind = Kind::Branch, .text = cat("if (is_turn(", turn, ", ", turns, "))"), .is_independent = true}, [&] {
         const std::string index = out_.text_of(op.as<Loop>().index);
         out_.add(cat("const i64 ", index, " = ", index_of(turn), ';'), index);
         lower_stage(op.regions[0], {stages, stage, turn}, 0);
@@ -227,7 +226,9 @@ class CoreLowering {
     out_.nest({.kind = Kind::Loop, .text = header}, [&] {
       for (int slot = 0; slot < interval; ++slot) {
         std::vector<int> due;
-        for (int stage = slot; stage < stages.count(); stage += interval) due.insert(due.begin(), stage);
+        for (int stage = slot; stage < stages.count(); stage += interval) due.push_back(stage);
+        // The oldest iteration goes first if that decides which failure is reported.
+        if (stages.checking_stage(stages.count() - 1) > 0 || stages.propagates(stages.count() - 1)) std::ranges::reverse(due);
         const auto run_all = [&] { std::ranges::for_each(due, run); };
         if (std::ranges::any_of(due, [&](int stage) { return stages.propagates(stage); })) {
           propagate_failure(run_all);
