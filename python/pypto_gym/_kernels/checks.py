@@ -27,5 +27,10 @@ def check_pages(block_table: Tensor, lengths: Tensor, pages: Any, page_size: Any
     pypto.check(unused | ((block_table >= 0) & (block_table < pages)), "a page in the block table is out of range")
 
 
+def paged_length(block_table: Tensor, lengths: Tensor, page_size: Any, sequence: Any) -> Any:
+    """A length that `check_pages` has passed. Its bound tells a device how much workspace can be needed."""
+    return pypto.min(lengths[sequence], block_table.shape[1] * page_size)
+
+
 def check_slots(slots: Tensor, capacity: Any) -> None:
     pypto.check((slots >= 0) & (slots < capacity), "a slot is outside its cache")

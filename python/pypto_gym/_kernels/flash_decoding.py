@@ -14,7 +14,7 @@ import pypto
 from pypto import DT_FP32, Tensor
 
 from .annotations import Batches, Heads, Mask, Rows
-from .checks import check_pages
+from .checks import check_pages, paged_length
 from .patterns import apply_mask
 from .softmax import NEG_INF, reciprocal_or_zero, unnormalised_softmax
 from .tensors import fp32
@@ -124,5 +124,6 @@ def paged_flash_decode(q: Rows, k: Rows, v: Rows, block_table: Batches, kv_len: 
     for sequence in pypto.loop(q.shape[0]):
         queries = pypto.reshape(fp32(q[sequence]) * scale, [kv_heads, -1, width])
         keys, values = (page_reader(cache, block_table, sequence) for cache in (k, v))
-        out = decode(queries, dot_scores(queries, keys), values, kv_len[sequence], page_size, whole_pages(page_size))
+        length = paged_length(block_table, kv_len, page_size, sequence)
+        out = decode(queries, dot_scores(queries, keys), values, length, page_size, whole_pages(page_size))
         o[sequence] = pypto.reshape(out, q.shape[1:])

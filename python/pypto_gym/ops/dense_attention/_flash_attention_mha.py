@@ -43,7 +43,8 @@ def backward(
         pypto.check(added == packed.shape[0], "the lengths must add up to the number of rows")
     first_query, first_key = 0, 0
     for sequence in pypto.loop(q_len.shape[0]):
-        end, keys = first_query + q_len[sequence], slice(first_key, first_key + kv_len[sequence])
+        # The bound tells a device how much workspace the sums can need.
+        end, keys = first_query + q_len[sequence], slice(first_key, first_key + pypto.min(kv_len[sequence], k.shape[0]))
         for head in pypto.loop(q.shape[1]):
             sums = KeyValueGradients(k[keys, head], v[keys, head], scale)
             for row in pypto.loop(first_query, end, Pattern.tile_rows):

@@ -7,7 +7,7 @@ import torch
 import pypto
 
 from ..._kernels.annotations import Batches, Rows
-from ..._kernels.checks import check_pages
+from ..._kernels.checks import check_pages, paged_length
 from ..._kernels.latent_attention import attend_to_rows, gathering, slots_at
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, INDICES, match, require_shape
@@ -31,7 +31,8 @@ def decode(
     fetch = gathering(kv_cache, kr_cache)
     check_pages(block_table, kv_len, kv_cache.shape[0] // page_size, page_size)
     for sequence in pypto.loop(q_nope.shape[0]):
-        slots = slots_at(block_table[sequence], pypto.arange(kv_len[sequence]), page_size)
+        length = paged_length(block_table, kv_len, page_size, sequence)
+        slots = slots_at(block_table[sequence], pypto.arange(length), page_size)
         for step in pypto.loop(q_nope.shape[1]):
             token = sequence, step
             out[token] = attend_to_rows(q_nope[token], q_rope[token], slots, fetch, scale).result()

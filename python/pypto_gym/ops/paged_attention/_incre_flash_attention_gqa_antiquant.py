@@ -10,7 +10,7 @@ import pypto
 from pypto import DT_BF16, Tensor
 
 from ..._kernels.annotations import Batches, Fixed, Heads, Rows
-from ..._kernels.checks import check_pages
+from ..._kernels.checks import check_pages, paged_length
 from ..._kernels.flash_decoding import Reader, decode, dot_scores, page_reader, whole_pages
 from ..._kernels.tensors import fp32, materialise
 from ..._operator import Arguments, Operator, Workload
@@ -38,7 +38,7 @@ def attend_codes(
     rows = heads // kv_heads * tokens
     check_pages(block_table, kv_len, pages, page_size)
     for sequence in pypto.loop(batch):
-        length = kv_len[sequence]
+        length = paged_length(block_table, kv_len, page_size, sequence)
         queries = pypto.reshape(fp32(q[sequence]) * scale, [kv_heads, rows, width])
         keys = dequantising(page_reader(k, block_table, sequence), sk)
         values = dequantising(page_reader(v, block_table, sequence), sv)

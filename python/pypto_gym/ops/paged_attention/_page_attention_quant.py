@@ -10,7 +10,7 @@ import pypto
 from pypto import DT_FP8E4M3, Tensor
 
 from ..._kernels.annotations import Batches, Rows
-from ..._kernels.checks import check_pages
+from ..._kernels.checks import check_pages, paged_length
 from ..._kernels.flash_decoding import Reader, decode, page_reader
 from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
@@ -51,7 +51,7 @@ def attend_in_fp8(
     pages, page_size = k.shape[:2]
     check_pages(block_table, kv_len, pages, page_size)
     for sequence in pypto.loop(batch):
-        length = kv_len[sequence]
+        length = paged_length(block_table, kv_len, page_size, sequence)
         by_head = pypto.transpose(fp32(q[sequence]) * (sq[sequence] * scale), 0, 1)
         queries = pypto.reshape(by_head, [kv_heads, tokens * group, width])
         keys, values, scales = (page_reader(pypto.transpose(each, 1, 2), block_table, sequence) for each in (k, v, sk))
