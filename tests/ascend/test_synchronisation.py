@@ -18,7 +18,7 @@ BETWEEN_CORES = re.compile(r"(SYNCALL<.*>|ffts_cross_core_sync|wait_flag_dev|(se
 
 
 def softmax_case():
-    x = torch.randn(48 * 3 * 16, 256)
+    x = torch.randn(64 * 3 * 32, 256)
     return softmax, (x,), lambda result: assert_close(result, x.double().softmax(-1))
 
 

@@ -11,7 +11,11 @@ constexpr unsigned bit(Pipe pipe) { return 1U << static_cast<unsigned>(pipe); }
 
 class DoubleBufferer {
  public:
-  DoubleBufferer(CoreCode& code, const Chip& chip) : code_(code), uses_(code.buffers.size()) {
+  using SlotBytes = std::array<std::int64_t, kRings.size()>;
+
+  /// Turns may grow to the sizes that their slots have anyway.
+  DoubleBufferer(CoreCode& code, const Chip& chip, const SlotBytes& slot_bytes)
+      : code_(code), uses_(code.buffers.size()), slot_bytes_(slot_bytes) {
     for_each_statement(code.statements, [&](const Statement& statement) {
       for (const Touch& touch : statement.touches) {
         if (touch.buffer < 0) continue;
@@ -28,7 +32,10 @@ class DoubleBufferer {
     }
   }
 
-  void run() { visit(code_.statements, false, false); }
+  SlotBytes run() {
+    visit(code_.statements, false, false);
+    return largest_turns_;
+  }
 
  private:
   struct Uses {
@@ -96,7 +103,8 @@ class DoubleBufferer {
       if (is_free(ring, span.first, span.last)) turns[ring].push_back({span, code_.buffers[buffer].bytes, {buffer}});
     }
     for (int ring = 0; ring < std::ssize(turns); ++ring) {
-      join_turns(turns[ring], [&](std::size_t first, std::size_t last) { return is_free(ring, first, last); });
+      join_turns(turns[ring], slot_bytes_[ring],
+                 [&](std::size_t first, std::size_t last) { return is_free(ring, first, last); });
       // The statements around a guard may have a turn that this one can join.
       if (is_guarded && turns[ring].size() == 1 && ((all.rings >> ring) & 1U) == 0) {
         for (const int buffer : turns[ring][0].buffers) all.touches[buffer] = uses_[buffer].count;
@@ -105,16 +113,17 @@ class DoubleBufferer {
       for (const Turn& turn : turns[ring]) {
         for (const int buffer : turn.buffers) code_.buffers[buffer].ring = ring;
         all.rings |= 1U << ring;
+        largest_turns_[ring] = std::max(largest_turns_[ring], turn.bytes);
       }
     }
     enclose(statements, turns);
     return all;
   }
 
-  /// Buffers that are live together share a slot. So does a small one with its neighbour, since with a turn of its own
-  /// it would keep the producer from running a whole iteration ahead.
+  /// Buffers that are live together share a slot. So do neighbours, where that takes little more memory, since each
+  /// turn in an iteration keeps the producer from running as far ahead.
   template <class IsFree>
-  void join_turns(std::vector<Turn>& turns, const IsFree& is_free) const {
+  void join_turns(std::vector<Turn>& turns, std::int64_t slot_bytes, const IsFree& is_free) const {
     constexpr std::int64_t kSmallBytes = 2048;
     std::ranges::sort(turns, {}, [](const Turn& turn) { return turn.span.first; });
     for (const bool joins_small : {false, true}) {
@@ -122,7 +131,9 @@ class DoubleBufferer {
         const auto joins = [&](const Turn& last) {
           if (next.span.first <= last.span.last) return true;
           return joins_small && code_.buffers[next.buffers[0]].memory == Memory::Vec &&
-                 std::min(last.bytes, next.bytes) <= kSmallBytes && is_free(last.span.last, next.span.first);
+                 (std::min(last.bytes, next.bytes) <= kSmallBytes ||
+                  last.bytes + next.bytes <= slot_bytes + kSmallBytes) &&
+                 is_free(last.span.last, next.span.first);
         };
         if (turns.empty() || !joins(turns.back())) {
           turns.push_back(std::move(next));
@@ -154,12 +165,17 @@ class DoubleBufferer {
 
   CoreCode& code_;
   std::vector<Uses> uses_;
+  SlotBytes slot_bytes_;
+  SlotBytes largest_turns_{};
   std::map<std::pair<const Op*, Memory>, std::int64_t> by_block_;
   unsigned too_large_ = 0;
 };
 
 }  // namespace
 
-void double_buffer(CoreCode& code, const Chip& chip) { DoubleBufferer(code, chip).run(); }
+void double_buffer(CoreCode& code, const Chip& chip) {
+  CoreCode trial = code;
+  DoubleBufferer(code, chip, DoubleBufferer(trial, chip, {}).run()).run();
+}
 
 }  // namespace tw::ascend

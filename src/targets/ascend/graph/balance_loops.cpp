@@ -50,8 +50,8 @@ class Balancer {
     // As many pieces as fit in the rounds that the loop takes anyway. Each reads its matmuls' other operands again,
     // which limits how short they may be.
     const Sym pieces = floor_div(ceil_div(trips * repeats, groups_) * groups_, repeats);
-    const Sym rows = clamp(ceil_div(trips * step, pieces * 8) * 8, round_up(step / 3, kBoxRows), step);
-    if (rows.constant() > step - kBoxRows / 2) return false;
+    const Sym rows = clamp(ceil_div(trips * step, pieces), round_up(step / 3, kBoxRows), step);
+    if (rows.constant() > step - kBoxRows / 4) return false;
 
     Op loop = copy_with_plain_indices(program_, original);
     const std::optional<Windows> windows = find_windows(program_, loop, step);

@@ -77,6 +77,8 @@ CubeTiles cube_tiles(const Program& program, const Op& block, const Chip& chip) 
   if (block.hints && !block.hints->matrix.lengths.empty()) {
     const std::vector<std::int64_t>& hint = block.hints->matrix.lengths;
     tiles = {{hint[0], hint[1]}, {hint[2], hint[3]}, {hint[4], hint[5]}};
+  } else if (provably_le(block.as<Domain>().extents[matmul.columns], 128)) {
+    tiles.k[1] *= 2;  // Narrow tiles leave room to load further ahead.
   }
   for (const auto& [lengths, axis] : {std::pair(&tiles.rows, matmul.rows), std::pair(&tiles.k, matmul.k),
                                       std::pair(&tiles.columns, matmul.columns)}) {

@@ -38,11 +38,11 @@ void adopt_hints(Program& program);
 ///         b: f16 = load x at [a1, a2]
 ///         matmul_into y <- a, b at [128 * i + a0, a1]
 /// After:
-///     for i < 47 independent
-///       block [min(4096 - 88 * i, 88), 64, 64] reducing a2
-///         a: f16 = load x at [88 * i + a0, a2]
+///     for i < 48 independent
+///       block [min(4096 - 86 * i, 86), 64, 64] reducing a2
+///         a: f16 = load x at [86 * i + a0, a2]
 ///         b: f16 = load x at [a1, a2]
-///         matmul_into y <- a, b at [88 * i + a0, a1]
+///         matmul_into y <- a, b at [86 * i + a0, a1]
 void balance_loops(Program& program, const Chip& chip, const std::vector<Example>& examples);
 
 /// Leaves: every matmul with two operands of one dtype that the cube unit can load, and a target that it can store to.
