@@ -1,4 +1,4 @@
-"""Sorts, scans and trigonometry, which the vector unit has no single instruction for."""
+"""What the vector unit has no single instruction for: sorts, scans, trigonometry, 8-bit floats and INT64."""
 
 import math
 
@@ -7,14 +7,14 @@ import torch
 from breaches import notes_of
 
 import pypto
-from helpers import assert_close
+from helpers import assert_close, interpreting
 
 Matrix = pypto.Tensor([pypto.DYNAMIC, pypto.DYNAMIC])
 LARGEST = torch.finfo(torch.float32).max
 
 
-def on_vector_unit(chip, function, x):
-    compiled = pypto.frontend.jit(function).compile(x, target=chip)
+def on_vector_unit(chip, function, *arguments):
+    compiled = pypto.frontend.jit(function).compile(*arguments, target=chip)
     assert "scalar unit" not in notes_of(compiled)
     assert compiled.estimate().limiting_pipe != "AIV.S"
     return compiled
@@ -111,3 +111,52 @@ def test_trigonometry_is_within_4_ulp(chip, name):
     ulp = 2.0 ** (exact.frexp().exponent - 24).clamp(min=-149).double()
     assert ((result - exact).abs() / ulp)[:-2].max() <= 4
     assert torch.equal(result.signbit()[:-2], exact.signbit()[:-2])
+
+
+@pytest.mark.parametrize("format_name", ["DT_FP8E4M3", "DT_FP8E5M2", "DT_HF8"])
+def test_8_bit_floats_are_converted_where_the_chip_has_none(format_name):
+    """Every FP32 with up to five digits of fraction, and its neighbours, covers each format's values and ties."""
+    dtype = getattr(pypto, format_name)
+
+    def convert(x, codes):
+        rounded = [pypto.cast(x, dtype, satmode=mode) for mode in (pypto.SaturationMode.OFF, pypto.SaturationMode.ON)]
+        decoded = pypto.cast(pypto.view(codes, dtype=dtype), pypto.DT_FP32)
+        return *rounded, decoded
+
+    x = ((torch.arange(2**14)[:, None] << 18) + torch.arange(-1, 2)).int().view(torch.float).flatten()
+    codes = torch.arange(256, dtype=torch.uint8)
+    with interpreting():
+        *encoded, decoded = pypto.frontend.jit(convert)(x, codes)
+    *ours, ours_decoded = on_vector_unit("ascend910b", convert, x, codes).simulate(x, codes)
+    torch.testing.assert_close(ours_decoded, decoded, rtol=0, atol=0, equal_nan=True)
+    for pair in zip(ours, encoded, strict=True):
+        actual, expected = (each.view(torch.uint8) for each in pair)
+        assert torch.equal(decoded[actual.long()].isnan(), decoded[expected.long()].isnan())
+        assert ((actual == expected) | decoded[expected.long()].isnan()).all()
+
+
+def test_64_bit_integers_are_compared(chip):
+    def compare(a, b):
+        return a < b, a <= b, a == b, a != b, a >= 2**32 + 5
+
+    edges = torch.tensor([0, 2**31, -(2**31), 2**32, -(2**32), 2**32 + 5, 2**63 - 2, 1 - 2**63])
+    a = (edges[:, None] + torch.arange(-1, 2)).flatten()
+    a, b = a[:, None].expand(24, 24).contiguous(), a[None]
+    compiled = pypto.frontend.jit(compare).compile(a, b, target=chip)
+    assert "scalar unit computes" not in notes_of(compiled)
+    for ours, expected in zip(compiled.simulate(a, b), compare(a, b), strict=True):
+        assert torch.equal(ours, expected)
+
+
+def test_scattered_elements_keep_their_order():
+    @pypto.frontend.jit
+    def put(out, places, values):
+        out[places] = values
+
+    out, values = torch.zeros(1000), torch.arange(300.0)
+    rising, colliding = torch.arange(300, dtype=torch.int32) * 3, torch.arange(300, dtype=torch.int32) % 7
+    compiled = put.compile(out, rising, values, target="ascend910b")
+    compiled.simulate(out, rising, values)
+    assert torch.equal(out[:900:3], values)
+    compiled.simulate(out, colliding, values)
+    assert out[:7].tolist() == [294, 295, 296, 297, 298, 299, 293]

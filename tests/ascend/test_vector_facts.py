@@ -127,6 +127,15 @@ def test_a_value_that_cannot_overflow_is_only_converted():
     assert compiled.source.count("TCVT") == 1
 
 
+def test_a_bounded_value_that_overflows_stays_infinite():
+    def twice_narrowed(x):
+        large = pypto.where(x > 0, 1.0, pypto.where(x == 0, torch.nan, x.tanh() * 1e6))
+        return pypto.cast(pypto.cast(large, pypto.DT_FP16), pypto.DT_BF16)
+
+    x = torch.tensor([1.0, -5.0])
+    assert compiled_for(OLDER, twice_narrowed, x).simulate(x).tolist() == [1, -torch.inf]
+
+
 def test_casts_to_integers_rely_on_no_guess(chip):
     x = torch.tensor([torch.nan, torch.inf, -torch.inf, 2.0**31, -(2.0**40) - 2**20, 2.0**63, 300.7, -129.5])
     saturated = pypto.SaturationMode.ON

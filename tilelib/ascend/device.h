@@ -53,6 +53,25 @@ TL_DEVICE ByColumns<T> by_columns(__gm__ T* first, int rows, int columns, i64 pi
 /// Whether one transfer can move rows that are this far apart.
 TL_DEVICE bool is_legal_pitch(i64 pitch, i64 columns) { return columns <= pitch && pitch <= INT32_MAX; }
 
+/// Keeps stores that may collide in order. One waits only if it falls among those since the last wait.
+class OrderedStores {
+ public:
+  /// Returns `first`.
+  AICORE i64 admit(i64 first, i64 count) {
+    if (first < end_ && begin_ < first + count) {
+      pipe_barrier(PIPE_MTE3);
+      begin_ = INT64_MAX;
+      end_ = INT64_MIN;
+    }
+    begin_ = min(begin_, first);
+    end_ = max(end_, first + count);
+    return first;
+  }
+
+ private:
+  i64 begin_ = INT64_MAX, end_ = INT64_MIN;
+};
+
 /// An element of global memory that the kernel never writes, as a `T` of the same size.
 template <class T, class Stored>
 TL_DEVICE T read(__gm__ Stored* address) {

@@ -1,5 +1,8 @@
 #include "targets/ascend/chip.h"
 
+#include <cfloat>
+#include <map>
+
 #include "support/error.h"
 #include "support/text.h"
 
@@ -19,6 +22,12 @@ const Chip& chip_named(std::string_view name) {
   throw Error(ErrorKind::Unsupported,
               cat("there is no target '", name, "'. The targets are: 'cpu', ",
                   join(tl::npu::kChips, ", ", [](const Chip& chip) { return cat('\'', chip.name, '\''); })));
+}
+
+float largest_of(DType dtype) {
+  static const std::map<DType, float> kLargest = {{F8E4M3, 448}, {F8E5M2, 57344},     {HF8, 32768},
+                                                  {F16, 65504},  {BF16, 0x1.fep127F}, {F32, FLT_MAX}};
+  return kLargest.at(dtype);
 }
 
 bool fits_in(DType from, DType to) {

@@ -22,6 +22,9 @@ const Chip& chip_named(std::string_view name);
 inline bool is_float8(DType dtype) { return is_float(dtype) && info(dtype).bytes == 1; }
 inline bool is_narrow_float(DType dtype) { return is_float(dtype) && info(dtype).bytes < 4; }
 
+/// The greatest finite value of a float with a sign, of up to 32 bits.
+float largest_of(DType dtype);
+
 /// Whether each value of one dtype is a value of the other. Neither is Bool.
 bool fits_in(DType from, DType to);
 

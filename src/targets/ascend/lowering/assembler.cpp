@@ -122,6 +122,12 @@ void Assembler::transpose(const Tile& result, const Tile& source) {
   call(Pipe::V, "TTRANS", result, {source}, "", new_tile(source.dtype, {1, source.columns.capacity}, height));
 }
 
+void Assembler::gather_pattern(std::string_view pattern, const Tile& result, const Tile& source) {
+  const auto filled = [](const Tile& tile) { return tile.reshaped(tile.rows, {tile.pitch(), tile.pitch()}); };
+  call(Pipe::V, cat("TGATHER<decltype($0), decltype($1), MaskPattern::", pattern, '>'), filled(result),
+       {filled(source)});
+}
+
 void Assembler::add(Statement statement) {
   if (!statement.where) statement.where = where_;
   out_->push_back(std::move(statement));

@@ -71,6 +71,9 @@ class Assembler {
             const std::string& rest = "", const std::optional<Tile>& scratch = {});
 
   void transpose(const Tile& result, const Tile& source);
+  /// TGATHER writes its results back to back, so this fills the rows of both tiles, whose pitches must be in
+  /// proportion.
+  void gather_pattern(std::string_view pattern, const Tile& result, const Tile& source);
 
   void add(Statement statement);
   void add(std::string text, std::string defines = "") {

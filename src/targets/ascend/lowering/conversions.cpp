@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "targets/ascend/lowering/float8.h"
 #include "targets/ascend/lowering/scalar_text.h"
 #include "targets/ascend/lowering/tile_math.h"
 
@@ -11,12 +12,6 @@ namespace {
 
 using enum DType;
 using enum OpCode;
-
-float largest_of(DType dtype) {
-  static const std::map<DType, float> kLargest = {{F8E4M3, 448}, {F8E5M2, 57344},     {HF8, 32768},
-                                                  {F16, 65504},  {BF16, 0x1.fep127F}, {F32, FLT_MAX}};
-  return kLargest.at(dtype);
-}
 
 /// Of an integer of up to 32 bits.
 std::pair<std::int64_t, std::int64_t> range_of(DType dtype) {
@@ -113,43 +108,32 @@ Value TileMath::hold_anew(const Value& value, DType held) {
     same_bits.held = held;
     return same_bits;
   }
+  // TCVT has no UINT16, so its bits pass for INT16.
+  if (from == U16 && info(held).bytes >= 4) {
+    const Value low_half = hold(bitcast(retyped(value, U16), I16), I32);
+    return hold(bitwise(And, retyped(low_half, I32), integer(0xffff), value.span), held);
+  }
+  if (held == U16 && info(from).bytes >= 4) return bitcast(wrap(hold(value, I32), I16), U16);
   // Routes go through FP32, which holds every value of the narrower end.
   const auto is_near = [&](DType dtype) {
     return dtype == F32 || is_byte_integer(dtype) || converts(dtype, F32, chip);
   };
-  const bool is_decoded = is_float8(from) && from != HF8 && !is_near(from);
+  const bool is_decoded = is_float8(from) && !is_near(from);
+  if (is_encoded_in_software(held, chip) && (is_near(from) || is_decoded)) {
+    Value codes = hold(encode_float8(*this, retyped(hold(value, F32), F32), held), U8);
+    codes.held = held;
+    return codes;
+  }
   if ((is_near(from) || is_decoded) && is_near(held)) {
     const bool by_half = is_byte_integer(from) || (from == F32 && is_byte_integer(held));
-    return hold(is_decoded ? decode_float8(value) : hold(value, by_half ? F16 : F32), held);
+    return hold(is_decoded ? decode_float8(*this, hold(bitcast(retyped(value, from), U8), I32), from)
+                           : hold(value, by_half ? F16 : F32),
+                held);
   }
   out_.remark(cat("the scalar unit converts ", from, " to ", held, ", an element at a time"));
   return fill_by_scalar(value.dtype, held, value.span, [&](Statement& statement) {
     return encoded_text(element(statement, retyped(value, held)), held);
   });
-}
-
-/// For the 8-bit floats that TCVT does not read, other than HiFloat8.
-Value TileMath::decode_float8(const Value& value) {
-  const Value code = hold(bitcast(retyped(value, value.held), U8), I32);
-  const auto op = [&](OpCode operation, const Value& a, std::int32_t b) {
-    return apply(operation, info(operation).compares ? Bool : I32, {retyped(a, I32), integer(b)});
-  };
-  const Value not_a_number = real(__builtin_nanf(""));
-  if (value.held == F8E8M0) {
-    return select(op(Ne, code, 0xff), bitcast(op(Max, op(Shl, code, 23), 1 << 22), F32), not_a_number, value.span);
-  }
-  const bool is_e4m3 = value.held == F8E4M3;
-  const int fraction_bits = is_e4m3 ? 3 : 2;
-  const int bias = is_e4m3 ? 7 : 15;
-  const Value size = op(And, code, 0x7f);
-  const Value count = cast(size, F32);
-  const auto below = [&](int limit) { return apply(Lt, Bool, {count, real(static_cast<float>(limit))}); };
-  const Value normal = bitcast(op(Add, op(Shl, size, 23 - fraction_bits), (127 - bias) << 23), F32);
-  const Value subnormal = apply(Mul, F32, {count, real(1.0F / static_cast<float>(1 << (bias - 1 + fraction_bits)))});
-  Value result = select(below(1 << fraction_bits), subnormal, normal, value.span);
-  if (!is_e4m3) result = select(below(0x7c), result, real(__builtin_inff()), value.span);
-  result = select(below(is_e4m3 ? 0x7f : 0x7d), result, not_a_number, value.span);
-  return bitcast(apply(Or, I32, {bitcast(result, I32), op(Shl, op(Shr, code, 7), 31)}), F32);
 }
 
 Value TileMath::bitcast(const Value& value, DType to) {
@@ -169,6 +153,7 @@ Value TileMath::cast(const Value& value, DType to, Conversion conversion) {
   Value result = cast_anew(bounded, to, conversion);
   // Rounding may go outwards, to an integer or to a power of two.
   result.bound = value.dtype == to && conversion.rounding == Rounding::Default ? bounded.bound : 2 * bounded.bound + 1;
+  if (is_narrow_float(to) && to != F8E8M0 && result.bound > largest_of(to)) result.bound = INFINITY;
   return result;
 }
 
@@ -201,7 +186,9 @@ std::optional<Value> TileMath::cast_float(Value value, DType to, Conversion conv
   const Rounding nearest = to == HF8 ? Rounding::NearestAway : Rounding::NearestEven;
   const Rounding rounding = conversion.rounding == Rounding::Default ? nearest : conversion.rounding;
   const bool has_mode = is_float8(to) ? rounding == nearest : rounding != Rounding::Odd || to != BF16;
-  if (!is_float(to) || (to != F32 && !(converts(F32, to, out_.chip()) && has_mode))) return std::nullopt;
+  const bool in_software = is_encoded_in_software(to, out_.chip());
+  if (!is_float(to) || (to != F32 && !((in_software || converts(F32, to, out_.chip())) && has_mode)))
+    return std::nullopt;
   const bool is_integral = rounds_in_place(value.dtype, to, conversion);
   value = hold(retyped(value, F32), F32);
   if (is_integral) value = convert(value, F32, rounding, false);
@@ -209,6 +196,7 @@ std::optional<Value> TileMath::cast_float(Value value, DType to, Conversion conv
     value = apply(Min, F32, {apply(Max, F32, {value, real(-largest_of(to))}), real(largest_of(to))});
   }
   if (to == F32) return value;
+  if (in_software) return round_to_float8(*this, value, to);
   return conversion.saturate ? convert(value, to, rounding, false) : narrow(value, to, rounding);
 }
 

@@ -95,7 +95,7 @@ void Records::merge(Assembler& out, const Records& later) const {
 Tile Records::positions(Assembler& out) const {
   const std::int64_t count = words.columns.capacity / 2;
   Tile result = out.new_tile(I32, {}, {count, count});
-  out.call(Pipe::V, "TGATHER<decltype($0), decltype($1), MaskPattern::P1010>", result, {first(count).words.as(I32)});
+  out.gather_pattern("P1010", result, words.as(I32));
   return result;
 }
 

@@ -13,7 +13,7 @@ using enum DType;
 Value TileMath::constant(DType dtype, const Literal& literal) {
   Value value{.dtype = dtype, .text = literal_text(dtype, literal)};
   if (is_integer(dtype)) value.integer = literal.integer;
-  if (is_float(dtype)) value.bound = std::abs(literal.real);
+  if (is_float(dtype)) value.bound = std::isnan(literal.real) ? 0 : std::abs(literal.real);
   return value;
 }
 

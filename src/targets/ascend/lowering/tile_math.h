@@ -105,6 +105,7 @@ class TileMath {
   Value bitwise(OpCode code, const Value& a, const Value& b, Span span);
   Value shift(OpCode code, const Value& value, std::int64_t count);
   Value compare(OpCode code, Value a, Value b, Span span);
+  std::optional<Value> compare_wide(OpCode code, const Value& a, const Value& b);
   Value select(const Value& condition, const Value& a, const Value& b, Span span);
   /// Of like tiles, though the second may be a scalar.
   Value select_tiles(const Tile& bits, const Value& a, const Value& b);
@@ -117,7 +118,6 @@ class TileMath {
   Value restore_infinities(const Value& value, const Value& rounded, Rounding rounding);
   Value cast_anew(const Value& given, DType to, Conversion conversion);
   Value hold_anew(const Value& value, DType held);
-  Value decode_float8(const Value& value);
   std::optional<Value> cast_float(Value value, DType to, Conversion conversion);
   Value cast_to_integer(const Value& value, DType to, Conversion conversion);
   std::optional<Value> cast_integer(const Value& value, DType to, Conversion conversion);

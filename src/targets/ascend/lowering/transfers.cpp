@@ -160,10 +160,16 @@ void Transfers::move_runs(const Place& place, const Route& route, const Tile& ti
   const auto row_by_row = [&](const std::string& indent) {
     const std::string name = out_.use(statement, tile.row(0), pipe, !stores, true);
     const std::string inner = indent + "  ";
-    return cat(indent, "for (i64 a0 = 0; a0 < ", rows, "; ++a0) {\n", inner, "TASSIGN(", name, ", @", name.substr(1),
-               " + a0 * ", tile.row(0).bytes(), ");\n",
-               transfer(inner, name, offset_text(statement, place, at_start(place.offset, 1)), cat("1, ", columns)),
-               stores && route.is_ordered ? cat('\n', inner, "pipe_barrier(PIPE_MTE3);") : "", '\n', indent, '}');
+    std::string offset = offset_text(statement, place, at_start(place.offset, 1));
+    std::string opening;
+    if (stores && route.is_ordered) {
+      const std::string order = out_.names().fresh("stores");
+      opening = cat(indent, "OrderedStores ", order, ";\n");
+      offset = cat(order, ".admit(", offset, ", ", columns, ')');
+    }
+    return cat(opening, indent, "for (i64 a0 = 0; a0 < ", rows, "; ++a0) {\n", inner, "TASSIGN(", name, ", @",
+               name.substr(1), " + a0 * ", tile.row(0).bytes(), ");\n",
+               transfer(inner, name, offset, cat("1, ", columns)), '\n', indent, '}');
   };
   if (!route.pitch || (route.pitch == Sym(0) && tile.rows.capacity > 1)) {
     statement.text = row_by_row("");
@@ -194,39 +200,41 @@ void Transfers::load_every_nth(const Place& place, Route route, const Tile& tile
   const Place dense{place.tensor, at_start(place.offset, route.along), {}, place.indirect};
   route.step = 1;
   move_runs(dense, route, all, false);
-  // TGATHER writes its results back to back, so each row has to fill the pitch.
-  Tile whole_rows = tile;
-  whole_rows.columns.extent = tile.pitch();
-  all.columns.extent = all.columns.capacity;
-  out_.call(Pipe::V, cat("TGATHER<decltype($0), decltype($1), MaskPattern::", period == 2 ? "P0101>" : "P0001>"),
-            whole_rows, {all});
+  out_.gather_pattern(period == 2 ? "P0101" : "P0001", tile, all);
 }
 
-/// Through a transfer for each element. The scalar unit's own stores would write back whole cache lines.
+/// Through a transfer for each element, from a block of its own. The scalar unit's own stores would write back whole
+/// cache lines.
 void Transfers::scatter(const Place& place, const Value& value) {
+  constexpr std::int64_t kBatch = 64;
   out_.remark("these elements are stored one at a time, since they lie in no runs");
   const DType code = code_type(value.held);
-  const std::function<void(Span)> open = [&](Span sides) {
-    if (sides != kUniform) {
-      const Span side = (sides & kByRow) != 0 ? kByRow : kByColumn;
-      const Sym& extent = (side == kByRow ? math_.shape().rows : math_.shape().columns).extent;
-      out_.loop(Sym::axis(side - 1), extent, false, [&] { open(without(sides, side)); });
-      return;
-    }
-    const Tile single = out_.new_tile(value.held, {}, {});
+  const int along = value.span == kByRow ? 0 : 1;
+  const auto store_batch = [&](const Sym& start, const TileDim& batch) {
+    const Tile singles = out_.new_tile(value.held, batch, {});
+    const std::string header = cat("for (i64 at = 0, a", along, " = ", out_.text_of(start), "; at < ",
+                                   out_.text_of(batch.extent), "; ++at, ++a", along, ')');
     Statement copy;
-    copy.text = cat(out_.use(copy, single.as(code), Pipe::S, true), ".SetValue(0, ");
+    copy.text =
+        cat(header, "\n  ", out_.use(copy, singles.as(code), Pipe::S, true), ".SetValue(at * ", singles.pitch(), ", ");
     copy.text +=
         cat(out_.use(copy, math_.tile(value).as(code), Pipe::S, false), ".GetValue(", math_.position(value), "));");
     out_.add(std::move(copy));
-    Statement locate;
-    const Sym offset = Sym::symbol("offset");
-    locate.defines = out_.text_of(offset);
-    locate.text = cat("const i64 ", locate.defines, " = ", offset_text(locate, place, place.offset), ';');
-    out_.add(std::move(locate));
-    move_runs({place.tensor, offset}, {kUniform, 1, 1, 0}, single, true);
+    Statement send;
+    const std::string single = out_.use(send, singles.row(0), Pipe::MTE3, false, true);
+    const std::string stores = out_.names().fresh("stores");
+    const std::string offset = offset_text(send, place, place.offset);
+    send.text = cat("OrderedStores ", stores, ";\n", header, " {\n  TASSIGN(", single, ", @", single.substr(1),
+                    " + at * ", kBlockBytes, ");\n  auto single = by_rows(", out_.names()(place.tensor), " + ", stores,
+                    ".admit(", offset, ", 1), 1, 1);\n  TSTORE(single, ", single, ");\n}");
+    touch(send, place.tensor, true);
+    out_.add(std::move(send));
   };
-  open(value.span);
+  const auto store_line = [&] {
+    const TileDim columns = math_.tile(value).columns;
+    out_.for_each_chunk(columns.extent, std::min(kBatch, columns.capacity), "batch", false, store_batch);
+  };
+  value.span == kFull ? out_.loop(Sym::axis(0), math_.shape().rows.extent, false, store_line) : store_line();
 }
 
 }  // namespace tw::ascend
