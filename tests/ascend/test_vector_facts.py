@@ -92,8 +92,16 @@ def test_a_sum_of_rows_has_one_capacity_on_both_sides(rows):
 def test_only_static_tiles_get_the_fast_reduction():
     x = torch.randn(64, 128)
     compiled = compiled_for(OLDER, lambda x: x.amax(1), x)
-    fixed = r"Tile<TileType::Vec, float, 64, 128> fixed; TASSIGN(fixed, 0); TROWMAX(\1, fixed,"
-    assert edited(compiled, r"TROWMAX\((\w+), \w+,", fixed).estimate(x).seconds < compiled.estimate(x).seconds
+
+    def seconds_with(source_tile):
+        others = "Vec<float, 64, 128> tmp(64, 128); Column<float, 64> tops(64);"
+        placed = "TASSIGN(source, 0); TASSIGN(tmp, 32768); TASSIGN(tops, 65536);"
+        reductions = f"{{ {source_tile}; {others} {placed} for (int i = 0; i < 9; ++i) TROWMAX(tops, source, tmp); }}"
+        return edited(compiled, r"TROWMAX.*", reductions).estimate(x).seconds
+
+    assert seconds_with("Tile<TileType::Vec, float, 64, 128> source") < seconds_with(
+        "Vec<float, 64, 128> source(64, 128)"
+    )
 
 
 def around_overflow(dtype):
