@@ -124,11 +124,11 @@ def test_rows_are_gathered_by_transfers():
 
 @pypto.frontend.jit
 def sine(x: Rows):
-    return pypto.sin(x)
+    return pypto.cbrt(x)
 
 
 def test_what_runs_on_the_scalar_unit_is_noted():
-    assert "the scalar unit computes 'sin'" in notes_of(sine.compile(torch.ones(9), target="ascend910b"))
+    assert "the scalar unit computes 'cbrt'" in notes_of(sine.compile(torch.ones(9), target="ascend910b"))
 
 
 def test_what_a_chip_cannot_do_is_refused_at_its_line(chip):
