@@ -37,7 +37,8 @@ class Settings:
     def current() -> Settings:
         settings = Settings(*(store.get(field.name) for field in fields(Settings)))
         chip = _npu.simulated_chip()
-        return replace(settings, run_mode=RunMode.SIM, soc_version=chip) if chip else settings
+        has_own_chip = settings.run_mode == RunMode.SIM and settings.soc_version
+        return replace(settings, run_mode=RunMode.SIM, soc_version=chip) if chip and not has_own_chip else settings
 
     @property
     def chip(self) -> str | None:

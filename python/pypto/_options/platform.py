@@ -7,6 +7,7 @@ from tilewright._caller import fail
 from tilewright._interop import npu
 
 from . import chips, store
+from .table import RunMode
 
 
 class Platform:
@@ -21,7 +22,9 @@ class Platform:
         It follows the chip in use until it is set, and again once it is set to None.
         """
         stated: str | None = store.get("npuarch")
-        chip = _npu.simulated_chip() or store.get("soc_version") or npu.current_chip()
+        named = store.get("soc_version")
+        own = named if store.get("run_mode") == RunMode.SIM else None
+        chip = own or _npu.simulated_chip() or named or npu.current_chip()
         return stated or chips.architecture_of(chips.chosen(chip, None))
 
     @npuarch.setter

@@ -34,7 +34,7 @@ Busy CycleEstimator::busy(const Op& op, std::int64_t groups) const {
   }
   const auto& loop = op.as<Loop>();
   const std::int64_t members = !loop.parallel ? 1 : loop.parallel == ExecutionScope::VectorCore ? 2 * groups : groups;
-  const double rounds = std::ceil(static_cast<double>(sizes_.typical(loop.trips, 8)) / static_cast<double>(members));
+  const double rounds = std::ceil(static_cast<double>(sizes_.typical(loop.trips, 16)) / static_cast<double>(members));
   const Busy each = busy(op.regions[0], loop.parallel ? 1 : groups);
   return {each.cube * rounds, each.vector * rounds};
 }

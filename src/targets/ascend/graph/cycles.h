@@ -14,6 +14,12 @@ struct MatmulCycles {
 MatmulCycles matmul_cycles(const Program& program, const Op& block, const Chip& chip, std::int64_t rows,
                            std::int64_t columns, std::int64_t depth);
 
+/// What a barrier adds, since the last store before it and the first load after it overlap nothing.
+inline double barrier_cycles(std::int64_t groups) {
+  using tl::npu::Assumed;
+  return (groups > 1 ? Assumed::kChipBarrier : 2 * Assumed::kGroupSignal) + 2 * Assumed::kTransferLatency;
+}
+
 /// How long the busiest core of each kind works.
 struct Busy {
   double cube = 0, vector = 0;
@@ -27,7 +33,7 @@ class CycleEstimator {
   CycleEstimator(const Program& program, const Chip& chip, const Sizes& sizes, const Work& work)
       : program_(program), chip_(chip), sizes_(sizes), work_(work) {}
 
-  /// Of a scheduled op that this many core groups share.
+  /// Of an op that this many core groups share, as far as it is scheduled.
   [[nodiscard]] Busy busy(const Op& op, std::int64_t groups) const;
 
  private:

@@ -3,6 +3,7 @@
 
 #include "ir/walk.h"
 #include "passes/common/editing.h"
+#include "targets/ascend/graph/cycles.h"
 #include "targets/ascend/graph/passes.h"
 #include "targets/ascend/graph/units.h"
 
@@ -11,8 +12,8 @@ namespace {
 
 class Scheduler {
  public:
-  Scheduler(Program& program, const std::vector<Example>& examples)
-      : program_(program), sizes_(program, examples), work_(program) {}
+  Scheduler(Program& program, const Chip& chip, const std::vector<Example>& examples)
+      : program_(program), sizes_(program, examples), work_(program), estimator_(program, chip, sizes_, work_) {}
 
   /// `groups` core groups run the region, `outer_tasks` times with no barrier between.
   void schedule(Region& region, std::int64_t groups, std::int64_t outer_tasks) {
@@ -108,12 +109,38 @@ class Scheduler {
     const std::int64_t inside = breadth(op, units == kVector ? kVector : kCube) / trips(op);
     if (inside > 1 && tasks < kRounds * members && needs_no_barrier(body)) {
       schedule(body, groups, tasks);
-    } else if (std::min(inside, members) > 2 * tasks || (tasks == 1 && breadth(op, kBoth) > 2)) {
+    } else if (units == kBoth ? cycles(body, groups) * static_cast<double>(tasks) < cycles_on_groups(op, tasks, groups)
+                              : std::min(inside, members) > 2 * tasks || (tasks == 1 && breadth(op, kBoth) > 2)) {
       schedule(body, groups, 1);
     } else {
       op.as<Loop>().parallel = scope_for(units);
       if (units == kBoth) schedule(body, 1, 1);
     }
+  }
+
+  /// If each of that many iterations of a loop went to one group.
+  [[nodiscard]] double cycles_on_groups(const Op& loop, std::int64_t tasks, std::int64_t groups) const {
+    return cycles(loop.regions[0], 1) * static_cast<double>(round_up(tasks, groups) / groups);
+  }
+
+  /// Roughly, if the groups shared a region as well as they can, with a barrier after each piece of work.
+  [[nodiscard]] double cycles(const Region& region, std::int64_t groups) const {
+    double total = 0;
+    for (const Op& op : region) {
+      const Units units = work_.units(op);
+      if (units == kScalar) continue;
+      if (op.code == OpCode::If) {
+        total += std::max(cycles(op.regions[0], groups), cycles(op.regions[1], groups));
+      } else if (units != kBoth) {
+        const std::int64_t sharing = std::min(breadth(op, units), units == kVector ? 2 * groups : groups);
+        total += estimator_.busy(op, 1).longer() / static_cast<double>(sharing) + barrier_cycles(groups);
+      } else {
+        const double in_turn = cycles(op.regions[0], groups) * static_cast<double>(trips(op));
+        const bool spreads = groups > 1 && op.as<Loop>().independent;
+        total += spreads ? std::min(in_turn, cycles_on_groups(op, trips(op), groups) + barrier_cycles(groups)) : in_turn;
+      }
+    }
+    return total;
   }
 
   /// Whether the cores could share the loops in a region, run after run, and never wait for each other.
@@ -132,12 +159,13 @@ class Scheduler {
   Program& program_;
   Sizes sizes_;
   Work work_;
+  CycleEstimator estimator_;
 };
 
 }  // namespace
 
 void schedule(Program& program, const Chip& chip, const std::vector<Example>& examples) {
-  Scheduler(program, examples).schedule(program.body, chip.cube_cores, 1);
+  Scheduler(program, chip, examples).schedule(program.body, chip.cube_cores, 1);
 }
 
 }  // namespace tw::ascend

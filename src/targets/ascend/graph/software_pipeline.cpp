@@ -83,26 +83,26 @@ class ModuloScheduler {
   };
 
   /// The quickest, whose interval is 0 if that is to run the iterations one after another.
-  [[nodiscard]] Schedule best(std::int64_t trips, double barrier_cycles) const {
+  [[nodiscard]] Schedule best(std::int64_t trips, double barrier) const {
     // An overlap that gains less than this is not worth its workspace.
     constexpr double kLeastGain = 1.05;
     const std::vector<Span> recurrences = find_recurrences();
     int least = 1;
     for (const Span& span : recurrences) least = std::max(least, span.last - span.first + 1);
     Schedule found;
-    for (const Busy& stage : busy_) found.cycles += (stage.longer() + barrier_cycles) * static_cast<double>(trips);
+    for (const Busy& stage : busy_) found.cycles += (stage.longer() + barrier) * static_cast<double>(trips);
     found.cycles /= kLeastGain;
     for (int interval = least; interval < std::min(least + 2, stages_.count()); ++interval) {
       Schedule tried{interval};
       for (int stage = 0; stage < stages_.count(); ++stage) tried.times.push_back(stage);
-      tried.cycles = cycles_of(tried, trips, barrier_cycles);
+      tried.cycles = cycles_of(tried, trips, barrier);
       for (int stage = 1; stage < stages_.count(); ++stage) {
         if (std::ranges::any_of(recurrences, [&](const Span& in) { return in.first < stage && stage <= in.last; }))
           continue;
         Schedule later = tried;
         for (int wait = 1; wait < interval; ++wait) {
           for (int& time : std::span(later.times).subspan(stage)) ++time;
-          later.cycles = cycles_of(later, trips, barrier_cycles);
+          later.cycles = cycles_of(later, trips, barrier);
           if (later.cycles < tried.cycles && keeps_order_of_checks(later)) tried = later;
         }
       }
@@ -171,7 +171,7 @@ class ModuloScheduler {
     return checks_.last < 0 || schedule.times[checks_.last] - schedule.times[checks_.first] <= schedule.interval;
   }
 
-  [[nodiscard]] double cycles_of(const Schedule& schedule, std::int64_t trips, double barrier_cycles) const {
+  [[nodiscard]] double cycles_of(const Schedule& schedule, std::int64_t trips, double barrier) const {
     const int depth = schedule.times.back() / schedule.interval;
     // Past this many trips, each further one adds a full step.
     const std::int64_t counted = std::min<std::int64_t>(trips, depth + 1);
@@ -183,8 +183,8 @@ class ModuloScheduler {
         timeline[trip * schedule.interval + schedule.times[stage]] += busy_[stage];
     }
     double cycles = 0;
-    for (const Busy& slot : timeline) cycles += slot.longer() + barrier_cycles;
-    for (const Busy& slot : full) cycles += (slot.longer() + barrier_cycles) * static_cast<double>(trips - counted);
+    for (const Busy& slot : timeline) cycles += slot.longer() + barrier;
+    for (const Busy& slot : full) cycles += (slot.longer() + barrier) * static_cast<double>(trips - counted);
     return cycles;
   }
 
@@ -245,16 +245,12 @@ class Pipeliner {
   }
 
   void pipeline(Op& original, ExecutionScope scope) {
-    using tl::npu::Assumed;
     Op loop = original;
     balance(loop.regions[0], scope);
-    const bool on_chip = scope == ExecutionScope::Device;
-    const ModuloScheduler scheduler(program_, work_, loop, estimator_, on_chip ? chip_.cube_cores : 1);
+    const std::int64_t groups = scope == ExecutionScope::Device ? chip_.cube_cores : 1;
+    const ModuloScheduler scheduler(program_, work_, loop, estimator_, groups);
     if (!scheduler.can_repeat_scalars()) return;
-    // The last store before a barrier and the first load after it overlap nothing.
-    const double barrier =
-        (on_chip ? Assumed::kChipBarrier : 2 * Assumed::kGroupSignal) + 2 * Assumed::kTransferLatency;
-    const ModuloScheduler::Schedule schedule = scheduler.best(trips_of(loop.as<Loop>()), barrier);
+    const ModuloScheduler::Schedule schedule = scheduler.best(trips_of(loop.as<Loop>()), barrier_cycles(groups));
     if (schedule.interval == 0) return;
     for_each_staged(loop.regions[0], 0, [&](Op& op, int) {
       if (op.code == OpCode::Declare) op.as<Storage>().copies = scheduler.copies(op.result, schedule);
