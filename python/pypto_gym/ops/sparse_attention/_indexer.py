@@ -9,7 +9,7 @@ import torch.nn.functional as F
 import pypto
 
 from ..._kernels.annotations import Batches, Heads, Rows
-from ..._kernels.checks import check_pages
+from ..._kernels.checks import check_pages, paged_length
 from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, INDICES, INT8, match, require, require_shape, rows_per_sequence
@@ -39,8 +39,9 @@ def choose_from_pages(
     pages, page_size, _ = k_cache.shape
     check_pages(block_table, kv_len, pages, page_size)
     for sequence in pypto.loop(q.shape[0]):
+        length = paged_length(block_table, kv_len, page_size, sequence)
         for step in pypto.loop(q.shape[1]):
-            token, seen = (sequence, step), max(kv_len[sequence] - q.shape[1] + step + 1, 0)
+            token, seen = (sequence, step), max(length - q.shape[1] + step + 1, 0)
             weights = fp32(w[token]) * fp32(q_scale[token])
             scores = pypto.zeros(1, seen)
             for start in pypto.loop(0, seen, page_size):
