@@ -1,6 +1,7 @@
 #include "targets/common/sizes.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ir/walk.h"
 
@@ -10,7 +11,6 @@ namespace {
 /// A constant bound beyond this is only the range of some dtype.
 constexpr std::int64_t kPlausible = 1 << 24;
 constexpr std::int64_t kLargestBound = 400;
-constexpr std::int64_t kLongestWindow = 1 << 16;
 
 }  // namespace
 
@@ -50,22 +50,54 @@ std::optional<std::int64_t> Sizes::evaluated(const Sym& value) const {
 std::int64_t Sizes::typical(const Sym& value, std::int64_t guess) const {
   if (Loop::is_unbounded(value)) return guess;
   if (const std::optional<std::int64_t> known = evaluated(value)) return std::clamp<std::int64_t>(*known, 0, 1 << 30);
+  guess = std::clamp<std::int64_t>(at_most_in_example(value).value_or(guess), std::min<std::int64_t>(guess, 1), guess);
   const std::optional<Sym> limit = most(value);
   return std::clamp<std::int64_t>(limit ? evaluated(*limit).value_or(guess) : guess, 0, guess);
 }
 
-std::optional<Sym> Sizes::most(const Sym& value) const {
-  std::optional<Sym> found = bound(value, true);
-  if (found && (found->constant() || *found == value)) return found;
-  // Bounding each term alone loses what they have in common, as the two ends of a window do. The prover keeps that.
-  Sym spelled = value;
-  for (Sym last; spelled != last && spelled.size() <= kLargestBound;)
-    spelled = substitute(last = spelled, definitions_);
-  std::int64_t limit = bounds(spelled).high.value_or(kPlausible);
-  if (spelled.size() > kLargestBound || limit < kPlausible || !provably_le(spelled, limit = kLongestWindow))
-    return found;
-  while (limit > 1 && provably_le(spelled, limit / 2)) limit /= 2;
-  return found ? min(*found, limit) : limit;
+std::optional<std::int64_t> Sizes::at_most_in_example(const Sym& value) const {
+  if (const std::optional<std::int64_t> known = evaluated(value)) return known;
+  if (value.is_symbol()) {
+    const auto defined = definitions_.find(value.id());
+    return defined == definitions_.end() ? std::nullopt : at_most_in_example(defined->second);
+  }
+  std::vector<std::int64_t> known;
+  for (std::size_t term = 0; term < value.operands().size(); ++term) {
+    const std::optional<std::int64_t> each = at_most_in_example(value.operands()[term]);
+    const bool is_subtracted = value.kind() == Sym::Kind::Sum && value.coefficients()[term] < 0;
+    if (each || is_subtracted) known.push_back(std::clamp(each.value_or(0), -kPlausible, kPlausible));
+    if (!each && !is_subtracted && value.kind() != Sym::Kind::Min) return std::nullopt;
+  }
+  if (known.empty()) return std::nullopt;
+  switch (value.kind()) {
+    case Sym::Kind::Sum: return std::inner_product(known.begin(), known.end(), value.coefficients().begin(), value.offset());
+    case Sym::Kind::Min: return std::ranges::min(known);
+    case Sym::Kind::Max: return std::ranges::max(known);
+    case Sym::Kind::FloorDiv: return known[0] / std::max<std::int64_t>(known[1], 1);
+    default: return std::nullopt;
+  }
+}
+
+std::optional<Sym> Sizes::bound_by_cases(const Sym& sum, bool upper) const {
+  constexpr std::int64_t kLargestSum = 60;
+  const std::span<const Sym> terms = sum.operands();
+  const auto largest = std::ranges::max_element(terms, {}, &Sym::size);
+  const bool is_min = largest->kind() == Sym::Kind::Min;
+  if (terms.size() < 2 || sum.size() > kLargestSum || (!is_min && largest->kind() != Sym::Kind::Max)) return std::nullopt;
+  const std::int64_t coefficient = sum.coefficients()[largest - terms.begin()];
+  std::vector<Sym> cases;
+  for (const Sym& operand : largest->operands()) cases.push_back(sum + (operand - *largest) * coefficient);
+  return bound_of_extreme(cases, is_min == (coefficient > 0), upper);
+}
+
+std::optional<Sym> Sizes::bound_of_extreme(std::span<const Sym> operands, bool is_min, bool upper) const {
+  std::optional<Sym> total;
+  for (const Sym& operand : operands) {
+    const std::optional<Sym> limit = bound(operand, upper);
+    if (!limit && is_min != upper) return std::nullopt;
+    if (limit) total = !total ? *limit : is_min ? min(*total, *limit) : max(*total, *limit);
+  }
+  return total;
 }
 
 std::optional<Sym> Sizes::bound(const Sym& value, bool upper) const {
@@ -73,6 +105,8 @@ std::optional<Sym> Sizes::bound(const Sym& value, bool upper) const {
   for_each_symbol(value, [&](const Sym& symbol) { is_given &= given_.contains(symbol.id()); });
   if (is_given) return value;
   std::optional<Sym> found = bound_by_form(value, upper);
+  if (const auto by_cases = value.kind() == Sym::Kind::Sum ? bound_by_cases(value, upper) : std::nullopt)
+    found = !found ? *by_cases : upper ? min(*found, *by_cases) : max(*found, *by_cases);
   if (found && found->size() > kLargestBound) found.reset();
   const Interval range = bounds(value);
   const std::optional<std::int64_t> limit = upper ? range.high : range.low;
@@ -125,16 +159,7 @@ std::optional<Sym> Sizes::bound_by_form(const Sym& value, bool upper) const {
       return signed_as_asked(magnitude(operands[0]));
     }
     case Sym::Kind::Min:
-    case Sym::Kind::Max: {
-      const bool is_min = value.kind() == Sym::Kind::Min;
-      std::optional<Sym> total;
-      for (const Sym& operand : operands) {
-        const std::optional<Sym> limit = bound(operand, upper);
-        if (!limit && is_min != upper) return std::nullopt;
-        if (limit) total = !total ? *limit : is_min ? min(*total, *limit) : max(*total, *limit);
-      }
-      return total;
-    }
+    case Sym::Kind::Max: return bound_of_extreme(operands, value.kind() == Sym::Kind::Min, upper);
     default: return upper ? 1 : 0;
   }
 }

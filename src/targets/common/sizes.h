@@ -31,12 +31,17 @@ class Sizes {
   [[nodiscard]] std::int64_t typical(const Sym& value, std::int64_t guess) const;
 
   /// An upper bound that follows from the arguments' dims and integers alone.
-  [[nodiscard]] std::optional<Sym> most(const Sym& value) const;
+  [[nodiscard]] std::optional<Sym> most(const Sym& value) const { return bound(value, true); }
 
  private:
   [[nodiscard]] std::optional<std::int64_t> evaluated(const Sym& value) const;
+  /// If offsets from data were 0.
+  [[nodiscard]] std::optional<std::int64_t> at_most_in_example(const Sym& value) const;
   [[nodiscard]] std::optional<Sym> bound(const Sym& value, bool upper) const;
   [[nodiscard]] std::optional<Sym> bound_by_form(const Sym& value, bool upper) const;
+  /// Bounding each term of a sum alone loses what they have in common, as the two ends of a window do.
+  [[nodiscard]] std::optional<Sym> bound_by_cases(const Sym& sum, bool upper) const;
+  [[nodiscard]] std::optional<Sym> bound_of_extreme(std::span<const Sym> operands, bool is_min, bool upper) const;
   [[nodiscard]] std::optional<Sym> magnitude(const Sym& value) const;
 
   std::unordered_map<SymbolId, std::int64_t> typical_;

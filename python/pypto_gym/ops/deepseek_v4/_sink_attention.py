@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import pypto
 
 from ..._kernels.annotations import Batches, Fixed, Rows
-from ..._kernels.checks import check_lengths, check_pages, check_prefix_sums
+from ..._kernels.checks import check_lengths, check_pages, check_prefix_sums, paged_length
 from ..._kernels.latent_attention import TILE, slots_at, without_padding
 from ..._kernels.softmax import OnlineSoftmax
 from ..._kernels.tensors import fp32
@@ -63,9 +63,9 @@ def attend(
     if cmp_kv is not None:
         check_pages(cmp_block_table, kv_len // ratio, cmp_kv.shape[0] // cmp_page_size, cmp_page_size)
     for sequence in pypto.loop(kv_len.shape[0]):
-        end = cu_q[sequence + 1]
+        end, length = cu_q[sequence + 1], paged_length(ori_block_table, kv_len, ori_page_size, sequence)
         for token in pypto.loop(cu_q[sequence], end):
-            seen = max(kv_len[sequence] - end + token + 1, 0)
+            seen = max(length - end + token + 1, 0)
             queries, softmax = fp32(q[token]) * scale, OnlineSoftmax([heads], width)
             softmax.add_scores(fp32(sinks)[:, None])
             recent = pypto.arange(max(seen - window, 0), seen)
