@@ -123,17 +123,17 @@ def test_rows_are_gathered_by_transfers():
 
 
 @pypto.frontend.jit
-def sine(x: Rows):
+def cube_root(x: Rows):
     return pypto.cbrt(x)
 
 
 def test_what_runs_on_the_scalar_unit_is_noted():
-    assert "the scalar unit computes 'cbrt'" in notes_of(sine.compile(torch.ones(9), target="ascend910b"))
+    assert "the scalar unit computes 'cbrt'" in notes_of(cube_root.compile(torch.ones(9), target="ascend910b"))
 
 
 def test_what_a_chip_cannot_do_is_refused_at_its_line(chip):
     with raises_at(NotImplementedError, "pypto.sin(x)", match=f"{chip} has no FP64.*'sin'"):
-        sine.compile(torch.ones(9).double(), target=chip)
+        cube_root.compile(torch.ones(9).double(), target=chip)
 
 
 def test_a_temporary_whose_size_comes_from_data_is_checked():

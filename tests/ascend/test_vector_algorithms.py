@@ -135,17 +135,27 @@ def test_8_bit_floats_are_converted_where_the_chip_has_none(format_name):
         assert ((actual == expected) | decoded[expected.long()].isnan()).all()
 
 
-def test_64_bit_integers_are_compared(chip):
-    def compare(a, b):
-        return a < b, a <= b, a == b, a != b, a >= 2**32 + 5
+@pytest.mark.parametrize("kind", ["comparisons", "arithmetic"])
+def test_64_bit_integers_are_computed_in_words(chip, kind):
+    def compute(a, b, library=pypto):
+        if kind == "comparisons":
+            return a < b, a <= b, a == b, a != b, a >= 2**32 + 5
+        return a + b, 7 - a - b, a * b, library.maximum(a, b), library.where(a < b, -a, b & a)
 
-    edges = torch.tensor([0, 2**31, -(2**31), 2**32, -(2**32), 2**32 + 5, 2**63 - 2, 1 - 2**63])
+    edges = torch.tensor([0, 2**31, -(2**31), 2**32, -(2**32), 2**32 + 5, 2**63 - 2, 1 - 2**63, 0x1234FEDCBA987654])
     a = (edges[:, None] + torch.arange(-1, 2)).flatten()
-    a, b = a[:, None].expand(24, 24).contiguous(), a[None]
-    compiled = pypto.frontend.jit(compare).compile(a, b, target=chip)
-    assert "scalar unit computes" not in notes_of(compiled)
-    for ours, expected in zip(compiled.simulate(a, b), compare(a, b), strict=True):
+    a, b = a[:, None].expand(27, 27).contiguous(), a[None].expand(27, 27).contiguous()
+    results = on_vector_unit(chip, lambda a, b: compute(a, b), a, b).simulate(a, b)
+    for ours, expected in zip(results, compute(a, b, torch), strict=True):
         assert torch.equal(ours, expected)
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((3, 900), 1), ((9001,), 0), ((300, 70), 0)])
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_sums_of_integers_have_64_bits(shape, dim, dtype):
+    x = torch.randint(torch.iinfo(dtype).min, torch.iinfo(dtype).max, shape, dtype=dtype)
+    running, totals = on_vector_unit("ascend910b", lambda x: (pypto.cumsum(x, dim), pypto.sum(x, dim)), x).simulate(x)
+    assert torch.equal(running, x.cumsum(dim)) and torch.equal(totals, x.sum(dim))
 
 
 def test_scattered_elements_keep_their_order():

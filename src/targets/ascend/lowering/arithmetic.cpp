@@ -78,7 +78,7 @@ Value TileMath::compute(OpCode code, DType result, std::vector<Value> inputs) {
 }
 
 std::optional<Value> TileMath::on_vector_unit(OpCode code, DType type, std::vector<Value>& inputs, Span span) {
-  if (type == I64 && info(code).compares) return compare_wide(code, inputs[0], inputs[1]);
+  if (type == I64) return apply_to_words(code, inputs, span);
   if (info(type).bytes == 8) return std::nullopt;
   if (code == Shl || code == Shr || code == FloorDiv || code == Mod)
     return by_constant(code, inputs[0], inputs[1], span);
@@ -173,36 +173,6 @@ Value TileMath::compare(OpCode code, Value a, Value b, Span span) {
   const Tile left = tile(spread(a, span));
   return b.is_tile() ? call("TCMP", Bool, span, {left, tile(spread(b, span))}, mode)
                      : call("TCMPS", Bool, span, {left}, cat(b.text, ", ", mode));
-}
-
-/// INT64, by its high words and then its low ones. The scalar unit is as quick for a few elements.
-std::optional<Value> TileMath::compare_wide(OpCode code, const Value& a, const Value& b) {
-  const Tile whole = tile({.span = a.span | b.span});
-  if (whole.rows.capacity * whole.columns.capacity < 32) return std::nullopt;
-  const auto split = [&](const Value& value) -> std::array<Value, 2> {
-    if (!value.is_tile()) {
-      return {cast(value, I32), cast(apply(Shr, I64, {value, constant(I64, {.integer = 32})}), I32)};
-    }
-    const Tile wide = tile(hold(value, I64));
-    Tile words = wide.as(I32).reshaped(wide.rows, {2 * wide.columns.extent, 2 * wide.pitch()});
-    if (wide.pitch() % 8 != 0) {
-      const Tile padded = out_.new_tile(I32, wide.rows, {words.columns.extent, 2 * round_up(wide.pitch(), 8)});
-      out_.call(Pipe::V, "TADDS", padded, {words}, "0");
-      words = padded;
-    }
-    const auto every_other = [&](std::string_view pattern) {
-      Value part = new_value(I32, I32, value.span);
-      out_.gather_pattern(pattern, tile(part), words);
-      return part;
-    };
-    return {every_other("P0101"), every_other("P1010")};
-  };
-  const auto [a_low, a_high] = split(a);
-  const auto [b_low, b_high] = split(b);
-  const auto test = [&](OpCode relation, const Value& x, const Value& y) { return apply(relation, Bool, {x, y}); };
-  const auto as_unsigned = [&](const Value& word) { return apply(Add, I32, {word, integer(INT32_MIN)}); };
-  const Value by_low = test(And, test(Eq, a_high, b_high), test(code, as_unsigned(a_low), as_unsigned(b_low)));
-  return code == Eq ? by_low : test(Or, test(code == Ne ? Ne : Lt, a_high, b_high), by_low);
 }
 
 Value TileMath::select(const Value& condition, const Value& a, const Value& b, Span span) {

@@ -24,9 +24,6 @@ struct Fields {
 
 Term bits_of(const Term& x) { return bits_as(I32, x); }
 Term real_of(const Term& bits) { return bits_as(F32, bits); }
-Term masked(const Term& bits, std::int32_t mask) { return op(And, {bits, word(mask)}); }
-Term left(const Term& bits, int count) { return op(Shl, {bits, word(count)}); }
-Term right(const Term& bits, int count) { return op(Shr, {bits, word(count)}); }
 
 Term round_to_even(const Term& magnitude, DType format) {
   const Fields fields(format);

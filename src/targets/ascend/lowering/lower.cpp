@@ -215,11 +215,12 @@ class CoreLowering {
     const std::string step = out_.names().fresh("step");
     const auto run = [&](int stage) {
       const std::string turn = stage < interval ? step : cat('(', step, " - ", stage / interval, ')');
-      out_.nest({.kind = Kind::Branch, .text = cat("if (is_turn(", turn, ", ", turns, "))"), .is_independent = true}, [&] {
-        const std::string index = out_.text_of(op.as<Loop>().index);
-        out_.add(cat("const i64 ", index, " = ", index_of(turn), ';'), index);
-        lower_stage(op.regions[0], {stages, stage, turn}, 0);
-      });
+      out_.nest({.kind = Kind::Branch, .text = cat("if (is_turn(", turn, ", ", turns, "))"), .is_independent = true},
+                [&] {
+                  const std::string index = out_.text_of(op.as<Loop>().index);
+                  out_.add(cat("const i64 ", index, " = ", index_of(turn), ';'), index);
+                  lower_stage(op.regions[0], {stages, stage, turn}, 0);
+                });
     };
     const std::string header = cat("for (i64 ", step, " = 0; ", step, " < count_steps(", turns, ", ",
                                    (stages.count() - 1) / interval, "); ++", step, ')');
@@ -228,7 +229,8 @@ class CoreLowering {
         std::vector<int> due;
         for (int stage = slot; stage < stages.count(); stage += interval) due.push_back(stage);
         // The oldest iteration goes first if that decides which failure is reported.
-        if (stages.checking_stage(stages.count() - 1) > 0 || stages.propagates(stages.count() - 1)) std::ranges::reverse(due);
+        if (stages.checking_stage(stages.count() - 1) > 0 || stages.propagates(stages.count() - 1))
+          std::ranges::reverse(due);
         const auto run_all = [&] { std::ranges::for_each(due, run); };
         if (std::ranges::any_of(due, [&](int stage) { return stages.propagates(stage); })) {
           propagate_failure(run_all);

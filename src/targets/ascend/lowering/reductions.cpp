@@ -86,6 +86,13 @@ void TileMath::reduce_rows(Combiner combiner, const Value& value, const Value& r
 
 Value TileMath::reduce(Combiner combiner, const Value& value, Span present, Span reduced, const Value* total) {
   const DType type = compute_type(value.dtype);
+  if (type == DType::I64 && combiner == Combiner::Sum && repays_words(present)) {
+    const Value sums = sum_by_parts(
+        value, [&](const Value& part) { return std::vector{reduce(combiner, part, present, reduced)}; })[0];
+    if (total == nullptr) return sums;
+    add_to_total(*total, sums);
+    return *total;
+  }
   const bool multiplies_rows = combiner == Combiner::Prod && present == kFull && reduced == kByRow;
   if ((type != DType::F32 && type != DType::I32) || multiplies_rows) {
     Value result = total != nullptr ? *total : identity(combiner, type, without(present, reduced));

@@ -109,6 +109,15 @@ std::int64_t TileMath::columns_for_scan(std::int64_t wanted, std::int64_t most) 
 
 Value TileMath::scan(Combiner combiner, const Value& value, Span present, const Value& total) {
   const DType type = total.held;
+  if (type == DType::I64 && combiner == Combiner::Sum && repays_words(present)) {
+    const std::vector<Value> sums = sum_by_parts(value, [&](const Value& part) {
+      const Value last = identity(combiner, DType::I32, total.span);
+      return std::vector{scan(combiner, part, present, last), last};
+    });
+    Value running = apply(OpCode::Add, type, {sums[0], total});
+    add_to_total(total, sums[1]);
+    return running;
+  }
   if (type != DType::F32 && type != DType::I32) {
     out_.remark(cat("the scalar unit computes this scan of ", type, ", an element at a time"));
     const Value running = new_value(total.dtype, type, present);

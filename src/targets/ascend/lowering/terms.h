@@ -49,6 +49,9 @@ inline Term converted(DType dtype, const Term& x) {
 }
 
 inline Term word(std::int32_t value) { return TileMath::integer(value); }
+inline Term masked(const Term& bits, std::int32_t mask) { return op(OpCode::And, {bits, word(mask)}); }
+inline Term left(const Term& bits, int count) { return op(OpCode::Shl, {bits, word(count)}); }
+inline Term right(const Term& bits, int count) { return op(OpCode::Shr, {bits, word(count)}); }
 inline Term operator+(const Term& a, const Term& b) { return op(OpCode::Add, {a, b}); }
 inline Term operator-(const Term& a, const Term& b) { return op(OpCode::Sub, {a, b}); }
 inline Term operator*(const Term& a, const Term& b) { return op(OpCode::Mul, {a, b}); }

@@ -26,7 +26,7 @@ Value TileMath::index(const Sym& formula, DType dtype) {
     return {.dtype = dtype, .text = out_.define(dtype, text())};
   }
   const std::array steps{stride_along(formula, 0), stride_along(formula, 1)};
-  if (dtype != I32 || !steps[0] || !steps[1]) {
+  if ((dtype != I32 && !(dtype == I64 && repays_words(span))) || !steps[0] || !steps[1]) {
     return fill_by_scalar(dtype, dtype, span, [&](Statement&) { return text(); });
   }
   Sym start = substitute_axes(formula, std::array<Sym, 2>{});
@@ -34,11 +34,11 @@ Value TileMath::index(const Sym& formula, DType dtype) {
   for (const Span side : {kByRow, kByColumn}) {
     const Sym& step = *steps[side - 1];
     if (step == 0) continue;
-    Value count = count_along(side, step == 1 ? std::exchange(start, 0) : 0);
-    if (step != 1) count = apply(OpCode::Mul, I32, {count, index(step, I32)});
-    total = total ? apply(OpCode::Add, I32, {*total, count}) : count;
+    Value count = retyped(count_along(side, step == 1 && dtype == I32 ? std::exchange(start, 0) : 0), dtype);
+    if (step != 1) count = apply(OpCode::Mul, dtype, {count, index(step, dtype)});
+    total = total ? apply(OpCode::Add, dtype, {*total, count}) : count;
   }
-  return start == 0 ? *total : apply(OpCode::Add, I32, {*total, index(start, I32)});
+  return start == 0 ? *total : apply(OpCode::Add, dtype, {*total, index(start, dtype)});
 }
 
 /// TCI runs on the scalar unit, so a long count is made as a square, from two short ones.

@@ -105,7 +105,6 @@ class TileMath {
   Value bitwise(OpCode code, const Value& a, const Value& b, Span span);
   Value shift(OpCode code, const Value& value, std::int64_t count);
   Value compare(OpCode code, Value a, Value b, Span span);
-  std::optional<Value> compare_wide(OpCode code, const Value& a, const Value& b);
   Value select(const Value& condition, const Value& a, const Value& b, Span span);
   /// Of like tiles, though the second may be a scalar.
   Value select_tiles(const Tile& bits, const Value& a, const Value& b);
@@ -122,12 +121,23 @@ class TileMath {
   Value cast_to_integer(const Value& value, DType to, Conversion conversion);
   std::optional<Value> cast_integer(const Value& value, DType to, Conversion conversion);
 
+  // wide_integers.cpp
+  using Words = std::array<Value, 2>;  ///< Of an INT64, the low one first.
+  [[nodiscard]] bool repays_words(Span span) const;
+  Words split(const Value& value);
+  Value join(const Words& words, Span span);
+  std::optional<Value> apply_to_words(OpCode code, const std::vector<Value>& inputs, Span span);
+  /// The INT64 sums of a value, from a way to make INT32 ones. It returns the sums, and maybe some totals.
+  std::vector<Value> sum_by_parts(const Value& value, const std::function<std::vector<Value>(const Value&)>& sum);
+  void add_to_total(const Value& total, const Value& addend);
+
   void reduce_rows(Combiner combiner, const Value& value, const Value& result);
   void fold(Combiner combiner, const Value& value, Span present, const Value& total, const Value* running);
 
   Assembler& out_;
   const TileShape& shape_;
   std::map<std::tuple<int, DType, bool, DType>, Value> conversions_;
+  std::map<int, Words> words_;  ///< Of the INT64 tiles that have been split or joined.
 };
 
 /// An FP32 function that neither unit has, from those that they do. Nothing if it is not such a function.

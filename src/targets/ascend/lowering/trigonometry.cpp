@@ -34,9 +34,9 @@ Term of_moderate_angle(OpCode code, const Term& angle) {
   const Term cosine = polynomial(z, {1, -1. / 2, 1. / 24, -1. / 720, 1. / 40320, -1. / 3628800});
   const Term bits = bits_as(DType::I32, shifted);
   const Term quadrant = code == Cos ? bits + word(1) : bits;
-  const Term is_even = equal(op(Shl, {quadrant, word(31)}), word(0));
+  const Term is_even = equal(left(quadrant, 31), word(0));
   if (code == Tan) return choose(is_even, sine, -cosine) / choose(is_even, cosine, sine);
-  const Term sign = bits_as(DType::F32, op(Shl, {op(Shr, {quadrant, word(1)}), word(31)}) + word(0x3f800000));
+  const Term sign = bits_as(DType::F32, left(right(quadrant, 1), 31) + word(0x3f800000));
   return choose(is_even, sine, cosine) * sign;
 }
 
@@ -56,7 +56,7 @@ Value expand_trigonometric(TileMath& math, OpCode code, const Value& x) {
     math.out().add(std::move(patch));
   });
   // Even for cos the vector unit writes the last tile, which can then be double-buffered.
-  const Term sign_of_x = op(Shl, {op(Shr, {bits_as(DType::I32, x), word(31)}), word(31)}) + word(0x3f800000);
+  const Term sign_of_x = left(right(bits_as(DType::I32, x), 31), 31) + word(0x3f800000);
   return (Term(result) * (code == Cos ? Term(1) : bits_as(DType::F32, sign_of_x))).value(math);
 }
 
