@@ -11,7 +11,14 @@ import pytest
 ROOT = Path(__file__).parents[2]
 MINOR = int(re.search(r'^torch = \["torch>=2\.(\d+)"\]', (ROOT / "pyproject.toml").read_text(), re.MULTILINE)[1])
 VERSION = f"2.{MINOR}.0"
-SUITES = ["host_scripts", "launch", "operator_classes", "language/test_casts.py", "ops/test_catalog.py", "models/test_patch.py"]
+SUITES = [
+    "host_scripts",
+    "launch",
+    "operator_classes",
+    "language/test_casts.py",
+    "ops/test_catalog.py",
+    "models/test_patch.py",
+]
 
 
 def python(*arguments, packages=None):

@@ -80,15 +80,15 @@ void split_divided_axes(Program& program);
 /// Leaves: every matmul one tile of its result, in independent loops, with a K that is not zero.
 ///
 /// Before, in the tile graph:
-///     argument x: f16[4096, 64]
+///     argument x: f16[4096, 1024]
 ///     argument y: f32[4096, 256]
-///     block [4096, 256, 64] reducing a2
+///     block [4096, 256, 1024] reducing a2
 ///       a: f16 = load x at [a0, a2]
 ///       b: f16 = load x at [a1, a2]
 ///       matmul_into y <- a, b at [a0, a1]
 /// After:
 ///     for i < 32 tiles independent
-///       block [128, 256, 64] reducing a2
+///       block [128, 256, 1024] reducing a2
 ///         a: f16 = load x at [128 * i + a0, a2]
 ///         b: f16 = load x at [a1, a2]
 ///         matmul_into y <- a, b at [128 * i + a0, a1]
