@@ -47,6 +47,27 @@ def test_a_window_whose_ends_come_from_data_has_a_bound():
     assert short == long < 2e6
 
 
+def test_a_check_or_a_branch_bounds_a_size_from_data():
+    @pypto.frontend.jit
+    def running_sums(x: Stack, counts: Stack, checks: bool):
+        out = pypto.zeros(x.shape[0], 64)
+        for i in pypto.loop(x.shape[0]):
+            count = counts[i]
+            if checks:
+                pypto.check(count <= 300, "too many")
+            if checks or count < 200:
+                rows = pypto.zeros(count, 64)
+                rows[0:1] = x[i : i + 1]
+                out[i] = pypto.sum(pypto.cumsum(rows, 0), 0)
+        return out
+
+    x, counts = torch.randn(100, 64), torch.randint(1, 200, [100], dtype=torch.int32)
+    for checks in (False, True):
+        assert workspace(running_sums, x, counts, checks) < 10e6
+        compiled = running_sums.compile(x, counts, checks, target="ascend910b")
+        assert_close(compiled.simulate(x, counts, checks), x.double() * counts[:, None], 1e-4)
+
+
 def test_merging_iterations_does_not_multiply_large_temporaries():
     @pypto.frontend.jit
     def mixed(mixer, x: Stack):

@@ -138,7 +138,9 @@ def _positions_of_true(mask: Tensor, shape: Ints) -> list[Tensor]:
     size = flat.shape[0]
     # Each true position goes to the next free slot, and the others to one spare slot at the end.
     slots = where(flat, cumsum(flat, 0) - 1, size)
-    linear = scatter_(zeros(size + 1, dtype=DT_INT64), 0, slots, arange(size, dtype=DT_INT64))[: sum(flat).item()]
+    # The bound tells a device how much room the selection can need.
+    count = _symbolic.min(sum(flat).item(), size)
+    linear = scatter_(zeros(size + 1, dtype=DT_INT64), 0, slots, arange(size, dtype=DT_INT64))[:count]
     if len(shape) == 1:
         return [linear]
     strides = [_symbolic.max(product(shape[dim + 1 :]), 1) for dim in range(len(shape))]

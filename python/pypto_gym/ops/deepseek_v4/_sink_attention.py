@@ -71,10 +71,11 @@ def attend(
             recent = pypto.arange(max(seen - window, 0), seen)
             attend_to_positions(softmax, queries, ori_kv, ori_block_table[sequence], recent, ori_page_size, TILE)
             if cmp_kv is not None:
+                capacity = cmp_block_table.shape[1] * cmp_page_size
                 if idx is None:
-                    ready = pypto.arange(seen // ratio)
+                    ready = pypto.arange(min(seen // ratio, capacity))
                 else:
-                    entries = without_padding(idx[token], cmp_block_table.shape[1] * cmp_page_size)
+                    entries = without_padding(idx[token], capacity)
                     ready = entries[entries < seen // ratio]
                 attend_to_positions(softmax, queries, cmp_kv, cmp_block_table[sequence], ready, cmp_page_size, TILE)
             out[token] = softmax.result()
