@@ -132,8 +132,12 @@ def test_what_runs_on_the_scalar_unit_is_noted():
 
 
 def test_what_a_chip_cannot_do_is_refused_at_its_line(chip):
+    @pypto.frontend.jit
+    def sine(x: Rows):
+        return pypto.sin(x)
+
     with raises_at(NotImplementedError, "pypto.sin(x)", match=f"{chip} has no FP64.*'sin'"):
-        cube_root.compile(torch.ones(9).double(), target=chip)
+        sine.compile(torch.ones(9).double(), target=chip)
 
 
 def test_a_temporary_whose_size_comes_from_data_is_checked():
