@@ -22,7 +22,8 @@ std::string describe(const Op& op) {
   }
   if (const auto* storage = std::get_if<Storage>(&op.attributes)) {
     if (storage->space == MemorySpace::Accumulator) return "the matmul's sums go straight to its epilogue";
-    if (storage->checks_size()) return "a temporary's size comes from data, so it takes much workspace: bound it with pypto.min";
+    if (storage->checks_size())
+      return "a temporary's size comes from data, so it takes much workspace: bound it with pypto.min";
     if (storage->space == MemorySpace::Shared) return "a temporary is in shared memory";
     if (storage->shared_bytes > 0)
       return cat("a temporary is in shared memory whenever it fits ", storage->shared_bytes, " bytes");

@@ -11,7 +11,9 @@ namespace {
 Sym at_most(const Sym& value) {
   // An outer tile's length may be far below its bound, when its rows are long.
   for (const Sym& operand : value.kind() == Sym::Kind::Min ? value.operands() : std::span<const Sym>()) {
-    if (operand.is_symbol() && operand.lower() == Sym(1) && operand.upper() && operand.upper()->constant() == bounds(value).high) return operand;
+    if (operand.is_symbol() && operand.lower() == Sym(1) && operand.upper() &&
+        operand.upper()->constant() == bounds(value).high)
+      return operand;
   }
   const std::optional<std::int64_t> high = bounds(value).high;
   return high && *high < (1 << 20) ? Sym(*high) : value;

@@ -39,7 +39,8 @@ class OrderProver {
  private:
   [[nodiscard]] bool is_positive_constant(TensorId value) const {
     const Op* op = definitions_[number(value)];
-    if (op != nullptr && (op->code == OpCode::Copy || op->code == OpCode::Remap)) return is_positive_constant(op->inputs[0]);
+    if (op != nullptr && (op->code == OpCode::Copy || op->code == OpCode::Remap))
+      return is_positive_constant(op->inputs[0]);
     return op != nullptr && op->code == OpCode::Constant && op->as<Literal>().real > 0;
   }
 

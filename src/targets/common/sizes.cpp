@@ -70,7 +70,8 @@ std::optional<std::int64_t> Sizes::at_most_in_example(const Sym& value) const {
   }
   if (known.empty()) return std::nullopt;
   switch (value.kind()) {
-    case Sym::Kind::Sum: return std::inner_product(known.begin(), known.end(), value.coefficients().begin(), value.offset());
+    case Sym::Kind::Sum:
+      return std::inner_product(known.begin(), known.end(), value.coefficients().begin(), value.offset());
     case Sym::Kind::Min: return std::ranges::min(known);
     case Sym::Kind::Max: return std::ranges::max(known);
     case Sym::Kind::FloorDiv: return known[0] / std::max<std::int64_t>(known[1], 1);
@@ -83,7 +84,8 @@ std::optional<Sym> Sizes::bound_by_cases(const Sym& sum, bool upper) const {
   const std::span<const Sym> terms = sum.operands();
   const auto largest = std::ranges::max_element(terms, {}, &Sym::size);
   const bool is_min = largest->kind() == Sym::Kind::Min;
-  if (terms.size() < 2 || sum.size() > kLargestSum || (!is_min && largest->kind() != Sym::Kind::Max)) return std::nullopt;
+  if (terms.size() < 2 || sum.size() > kLargestSum || (!is_min && largest->kind() != Sym::Kind::Max))
+    return std::nullopt;
   const std::int64_t coefficient = sum.coefficients()[largest - terms.begin()];
   std::vector<Sym> cases;
   for (const Sym& operand : largest->operands()) cases.push_back(sum + (operand - *largest) * coefficient);

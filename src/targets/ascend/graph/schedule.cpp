@@ -137,7 +137,8 @@ class Scheduler {
       } else {
         const double in_turn = cycles(op.regions[0], groups) * static_cast<double>(trips(op));
         const bool spreads = groups > 1 && op.as<Loop>().independent;
-        total += spreads ? std::min(in_turn, cycles_on_groups(op, trips(op), groups) + barrier_cycles(groups)) : in_turn;
+        total +=
+            spreads ? std::min(in_turn, cycles_on_groups(op, trips(op), groups) + barrier_cycles(groups)) : in_turn;
       }
     }
     return total;
