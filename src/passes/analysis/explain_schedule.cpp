@@ -29,9 +29,9 @@ std::string describe(const Op& op) {
       return cat("a temporary is in shared memory whenever it fits ", storage->shared_bytes, " bytes");
   }
   const auto* loop = std::get_if<Loop>(&op.attributes);
-  const std::string overlap = loop != nullptr && loop->initiation_interval > 0
-                                  ? "pipelined: cube and vector cores work on different iterations at once"
-                                  : "";
+  std::string overlap = loop != nullptr && loop->initiation_interval > 0
+                            ? "pipelined: cube and vector cores work on different iterations at once"
+                            : "";
   if (loop == nullptr || !loop->parallel || loop->parallel == ExecutionScope::Thread) return overlap;
   const std::string_view scope = keyword(kScopeNames, *loop->parallel);
   if (provably_le(loop->trips, 1)) return cat("runs on ", scope);

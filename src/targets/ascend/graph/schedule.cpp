@@ -120,7 +120,8 @@ class Scheduler {
 
   /// If each of that many iterations of a loop went to one group.
   [[nodiscard]] double cycles_on_groups(const Op& loop, std::int64_t tasks, std::int64_t groups) const {
-    return cycles(loop.regions[0], 1) * static_cast<double>(round_up(tasks, groups) / groups);
+    const std::int64_t rounds = round_up(tasks, groups) / groups;
+    return cycles(loop.regions[0], 1) * static_cast<double>(rounds);
   }
 
   /// Roughly, if the groups shared a region as well as they can, with a barrier after each piece of work.

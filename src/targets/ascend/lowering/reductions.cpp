@@ -87,7 +87,7 @@ void TileMath::reduce_rows(Combiner combiner, const Value& value, const Value& r
 Value TileMath::reduce(Combiner combiner, const Value& value, Span present, Span reduced, const Value* total) {
   const DType type = compute_type(value.dtype);
   if (type == DType::I64 && combiner == Combiner::Sum && repays_words(present)) {
-    const Value sums = sum_by_parts(
+    Value sums = sum_by_parts(
         value, [&](const Value& part) { return std::vector{reduce(combiner, part, present, reduced)}; })[0];
     if (total == nullptr) return sums;
     add_to_total(*total, sums);

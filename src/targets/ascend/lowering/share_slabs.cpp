@@ -77,8 +77,8 @@ class Lifetimes {
 void share_slabs(const Plan& plan, std::vector<Slab>& slabs) {
   const Lifetimes lifetimes(plan.program);
   // Largest first, so that a small tensor does not start a slab that a large one then stretches.
-  std::ranges::stable_sort(slabs, std::greater(),
-                           [&](const Slab& slab) { return plan.sizes.typical(slab.bytes, 1 << 30); });
+  std::ranges::sort(slabs, {},
+                    [&](const Slab& slab) { return std::pair(-plan.sizes.typical(slab.bytes, 1 << 30), slab.tensor); });
   std::map<std::size_t, std::vector<TensorId>> users;
   for (std::size_t position = 0; position < slabs.size(); ++position) {
     Slab& slab = slabs[position];
