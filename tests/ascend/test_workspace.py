@@ -79,6 +79,21 @@ def test_merging_iterations_does_not_multiply_large_temporaries():
     assert workspace(mixed, torch.empty(512, 512), torch.empty(256, 512, 512)) < 24 * 17 * 2**20
 
 
+def test_heads_that_share_a_matrix_stay_on_groups_of_their_own():
+    @pypto.frontend.jit
+    def decayed(x: Stack, triangle):
+        out = pypto.tensor(x.shape, DT_FP32)
+        for head in pypto.loop(x.shape[1]):
+            state = pypto.zeros(128, 128)
+            for chunk in pypto.loop(x.shape[0]):
+                state[:] = pypto.exp(triangle @ x[chunk, head]) @ state + 1.0
+                out[chunk, head] = state
+        return out
+
+    few, many = (workspace(decayed, torch.empty(4, heads, 128, 128), torch.empty(128, 128)) for heads in (24, 480))
+    assert few == many < 20e6
+
+
 def test_an_offset_that_each_iteration_reads_again_leaves_a_loop_parallel():
     @pypto.frontend.jit
     def shifted(x: Stack, starts: Stack, out: Stack):

@@ -44,6 +44,7 @@ struct Survey {
     is_tiny &= provably_le(product(block.as<Domain>().extents), kTinyBlock);
     if (!is_matmul(block)) return;
     const MatmulOperands operands(program, block);
+    most_rows = std::max(most_rows, bounds(block.as<Domain>().extents[operands.rows]).high.value_or(INT64_MAX));
     for (const Op* operand : {operands.left, operands.right}) {
       const bool is_own = operand->code == OpCode::Load && own.contains(operand->inputs[0]);
       repeats_operand |= !is_own && !reads_the_index(block.regions[0], operand->result, index);
@@ -53,6 +54,7 @@ struct Survey {
   std::size_t size = 0;
   std::set<TensorId> own;
   std::vector<std::int64_t> steps;
+  std::int64_t most_rows = 0;    ///< Of any matmul.
   bool repeats_operand = false;  ///< Each iteration multiplies by the same matrix.
   bool is_tiny = true;
   bool is_forced = false;
@@ -82,6 +84,9 @@ class Retiler {
 
  private:
   bool try_step(const Op& original, const Survey& survey, std::int64_t step, Region& out) {
+    // A device packs no operand, so stacking matmuls that fill their tiles only takes workspace and idles cores.
+    is_wide_enough_ |=
+        !machine_.allocates_on_demand && step <= 1 && 2 * survey.most_rows >= machine_.fewest_matmul_rows;
     if (is_wide_enough_) return false;
     Op loop = copy_with_plain_indices(program_, original);
     IndexChecks checks(loop);

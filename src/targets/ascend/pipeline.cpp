@@ -58,6 +58,7 @@ std::vector<Pass> pipeline(const Chip& chip, const std::vector<Layout>& layouts,
       passes.end(),
       {
           {"merge_k_loops", for_machine(machine, merge_k_loops)},
+          {"return_in_place", return_in_place},
           {"split_reduction_loops", for_machine(machine, split_reduction_loops)},
           {"retile_loops", for_machine(machine, retile_loops)},
           {"balance_loops", [&chip, examples](Program& program) { balance_loops(program, chip, examples); }},

@@ -18,6 +18,7 @@ std::vector<Pass> pipeline(const std::vector<Layout>& layouts) {
   std::vector<Pass> passes = opening_passes(layouts);
   passes.insert(passes.end(),
                 {{"merge_k_loops", for_machine(machine, merge_k_loops)},
+                 {"return_in_place", return_in_place},
                  {"split_reduction_loops", for_machine(machine, split_reduction_loops)},
                  {"retile_loops", for_machine(machine, retile_loops)},
                  {"split_reductions", for_machine(machine, split_reductions)},
