@@ -57,7 +57,7 @@ def test_a_wheel_builds_offline_and_runs(tmp_path):
     names = zipfile.ZipFile(wheel).namelist()
     assert {"tilewright/_core.pyi", "tilewright/py.typed", "pypto/py.typed", "pypto_gym/py.typed"} <= set(names)
     assert {"pyasc/py.typed", "tilewright/lib/libtilewright.so", "tilewright/include/atvoss/acl/acl.h"} <= set(names)
-    for file in "viewer/layout.js", "_npu/backend/backend.cpp", "emulated.dist-info/entry_points.txt":
+    for file in "viewer/layout.js", "_npu/backend/backend.cpp", "torch_npu.egg-info/entry_points.txt":
         assert any(name.endswith(file) for name in names)
     assert sum(name.endswith(".so") for name in names) == 2
     environment.pip("install", "--no-index", wheel)
