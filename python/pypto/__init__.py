@@ -84,7 +84,9 @@ from ._ops.layout import (
     unsqueeze,
 )
 from ._ops.matrix import matmul, scaled_mm, solve_triangular
+from ._ops.packed import Packed
 from ._ops.quantization import dequantize, quant_mx, quantize
+from ._ops.quantized import Quantized, quantize_groups
 from ._ops.random import normal, uniform
 from ._ops.reduction import (
     all,
@@ -240,7 +242,9 @@ __all__ = [
     "LogBaseType",
     "OpType",
     "OutType",
+    "Packed",
     "PrecisionType",
+    "Quantized",
     "ReLuType",
     "ReduceMode",
     "SaturationMode",
@@ -363,6 +367,7 @@ __all__ = [
     "prod",
     "quant_mx",
     "quantize",
+    "quantize_groups",
     "reciprocal",
     "relu",
     "remainder",

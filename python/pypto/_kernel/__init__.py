@@ -6,6 +6,7 @@ from .function_graphs import function
 from .host_tensor import from_torch
 from .kernel import jit
 from .probes import pass_verify_print, pass_verify_save
+from .repacking import repack
 from .scopes import get_current_scope, options, set_options
 from .tuning.tuned import autotune
 from .verify import set_verify_golden_data
@@ -21,6 +22,7 @@ __all__ = [
     "options",
     "pass_verify_print",
     "pass_verify_save",
+    "repack",
     "set_options",
     "set_verify_golden_data",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from pypto import _symbolic
 from pypto._types import (
@@ -52,7 +52,11 @@ from .core import (
     wrap,
 )
 from .layout import expand_clone, repeat_each, reshape_corner, transpose
+from .packed import Packed
+from .quantized import Quantized
 from .unary import isfinite, isnan
+
+Matrix: TypeAlias = "Tensor | Quantized | Packed"
 
 MX_BLOCK = 32
 _TF32_MASK = ~0x1FFF
@@ -114,8 +118,8 @@ def _as_tf32(input: Tensor, mode: TransMode) -> Tensor:
 
 
 def matmul(
-    input: Tensor,
-    mat2: Tensor,
+    input: Matrix,
+    mat2: Matrix,
     out_dtype: DataType | None = None,
     *,
     a_trans: bool = False,
@@ -127,9 +131,10 @@ def matmul(
 
     Leading dims broadcast. With `a_trans`, `input` is stored `[K, M]`; with `b_trans`, `mat2` is stored `[N, K]`.
     `extend_params` may hold `bias_tensor`, `scale` or `scale_tensor`, and `relu_type`, which apply in that order, and
-    `trans_mode`. `c_matrix_nz` is a hint.
+    `trans_mode`. `c_matrix_nz` is a hint. An operand may be `Quantized` or `Packed`, and then counts as FP32.
     """
     params = checked_params(extend_params, "trans_mode")
+    input, mat2 = (each.dequantize() if isinstance(each, Quantized | Packed) else each for each in (input, mat2))
     mode = choice(params.get("trans_mode", TransMode.CAST_NONE), TransMode)
     left, right = _as_tf32(input, mode), _as_tf32(mat2, mode)
     total = wrap(builder().matmul(value_of(left), value_of(right), bool(a_trans), bool(b_trans)))
