@@ -1,5 +1,6 @@
 """Checkpoints with random weights, at the sizes of real models. Speed does not depend on what the weights are."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -45,24 +46,35 @@ SIZES: dict[str, dict[str, Any]] = {
 }
 
 
-def write_random(sizes: dict[str, Any], folder: Path) -> None:
+def empty_model(sizes: dict[str, Any]) -> Any:
     import transformers
 
     with torch.device("meta"):
         config = transformers.AutoConfig.for_model(**sizes)
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    model.to_empty(device="cpu").tie_weights()
-    generator = torch.Generator().manual_seed(0)
+        return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+
+
+def random_weights(model: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    """One at a time, for each of the model's parameters."""
+    config, generator = model.config, torch.Generator().manual_seed(0)
     # Drawing billions of numbers takes minutes.
     pool = (torch.randn(1 << 24, generator=generator) * config.initializer_range).bfloat16()
-    for name, weight in model.named_parameters():
+    for name, parameter in model.named_parameters():
+        weight = torch.empty_like(parameter, device="cpu")
         if weight.dim() == 1:
-            weight.data.uniform_(0.5, 1.0, generator=generator)
+            yield name, weight.uniform_(0.5, 1.0, generator=generator)
             continue
-        for chunk in weight.data.view(-1).split(len(pool) // 2):
+        for chunk in weight.view(-1).split(len(pool) // 2):
             start = int(torch.randint(len(pool) - len(chunk), (), generator=generator))
             chunk.copy_(pool[start : start + len(chunk)])
         if "embed_tokens" in name and not config.tie_word_embeddings:
             # Otherwise attention's average drowns the tokens, and all of them choose the same experts.
-            weight.data.div_(config.initializer_range)
+            weight.div_(config.initializer_range)
+        yield name, weight
+
+
+def write_random(sizes: dict[str, Any], folder: Path) -> None:
+    model = empty_model(sizes)
+    model.load_state_dict(dict(random_weights(model)), strict=False, assign=True)
+    model.tie_weights()
     model.save_pretrained(folder)

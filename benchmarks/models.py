@@ -19,7 +19,7 @@ import torch
 from pypto_gym import models
 from pypto_gym.models._timing import generate_greedily, is_diffusion
 
-from . import checkpoints, llama_cpp_baseline
+from . import checkpoints, gguf_files, llama_cpp_baseline
 from .baselines import Peaks
 from .suite import BenchmarkError, Row, Settings
 from .timing import Ratio, take_turns
@@ -112,7 +112,7 @@ class _Race:
         for name, dtype in (("bf16", torch.bfloat16), ("fp16", torch.float16)):
             path = self._folder / f"{name}.gguf"
             if not path.exists():
-                llama_cpp_baseline.write_gguf(self._model, path, dtype)
+                gguf_files.write(path, self._model.config, self._model.named_parameters(), dtype)
             for flash in (False, True):
                 baseline = llama_cpp_baseline.LlamaCpp(
                     path, self._workload.batch, self._workload.context + _NEW_TOKENS, flash
