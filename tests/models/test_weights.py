@@ -11,7 +11,7 @@ import transformers
 from tiny_models import assert_close, error, logits_in_chunks, tiny, tokens
 
 import pypto_gym
-from pypto_gym.models import _int8
+from pypto_gym.models import _quantising
 from tilewright import KernelWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilewright.KernelWarning")
@@ -129,14 +129,14 @@ def test_int8_follows_a_merged_lora():
 
 
 def test_a_weight_is_rounded_once_and_unpatch_frees_the_copy(monkeypatch):
-    model, copies, quantise = tiny("qwen3"), [], _int8.quantise_weight
+    model, copies, quantise = tiny("qwen3"), [], _quantising.quantise_weight
 
     def noting(weight):
         codes, scale = quantise(weight)
         copies.append(weakref.ref(codes.untyped_storage()))
         return codes, scale
 
-    monkeypatch.setattr(_int8, "quantise_weight", noting)
+    monkeypatch.setattr(_quantising, "quantise_weight", noting)
     pypto_gym.patch(model, weights="int8")
     for _ in range(2):
         logits_in_chunks(model, tokens(1, 9), [6, 1, 1, 1])

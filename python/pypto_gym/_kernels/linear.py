@@ -1,29 +1,57 @@
 """Linear layers. The kernels read their sizes at launch, so one compile serves all of a model's layers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pypto
 from pypto import DT_FP32, Tensor
 
 from .annotations import Matrix, Rows, Vector
+from .operands import Operand, integer_codes, rounded, scaled
 from .tensors import fp32, plus
 
 
-def project(x: Tensor, weights: Tensor, bias: Tensor | None = None, scale: Tensor | None = None) -> Tensor:
-    """In FP32. `weights` is [inputs, outputs]. If it holds integers, `scale` has a factor for each output."""
-    return plus(pypto.matmul(x, weights, DT_FP32) if scale is None else (fp32(x) @ fp32(weights)) * scale, bias)
+def _by_floats(x: Tensor, operand: Operand) -> Tensor:
+    elements, scale = operand.elements, operand.scale
+    if scale is None:
+        return pypto.matmul(x, elements.T, DT_FP32)
+    if operand.group_size is None:
+        return (fp32(x) @ fp32(elements.T)) * scale[:, 0]
+    return pypto.matmul(fp32(x), scaled(elements, scale, operand.group_size), DT_FP32, b_trans=True)
+
+
+def project_all(x: Tensor, operands: Sequence[Operand]) -> list[Tensor]:
+    """The rows of `x` through each layer, with its bias, in FP32. If layers need `x` in int8, it is rounded once."""
+    results, in_int8 = [], None
+    for operand in map(rounded, operands):
+        codes = integer_codes(operand)
+        if codes is None:
+            y = _by_floats(x, operand)
+        elif operand.order is not None:
+            y = pypto.matmul(pypto.quantize_groups(pypto.index_select(x, 1, operand.order)), codes, b_trans=True)
+        else:
+            in_int8 = pypto.quantize_groups(x) if in_int8 is None else in_int8
+            y = pypto.matmul(in_int8, codes, b_trans=True)
+        results.append(plus(y, operand.bias))
+    return results
+
+
+def project(x: Tensor, weights: Operand | Tensor, bias: Tensor | None = None) -> Tensor:
+    """In FP32. If `weights` is a plain tensor, it is [inputs, outputs]."""
+    if isinstance(weights, Operand):
+        return plus(project_all(x, [weights])[0], bias)
+    return plus(pypto.matmul(x, weights, DT_FP32), bias)
 
 
 @pypto.frontend.jit
-def linear(x: Matrix, weight: Matrix, scale: Vector = None, bias: Vector = None, residual: Matrix = None) -> Any:
-    """`weight` is [outputs, inputs], as in PyTorch."""
-    return pypto.cast(plus(project(x, weight.T, bias, scale), residual), x.dtype)
+def linear(x: Matrix, operand: Operand, residual: Matrix = None) -> Any:
+    return pypto.cast(plus(project(x, operand), residual), x.dtype)
 
 
 @pypto.frontend.jit
-def partial_linear(x: Matrix, weight: Matrix, scale: Vector = None) -> Any:
+def partial_linear(x: Matrix, operand: Operand) -> Any:
     """In FP32, for a sum over ranks."""
-    return project(x, weight.T, scale=scale)
+    return project(x, operand)
 
 
 @pypto.frontend.jit

@@ -40,6 +40,5 @@ def int8_matmul(codes: Tensor, scale: Tensor, weights: Tensor, weight_scale: Ten
 
 @pypto.frontend.jit
 def quantise_weight(weight: Matrix) -> Any:
-    """The codes of [outputs, inputs], and a scale for each output."""
-    codes, scale = quantise_int8(weight)
-    return codes, scale[:, 0]
+    """The codes of [outputs, inputs], and their scales as [outputs, 1]."""
+    return quantise_int8(weight)

@@ -16,6 +16,7 @@ from ._fused_modules.layer import DecoderLayer
 from ._fused_modules.linear import Linear, PatchEmbedding
 from ._fused_modules.norm import RmsNorm
 from ._fused_modules.stack import DecoderStack
+from ._packed_modules import PackedLinear
 from ._rules import Block, Rule
 
 _Rows = dict[str, Callable[..., Block]]
@@ -104,7 +105,8 @@ ADAPTERS = dict(
     ]
 )
 
-RULES = [Rule(nn.Linear, Linear), *(rule for adapter in ADAPTERS.values() for rule in adapter)]
+RULES = [Rule(nn.Linear, Linear), Rule(PackedLinear, Linear)]
+RULES += [rule for adapter in ADAPTERS.values() for rule in adapter]
 
 
 def no_adapter_for(name: str, is_remote: bool) -> str:

@@ -12,7 +12,7 @@ from torch import nn
 
 from tilewright._interop.tracers import is_intercepted
 
-from . import _int8
+from . import _rounded_copies
 from ._errors import Decline
 from ._memory import is_misaligned
 from ._snapshot import ModuleSnapshot, obstacle_of
@@ -126,4 +126,4 @@ class Guard:
     def stamp(self) -> Any:
         """It changes if a copy that kernels read in place of a weight goes out of date."""
         weights = self._snapshot.rounded_weights()
-        return weights and _int8.stamp(weights)
+        return weights and _rounded_copies.stamp(weights)

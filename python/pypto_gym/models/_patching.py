@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import torch
 from torch import nn
 
-from . import _int8
+from . import _rounded_copies
 from ._adapters import ADAPTERS, RULES, no_adapter_for
 from ._errors import ModelError
+from ._packed_weight import PackedWeight
+from ._recipes import check_weights, recipe_for
 from ._replacement import Replacement, replacements_in
 from ._report import Report
 from ._requirements import import_transformers
@@ -32,22 +33,24 @@ def patch(model: nn.Module, *, weights: str | None = None, kv_head_mean: int = 1
     """
     rules = list(rules)
     _check_request(model, weights, kv_head_mean, rules)
-    options, head = Options(rules, weights, kv_head_mean, untested_version()), getattr(model, "lm_head", None)
+    options = Options(rules, recipe_for(model, weights) if weights else None, kv_head_mean, untested_version())
+    head = getattr(model, "lm_head", None)
     builder = options.builder(model, RULES)
     built = {name: builder._fused_for(module) for name, module in model.named_modules()}
     if kv_head_mean > 1 and not builder._has_averaged:
         raise ModelError("kv_head_mean applies only to the sliding layers of Gemma 4, and this model has none")
 
     report = Report()
-    if weights:
-        report.lossy.append("the weights of linear layers and experts are rounded to int8")
+    if builder._matrices:
+        report.lossy.append(f"the weights of linear layers and experts are rounded to {weights}")
     if kv_head_mean > 1:
         report.lossy.append(f"sliding layers use the mean of each {kv_head_mean} heads of keys and of values")
     fused_modules = {name: fused for name, fused in built.items() if fused is not None and fused._stands_alone()}
     report.replaced = {name: type(fused).__name__ for name, fused in fused_modules.items()}
     report.left = _explain_the_rest(model, builder, fused_modules.values())
-    for matrix in _within_reach(builder._matrices if weights else ()):
-        _int8.copy_of(matrix)
+    for matrix, format in builder._matrices:
+        if not obstacle_of(local(matrix)):
+            _rounded_copies.copy_of(local(matrix), format)
     _remove_patches(model, keeps_copies=bool(weights))
     replacements = [
         Replacement(name, fused, fused.module is head, options, report) for name, fused in fused_modules.items()
@@ -69,19 +72,15 @@ def _remove_patches(model: nn.Module, keeps_copies: bool) -> None:
     for replacement in replacements:
         replacement.remove()
     if not keeps_copies and any(each.options.weights for each in replacements):
-        for weight in _within_reach(model.parameters()):
-            _int8.forget(weight)
-
-
-def _within_reach(weights: Iterable[torch.Tensor]) -> list[torch.Tensor]:
-    return [weight for weight in map(local, weights) if not obstacle_of(weight)]
+        for weight in map(local, model.parameters()):
+            if not obstacle_of(weight):
+                _rounded_copies.forget(weight)
 
 
 def _check_request(model: nn.Module, weights: str | None, kv_head_mean: int, rules: list[Rule]) -> None:
     if not isinstance(model, nn.Module):
         raise ModelError(f"patch takes a loaded model, but got a {type(model).__name__}")
-    if weights not in (None, "int8"):
-        raise ModelError(f"weights must be None or 'int8', not {weights!r}")
+    check_weights(weights)
     if not isinstance(kv_head_mean, int) or kv_head_mean < 1:
         raise ModelError(f"kv_head_mean must be a positive integer, not {kv_head_mean!r}")
     if not all(isinstance(rule, Rule) for rule in rules):
@@ -99,7 +98,7 @@ def _explain_the_rest(model: nn.Module, builder: Builder, fused_modules: Iterabl
     covered = {module for fused in fused_modules for _, module in covered_by(fused.module, fused._called)}
     left = {}
     for name, module in model.named_modules():
-        if module in covered:
+        if module in covered or isinstance(module, PackedWeight):
             continue
         if module in builder._reasons:
             left[name] = builder._reasons[module]

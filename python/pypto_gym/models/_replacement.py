@@ -124,7 +124,7 @@ class Replacement(PatchedForward):
         return fusion
 
     def _snapshot(self) -> ModuleSnapshot:
-        return ModuleSnapshot(self.module, self._called, self._is_fused, self.options.weights == "int8")
+        return ModuleSnapshot(self.module, self._called, self._is_fused, bool(self.options.weights))
 
     def _require_unchanged(self, snapshot: ModuleSnapshot) -> None:
         now, then = snapshot.unaccounted, self._as_patched
@@ -141,7 +141,7 @@ class Replacement(PatchedForward):
         module = self.module
         if not is_transparent(self.displaced, module):
             raise Decline("something else has replaced its forward")
-        fused = options.builder(module, RULES)._rebuild(module, self._is_head, self.options)
+        fused = options.builder(module, RULES, self.name)._rebuild(module, self._is_head, self.options)
         if not fused._stands_alone() or (fused._is_built_in, fused._called) != (
             self._is_fused,
             self._called,

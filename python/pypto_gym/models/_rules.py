@@ -13,6 +13,8 @@ from torch import nn
 from ._assumptions import require_stock
 from ._errors import Decline, ModelError
 from ._guard import Guard
+from ._recipes import Recipe
+from ._shards import local
 from ._verifying import untested_version
 from ._wrappers import is_transparent
 
@@ -89,13 +91,14 @@ class Options:
     """Those of one call of `patch`. `withdrawn` has the modules that have been unpatched since."""
 
     rules: list[Rule]
-    weights: str | None
+    weights: Recipe | None
     kv_head_mean: int
     untested_version: str | None
     withdrawn: weakref.WeakSet[nn.Module] = field(default_factory=weakref.WeakSet)
 
-    def builder(self, model: nn.Module, built_in: list[Rule]) -> Builder:
-        builder = Builder(model, [*self.rules, *built_in], self.weights, self.kv_head_mean)
+    def builder(self, model: nn.Module, built_in: list[Rule], name: str = "") -> Builder:
+        """`model` is the module of that name in what was patched."""
+        builder = Builder(model, [*self.rules, *built_in], self.weights, self.kv_head_mean, name)
         builder._built_in = built_in
         return builder
 
@@ -110,8 +113,12 @@ class Builder:
         weights: as given to `patch`.
     """
 
-    def __init__(self, model: nn.Module, rules: Iterable[Rule], weights: str | None, kv_head_mean: int) -> None:
-        self.weights = weights
+    def __init__(
+        self, model: nn.Module, rules: Iterable[Rule], recipe: Recipe | None, kv_head_mean: int, name: str
+    ) -> None:
+        self.weights = recipe.name if recipe else None
+        self._recipe = recipe
+        self._names = {module: path for path, module in model.named_modules(prefix=name)} if recipe else {}
         self._rules = list(rules)
         self._built_in: list[Rule] = []
         self._patched_by: Options | None = None
@@ -120,7 +127,7 @@ class Builder:
         self._has_averaged = False
         self._output_head = getattr(model, "lm_head", None)
         self._built: dict[nn.Module, Block | None] = {}
-        self._matrices: list[torch.Tensor] = []
+        self._matrices: list[tuple[torch.Tensor, str]] = []
         self._reasons: dict[nn.Module, str] = {}
 
     def _rule_for(self, module: nn.Module) -> Rule | None:
@@ -180,6 +187,12 @@ class Builder:
             require_stock(module, True)
             for child in module.children():
                 self._require_stock_inside(child)
+
+    def _format_for(self, module: nn.Module, weight: str) -> str | None:
+        """That to which the patch rounds this weight of the module."""
+        if self._recipe is None:
+            return None
+        return self._recipe.format_for(f"{self._names[module]}.{weight}", local(getattr(module, weight)).shape[-1])
 
     def _head_mean_for(self, heads: int) -> int:
         if heads % self._kv_head_mean:

@@ -83,7 +83,7 @@ class ModuleSnapshot:
         unaccounted: by module, a description of what the stock code reads and no fused module is known to follow.
     """
 
-    def __init__(self, root: nn.Module, called: Collection[str], is_fused: bool, has_int8: bool) -> None:
+    def __init__(self, root: nn.Module, called: Collection[str], is_fused: bool, has_copies: bool) -> None:
         covered = covered_by(root, called)
         modules = [module for _, module in covered]
         places = [(module, *place) for module in modules for place in _tensors_of(module)]
@@ -94,9 +94,9 @@ class ModuleSnapshot:
 
         self._codes: list[StockCode] = list(dict.fromkeys(map(stock_code_of, modules)))
         self._places = [(weakref.ref(module), name) for module, _, name in places]
-        self._has_int8 = has_int8
+        self._has_copies = has_copies
         self._take_snapshot(root, modules)
-        # The snapshot's look at a tensor would count as a write, and so cost it its int8 copy.
+        # The snapshot's look at a tensor would count as a write, and so cost it its rounded copy.
         rounded = [(module, table, name) for module, table, name in places if self._may_be_rounded(table[name])]
         self._rounded = [table for _, table, _ in rounded], [name for _, _, name in rounded]
         self._has_shards = any(table[name] is not local(table[name]) for _, table, name in rounded)
@@ -124,19 +124,19 @@ class ModuleSnapshot:
         return (
             self._native.holds(root)
             and all(map(StockCode.is_current, self._codes))
-            and (not self._has_int8 or self._present_layouts() == self._layouts)
+            and (not self._has_copies or self._present_layouts() == self._layouts)
         )
 
     def weights(self) -> Iterator[torch.Tensor]:
         return (getattr(module(), name) for module, name in self._places)
 
     def rounded_weights(self) -> list[torch.Tensor]:
-        """Those that may have an int8 copy."""
+        """Those that may have a rounded copy."""
         weights = list(map(operator.getitem, *self._rounded))
         return list(map(local, weights)) if self._has_shards else weights
 
     def _may_be_rounded(self, tensor: torch.Tensor) -> bool:
-        return self._has_int8 and tensor.dim() > 1 and not obstacle_of(local(tensor))
+        return self._has_copies and tensor.dim() > 1 and tensor.is_floating_point() and not obstacle_of(local(tensor))
 
     def _present_layouts(self) -> list[Any]:
         weights = self.rounded_weights()

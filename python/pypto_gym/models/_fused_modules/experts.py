@@ -11,6 +11,7 @@ from ..._kernels.experts import mixture_of_experts
 from ..._kernels.linear import add_up
 from ..._kernels.routing import Routing, router
 from .._errors import Decline
+from .._packed_modules import PackedExperts
 from .._rules import Builder
 from .._shards import shard_of
 from .base import setting_of
@@ -58,10 +59,13 @@ class Mixture(FeedForward):
             self._separate = [self._fuse_child(each, "experts", GatedMlp) for each in held]
             self._only_launches = False
             return
-        names = "gate_up_proj", "down_proj"
-        self._read_directly("experts", *names)
-        if held.gate_up_proj.shape[1:] != (2 * held.down_proj.shape[2], held.down_proj.shape[1]):
-            raise Decline("its experts' weights are laid out in another way")
+        if type(held) is PackedExperts and not self._builder._rule_for(held):
+            names = held.weight_names()
+        else:
+            names = ["gate_up_proj", "down_proj"]
+            self._read_directly("experts", *names)
+            if held.gate_up_proj.shape[1:] != (2 * held.down_proj.shape[2], held.down_proj.shape[1]):
+                raise Decline("its experts' weights are laid out in another way")
         self._activation = self._activation_of(held.act_fn)
         self._stacks = [Weight(held, name, self._builder) for name in names]
         if {stack.shard and stack.shard.dim for stack in self._stacks} not in ({None}, {0}):
@@ -87,11 +91,10 @@ class Mixture(FeedForward):
         return add_up(routed, x, None, shared, gate, residual)
 
     def _all_at_once(self, x: torch.Tensor, weights: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
-        gate_up, down = self._stacks
-        first = down.shard.first if down.shard else 0
-        stacks = *gate_up.stored(), *down.stored()
-        routed = mixture_of_experts(x, weights, ids, first, self._activation, down.as_int8, *stacks)
-        return down.shard.add_up(routed) if down.shard else routed
+        *gate_up, down = (stack.operand() for stack in self._stacks)
+        shard = self._stacks[0].shard
+        routed = mixture_of_experts(x, weights, ids, shard.first if shard else 0, self._activation, gate_up, down)
+        return shard.add_up(routed) if shard else routed
 
     def _one_by_one(self, x: torch.Tensor, weights: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
         routed = torch.zeros_like(x, dtype=torch.float32)

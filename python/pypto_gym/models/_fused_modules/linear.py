@@ -9,49 +9,49 @@ import torch
 from torch import nn
 
 from ..._kernels.linear import add_up, linear, partial_linear
-from ..._kernels.quantisation import quantise_weight
-from .. import _int8
+from ..._kernels.operands import Operand
+from .. import _rounded_copies
 from .._errors import Decline, warn
+from .._packed_weight import PackedWeight, operand_of
 from .._rules import Builder
 from .._shards import local, shard_of
 from .base import FusedModule, rows_of, shaped_like
 
-_SHARED = "a weight is rounded to int8 in every call, which is slow, because another tensor or array shares its memory"
+_SHARED = "a weight is rounded to {} in every call, which is slow, because another tensor or array shares its memory"
 
 
 class Weight:
-    """A module's matrix, or stack of matrices: as it lies, or rounded to int8."""
+    """A module's matrix, or stack of matrices: as it lies, or rounded as the patch asks."""
 
     def __init__(self, module: nn.Module, name: str, builder: Builder) -> None:
-        self._module, self._name, self.as_int8 = weakref.ref(module), name, builder.weights == "int8"
+        self._module, self._name = weakref.ref(module), name
         self._has_warned = False
-        self.shard = shard_of(getattr(module, name))
-        builder._matrices.append(getattr(module, name))
+        held = getattr(module, name)
+        self.shard = shard_of(held)
+        self._format = None if isinstance(held, PackedWeight) else builder._format_for(module, name)
+        if self._format:
+            builder._matrices.append((held, self._format))
 
-    def stored(self) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """The elements and, if they are integers, a scale for each row. Floats may have yet to be rounded."""
+    def operand(self, bias: torch.Tensor | None = None) -> Operand:
         weight = local(getattr(self._module(), self._name))
-        if not self.as_int8:
-            return weight, None
-        copy = _int8.copy_of(weight)
-        if copy is None and not self._has_warned:
+        if not self._format:
+            return operand_of(weight, bias)
+        copy = _rounded_copies.copy_of(weight, self._format)
+        if copy is not None:
+            return copy if bias is None else copy._replace(bias=bias)
+        if not self._has_warned:
             self._has_warned = True
-            warn(_SHARED)
-        return copy or (weight, None)
-
-    def read(self) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """The same, but rounded in any case."""
-        weight, scale = self.stored()
-        return quantise_weight(weight) if self.as_int8 and scale is None else (weight, scale)
+            warn(_SHARED.format(self._format))
+        return Operand(weight, rounding=self._format, bias=bias)
 
 
 class Linear(FusedModule):
-    """`torch.nn.Linear`."""
+    """`torch.nn.Linear`, or one whose weight is packed."""
 
     def __init__(self, module: nn.Module, builder: Builder) -> None:
         super().__init__(module, builder)
         self._known |= {"weight", "bias"}
-        if module.weight.dim() != 2 or (module.bias is not None and module.bias.shape != module.weight.shape[:1]):
+        if len(module.weight.shape) != 2 or (module.bias is not None and module.bias.shape != module.weight.shape[:1]):
             raise Decline("its weight is not a matrix, or its bias is not a vector")
         self._outputs, self._inputs = module.weight.shape
         self._weight = Weight(module, "weight", builder)
@@ -66,16 +66,20 @@ class Linear(FusedModule):
     def __call__(self, input: torch.Tensor) -> torch.Tensor:
         return shaped_like(input, self._run(rows_of(input)))
 
+    def _operand(self) -> Operand:
+        """The weight and the bias, for `project` in any kernel. Of a layer that is spread, only `_run` makes sense."""
+        return self._weight.operand(self.module.bias)
+
     def _run(self, x: torch.Tensor, residual: torch.Tensor | None = None, *, joins: bool = True) -> torch.Tensor:
         """Unless it `joins`, a layer whose outputs are spread over ranks returns only this rank's."""
-        shard, bias = self._shard, self.module.bias
+        shard = self._shard
         if shard is None:
-            return linear(x, *self._weight.read(), bias, residual)
-        bias = None if bias is None else local(bias)
+            return linear(x, self._operand(), residual)
+        bias = None if self.module.bias is None else local(self.module.bias)
         if shard.dim == 1:
             own = x if x.shape[1] == shard.length else x[:, shard.first : shard.first + shard.length]
-            return add_up(shard.add_up(partial_linear(own, *self._weight.read())), x, bias, residual=residual)
-        y = linear(x, *self._weight.read(), bias)
+            return add_up(shard.add_up(partial_linear(own, self._weight.operand())), x, bias, residual=residual)
+        y = linear(x, self._weight.operand(bias))
         y = shard.join_columns(y, self._outputs) if joins else y
         return y if residual is None else add_up(y, x, residual=residual)
 
@@ -99,4 +103,4 @@ class PatchEmbedding(FusedModule):
     def __call__(self, hidden_states: torch.Tensor) -> torch.Tensor:
         weight = self.module.proj.weight.flatten(1)
         patches = hidden_states.to(weight.dtype).reshape(-1, weight.shape[1])
-        return linear(patches, weight, None, self.module.proj.bias)
+        return linear(patches, Operand(weight, bias=self.module.proj.bias))

@@ -11,6 +11,7 @@ import pypto
 from ..._kernels.annotations import Rows
 from ..._kernels.checks import check_prefix_sums
 from ..._kernels.experts import grouped_mlp
+from ..._kernels.operands import Operand
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, INDICES, match, require_shape
 from .._plain import feed_forward, formulas, inputs, stock
@@ -20,7 +21,7 @@ from .._results import new_result
 @pypto.frontend.jit
 def run_experts(xs: Rows, w13: Rows, w2: Rows, cu: Rows, y: Rows) -> None:
     check_prefix_sums(cu, xs.shape[0])
-    grouped_mlp(lambda rows: xs[rows], cu, w13.mT, w2.mT, y)
+    grouped_mlp(lambda rows: xs[rows], cu, [Operand(w13.mT)], Operand(w2.mT), y)
 
 
 def by_expert(weights: torch.Tensor, experts: int, name: str) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""The 8-bit copies of weights. A copy is kept only while every write to its weight would be seen."""
+"""The rounded copies of weights. A copy is kept only while every write to its weight would be seen."""
 
 import threading
 import weakref
@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._kernels.quantisation import quantise_weight
+from .._kernels.operands import Operand
 from . import _memory as memory
+from ._quantising import quantise
 
 
 class _Copy(NamedTuple):
     layout: tuple[Any, ...]
-    codes: torch.Tensor
-    scale: torch.Tensor
+    format: str
+    operand: Operand
 
 
 _copies: weakref.WeakKeyDictionary[torch.UntypedStorage, _Copy] = weakref.WeakKeyDictionary()
@@ -38,23 +39,22 @@ def _take_charge_of(weight: torch.Tensor) -> bool:
     return True
 
 
-def copy_of(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor] | None:
-    """The codes, and a scale for each row. None if the weight must be rounded afresh for each use."""
+def copy_of(weight: torch.Tensor, format: str) -> Operand | None:
+    """None if the weight must be rounded afresh for each use."""
     global _copies_made
     with _lock:
         copy = _copies.get(weight.untyped_storage())
-        if copy is None or not memory.is_unwritten(weight) or copy.layout != _layout_of(weight):
+        if copy is None or not memory.is_unwritten(weight) or copy[:2] != (_layout_of(weight), format):
             if copy is not None:
                 del _copies[weight.untyped_storage()], copy
                 _copies_made += 1
             if not _take_charge_of(weight):
                 return None
-            codes, scale = quantise_weight(weight.detach().flatten(0, -2))
+            copy = _Copy(_layout_of(weight), format, quantise(weight.detach(), format))
             memory.watch_for_writes(weight)  # The launch counted as one.
-            copy = _Copy(_layout_of(weight), codes.view(weight.shape), scale.view(weight.shape[:-1]))
             _copies[weight.untyped_storage()] = copy
             _copies_made += 1
-    return copy.codes, copy.scale
+    return copy.operand
 
 
 def stamp(weights: Iterable[torch.Tensor]) -> tuple[Any, ...]:
