@@ -11,7 +11,6 @@ import transformers
 from tiny_models import assert_close, left_padded, logits_in_chunks, pair, tiny, tokens
 
 import pypto_gym
-from tilewright import KernelWarning
 
 KINDS = ["qwen3", "gemma4_text", "deepseek_v2", "qwen3_5_text"]
 MODES = {
@@ -99,16 +98,6 @@ def test_a_finished_cache_frees_its_buffers():
     del result
     gc.collect()
     assert buffer() is None
-
-
-def test_a_static_cache_falls_back_and_says_so():
-    model, stock, report = pair("qwen3")
-    ids = tokens(1, 6)
-    with pytest.warns(KernelWarning, match="the cache is a StaticCache"):
-        actual = generated(model, ids, cache_implementation="static")
-    assert torch.equal(actual, generated(stock, ids))
-    assert report.fallbacks["model.layers.0.self_attn", "the cache is a StaticCache"] == 9
-    assert not any(name.endswith("mlp") for name, _ in report.fallbacks)
 
 
 def test_eager_attention_and_masks_that_add_a_bias():

@@ -8,6 +8,7 @@ from torch import nn
 
 from . import _rounded_copies
 from ._adapters import ADAPTERS, RULES, no_adapter_for
+from ._batching import InitContinuousBatching
 from ._errors import ModelError
 from ._packed_weight import PackedWeight
 from ._recipes import check_weights, recipe_for
@@ -18,6 +19,8 @@ from ._rules import Block, Builder, Options, Rule, full_name
 from ._shards import local
 from ._snapshot import covered_by, obstacle_of
 from ._verifying import untested_version
+
+_METHODS = (InitContinuousBatching,)
 
 
 def patch(model: nn.Module, *, weights: str | None = None, kv_head_mean: int = 1, rules: Iterable[Rule] = ()) -> Report:
@@ -59,6 +62,8 @@ def patch(model: nn.Module, *, weights: str | None = None, kv_head_mean: int = 1
         replacement.install()
     for replacement in replacements:
         replacement.prepare()
+    for method in _METHODS:
+        method.install(model)
     return report
 
 
@@ -71,6 +76,8 @@ def _remove_patches(model: nn.Module, keeps_copies: bool) -> None:
     replacements = replacements_in(model)
     for replacement in replacements:
         replacement.remove()
+    for method in _METHODS:
+        method.remove(model)
     if not keeps_copies and any(each.options.weights for each in replacements):
         for weight in map(local, model.parameters()):
             if not obstacle_of(weight):

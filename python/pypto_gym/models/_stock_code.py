@@ -29,7 +29,10 @@ _IMPLICIT = {
 }
 # Their functions are checked, but not read: they do no arithmetic, and mention a great many names.
 _NOT_READ = ("torch.nn.modules.module", "transformers.utils.logging", "transformers.utils.import_utils")
-_CACHES = ("DynamicCache", "DynamicLayer", "DynamicSlidingWindowLayer", "LinearAttentionLayer")
+_CACHES = (
+    *("DynamicCache", "DynamicLayer", "DynamicSlidingWindowLayer", "LinearAttentionLayer"),
+    *("StaticCache", "StaticLayer", "StaticSlidingWindowLayer"),
+)
 # The implementations that the fused modules replace.
 ATTENTIONS = ("sdpa", "eager", None)
 EXPERTS = ("eager", "auto", "grouped_mm", "batched_mm", None)

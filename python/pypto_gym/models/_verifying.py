@@ -11,6 +11,8 @@ from typing import Any
 import torch
 
 from ._errors import Decline
+from ._fused_modules.paged import is_paged, restoring_slots
+from ._fused_modules.static_cache import is_static
 
 _TESTED = "5.27.1"
 # Of the norm of the difference, over that of the stock result. Stock code rounds 16-bit floats more often.
@@ -46,6 +48,8 @@ def _copied(value: Any) -> Any:
         return value.clone()
     if not _is_cache(value):
         return value
+    if is_static(value):
+        return copy.deepcopy(value)
     # Keys and values are replaced as they grow, and never overwritten.
     shared = (getattr(layer, name, None) for layer in value.layers for name in ("keys", "values"))
     return copy.deepcopy(value, {id(each): each for each in shared if each is not None})
@@ -64,11 +68,13 @@ def _state_of(cache: Any) -> Iterator[Any]:
 def _outcome(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     """Its result, and what it leaves in the cache. The arguments stay as they are."""
     args, kwargs = tuple(map(_copied, args)), {name: _copied(value) for name, value in kwargs.items()}
-    result = forward(*args, **kwargs)
-    form = type(result), None if isinstance(result, torch.Tensor) else len(result)
+    with restoring_slots(kwargs.get("cache"), kwargs) as written:
+        result = forward(*args, **kwargs)
+    # Some architectures return a paged cache, which nothing reads.
+    form = type(result), None if isinstance(result, torch.Tensor) or is_paged(kwargs.get("cache")) else len(result)
     caches = filter(_is_cache, (*args, *kwargs.values()))
     first = result if isinstance(result, torch.Tensor) else result[0]
-    return [first, form, *(value for cache in caches for value in _state_of(cache))]
+    return [first, form, *written, *(value for cache in caches for value in _state_of(cache))]
 
 
 def _agree(actual: Any, expected: Any, tolerance: float) -> bool:

@@ -16,11 +16,13 @@ from .._errors import Decline
 from .._guard import refuse_gradients
 from .._rules import Builder
 from .._stock_code import ATTENTIONS, stock_code_of
+from . import paged
 from .base import FusedModule, refuse_extra_outputs, rows_of
 from .caches import KeysAndValues, Slot
 from .linear import Linear, keeps_shards
-from .mixer import Mixer, MixerInputs, by_name
+from .mixer import Mixer, MixerInputs, by_name, cache_in
 from .norm import RmsNorm
+from .static_cache import StaticKeysAndValues, is_static
 
 # The arguments that the fused modules heed, or that count only in implementations which they do not replace.
 _KNOWN_OPTIONS = {
@@ -37,6 +39,8 @@ def _options_of(module: nn.Module) -> frozenset[str]:
 
 def _check_implementation(config: Any, options: dict[str, Any], unknown: frozenset[str]) -> None:
     implementation = config._attn_implementation
+    if paged.is_paged(cache_in(options)):
+        implementation, options = paged.plain_call(implementation, options)
     if implementation not in ATTENTIONS:
         raise Decline(f"its attention is {implementation}, and not sdpa or eager")
     for name in unknown.intersection(options):
@@ -96,9 +100,16 @@ class SoftmaxMixer(Mixer):
         refuse_extra_outputs(config, options, "output_attentions", "return_shared_kv_states")
         _check_implementation(config, options, self._unknown_options)
 
+    def _prepare(self, x: torch.Tensor, options: dict[str, Any]) -> tuple[Slot, MixerInputs]:
+        if not paged.is_paged(cache := cache_in(options)):
+            return super()._prepare(x, options)
+        self._check_options(options)
+        (pages,) = paged.pages_of(cache, [self.module.layer_idx], x, options)
+        return Slot(), MixerInputs(1, x.shape[1], (), *rope_table(options.get("position_embeddings"), 1), pages=pages)
+
     def _describe(self, slot: Slot, batch: int, tokens: int, options: dict[str, Any]) -> MixerInputs:
         self._check_options(options)
-        mask = mask_for(options.get("attention_mask"), batch, tokens, slot.tensors[0].shape[2])
+        mask = mask_for(slot.trim(options.get("attention_mask")), batch, tokens, slot.tensors[0].shape[2])
         is_causal = options.get("is_causal")
         is_causal = getattr(self.module, "is_causal", True) if is_causal is None else is_causal
         # With no mask, only sdpa hides later tokens.
@@ -171,7 +182,8 @@ class Attention(SoftmaxMixer):
     def _reserve(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, *, windowed: bool = False) -> Slot:
         shape = batch, self._key_heads // self._mean_heads, self.module.head_dim
         window = self._window if windowed else None
-        return KeysAndValues(cache, self.module.layer_idx, (shape, shape), like, tokens, window)
+        kind = StaticKeysAndValues if is_static(cache) else KeysAndValues
+        return kind(cache, self.module.layer_idx, (shape, shape), like, tokens, window)
 
     def _project(self, x: torch.Tensor) -> list[torch.Tensor]:
         parts = [layer._run(x, joins=self._joins) for layer in self._inputs]
@@ -188,9 +200,12 @@ class Attention(SoftmaxMixer):
         q_config, k_config, v_config = (norm._config if norm else None for norm in (q_norm, k_norm, v_norm))
         config = HeadConfig(q_config, k_config, v_config, self._gated, self._mean_heads)
         gains = (norm._gain if norm else None for norm in (q_norm, k_norm))
-        q, gate = prepare_heads(q, k, v, inputs.cos, inputs.sin, *inputs.state, config, *gains)
+        state = inputs.pages.new_rows(len(x)) if inputs.pages else inputs.state
+        q, gate = prepare_heads(q, k, v, inputs.cos, inputs.sin, *state, config, *gains)
         scale = float(self.module.scaling)
-        if inputs.tokens == 1:
+        if inputs.pages:
+            out = inputs.pages.attend(q[0], state[0], state[1], scale)
+        elif inputs.tokens == 1:
             out = flash_decode(q, *inputs.state, scale, inputs.mask)
         else:
             out = prefill(q, inputs.state, scale, inputs)

@@ -19,12 +19,16 @@ class Slot:
 
     tensors: Sequence[torch.Tensor]
 
+    def trim(self, mask: Any) -> Any:
+        """Without the columns of keys that the cache has room for, and does not hold."""
+        return mask
+
     def commit(self) -> None:
         pass
 
 
-def _layer_of(cache: Any, index: int, *kinds: str) -> Any:
-    if type(cache).__name__ != "DynamicCache" or cache.offloading:
+def layer_of(cache: Any, index: int, *kinds: str) -> Any:
+    if type(cache).__name__ not in ("DynamicCache", "StaticCache") or cache.offloading:
         raise Decline(f"the cache is {'offloaded' if getattr(cache, 'offloading', 0) else 'a ' + type(cache).__name__}")
     while len(cache.layers) <= index and cache.layer_class_to_replicate:
         cache.layers.append(cache.layer_class_to_replicate())
@@ -34,13 +38,13 @@ def _layer_of(cache: Any, index: int, *kinds: str) -> Any:
     return cache.layers[index]
 
 
-def _require_fit(held: torch.Tensor, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> None:
+def require_fit(held: torch.Tensor, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> None:
     if held.shape != tuple(shape) or held.dtype != dtype or held.device != device:
         raise Decline("the cache was filled for another batch, dtype, device or model")
     refuse_gradients(held)
 
 
-def _is_frozen(tensor: torch.Tensor) -> bool:
+def is_frozen(tensor: torch.Tensor) -> bool:
     return bool(tensor.is_inference() and not torch.is_inference_mode_enabled())
 
 
@@ -59,7 +63,7 @@ class _KvBuffers:
         self.tensors = [like.new_empty(batch, heads, self.capacity, width) for batch, heads, width in shapes]
         self.form = shapes, like.dtype, like.device
         for held, place in zip(past, self.last(self.end, self.end)):
-            _require_fit(held, place.shape, like.dtype, like.device)
+            require_fit(held, place.shape, like.dtype, like.device)
             place.copy_(held)
         for spare in self.last(self.capacity - needed, self.capacity):
             spare.zero_()
@@ -85,7 +89,7 @@ class KeysAndValues(Slot):
         count: int,
         window: int | None = None,
     ) -> None:
-        self._layer = None if cache is None else _layer_of(cache, index, "DynamicLayer", "DynamicSlidingWindowLayer")
+        self._layer = None if cache is None else layer_of(cache, index, "DynamicLayer", "DynamicSlidingWindowLayer")
         layer = self._layer
         held = vars(layer) if layer and layer.is_initialized else None
         kept = held["keys"].shape[2] if held and held["keys"].dim() == 4 else 0
@@ -124,7 +128,7 @@ def _buffers_for(held: dict[str, Any], shapes: Sequence[Sequence[int]], like: to
         # The spare position keeps the views' layout, and so their compiled variant, the same.
         and kv.end + count < kv.capacity
         and kv.form == (shapes, like.dtype, like.device)
-        and not _is_frozen(keys)
+        and not is_frozen(keys)
     ):
         return kv
     return _KvBuffers(shapes, like, (keys, values), count)
@@ -134,7 +138,7 @@ class Recurrence(Slot):
     """A linear attention layer's last inputs, and its state in FP32."""
 
     def __init__(self, cache: Any, index: int, shapes: Sequence[Sequence[int]], like: torch.Tensor, count: int) -> None:
-        self._layer = layer = None if cache is None else _layer_of(cache, index, "LinearAttentionLayer")
+        self._layer = layer = None if cache is None else layer_of(cache, index, "LinearAttentionLayer")
         self._count = count
         dtypes = like.dtype, torch.float32
         if layer and layer.record_past:
@@ -142,8 +146,8 @@ class Recurrence(Slot):
         if layer and layer.has_previous_state[0]:
             held = layer.conv_states[0], layer.recurrent_states[0]
             for tensor, shape, kind in zip(held, shapes, dtypes):
-                _require_fit(tensor, shape, kind, like.device)
-            self.tensors = [tensor.clone() if _is_frozen(tensor) else tensor for tensor in held]
+                require_fit(tensor, shape, kind, like.device)
+            self.tensors = [tensor.clone() if is_frozen(tensor) else tensor for tensor in held]
         else:
             self.tensors = [like.new_zeros(shape, dtype=kind) for shape, kind in zip(shapes, dtypes)]
 

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from ..._kernels.latent_attention import absorbed_decode, expand_latents, prepare_latents
+from ..._kernels.paged_attention import absorb_queries, expand_results
 from .._errors import Decline
 from .._rules import Builder
 from .._shards import local
@@ -16,6 +17,7 @@ from .caches import KeysAndValues, Slot
 from .linear import Linear, keeps_shards
 from .mixer import MixerInputs
 from .norm import RmsNorm
+from .static_cache import StaticKeysAndValues, is_static
 
 
 class LatentAttention(SoftmaxMixer):
@@ -36,7 +38,9 @@ class LatentAttention(SoftmaxMixer):
     def _reserve(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, *, windowed: bool = False) -> Slot:
         module = self.module
         shapes = (batch, 1, module.kv_lora_rank), (batch, 1, module.qk_rope_head_dim)
-        return KeysAndValues(cache, module.layer_idx, shapes, like, tokens)
+        return (StaticKeysAndValues if is_static(cache) else KeysAndValues)(
+            cache, module.layer_idx, shapes, like, tokens
+        )
 
     def _run(self, x: torch.Tensor, inputs: MixerInputs, residual: torch.Tensor | None = None) -> torch.Tensor:
         module, rows = self.module, (inputs.batch, inputs.tokens)
@@ -44,10 +48,17 @@ class LatentAttention(SoftmaxMixer):
         q = self._queries._run(q_latent, joins=self._joins).view(*rows, -1, module.qk_head_dim)
         kv = self._latents._run(x).view(*rows, -1)
         gain, eps = self._norm._gain, self._norm._config.eps
-        q = prepare_latents(q, kv, inputs.cos, inputs.sin, *inputs.state, gain, eps)
+        state = inputs.state
+        if inputs.pages:
+            keys = inputs.pages.new_rows(len(x))[0]
+            state = keys.split([module.kv_lora_rank, module.qk_rope_head_dim], 3)
+        q = prepare_latents(q, kv, inputs.cos, inputs.sin, *state, gain, eps)
         kv_up = local(module.kv_b_proj.weight).view(q.shape[2], -1, module.kv_lora_rank)
         scale = float(module.scaling)
-        if inputs.tokens == 1:
+        if inputs.pages:
+            mixed = inputs.pages.attend(absorb_queries(q[0], kv_up, module.qk_nope_head_dim), keys, state[0], scale)
+            out = expand_results(mixed, kv_up, module.qk_nope_head_dim)
+        elif inputs.tokens == 1:
             out = absorbed_decode(q, *inputs.state, kv_up, scale, inputs.mask)
         else:
             expanded = expand_latents(*inputs.state, kv_up, module.qk_nope_head_dim)

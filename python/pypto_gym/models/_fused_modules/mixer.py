@@ -10,6 +10,7 @@ import torch
 from .._errors import Decline
 from .base import FusedModule, rows_of, shaped_like
 from .caches import Slot
+from .paged import Pages
 
 
 class MixerInputs(NamedTuple):
@@ -23,6 +24,8 @@ class MixerInputs(NamedTuple):
     mask: torch.Tensor | None = None
     """For attention, [batch, query, key]. For a recurrent mixer, [batch, token]: a factor for each input."""
     is_causal: bool = True
+    pages: Pages | None = None
+    """Under continuous batching, which packs its sequences into a batch of one. There is then no `state`."""
 
 
 class Mixer(FusedModule):

@@ -16,12 +16,15 @@ from .._origins import is_in_library
 from .._replay import Replay
 from .._rules import Builder
 from .._stock_code import stock_code_of
+from . import paged
 from .attention import SoftmaxMixer, mask_for, rope_table
 from .base import FusedModule, refuse_extra_outputs
 from .caches import Slot
 from .layer import DecoderLayer
 from .mixer import MixerInputs, by_name, cache_in
 from .norm import RmsNorm
+from .paged_step import PagedSteps
+from .static_cache import is_static
 
 _INPUTS = {"input_ids", "inputs_embeds", "attention_mask", "position_ids", "cache", "past_key_values"}
 _WITHOUT_EFFECT = {"use_cache", "return_dict", "logits_to_keep", "cache_position", "mm_token_type_ids"}
@@ -64,6 +67,7 @@ class DecoderStack(FusedModule):
         self._attentions = list({id(each.module.config): each for each in attentions}.values())
         # A graph holds a cache's buffers, so it goes when the cache does. Threads share neither.
         self._replays: weakref.WeakKeyDictionary[Any, Replay] = weakref.WeakKeyDictionary()
+        self._paged_steps = PagedSteps()
 
     def _find_types(self) -> list[str]:
         """The stock code takes a layer's window from the mask for its type, and a step of decoding makes no masks."""
@@ -86,6 +90,8 @@ class DecoderStack(FusedModule):
         return types
 
     def _applies(self, input_ids: Any = None, *args: Any, **options: Any) -> bool:
+        if paged.is_paged(cache_in(options)):
+            return input_ids is not None and not args and options.get("inputs_embeds") is None
         given = options.get("inputs_embeds") if input_ids is None else input_ids
         is_one_token = isinstance(given, torch.Tensor) and given.shape[1:2] == (1,) and len(given) > 0
         is_either = (input_ids is None) != (options.get("inputs_embeds") is None)
@@ -108,6 +114,8 @@ class DecoderStack(FusedModule):
         self._guard.check_tensor(x)
         self._guard.check_dtype(x)
         refuse_gradients(x)
+        if paged.is_paged(cache):
+            return self._result(last_hidden_state=self._run_paged(x, cache, options)[None])
         mask = options.get("attention_mask")
         says_only_padding = mask is None or (isinstance(mask, torch.Tensor) and mask.dim() == 2)
         slots = [layer._mixer._reserve(cache, len(x), 1, x, windowed=says_only_padding) for layer in self._layers]
@@ -121,14 +129,17 @@ class DecoderStack(FusedModule):
 
     def _check_options(self, options: dict[str, Any]) -> None:
         config = self.module.config
+        implementation, given = config._attn_implementation, options
+        if paged.is_paged(cache_in(options)):
+            implementation, given = paged.plain_call(implementation, options)
         refuse_extra_outputs(config, options, "output_hidden_states", "output_attentions", "output_router_logits")
-        for name in options.keys() - _INPUTS - _WITHOUT_EFFECT:
+        for name in given.keys() - _INPUTS - _WITHOUT_EFFECT:
             if options[name] is not None and options[name] is not False:
                 raise Decline(f"it is given '{name}'")
         if config.num_hidden_layers != len(self._layers) or not getattr(config, "is_causal", True):
             raise Decline("its config leaves out layers, or is not causal")
-        if config._attn_implementation not in ("sdpa", "eager"):
-            raise Decline(f"its attention is {config._attn_implementation}, and not sdpa or eager")
+        if implementation not in ("sdpa", "eager"):
+            raise Decline(f"its attention is {implementation}, and not sdpa or eager")
         if self.module.rotary_emb._forward_pre_hooks or self.module.rotary_emb._forward_hooks_with_kwargs:
             raise Decline("a hook looks at the arguments of its 'rotary_emb'")
         for attention in self._attentions:
@@ -143,6 +154,7 @@ class DecoderStack(FusedModule):
         elif positions.dim() == 3 and len(positions) == 4:
             positions = positions[1:]  # The first row is the position in the text. The others are in space and time.
         if isinstance(mask, torch.Tensor) and mask.dim() == 2:
+            mask = mask[:, : seen + 1] if is_static(cache_in(options)) else mask
             if mask.shape != (batch, seen + 1):
                 raise Decline("its mask is not as long as the cache")
             mask = None if mask.all() else mask.bool()
@@ -164,7 +176,7 @@ class DecoderStack(FusedModule):
                 rotations[more] = rope_table(self.module.rotary_emb(x, positions, *more), batch)
             keys = slot.tensors[0].shape[2]
             if (kind, keys) not in masks:
-                masks[kind, keys] = _last_keys(mask[kind] if isinstance(mask, dict) else mask, batch, keys)
+                masks[kind, keys] = _last_keys(slot.trim(mask[kind] if isinstance(mask, dict) else mask), batch, keys)
             cos, sin = rotations[more]
             mixer_inputs.append(MixerInputs(batch, 1, slot.tensors, cos, sin, masks[kind, keys]))
         return mixer_inputs
@@ -173,6 +185,13 @@ class DecoderStack(FusedModule):
         for layer, inputs in zip(self._layers, mixer_inputs):
             x = layer._run(x, inputs)
         return self._norm._run(x)
+
+    def _run_paged(self, x: torch.Tensor, cache: Any, options: dict[str, Any]) -> torch.Tensor:
+        pages = paged.pages_of(cache, range(len(self._layers)), x, options)
+        kinds = [(kind,) if self._rotates_by_layer_type else () for kind in self._types[: len(pages)]]
+        tables = {kind: rope_table(self.module.rotary_emb(x, options["position_ids"], *kind), 1) for kind in set(kinds)}
+        key = (self._guard.stamp(),) if self._only_launches else None
+        return self._paged_steps.run(self._run, x[0].contiguous(), cache, pages, [tables[kind] for kind in kinds], key)
 
     def _replay(self, cache: Any, x: torch.Tensor, mixer_inputs: Sequence[MixerInputs]) -> torch.Tensor:
         tensors = [x]

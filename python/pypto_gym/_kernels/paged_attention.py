@@ -1,0 +1,117 @@
+"""Attention for continuous batching: the new tokens of several sequences, packed, against a paged cache.
+
+Kwon et al., "Efficient Memory Management for Large Language Model Serving with PagedAttention" (2023). A cache is
+[slot, head, channel]. `slots` lists the slots of each sequence's keys in turn, and `k_starts` says where each begins.
+Queries are [token, head, channel], and new keys and values [1, head, token, channel].
+"""
+
+from typing import Any
+
+import pypto
+from pypto import Tensor
+
+from .annotations import Fixed, Heads, Rows
+from .flash_attention import tile_at
+from .flash_decoding import SPLIT, Reader, decode, dot_scores, whole_pages
+from .softmax import NEG_INF, OnlineSoftmax
+from .tensors import fp32
+
+_TILE = 256
+
+
+@pypto.frontend.jit
+def store_in_slots(keys: Rows, values: Rows, new_keys: Heads, new_values: Heads, slots: Rows) -> None:
+    for cache, new in ((keys, new_keys), (values, new_values)):
+        for token in pypto.loop(slots.shape[0]):
+            cache[slots[token]] = new[0, :, token]
+
+
+def _gather(cache: Tensor, head: Any, slots: Tensor, first: Any, count: Any) -> Tensor:
+    return pypto.index_select(cache[:, head], 0, slots[first : first + count])
+
+
+@pypto.frontend.jit
+def paged_decode(
+    q: Rows, keys: Rows, values: Rows, slots: Rows, k_starts: Rows, scale: float, page_size: int | None
+) -> Any:
+    """One token of each sequence, which is already stored. With a `page_size`, each page's slots are consecutive."""
+    group = q.shape[1] // keys.shape[1]
+    out = pypto.tensor([*q.shape[:2], values.shape[2]], q.dtype)
+
+    def reader(cache: Tensor, head: Any, start: Any) -> Reader:
+        def read(position: Any, count: Any) -> Tensor:
+            if page_size is None:
+                return _gather(cache, head, slots, start + position, count)[None]
+            first = slots[start + position]
+            return cache[None, first : first + count, head]
+
+        return read
+
+    sizes = (_TILE, SPLIT) if page_size is None else (page_size, whole_pages(page_size))
+    for sequence in pypto.loop(q.shape[0]):
+        start = k_starts[sequence]
+        length = pypto.min(k_starts[sequence + 1] - start, slots.shape[0])
+        for head in pypto.loop(keys.shape[1]):
+            served = sequence, slice(head * group, (head + 1) * group)
+            queries = fp32(q[served])[None] * scale
+            score = dot_scores(queries, reader(keys, head, start))
+            out[served] = decode(queries[..., : out.shape[2]], score, reader(values, head, start), length, *sizes)[0]
+    return out
+
+
+def _within_reach(scores: Tensor, lead: Any, window: int | None) -> Tensor:
+    """The tile's first query comes `lead` positions after its first key."""
+    distance = pypto.arange(scores.shape[-2])[:, None] + lead - pypto.arange(scores.shape[-1])
+    return pypto.where(distance >= 0 if window is None else (distance >= 0) & (distance < window), scores, NEG_INF)
+
+
+@pypto.frontend.jit
+def paged_prefill(
+    q: Rows,
+    new_keys: Heads,
+    new_values: Heads,
+    keys: Rows,
+    values: Rows,
+    slots: Rows,
+    q_starts: Rows,
+    k_starts: Rows,
+    scale: float,
+    window: int | None,
+) -> Any:
+    """Any number of tokens of each sequence. They are stored afterwards, since a window's slots are reused."""
+    group = q.shape[1] // keys.shape[1]
+    tile_rows = max(128 // group, 1)
+    out = pypto.tensor([*q.shape[:2], values.shape[2]], q.dtype)
+    for sequence in pypto.loop(q_starts.shape[0] - 1):
+        first, end, start = q_starts[sequence], q_starts[sequence + 1], k_starts[sequence]
+        past = k_starts[sequence + 1] - start - (end - first)
+        for head in pypto.loop(keys.shape[1]):
+            heads = slice(head * group, (head + 1) * group)
+            for row in pypto.loop(first, end, tile_rows):
+                rows = tile_at(row, tile_rows, end)
+                queries = pypto.transpose(fp32(q[rows, heads]), 0, 1) * scale
+                softmax = OnlineSoftmax(queries.shape[:-1], values.shape[2])
+                for column in pypto.loop(0, past, _TILE):
+                    run = head, slots, start + column, pypto.min(_TILE, past - column)
+                    scores = queries @ _gather(keys, *run).T
+                    if window is not None:
+                        scores = _within_reach(scores, row - first + past - column, window)
+                    softmax.update(scores, _gather(values, *run))
+                for column in pypto.loop(first, rows.stop, _TILE):
+                    new = 0, head, tile_at(column, _TILE, rows.stop)
+                    softmax.update(_within_reach(queries @ new_keys[new].T, row - column, window), new_values[new])
+                out[rows, heads] = pypto.transpose(softmax.result(), 0, 1)
+    return out
+
+
+@pypto.frontend.jit
+def absorb_queries(q: Rows, kv_up: Fixed, nope: int) -> Any:
+    """Latent attention's queries, as those of one head of keys: each token's latent followed by its rotary key."""
+    absorbed = pypto.transpose(fp32(q[..., :nope]), 0, 1) @ kv_up[:, :nope]
+    return pypto.concat([pypto.transpose(absorbed, 0, 1), fp32(q[..., nope:])], 2)
+
+
+@pypto.frontend.jit
+def expand_results(mixed: Rows, kv_up: Fixed, nope: int) -> Any:
+    """From each head's weighted sum of latents, that of its values."""
+    return pypto.cast(pypto.transpose(pypto.transpose(mixed, 0, 1) @ kv_up[:, nope:].mT, 0, 1), kv_up.dtype)

@@ -1,0 +1,57 @@
+"""Sets up transformers' continuous batching for a patched model."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import math
+from typing import Any
+
+from ._instance_methods import InstanceMethod
+from ._requirements import import_transformers
+
+CACHE_TOKENS = 8192
+# Matmuls gain nothing from more rows, and sequences that are decoding wait for the step.
+_BATCH_TOKENS = 512
+
+
+def _blocks_for(hints: Any, page_size: int) -> int:
+    """As many as the requests need, up to `CACHE_TOKENS`. The longest always fits."""
+    most = math.ceil(CACHE_TOKENS / page_size)
+    if hints is None:
+        return most
+    if not hints.max_generated_length:
+        return most + math.ceil(hints.max_prompt_length / page_size)
+    each = math.ceil((hints.max_prompt_length + hints.max_generated_length) / page_size)
+    # The scheduler admits no request once 85% are taken.
+    return max(each, min(math.ceil(each * hints.num_requests / 0.85) or most, most))
+
+
+def _with_our_defaults(config: Any, hints: Any, device: Any) -> Any:
+    """On a CPU, transformers would fill 60% of the free memory with its cache and its masks."""
+    config = copy.deepcopy(config)
+    config.auto_switch_to_flash = False
+    if device.type == "cpu":
+        config.max_batch_tokens = config.max_batch_tokens or _BATCH_TOKENS
+        if (config.num_blocks, config.num_sectors, config.max_memory_percent) == (None, None, None):
+            config.num_blocks = _blocks_for(hints, config.page_size)
+    return config
+
+
+class InitContinuousBatching(InstanceMethod):
+    """`generate_batch` and `continuous_batching_context_manager` begin here."""
+
+    name = "init_continuous_batching"
+
+    def __call__(
+        self, generation_config: Any = None, continuous_batching_config: Any = None, workload_hints: Any = None
+    ) -> Any:
+        config = (
+            continuous_batching_config
+            or getattr(generation_config or self.model.generation_config, "continuous_batching_config", None)
+            or import_transformers().ContinuousBatchingConfig()
+        )
+        config = _with_our_defaults(config, workload_hints, self.model.device)
+        manager = self.__wrapped__(generation_config, config, workload_hints)
+        manager.__class__ = importlib.import_module("._batching_manager", __package__).Manager
+        return manager

@@ -1,0 +1,143 @@
+"""Lets kernels use the paged cache of transformers' continuous batching in place, as its stock code would."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from ..._kernels.paged_attention import paged_decode, paged_prefill, store_in_slots
+from .. import _origins as origins
+from .._errors import Decline
+
+_PACKAGE = "transformers.generation.continuous_batching"
+_ALLOCATORS = ("FullAttentionCacheAllocator", "SlidingAttentionCacheAllocator", "MLACacheAllocator")
+# The mask and `is_causal` only repeat what the prefix sums say.
+_BATCH_OPTIONS = {
+    *("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "read_index", "write_index"),
+    *("logits_indices", "logits_processor_args", "attention_mask", "is_causal"),
+}
+
+
+def is_paged(cache: Any) -> bool:
+    return type(cache) is getattr(sys.modules.get(_PACKAGE), "PagedAttentionCache", None)
+
+
+def plain_call(implementation: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The attention's own name, which continuous batching changes, and the arguments that do not describe the batch."""
+    others = {name: value for name, value in options.items() if name not in _BATCH_OPTIONS}
+    return "eager" if implementation == "paged|eager" else implementation, others
+
+
+@functools.cache
+def _is_original(kind: type, update: Any) -> bool:
+    return kind.__module__.startswith(_PACKAGE) and origins.is_original(
+        kind.__module__, kind.__name__, "update", update
+    )
+
+
+def _allocator_of(cache: Any, index: int) -> Any:
+    allocator = cache.layer_to_allocator.get(index)
+    if type(allocator).__name__ not in _ALLOCATORS:
+        raise Decline(f"the cache has a {type(allocator).__name__}")
+    for each in (cache, allocator):
+        if "update" in vars(each) or not _is_original(type(each), type(each).update):
+            raise Decline("something has replaced a method of the cache")
+    return allocator
+
+
+def _views_of(allocator: Any, index: int) -> Sequence[torch.Tensor]:
+    """A layer's keys and values. The keys of latent attention are the latents followed by the rotary keys."""
+    if allocator.rows_per_token == 2:
+        return allocator._kv_token_views[index]
+    rows = allocator.cache_tensor[allocator.layer_indices.index(index) * allocator.tokens_per_page :, None]
+    return rows, rows[..., : allocator.kv_lora_rank]
+
+
+class Batch(NamedTuple):
+    """Where one step's tokens lie, for all the layers that have the same window."""
+
+    slots: torch.Tensor
+    new_slots: torch.Tensor
+    k_starts: torch.Tensor
+    q_starts: torch.Tensor | None
+    """None if each sequence has one new token."""
+    page_size: int
+    window: int | None
+
+
+def _batch_of(allocator: Any, tokens: int, options: dict[str, Any]) -> Batch:
+    if options.get("block_table") is not None or any(
+        options.get(name) is None for name in ("read_index", "write_index")
+    ):
+        raise Decline("its paged cache comes without the indices of continuous batching")
+    slots, new_slots = (options[name][allocator.index] for name in ("read_index", "write_index"))
+    q_starts, k_starts = options["cu_seq_lens_q"], options["cu_seq_lens_k"][allocator.layer_type]
+    window = getattr(allocator, "sliding_window", None)
+    is_decoding = options["max_length_q"] == 1 and len(q_starts) == tokens + 1 and int(q_starts[-1]) == tokens
+    if not len(slots):  # No sequence has a past.
+        slots = new_slots.clone()
+    elif is_decoding and window:  # A placeholder stands for each new token.
+        slots = slots.index_put((k_starts[1:] - 1,), new_slots)
+    return Batch(slots, new_slots, k_starts, None if is_decoding else q_starts, allocator.tokens_per_page, window)
+
+
+class Pages(NamedTuple):
+    """One layer's part of the cache, for one step."""
+
+    keys: torch.Tensor
+    values: torch.Tensor
+    batch: Batch
+
+    def attend(self, q: torch.Tensor, new_keys: torch.Tensor, new_values: torch.Tensor, scale: float) -> torch.Tensor:
+        """Also stores the new tokens. `q` and the result are [token, head, channel]."""
+        keys, values, (slots, new_slots, k_starts, q_starts, page_size, window) = self
+        if q_starts is None:
+            store_in_slots(keys, values, new_keys, new_values, new_slots)
+            return paged_decode(q, keys, values, slots, k_starts, scale, None if window else page_size)
+        out = paged_prefill(q, new_keys, new_values, keys, values, slots, q_starts, k_starts, scale, window)
+        store_in_slots(keys, values, new_keys, new_values, new_slots)
+        return out
+
+    def new_rows(self, tokens: int) -> Sequence[torch.Tensor]:
+        """Room for the new tokens' keys and values, as [1, head, token, channel]."""
+        # The spare token keeps the layout, and so the compiled variant, that of a dynamic cache.
+        return [each.new_empty(1, each.shape[1], tokens + 1, each.shape[2])[:, :, :tokens] for each in self[:2]]
+
+
+def pages_of(cache: Any, indices: Sequence[int], x: torch.Tensor, options: dict[str, Any]) -> list[Pages]:
+    """For the layers with these indices. `x` is the input of the first."""
+    if x.dim() != 3 or len(x) != 1 or x.shape[1] == 0:
+        raise Decline("its input is not one row of packed sequences")
+    if cache.dtype != x.dtype or cache.cache_tensor.device != x.device:
+        raise Decline("the cache was filled for another batch, dtype, device or model")
+    batches: dict[int, Batch] = {}
+    pages = []
+    for index in indices:
+        allocator = _allocator_of(cache, index)
+        if allocator.index not in batches:
+            batches[allocator.index] = _batch_of(allocator, x.shape[1], options)
+        keys, values = _views_of(allocator, index)
+        pages.append(Pages(keys, values, batches[allocator.index]))
+    return pages
+
+
+@contextlib.contextmanager
+def restoring_slots(cache: Any, options: dict[str, Any]) -> Iterator[list[torch.Tensor]]:
+    """Undoes what a call writes to a paged cache, which is too large to copy. The list then holds what that was."""
+    places = []
+    for index, allocator in cache.layer_to_allocator.items() if is_paged(cache) else ():
+        slots = options["write_index"][allocator.index]
+        places += [(view, slots[slots != allocator.write_trash_index]) for view in _views_of(allocator, index)]
+    before = [view[slots] for view, slots in places]
+    written: list[torch.Tensor] = []
+    try:
+        yield written
+    finally:
+        written += [view[slots] for view, slots in places]
+        for (view, slots), rows in zip(places, before):
+            view[slots] = rows
