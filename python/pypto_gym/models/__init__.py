@@ -13,6 +13,7 @@ from ._fused_modules.norm import RmsNorm
 from ._fused_modules.stack import DecoderStack
 from ._loading import load
 from ._patching import patch, unpatch
+from ._prompts import load_tokenizer
 from ._report import Report
 from ._rules import Block, Builder, Rule
 
@@ -36,6 +37,7 @@ __all__ = [
     "Rule",
     "compare",
     "load",
+    "load_tokenizer",
     "patch",
     "unpatch",
 ]

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from . import _gguf
 from ._checkpoint_files import GENERATION, PROCESSOR, TOKENIZER, WEIGHTS, check_files
 from ._diagnosis import cause_of, origin_of_sizes, require_usable
 from ._errors import ModelError
@@ -28,9 +29,12 @@ def _folder_or_id(source: Source) -> str:
     text = os.path.expanduser(source)
     if Path(text).is_dir():
         if not (Path(text) / "config.json").is_file():
-            raise ModelError(f"the folder '{text}' has no config.json")
+            other = min(Path(text).glob("*.gguf"), default=None)
+            raise ModelError(
+                f"the folder '{text}' has no config.json" + f". Give a file, such as '{other}'" * bool(other)
+            )
     elif Path(text).exists():
-        raise ModelError(f"'{text}' is a file. Give the folder that holds config.json")
+        raise ModelError(f"'{text}' is a file. Give the folder that holds config.json, or a GGUF file")
     elif not isinstance(source, str) or not text or text.startswith((".", "/")) or text.count("/") > 1:
         raise ModelError(f"there is no folder '{text}'")
     return text
@@ -66,9 +70,9 @@ def explained(what: str, source: str) -> Iterator[None]:
     except (ModelError, MemoryError):
         raise
     except Exception as error:
-        folder = _folder_of(source)
-        check_files(folder, _FILES.get(what, ()))
-        if what == "weights" and (damaged := _damaged_file(folder)):
+        if not _gguf.is_gguf(source):
+            check_files(_folder_of(source), _FILES.get(what, ()))
+        if what == "weights" and (damaged := _damaged_file(_folder_of(source))):
             raise ModelError(f"'{damaged}' is truncated or damaged. Fetch it again") from error
         raise ModelError(f"the {what} of '{source}' could not be loaded: {cause_of(error)}") from error
 
@@ -129,6 +133,8 @@ def _read_config(file: JsonFile, source: str, trust_remote_code: bool) -> Any:
 
 
 def read_config(source: Source, trust_remote_code: bool = False) -> Any:
+    if _gguf.is_gguf(source):
+        return _gguf.read_config(source)
     source = _folder_or_id(source)
     return _read_config(JsonFile(_folder_of(source) / "config.json"), source, trust_remote_code)
 
@@ -169,13 +175,17 @@ def load(
     tensor_parallel: bool = False,
     trust_remote_code: bool = False,
 ) -> Any:
-    """The stock model of a folder or a hub id, on the CPU. Unlike `from_pretrained`, it refuses missing weights.
+    """The stock model of a folder, a hub id or a GGUF file, on the CPU. Unlike `from_pretrained`, it refuses missing weights.
 
     Args:
         dtype: by default, the checkpoint's.
         tensor_parallel: each rank of `torch.distributed` loads only its part.
         trust_remote_code: lets the checkpoint's own Python run.
     """
+    if _gguf.is_gguf(source):
+        if tensor_parallel:
+            raise ModelError(f"'{source}' is a GGUF file, which cannot be spread over several processes")
+        return _gguf.load(source, dtype)
     source = _folder_or_id(source)
     file = JsonFile(_folder_of(source) / "config.json")
     config = _read_config(file, source, trust_remote_code)

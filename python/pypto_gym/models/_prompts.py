@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from . import _gguf
 from ._errors import ModelError
-from ._loading import explained
+from ._loading import Source, explained, read_config
 from ._requirements import import_transformers
 
 
@@ -26,6 +27,9 @@ class Prompter:
         transformers, self._source = import_transformers(), os.path.expanduser(source)
         if has_images and getattr(config, "vision_config", None) is None:
             raise ModelError(f"'{source}' takes no images")
+        if _gguf.is_gguf(source):
+            self._encoder = self.tokenizer = _gguf.load_tokenizer(source)
+            return
         with explained("processor" if has_images else "tokenizer", source):
             kind = transformers.AutoProcessor if has_images else transformers.AutoTokenizer
             self._encoder = kind.from_pretrained(self._source, config=config, trust_remote_code=trust_remote_code)
@@ -50,6 +54,13 @@ class Prompter:
         if encoded["input_ids"].numel() == 0:
             raise ModelError("the prompt is empty")
         return {name: value for name, value in encoded.items() if pictures or name in ("input_ids", "attention_mask")}
+
+
+def load_tokenizer(source: Source, *, trust_remote_code: bool = False) -> Any:
+    """The transformers tokenizer, with its chat template, of anything that `load` takes."""
+    if _gguf.is_gguf(source):
+        return _gguf.load_tokenizer(source)
+    return Prompter(os.fspath(source), read_config(source, trust_remote_code), False, trust_remote_code).tokenizer
 
 
 def room_after(inputs: dict[str, Any], config: Any) -> int:

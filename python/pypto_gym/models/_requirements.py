@@ -21,3 +21,10 @@ def import_transformers() -> Any:
     if tuple(map(int, re.findall(r"\d+", transformers.__version__)[:2])) < _OLDEST_TRANSFORMERS:
         raise ModelError(f"transformers {transformers.__version__} is too old: pip install '{wanted}'")
     return transformers
+
+
+def import_gguf() -> Any:
+    try:
+        return importlib.import_module("gguf")
+    except ImportError:
+        raise ModelError("GGUF files need the package gguf: pip install gguf") from None

@@ -7,7 +7,7 @@ from typing import Any
 from .._errors import UnsupportedError
 from . import host
 
-MODEL_HELP = "a folder, or the id of a model on the Hugging Face hub"
+MODEL_HELP = "a folder, a GGUF file, or the id of a model on the Hugging Face hub"
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
@@ -46,7 +46,7 @@ def set_up(is_fetched: bool) -> None:
 
 def read_config(source: str, options: argparse.Namespace) -> Any:
     """Refuses a model that has no adapter."""
-    set_up(is_fetched=not os.path.isdir(source))
+    set_up(is_fetched=not os.path.exists(source))
     from pypto_gym.models._adapters import require_adapter
     from pypto_gym.models._loading import read_config
 
