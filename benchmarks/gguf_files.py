@@ -6,17 +6,21 @@ import importlib
 import os
 import random
 import re
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from pypto_gym import models
+from pypto_gym.models._packed_weight import PackedWeight
+
 from .. import _core
-from . import checkpoints
+from . import checkpoints, llama_cpp_baseline
 from .suite import BenchmarkError
 
-ARCHITECTURES = {"qwen3": "QWEN3", "qwen3_moe": "QWEN3MOE", "qwen3_5_text": "QWEN35"}
+ARCHITECTURES = {"llama": "LLAMA", "qwen3": "QWEN3", "qwen3_moe": "QWEN3MOE", "qwen3_5_text": "QWEN35"}
 
 Weights = Iterable[tuple[str, torch.Tensor]]
 
@@ -26,6 +30,12 @@ _CHAT_TEMPLATE = (
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 _LONGEST_TOKEN = 12  # Their mean length is then about that of Qwen3's.
+
+
+def can_write(model: Any) -> bool:
+    is_plain = model.config.model_type in ARCHITECTURES and model.config.rope_parameters["rope_type"] == "default"
+    has_floats = not any(isinstance(module, PackedWeight) for module in model.modules())
+    return is_plain and has_floats and model.dtype != torch.float32
 
 
 def _add_random_vocabulary(writer: Any, size: int) -> None:
@@ -105,6 +115,9 @@ def _tensors(weights: Weights, config: Any) -> Weights:
         weight = weight.detach()
         if config.model_type == "qwen3_5_text":
             name, weight = _as_delta_net_expects(name, weight, config)
+        if config.model_type == "llama" and (".q_proj." in name or ".k_proj." in name):
+            # llama.cpp rotates neighbouring channels, and not the two halves of a head.
+            weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
         if name.endswith("experts.gate_up_proj"):
             for part, half in zip(("gate_proj", "up_proj"), weight.chunk(2, 1)):
                 yield name.replace("gate_up_proj", f"{part}.weight"), half
@@ -135,8 +148,7 @@ def write(path: Path, config: Any, weights: Weights, dtype: torch.dtype) -> None
 
 def quantise(source: Path, path: Path, kind: str) -> None:
     """`kind` is llama.cpp's name for a mix of formats, such as Q4_K_M."""
-    library: Any = importlib.import_module("llama_cpp")
-    importlib.import_module("llama_cpp._logger").set_verbose(False)
+    library = llama_cpp_baseline.library()
     options = library.llama_model_quantize_default_params()
     options.ftype, options.nthread = getattr(library, f"LLAMA_FTYPE_MOSTLY_{kind.upper()}"), torch.get_num_threads()
     if library.llama_model_quantize(bytes(source), bytes(path), ctypes.byref(options)) != 0:
@@ -155,14 +167,32 @@ def _published(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def random_file(title: str, kind: str) -> Path:
-    """One of `checkpoints.SIZES`, in bf16 or quantised. It is made once, and kept in the cache's folder."""
+def _cached(title: str, kind: str, write_bf16: Callable[[Path], None]) -> Path:
+    """Made once, and kept in the cache's folder."""
     path = _core.Cache().folder / "benchmarks" / f"{re.sub('[ ,]+', '-', title)}-{kind}.gguf".lower()
     if not path.exists():
+        original = None if kind == "bf16" else _cached(title, "bf16", write_bf16)
+        print(f"making {path}", file=sys.stderr, flush=True)
         with _published(path) as draft:
-            if kind == "bf16":
-                model = checkpoints.empty_model(checkpoints.SIZES[title])
-                write(draft, model.config, checkpoints.random_weights(model), torch.bfloat16)
-            else:
-                quantise(random_file(title, "bf16"), draft, kind)
+            quantise(original, draft, kind) if original else write_bf16(draft)
     return path
+
+
+def random_file(title: str, kind: str) -> Path:
+    """Of one of `checkpoints.SIZES`."""
+
+    def write_bf16(path: Path) -> None:
+        model = checkpoints.empty_model(checkpoints.SIZES[title])
+        write(path, model.config, checkpoints.random_weights(model), torch.bfloat16)
+
+    return _cached(title, kind, write_bf16)
+
+
+def trained_file(source: str, kind: str) -> Path:
+    """With the weights of a model on the hub, but not its vocabulary."""
+
+    def write_bf16(path: Path) -> None:
+        model = models.load(source)
+        write(path, model.config, model.named_parameters(), torch.bfloat16)
+
+    return _cached(source.rpartition("/")[2], kind, write_bf16)

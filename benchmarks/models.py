@@ -1,227 +1,172 @@
-"""Whole models through `generate`: patched, stock, and in llama.cpp."""
+"""Whole models against llama.cpp, on the same GGUF file."""
 
-import contextlib
-import copy
-import json
+import dataclasses
+import importlib
+import itertools
 import os
+import pickle
 import statistics
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from pypto_gym import models
-from pypto_gym.models._timing import generate_greedily, is_diffusion
 
-from . import checkpoints, gguf_files, llama_cpp_baseline
-from .baselines import Peaks
+from . import generation, gguf_files, llama_cpp_baseline, perplexity, start_up
+from .generation import OURS, PREFILL, PROMPT, THEIRS, TOKEN, Race, Samples
 from .suite import BenchmarkError, Row, Settings
-from .timing import Ratio, take_turns
+from .timing import Ratio
 
-_PROMPT, _NEW_TOKENS = 128, 32
-_START = "start and memory"
-_OURS, _STOCK = "tilewright", "transformers"
-# Two bf16 runs of 28 layers differ by about 1%.
-_TOLERANCE = 0.1
+_SIZES = {"Qwen3-0.6B": "Qwen3-0.6B", "Qwen3-1.7B": "Qwen3-1.7B", "Qwen3-MoE": "Qwen3-30B-A3B, 4 of 48 layers"}
+_TRAINED = {f"SmolLM2-{size}": f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")}
+_FOUR_BITS = ("Q4_0", "Q4_K_M")
+_QUANTISED = (*_FOUR_BITS, "Q8_0")
+_LONG_CONTEXT = 4096
 
-Timer = Callable[[], tuple[float, float]]
-"""Gives the seconds to the first token, and for each later one."""
-
-
-@dataclass(frozen=True)
-class Workload:
-    """The last `_PROMPT` tokens of the context are timed. Any before them are already cached."""
-
-    batch: int = 1
-    context: int = _PROMPT
-    weights: str | None = None
+_PHASES = {"a token": TOKEN, "prefill": PREFILL}
+_LONG, _SERVING, _PERPLEXITY = "a token after 4096", "8 requests at once", "perplexity"
+_MEMORY, _START, _WITHOUT_VNNI = "peak memory", "first token, warm", "prefill without VNNI"
 
 
-_USUAL = Workload()
-_WORKLOADS = {"128 tokens": _USUAL, "4096 tokens": Workload(context=4096), "batch of 8": Workload(batch=8)}
+class _File(NamedTuple):
+    title: str
+    kind: str | None
+    """None for a user's file, for which there are no targets."""
+    make: Callable[[], Path]
 
 
-def _require_agreement(name: str, actual: torch.Tensor, expected: torch.Tensor) -> None:
-    """By the median over the tokens, since one near a tie between two experts may go either way."""
-    error = ((actual.float() - expected.float()).norm(dim=-1) / expected.float().norm(dim=-1)).median()
-    if not error <= _TOLERANCE:
-        raise BenchmarkError(f"the logits of {name} differ from the stock model's by {error:.0%}")
+def _race_row(name: str, samples: Samples, least: float | None, tokens: int, least_share: float = 0.0) -> Row:
+    (baseline,) = (each for each in samples if each.startswith(THEIRS))
+    seconds, speedup = statistics.median(samples[OURS]), Ratio.of(samples[baseline], samples[OURS])
+    figures = {"tokens/s": tokens / seconds}
+    if generation.ROOFLINE in samples:
+        figures["roofline"] = generation.share_of_bandwidth(samples)
+    target = f">= {least}x" + f", roofline {least_share:.0%}" * bool(least_share) if least else "(no target)"
+    met = not least or (speedup.median >= least and figures.get("roofline", 0.0) >= least_share)
+    return Row(name, seconds, target, met, baseline, statistics.median(samples[baseline]), speedup, figures, samples)
 
 
-def _step_costs(model: Any, workload: Workload) -> tuple[float, float]:
-    """The bytes that a step of decoding must read, and the operations of the prompt's linear layers."""
-    config, decoder = model.config.get_text_config(), model.get_decoder()
-    head = model.get_output_embeddings().weight
-    read, multiplied = float(head.numel()), 0.0
-    for name, weight in decoder.layers.named_parameters():
-        share = config.num_experts_per_tok / len(weight) if ".experts." in name else 1.0
-        read += weight.numel() * (1 - (1 - share) ** workload.batch)
-        multiplied += weight.numel() * share
-    state = 0.0
-    for layer in model(input_ids=torch.ones(1, 1, dtype=torch.long), use_cache=True).cache.layers:
-        if getattr(layer, "keys", None) is not None:
-            length = min(workload.context + _NEW_TOKENS / 2, getattr(layer, "sliding_window", float("inf")))
-            state += (layer.keys.nbytes + layer.values.nbytes) * length
-        state += sum(each.nbytes for each in getattr(layer, "recurrent_states", {}).values())
-    width = 1 if workload.weights else head.element_size()
-    return read * width + state * workload.batch, 2 * workload.batch * (multiplied * _PROMPT + head.numel())
+class _Measurer:
+    """Makes the rows of one file."""
 
+    def __init__(self, file: _File, rounds: int, loading: dict[str, Any]) -> None:
+        self._title, self._kind, self._path, self._rounds = file.title, file.kind, file.make(), rounds
+        self._model = models.load(self._path, **loading)
+        models.patch(self._model)
 
-class _Race:
-    """One workload of one model."""
+    def rows(self, measures: list[str]) -> Iterator[Row]:
+        if phases := {each: _PHASES[each] for each in measures if each in _PHASES}:
+            samples = Race(self._model, self._path, PROMPT).run(list(phases.values()), self._rounds)
+            yield from (self._phase(f"{self._title}: {each}", phase, samples[phase]) for each, phase in phases.items())
+        others = {_LONG: self._long, _SERVING: self._serving, _PERPLEXITY: self._perplexity}
+        others |= {_MEMORY: self._memory, _START: self._start}
+        yield from (others[each](f"{self._title}: {each}") for each in measures if each in others)
 
-    def __init__(self, model: Any, workload: Workload, folder: Path) -> None:
-        self._model, self._workload, self._folder = model, workload, folder
-        words = min(model.config.get_text_config().vocab_size, 10_000)
-        self._ids = torch.randint(words, (workload.batch, workload.context), generator=torch.Generator().manual_seed(0))
-        self._earlier = self._ids[:, :-_PROMPT]
-        self._cache = None
-        models.patch(model, weights=workload.weights)
-        if self._earlier.numel():
-            self._cache = model(input_ids=self._earlier, use_cache=True, logits_to_keep=1).cache
-        actual = self._logits()
-        self.bytes_per_step, self.prompt_flops = _step_costs(model, workload)
-        models.unpatch(model)
-        self._expected = self._logits()
-        _require_agreement("the patched model", actual, self._expected)
+    def _phase(self, name: str, phase: int, samples: Samples) -> Row:
+        if phase == PREFILL:
+            least = 1.5 if llama_cpp_baseline.has_integer_dot_products() else 1.2
+            return _race_row(name, samples, least if self._kind in _QUANTISED else None, PROMPT)
+        if self._kind in _FOUR_BITS:
+            return _race_row(name, samples, 1.4, 1, least_share=0.75)
+        return _race_row(name, samples, 1.15 if self._kind else None, 1)
 
-    def _logits(self) -> torch.Tensor:
-        """Of the last eight tokens. The very last is a step of decoding."""
-        options = {"use_cache": True, "logits_to_keep": 7}
-        first = self._model(input_ids=self._ids[:, -_PROMPT:-1], cache=copy.deepcopy(self._cache), **options)
-        last = self._model(input_ids=self._ids[:, -1:], cache=first.cache, use_cache=True)
-        return torch.cat([first.logits, last.logits], 1)
+    def _long(self, name: str) -> Row:
+        if self._model.config.max_position_embeddings < _LONG_CONTEXT + generation.NEW_TOKENS:
+            return Row.left_out(name, "the model's context is shorter")
+        samples = Race(self._model, self._path, _LONG_CONTEXT).run([TOKEN], self._rounds)[TOKEN]
+        return _race_row(name, samples, 1.5 if self._kind else None, 1)
 
-    def _time(self, is_patched: bool) -> tuple[float, float]:
-        models.patch(self._model, weights=self._workload.weights) if is_patched else models.unpatch(self._model)
-        inputs = {"input_ids": self._ids}
-        if not is_diffusion(self._model):
-            inputs |= {"attention_mask": torch.ones_like(self._ids), "eos_token_id": None}
-            inputs |= {"cache": copy.deepcopy(self._cache)} if self._cache else {}
-        return generate_greedily(self._model, _NEW_TOKENS, **inputs)[1:]
+    def _serving(self, name: str) -> Row:
+        serving = importlib.import_module(".serving", __package__)
+        if obstacle := serving.obstacle():
+            return Row.left_out(name, obstacle)
+        return _race_row(name, serving.race(self._path, self._rounds), 1.5 if self._kind else None, serving.TOKENS)
 
-    def _llama_cpp(self, stack: contextlib.ExitStack) -> dict[str, Timer]:
-        """Of its two 16-bit formats, with and without flash attention: the fastest at each phase, by a short trial."""
-        tried = {}
-        for name, dtype in (("bf16", torch.bfloat16), ("fp16", torch.float16)):
-            path = self._folder / f"{name}.gguf"
-            if not path.exists():
-                gguf_files.write(path, self._model.config, self._model.named_parameters(), dtype)
-            for flash in (False, True):
-                baseline = llama_cpp_baseline.LlamaCpp(
-                    path, self._workload.batch, self._workload.context + _NEW_TOKENS, flash
-                )
-                stack.callback(baseline.close)
-                if self._earlier.numel():
-                    baseline.keep(self._earlier)
-                _require_agreement("llama.cpp", baseline.last_logits(self._ids), self._expected[:, -1])
-                tried[f"llama.cpp {name}{' flash' * flash}"] = baseline, baseline.time(self._ids, 8)
-        fastest = {min(tried, key=lambda name: tried[name][1][phase]) for phase in range(2)}
-        return {name: partial(tried[name][0].time, self._ids, _NEW_TOKENS) for name in sorted(fastest)}
+    def _perplexity(self, name: str) -> Row:
+        tokenizer = models.load_tokenizer(_TRAINED.get(self._title.split()[0], self._path))
+        ours, theirs = perplexity.perplexities(self._model, tokenizer, self._path)
+        figures = {OURS: ours, THEIRS: theirs, "% more": 100 * (ours / theirs - 1)}
+        return Row(name, None, "within 1%", abs(ours / theirs - 1) <= 0.01, THEIRS, figures=figures)
 
-    def run(self, rounds: int, with_llama_cpp: bool) -> list[dict[str, list[float]]]:
-        """Each contender's samples, for the prompt and for decoding."""
-        with contextlib.ExitStack() as stack:
-            timers: dict[str, Timer] = {_OURS: partial(self._time, True), _STOCK: partial(self._time, False)}
-            samples = take_turns(timers | (self._llama_cpp(stack) if with_llama_cpp else {}), rounds)
-        return [{name: [pair[phase] for pair in pairs] for name, pairs in samples.items()} for phase in range(2)]
+    def _memory(self, name: str) -> Row:
+        sizes = start_up.peak_memory(self._model, self._path)
+        allowed = 1.15 * (sizes["file"] + sizes["cache"])
+        figures = {"GB": sizes["peak"], "allowed": allowed, "for importing transformers": sizes[start_up.IMPORTING]}
+        figures = {label: size / 1e9 for label, size in figures.items()}
+        return Row(name, None, "file, cache, 15%", sizes["peak"] <= allowed, figures=figures)
 
-
-def _phase_rows(
-    name: str, samples: dict[str, list[float]], roofline: float, tokens: int, is_judged: bool
-) -> Iterator[Row]:
-    seconds = statistics.median(samples[_OURS])
-    others = [each for each in samples if each not in (_OURS, _STOCK)]
-    is_decode = name.endswith("decode")
-    for baseline in [_STOCK, *sorted(others, key=lambda each: statistics.median(samples[each]))[:1]]:
-        speedup = Ratio.of(samples[baseline], samples[_OURS])
-        least = 1.0 if baseline != _STOCK else 2.0 if is_decode else 1.5
-        has_roofline = is_decode and baseline == _STOCK
-        target = f">= {least}x" + ", roofline 75%" * has_roofline if is_judged else "(no target)"
-        met = not is_judged or (speedup.median >= least and (not has_roofline or roofline / seconds >= 0.75))
-        figures = {"tokens/s": tokens / seconds, "roofline": roofline / seconds}
-        yield Row(name, seconds, target, met, baseline, statistics.median(samples[baseline]), speedup, figures, samples)
+    def _start(self, name: str) -> Row:
+        samples = start_up.first_token(self._model, self._path, self._rounds)
+        ours, theirs = samples[OURS], samples[start_up.IMPORTING]
+        more = statistics.median(one - other for one, other in zip(ours, theirs))
+        baseline = start_up.IMPORTING, statistics.median(theirs), None
+        return Row(name, statistics.median(ours), "<= 1 s more", more <= 1, *baseline, {"s more": more}, samples)
 
 
 class Suite:
-    """The models of `checkpoints.SIZES`, of which the first also runs the further workloads; or the user's `source`."""
+    """The project's table, or the rows of a user's file.
 
-    def __init__(self, source: str | None = None, weights: str | None = None, **loading: Any) -> None:
-        self._source, self._weights, self._loading = source, weights, loading
-        self._rows: dict[str, tuple[str, Workload | None]] = {}
-        for number, model in enumerate([source] if source else checkpoints.SIZES):
-            workloads = _WORKLOADS | ({} if source else {"int8": Workload(weights="int8")})
-            for name, workload in list(workloads.items())[: 1 if number else None]:
-                chosen = Workload(workload.batch, workload.context, weights or workload.weights)
-                self._rows[f"{model}: {name}"] = model, chosen
-            self._rows[f"{model}: {_START}"] = model, None
+    `avx2_library` is the folder of a llama.cpp that was built without VNNI and AVX-512.
+    """
+
+    def __init__(self, source: Path | None = None, avx2_library: Path | None = None, **loading: Any) -> None:
+        self._avx2_library, self._loading = avx2_library, loading
+        self._rows: dict[str, tuple[_File, str]] = {}
+        self.ROWS_ON_REQUEST: list[str] = []
+        if source:
+            self._add(_File(source.name, None, lambda: source), *_PHASES, _LONG, _SERVING, _PERPLEXITY, _MEMORY, _START)
+        else:
+            self._add_table()
         self.ROWS = list(self._rows)
 
+    def _add(self, file: _File, *measures: str, on_request: bool = False) -> None:
+        rows = {f"{file.title}: {measure}": (file, measure) for measure in measures}
+        self._rows |= rows
+        self.ROWS_ON_REQUEST += rows if on_request else ()
+
+    def _add_table(self) -> None:
+        """The rows that take minutes each run by default only for the first model."""
+        for (number, (model, sizes)), kind in itertools.product(enumerate(_SIZES.items()), (*_QUANTISED, "bf16")):
+            file = _File(f"{model} {kind}", kind, partial(gguf_files.random_file, sizes, kind))
+            self._add(file, *_PHASES)
+            if kind in _QUANTISED and llama_cpp_baseline.has_integer_dot_products():
+                self._add(file, _WITHOUT_VNNI, on_request=number > 0)
+            if kind == "Q4_K_M":
+                self._add(file, _MEMORY)
+                self._add(file, _LONG, _SERVING, _START, on_request=number > 0)
+        for (model, source), kind in itertools.product(_TRAINED.items(), _QUANTISED):
+            self._add(_File(f"{model} {kind}", kind, partial(gguf_files.trained_file, source, kind)), _PERPLEXITY)
+
     def run(self, names: list[str], settings: Settings) -> Iterator[Row]:
-        peaks = Peaks.measure()
-        for title in dict.fromkeys(self._rows[name][0] for name in names):
-            with tempfile.TemporaryDirectory() as place:
-                folder = Path(place)
-                source = self._source or str(folder / "model")
-                if not self._source:
-                    checkpoints.write_random(checkpoints.SIZES[title], folder / "model")
-                model = models.load(source, **self._loading)
-                for name in (name for name in names if self._rows[name][0] == title):
-                    if workload := self._rows[name][1]:
-                        peaks = peaks.remeasured()
-                        yield from self._race(name, model, workload, folder, peaks, settings.rounds)
-                    else:
-                        yield from self._start(title, source, model.dtype, folder)
-                del model
-
-    @staticmethod
-    def _race(name: str, model: Any, workload: Workload, folder: Path, peaks: Peaks, rounds: int) -> list[Row]:
-        is_too_long = workload.context + _NEW_TOKENS > model.config.get_text_config().max_position_embeddings
-        if is_too_long or (is_diffusion(model) and (workload.batch, workload.context) != (1, _PROMPT)):
-            print(f"{name}: left out, since the model cannot run it", file=sys.stderr)
-            return []
-        obstacle = "its weights would be wider" if workload.weights else llama_cpp_baseline.obstacle(model)
-        if obstacle:
-            print(f"{name}: without llama.cpp ({obstacle})", file=sys.stderr)
+        if obstacle := llama_cpp_baseline.obstacle():
+            raise BenchmarkError(f"this suite compares with llama.cpp: {obstacle}")
+        llama_cpp_baseline.require_fair_pairing()
+        apart = [name for name in names if self._rows[name][1] == _WITHOUT_VNNI]
+        here = [self._rows[name] for name in names if name not in apart]
         with torch.no_grad():
-            race = _Race(model, workload, folder)
-            prefill, decode = race.run(rounds, not obstacle)
-        peaks, is_judged = peaks.remeasured(), workload == _USUAL
-        return [
-            *_phase_rows(
-                f"{name}, prefill",
-                prefill,
-                peaks.roofline_seconds(0, race.prompt_flops),
-                workload.batch * _PROMPT,
-                is_judged,
-            ),
-            *_phase_rows(
-                f"{name}, decode", decode, peaks.roofline_seconds(race.bytes_per_step, 0), workload.batch, is_judged
-            ),
-        ]
+            for file, rows in itertools.groupby(here, lambda row: row[0]):
+                yield from _Measurer(file, settings.rounds, self._loading).rows([measure for _, measure in rows])
+        yield from self._without_vnni(apart, settings)
 
-    def _start(self, title: str, source: str, dtype: torch.dtype, folder: Path) -> Iterator[Row]:
-        """Each in a new process, with an empty cache."""
+    def _without_vnni(self, names: list[str], settings: Settings) -> list[Row]:
+        """A process has one instruction set and one llama.cpp, so another runs these rows."""
+        if not names or not self._avx2_library:
+            return [Row.left_out(name, "give --llama-cpp-avx2") for name in names]
+        task = [name.replace(_WITHOUT_VNNI, "prefill") for name in names], settings, self._loading
+        variables = {"TILEWRIGHT_ISA": "avx2", "LLAMA_CPP_LIB_PATH": str(self._avx2_library.absolute())}
+        done = subprocess.run(
+            [sys.executable, "-m", __name__], input=pickle.dumps(task), env=os.environ | variables, capture_output=True
+        )
+        if done.returncode != 0:
+            raise BenchmarkError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+        return [dataclasses.replace(row, name=name) for name, row in zip(names, pickle.loads(done.stdout))]
 
-        def measure(patches: bool) -> tuple[float, float]:
-            task = {"source": source, "dtype": str(dtype).removeprefix("torch."), "patches": patches}
-            task |= {"weights": self._weights, "trust": self._loading.get("trust_remote_code", False)}
-            task |= {"ids": [list(range(1, _PROMPT + 1))], "new_tokens": _NEW_TOKENS}
-            command = [sys.executable, "-m", f"{__package__}.first_token", json.dumps(task)]
-            environment = os.environ | {"TILEWRIGHT_CACHE_DIR": str(folder / "cache")}
-            done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
-            if done.returncode != 0:
-                raise BenchmarkError(f"a new process could not run the model: {done.stderr[-300:]}")
-            seconds, peak = done.stdout.split()[-2:]
-            return float(seconds), float(peak)
 
-        (seconds, peak), (_, stock_peak) = measure(True), measure(False)
-        yield Row(f"{title}: patch to first token, cold", seconds, "<= 60 s", seconds <= 60)
-        figures = {"GB": peak / 1e9, "of stock": peak / stock_peak}
-        yield Row(f"{title}: peak memory", None, "<= 1.1 of stock", peak <= 1.1 * stock_peak, figures=figures)
+if __name__ == "__main__":
+    names, settings, loading = pickle.load(sys.stdin.buffer)
+    pickle.dump(list(Suite(**loading).run(names, settings)), sys.stdout.buffer)

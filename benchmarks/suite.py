@@ -1,8 +1,13 @@
-"""What all suites have in common. A suite is a module with `ROWS`, and `run(names, settings)`, which yields results."""
+"""What all suites have in common. A suite is a module with `ROWS`, and `run(names, settings)`, which yields results.
+
+Its `ROWS_ON_REQUEST`, if it has any, run only when `--rows` selects them.
+"""
 
 from dataclasses import dataclass, field
 
 from .timing import Ratio
+
+NOT_RUN = "not run"
 
 
 class BenchmarkError(Exception):
@@ -29,3 +34,7 @@ class Row:
     figures: dict[str, float] = field(default_factory=dict)
     samples: dict[str, list[float]] = field(default_factory=dict)
     sizes: str = ""
+
+    @staticmethod
+    def left_out(name: str, reason: str) -> "Row":
+        return Row(name, None, f"{NOT_RUN}: {reason}", met=False)

@@ -175,7 +175,7 @@ def load(
     tensor_parallel: bool = False,
     trust_remote_code: bool = False,
 ) -> Any:
-    """The stock model of a folder, a hub id or a GGUF file, on the CPU. Unlike `from_pretrained`, it refuses missing weights.
+    """The model of a folder, a hub id or a GGUF file, on the CPU. Unlike `from_pretrained`, it refuses missing weights.
 
     Args:
         dtype: by default, the checkpoint's.

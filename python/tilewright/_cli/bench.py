@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from .. import _core
-from .._benchmarks.suite import BenchmarkError, Row, Settings
+from .._benchmarks.suite import NOT_RUN, BenchmarkError, Row, Settings
 from .._benchmarks.timing import format_seconds
 from .._progress import track
 from . import host, model_options
 from .operators import NAME_HELP, select
 
 _SUITES = ("vector", "matmul", "attention", "assorted", "loops", "overhead", "front_ends", "ops")
-_MODEL_SUITES = ("models", "model")
+_MODEL_SUITES = ("models", "stock", "model")
 _JSON_VERSION = 1
 # Version 1 of the file has names of its own for these.
 _JSON_KEYS = {
@@ -46,18 +46,24 @@ def _rounds(text: str) -> int:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     suites = (*_SUITES, "cuda", *_MODEL_SUITES)
-    parser.add_argument("suite", nargs="?", choices=suites, help="the suite to run; by default, all but the last three")
+    parser.add_argument("suite", nargs="?", choices=suites, help="the suite to run; by default, all but the last four")
     parser.add_argument("name", nargs="?", help=f"after `ops`: {NAME_HELP}. After `model`: {model_options.MODEL_HELP}")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results, with every sample")
     parser.add_argument("--rows", type=_pattern, default="", metavar="REGEX", help="run only the rows that match")
     parser.add_argument("--rounds", type=_rounds, default=11, help="samples of each contender (default: 11)")
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile, which takes minutes to prepare")
+    parser.add_argument(
+        "--llama-cpp-avx2",
+        type=Path,
+        metavar="FOLDER",
+        help="for `models`: llama.cpp's libraries, built for AVX2 alone",
+    )
     model_options.add_arguments(parser)
 
 
 def _line(row: Row, width: int) -> str:
     ours, theirs = (format_seconds(seconds) if seconds else "" for seconds in (row.seconds, row.baseline_seconds))
-    verdict = f"{'met' if row.met else 'MISSED'} {row.target}"
+    verdict = row.target if row.target.startswith(NOT_RUN) else f"{'met' if row.met else 'MISSED'} {row.target}"
     figures = ", ".join(f"{name} {value:.3g}" for name, value in row.figures.items())
     name = row.name.ljust(width)
     return _COLUMNS.format(name, ours, theirs, row.baseline or "", str(row.speedup or ""), verdict, figures).rstrip()
@@ -80,12 +86,34 @@ def _machine() -> dict[str, Any]:
     }
 
 
+def _model_suite(name: str, options: argparse.Namespace) -> Any:
+    config = (
+        model_options.read_config(options.name, options) if options.name else model_options.set_up(is_fetched=False)
+    )
+    from pypto_gym.models._gguf import is_gguf
+
+    loading = model_options.loading_options(options)
+    if name != "models" and not (options.name and is_gguf(options.name)):
+        from .._benchmarks import stock
+
+        return stock.Suite(options.name, options.weights, **loading)
+    if options.weights:
+        raise BenchmarkError(
+            "both sides run a GGUF file as it is, so --weights is only for `bench stock` and checkpoints"
+        )
+    from .._benchmarks import models
+
+    return models.Suite(config and Path(config.name_or_path), options.llama_cpp_avx2, dtype=loading["dtype"])
+
+
+def _chosen_rows(suite: Any, pattern: re.Pattern[str]) -> list[str]:
+    unasked = () if pattern.pattern else getattr(suite, "ROWS_ON_REQUEST", ())
+    return [row for row in suite.ROWS if pattern.search(row) and row not in unasked]
+
+
 def _suite(name: str, options: argparse.Namespace) -> Any:
     if name in _MODEL_SUITES:
-        from .._benchmarks.models import Suite
-
-        model_options.read_config(options.name, options) if options.name else model_options.set_up(is_fetched=False)
-        return Suite(options.name, options.weights, **model_options.loading_options(options))
+        return _model_suite(name, options)
     module = importlib.import_module(f"tilewright._benchmarks.{name}")
     return module.Suite(select(options.name)) if name == "ops" else module
 
@@ -96,7 +124,9 @@ def _check_request(options: argparse.Namespace) -> None:
     if options.suite == "model" and not options.name:
         raise BenchmarkError(f"`bench model` takes {model_options.MODEL_HELP}")
     if options.suite not in _MODEL_SUITES and (options.dtype or options.weights or options.trust_remote_code):
-        raise BenchmarkError("--dtype, --weights and --trust-remote-code are for `bench model` and `bench models`")
+        raise BenchmarkError("--dtype, --weights and --trust-remote-code are for `bench model`, `models` and `stock`")
+    if options.llama_cpp_avx2 and options.suite != "models":
+        raise BenchmarkError("--llama-cpp-avx2 is for `bench models`")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -109,7 +139,7 @@ def run(options: argparse.Namespace) -> int:
     settings = Settings(options.rounds, compile_baselines=not options.eager and options.suite not in _MODEL_SUITES)
     _check_request(options)
     suites = {name: _suite(name, options) for name in ([options.suite] if options.suite else _SUITES)}
-    chosen = {name: list(filter(options.rows.search, suite.ROWS)) for name, suite in suites.items()}
+    chosen = {name: _chosen_rows(suite, options.rows) for name, suite in suites.items()}
     if not any(chosen.values()):
         listed = "".join(f"\n  {row}" for suite in suites.values() for row in suite.ROWS)
         raise BenchmarkError(f"no row matches '{options.rows.pattern}'. The rows are:{listed}")
@@ -132,7 +162,7 @@ def run(options: argparse.Namespace) -> int:
     print("; ".join(f"{name}: {value}" for name, value in _machine().items()))
     for name, rows in chosen.items():
         if rows:
-            width = max(_NAME_WIDTH, *map(len, rows)) + _PHASE_WIDTH * (name in _MODEL_SUITES)
+            width = max(_NAME_WIDTH, *map(len, rows)) + _PHASE_WIDTH * (name in ("stock", "model"))
             headings = name.ljust(width), "tilewright", "baseline", "", "speed-up (quartiles)", "target", ""
             print("\n" + _COLUMNS.format(*headings).rstrip(), flush=True)
             for row in track("timing", suites[name].run(rows, settings), len(rows)):
