@@ -7,17 +7,18 @@ Language Model Serving with PagedAttention" (2023).
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pypto
-from pypto import DT_FP32, Tensor
+from pypto import DT_FP32, SymbolicScalar, Tensor
 
 from .annotations import Batches, Heads, Mask, Rows
 from .checks import check_pages, paged_length
+from .kv_cache import span_of
 from .patterns import apply_mask
 from .softmax import NEG_INF, reciprocal_or_zero, unnormalised_softmax
-from .tensors import fp32
+from .tensors import fp32, materialise
 
 SPLIT = 512
 
@@ -81,6 +82,10 @@ def decode(
             filled = pypto.min(run, count - at)
             acc += weights[:, :, at : at + filled] @ values(first + at, filled)
         accs[split] = acc
+    return _join_splits(row_maxes, row_sums, accs)
+
+
+def _join_splits(row_maxes: Tensor, row_sums: Tensor, accs: Tensor) -> Tensor:
     rescale = pypto.exp(row_maxes - pypto.amax(row_maxes, 0))
     row_sum = pypto.sum(row_sums * rescale, 0)
     return pypto.sum(accs * rescale, 0) * reciprocal_or_zero(row_sum)
@@ -103,16 +108,48 @@ def decode_head(pairs: list[tuple[Tensor, Tensor]], values: Tensor, mask: Tensor
     return decode(pairs[0][0][None], score, read, values.shape[0], SPLIT, SPLIT)[0]
 
 
+def _decode_tokens(queries: Tensor, cache: list[Tensor], mask: Tensor | None) -> Tensor:
+    """`queries` and the result are [token, head, channel], for heads that share their keys. `mask` is [token, key].
+
+    `cache` has those keys, their values and, if they are integers, the scales of each.
+    """
+    tokens, group, width = queries.shape
+    length, rows, is_scaled = cache[0].shape[0], tokens * group, len(cache) > 2
+    # A matmul widens bytes in its registers only if they are too many to store.
+    size = 2**17 // width if is_scaled else SPLIT
+    splits = (length + size - 1) // size
+    queries = materialise(pypto.reshape(queries, [rows, width]))
+    row_maxes, row_sums, accs = (pypto.tensor([splits, rows, last], DT_FP32) for last in (1, 1, width))
+    for split in pypto.loop(splits):
+        own = slice(split * size, split * size + pypto.min(size, length - split * size))
+        keys, values, *scales = (each[own] for each in cache)
+        scores = (queries @ fp32(keys).T) * scales[0].T if is_scaled else queries @ keys.T
+        if mask is not None:
+            by_token = pypto.reshape(scores, [tokens, group, scores.shape[1]])
+            scores = pypto.reshape(materialise(apply_mask(by_token, mask[:, None, own])), scores.shape)
+        weights, row_max = unnormalised_softmax(scores)
+        row_maxes[split], row_sums[split] = row_max, pypto.sum(weights, -1, keepdim=True)
+        accs[split] = (weights * scales[1].T) @ fp32(values) if is_scaled else weights @ values
+    return pypto.reshape(_join_splits(row_maxes, row_sums, accs), [tokens, group, width])
+
+
 @pypto.frontend.jit
-def flash_decode(q: Rows, keys: Heads, values: Heads, scale: float, mask: Mask = None) -> Any:
-    """For caches that lie in order. `q` and the result are [batch, 1, head, channel]."""
-    group = q.shape[2] // keys.shape[1]
+def flash_decode(
+    q: Batches, cache: Sequence[Heads], start: SymbolicScalar, end: SymbolicScalar, scale: float, mask: Mask = None
+) -> Any:
+    """A few tokens' attention to the positions from `start` to `end` of a cache that lies in order.
+
+    `q` and the result are [batch, token, head, channel]. Only the mask hides a token from those before it.
+    `cache` has the buffers of keys and of values, and then any scales.
+    """
+    spans = [span_of(buffer, start, end) for buffer in cache]
+    group = q.shape[2] // cache[0].shape[1]
     out = pypto.tensor(q.shape, q.dtype)
     for sequence in pypto.loop(q.shape[0]):
-        for head in pypto.loop(keys.shape[1]):
-            served = sequence, 0, slice(head * group, (head + 1) * group)
-            pairs = [(fp32(q[served]) * scale, keys[sequence, head])]
-            out[served] = decode_head(pairs, values[sequence, head], None if mask is None else mask[sequence, 0])
+        for head in pypto.loop(cache[0].shape[1]):
+            served = sequence, slice(None), slice(head * group, (head + 1) * group)
+            own = [span[sequence, head] for span in spans]
+            out[served] = _decode_tokens(fp32(q[served]) * scale, own, None if mask is None else mask[sequence])
     return out
 
 

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 import pypto
-from pypto import DT_FP32, DT_INT64, Tensor
+from pypto import DT_FP32, DT_INT64, SymbolicScalar, Tensor
 
-from .annotations import Batches, Fixed, Heads, Mask, Rows
+from .annotations import Batches, Fixed, Heads, Mask
 from .flash_decoding import decode_head
+from .kv_cache import span_of, store
 from .norm import rms
-from .qkv import append
 from .rope import rotate_pair, rotate_trailing
 from .softmax import OnlineSoftmax
 from .tensors import fp32
@@ -58,12 +58,20 @@ def attend_to_rows(q_nope: Tensor, q_rope: Tensor, rows: Tensor, fetch: Fetch, s
 
 @pypto.frontend.jit
 def prepare_latents(
-    q: Batches, kv: Batches, cos: Batches, sin: Batches, latents: Heads, ropes: Heads, gain: Fixed, eps: float
+    q: Batches,
+    kv: Batches,
+    cos: Batches,
+    sin: Batches,
+    latents: Heads,
+    ropes: Heads,
+    end: SymbolicScalar,
+    gain: Fixed,
+    eps: float,
 ) -> Any:
-    """Stores the new tokens, and returns the queries with their last channels rotated."""
+    """Stores the new tokens before `end`, and returns the queries with their last channels rotated."""
     rank, tables = latents.shape[3], (cos[:, :, None], sin[:, :, None])
-    append(latents, rms(kv[:, :, None, :rank], gain, eps))
-    append(ropes, rotate_pair(kv[:, :, None, rank:], *tables))
+    store(latents, None, rms(kv[:, :, None, :rank], gain, eps), end)
+    store(ropes, None, rotate_pair(kv[:, :, None, rank:], *tables), end)
     return pypto.cast(rotate_trailing(q, *tables, ropes.shape[3]), q.dtype)
 
 
@@ -83,15 +91,26 @@ def expand_latents(latents: Heads, ropes: Heads, kv_up: Fixed, nope: int) -> Any
 
 
 @pypto.frontend.jit
-def absorbed_decode(q: Rows, latents: Heads, ropes: Heads, kv_up: Fixed, scale: float, mask: Mask = None) -> Any:
-    """Absorbed attention of one token of each sequence, over a cache that lies in order."""
-    batch, _, heads, width = q.shape
+def absorbed_decode(
+    q: Batches,
+    latents: Heads,
+    ropes: Heads,
+    start: SymbolicScalar,
+    end: SymbolicScalar,
+    kv_up: Fixed,
+    scale: float,
+    mask: Mask = None,
+) -> Any:
+    """What `flash_decode` does, in the absorbed form."""
+    batch, tokens, heads, width = q.shape
     nope = width - ropes.shape[3]
-    queries = pypto.permute(fp32(q[:, 0]) * scale, [1, 0, 2])
+    latents, ropes = (span_of(buffer, start, end) for buffer in (latents, ropes))
+    queries = pypto.permute(pypto.reshape(fp32(q) * scale, [batch * tokens, heads, width]), [1, 0, 2])
     absorbed = queries[..., :nope] @ kv_up[:, :nope]
-    out = pypto.tensor([heads, batch, latents.shape[3]], DT_FP32)
-    for sequence in pypto.loop(batch):
+    out = pypto.tensor([heads, batch * tokens, latents.shape[3]], DT_FP32)
+    for row in pypto.loop(batch * tokens):
+        sequence, token = divmod(row, tokens)
         own = latents[sequence, 0]
-        pairs = [(absorbed[:, sequence], own), (queries[:, sequence, nope:], ropes[sequence, 0])]
-        out[:, sequence] = decode_head(pairs, own, None if mask is None else mask[sequence, 0])
+        pairs = [(absorbed[:, row], own), (queries[:, row, nope:], ropes[sequence, 0])]
+        out[:, row] = decode_head(pairs, own, None if mask is None else mask[sequence, token])
     return pypto.cast(pypto.permute(out @ kv_up[:, nope:].mT, [1, 0, 2]), q.dtype)

@@ -3,13 +3,16 @@
 Weights are [inputs, outputs], and the helpers' results are FP32.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import pypto
 from pypto import Tensor
 
 from .annotations import Fixed, Matrix, Rows
-from .linear import project
+from .linear import project, project_all
+from .norm import Norm, normed
+from .operands import Operand
 from .quantisation import int8_matmul, quantise_int8
 from .tensors import fp32, halves
 
@@ -34,6 +37,16 @@ def int8_mlp(x: Tensor, w13: Tensor, w2: Tensor, w13_scale: Tensor, w2_scale: Te
 @pypto.frontend.jit
 def apply_gate(gate: Matrix, up: Matrix, activation: str) -> Any:
     return pypto.cast(glu(gate, up, activation), up.dtype)
+
+
+@pypto.frontend.jit
+def project_glu(
+    x: Rows, operands: Sequence[Operand], activation: str, norm: Norm | None = None, gain: Fixed = None
+) -> Any:
+    """The hidden units. `operands` has the gate's layer and the other, or one layer whose first half is the gate."""
+    both = project_all(pypto.cast(normed(x, norm, gain), x.dtype), operands)
+    gate, up = both if len(both) == 2 else halves(both[0])
+    return pypto.cast(glu(gate, up, activation), x.dtype)
 
 
 @pypto.frontend.jit

@@ -1,12 +1,17 @@
 """RMSNorm: Zhang and Sennrich, "Root Mean Square Layer Normalization" (2019). The helpers' results are FP32."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import pypto
 from pypto import Tensor
 
 from .annotations import Fixed, Rows
 from .tensors import fp32, plus
+
+
+class Norm(NamedTuple):
+    eps: float
+    offset: float
 
 
 def inverse_rms(x: Tensor, eps: Any) -> Tensor:
@@ -19,6 +24,10 @@ def rms(x: Tensor, gain: Tensor | None, eps: Any, offset: float = 0.0) -> Tensor
         gain = fp32(gain) + offset
     normed = fp32(x) * inverse_rms(x, eps)
     return normed if gain is None else normed * fp32(gain)
+
+
+def normed(x: Tensor, norm: Norm | None, gain: Tensor | None) -> Tensor:
+    return x if norm is None else rms(x, gain, *norm)
 
 
 def l2_normalise(x: Tensor, length: float) -> Tensor:

@@ -1,23 +1,19 @@
-"""From a layer's projections to what attention reads: the heads' norms, RoPE, and the KV cache.
+"""From a layer's input to what attention reads: the projections, the heads' norms, RoPE, and the KV cache."""
 
-Caches are [batch, head, position, channel], and the new tokens are their last positions.
-"""
-
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pypto
-from pypto import Tensor
+from pypto import SymbolicScalar, Tensor
 
 from .annotations import Batches, Fixed, Heads, Rows
 from .flash_attention import varlen_flash_attention
-from .norm import rms
+from .kv_cache import store
+from .linear import project_all
+from .norm import Norm, normed
+from .operands import Operand
 from .rope import rotate_half, rotate_leading
 from .tensors import as_heads, fp32
-
-
-class Norm(NamedTuple):
-    eps: float
-    offset: float
 
 
 class HeadConfig(NamedTuple):
@@ -30,11 +26,15 @@ class HeadConfig(NamedTuple):
     mean_heads: int
 
 
-def append(cache: Tensor, x: Tensor, mean_heads: int = 1) -> None:
-    """`x` is [batch, token, head, channel]."""
-    if mean_heads > 1:
-        x = pypto.mean(pypto.reshape(fp32(x), [*x.shape[:2], cache.shape[1], mean_heads, x.shape[3]]), 3)
-    cache[:, :, cache.shape[2] - x.shape[1] :] = pypto.permute(x, [0, 2, 1, 3])
+@pypto.frontend.jit
+def project_qkv(x: Rows, operands: Sequence[Operand], norm: Norm | None = None, gain: Fixed = None) -> Any:
+    return [pypto.cast(y, x.dtype) for y in project_all(pypto.cast(normed(x, norm, gain), x.dtype), operands)]
+
+
+def _mean_of_heads(x: Tensor, count: int) -> Tensor:
+    if count == 1:
+        return x
+    return pypto.mean(pypto.reshape(fp32(x), [*x.shape[:2], x.shape[2] // count, count, x.shape[3]]), 3)
 
 
 @pypto.frontend.jit
@@ -44,24 +44,26 @@ def prepare_heads(
     v: Batches,
     cos: Batches,
     sin: Batches,
-    keys: Heads,
-    values: Heads,
+    cache: Sequence[Heads],
+    end: SymbolicScalar,
     config: HeadConfig,
     q_gain: Fixed = None,
     k_gain: Fixed = None,
 ) -> Any:
-    """Normalises and rotates the projections, and stores keys and values. Returns the queries, and any gates."""
+    """Normalises and rotates the projections, and stores keys and values before `end`. Returns queries, and any gates.
 
-    def normed(x: Tensor, norm: Norm | None, gain: Tensor | None) -> Tensor:
-        return x if norm is None else rms(x, gain, norm.eps, norm.offset)
+    `cache` has the buffers of keys and of values, and then any scales.
+    """
 
     def rotated(x: Tensor) -> Tensor:
         return rotate_leading(x, cos[:, :, None], sin[:, :, None], cos.shape[2])
 
-    width = keys.shape[3]
+    width = cache[0].shape[3]
     kv_heads = k.shape[2] // width
-    append(keys, rotated(normed(as_heads(k, kv_heads), config.k_norm, k_gain)), config.mean_heads)
-    append(values, normed(as_heads(v, kv_heads), config.v_norm, None), config.mean_heads)
+    keys = rotated(normed(as_heads(k, kv_heads), config.k_norm, k_gain))
+    values = normed(as_heads(v, kv_heads), config.v_norm, None)
+    for buffer, scales, new in zip(cache, cache[2:] or (None, None), (keys, values)):
+        store(buffer, scales, _mean_of_heads(new, config.mean_heads), end)
     both = as_heads(q, q.shape[2] // (2 * width if config.has_gate else width))
     queries = pypto.cast(rotated(normed(both[..., :width], config.q_norm, q_gain)), q.dtype)
     return queries, both[..., width:] if config.has_gate else None

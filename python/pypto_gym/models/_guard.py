@@ -81,6 +81,10 @@ class Guard:
         caches = sys.modules.get("transformers.cache_utils")
         self._any_cache = caches.Cache if caches and is_fused else ()
 
+    @property
+    def dtype(self) -> torch.dtype | None:
+        return self._snapshot.dtype
+
     def check(self, module: nn.Module, arguments: tuple[Any, ...], called: Iterable[str], differentiable: bool) -> None:
         snapshot, tensors = self._snapshot, list(_tensors(arguments))
         for tensor in tensors:

@@ -10,6 +10,7 @@ from . import _rounded_copies
 from ._adapters import ADAPTERS, RULES, no_adapter_for
 from ._batching import InitContinuousBatching
 from ._errors import ModelError
+from ._generation.hook import GenerationHook
 from ._packed_weight import PackedWeight
 from ._recipes import check_weights, recipe_for
 from ._replacement import Replacement, replacements_in
@@ -20,32 +21,46 @@ from ._shards import local
 from ._snapshot import covered_by, obstacle_of
 from ._verifying import untested_version
 
-_METHODS = (InitContinuousBatching,)
+_METHODS = InitContinuousBatching, GenerationHook
 
 
-def patch(model: nn.Module, *, weights: str | None = None, kv_head_mean: int = 1, rules: Iterable[Rule] = ()) -> Report:
+def patch(
+    model: nn.Module,
+    *,
+    weights: str | None = None,
+    kv_cache: str | None = None,
+    kv_head_mean: int = 1,
+    rules: Iterable[Rule] = (),
+) -> Report:
     """Makes this instance of a transformers model run on fused kernels. Its state_dict stays as it is.
 
     A second patch takes the place of the first. One that fails changes nothing.
 
     Args:
         weights: "int8" multiplies by an 8-bit copy of the weights, which is **lossy**.
+        kv_cache: "int8" keeps a dynamic cache's keys and values in 8 bits, which is **lossy**.
         kv_head_mean: in Gemma's sliding layers, so many neighbouring heads of keys and of values are cached as their
             mean. That is **lossy** unless it is 1.
         rules: your own, which come before the built-in ones.
     """
     rules = list(rules)
-    _check_request(model, weights, kv_head_mean, rules)
-    options = Options(rules, recipe_for(model, weights) if weights else None, kv_head_mean, untested_version())
+    _check_request(model, weights, kv_cache, kv_head_mean, rules)
+    options = Options(
+        rules, recipe_for(model, weights) if weights else None, kv_head_mean, untested_version(), kv_cache
+    )
     head = getattr(model, "lm_head", None)
     builder = options.builder(model, RULES)
     built = {name: builder._fused_for(module) for name, module in model.named_modules()}
     if kv_head_mean > 1 and not builder._has_averaged:
         raise ModelError("kv_head_mean applies only to the sliding layers of Gemma 4, and this model has none")
+    if kv_cache and not builder._has_taken_cache_format:
+        raise ModelError("kv_cache applies only to attention with a cache of keys and values, and this model has none")
 
     report = Report()
     if builder._matrices:
         report.lossy.append(f"the weights of linear layers and experts are rounded to {weights}")
+    if kv_cache:
+        report.lossy.append(f"the keys and values in a dynamic cache are rounded to {kv_cache}")
     if kv_head_mean > 1:
         report.lossy.append(f"sliding layers use the mean of each {kv_head_mean} heads of keys and of values")
     fused_modules = {name: fused for name, fused in built.items() if fused is not None and fused._stands_alone()}
@@ -84,10 +99,14 @@ def _remove_patches(model: nn.Module, keeps_copies: bool) -> None:
                 _rounded_copies.forget(weight)
 
 
-def _check_request(model: nn.Module, weights: str | None, kv_head_mean: int, rules: list[Rule]) -> None:
+def _check_request(
+    model: nn.Module, weights: str | None, kv_cache: str | None, kv_head_mean: int, rules: list[Rule]
+) -> None:
     if not isinstance(model, nn.Module):
         raise ModelError(f"patch takes a loaded model, but got a {type(model).__name__}")
     check_weights(weights)
+    if kv_cache not in (None, "int8"):
+        raise ModelError(f"kv_cache must be None or 'int8', not {kv_cache!r}")
     if not isinstance(kv_head_mean, int) or kv_head_mean < 1:
         raise ModelError(f"kv_head_mean must be a positive integer, not {kv_head_mean!r}")
     if not all(isinstance(rule, Rule) for rule in rules):

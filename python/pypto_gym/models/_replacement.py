@@ -99,6 +99,15 @@ class Replacement(PatchedForward):
             return self.displaced(*args, **kwargs)
         return type(module).forward(module, *args, **kwargs)  # In this form, torch.compile can trace it.
 
+    def current(self, module: nn.Module) -> Block:
+        """The fused module, for a caller that checks its own arguments."""
+        if not self._is_active or module is not self._module():
+            raise Decline("it has been unpatched, or is a copy")
+        _, fused, reason, _ = self._current_fusion()
+        if fused is None:
+            raise Decline(reason)
+        return fused
+
     def _checked_fused(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Block:
         check_modes()
         _, fused, reason, verifier = self._current_fusion()
@@ -157,8 +166,8 @@ class Replacement(PatchedForward):
         if version is None or not fused._is_adapter:
             return _Fusion(snapshot, fused)
         exact = fused
-        if self.options.weights or self.options.kv_head_mean > 1:
-            exact = self._build(dataclasses.replace(self.options, weights=None, kv_head_mean=1))
+        if self.options.weights or self.options.kv_cache or self.options.kv_head_mean > 1:
+            exact = self._build(dataclasses.replace(self.options, weights=None, kv_cache=None, kv_head_mean=1))
             exact._guard = fused._guard
         return _Fusion(snapshot, fused, verifier=Verifier(exact, version))
 

@@ -94,16 +94,18 @@ class Options:
     weights: Recipe | None
     kv_head_mean: int
     untested_version: str | None
+    kv_cache: str | None = None
     withdrawn: weakref.WeakSet[nn.Module] = field(default_factory=weakref.WeakSet)
 
     def builder(self, model: nn.Module, built_in: list[Rule], name: str = "") -> Builder:
         """`model` is the module of that name in what was patched."""
         builder = Builder(model, [*self.rules, *built_in], self.weights, self.kv_head_mean, name)
-        builder._built_in = built_in
+        builder._built_in, builder._kv_cache = built_in, self.kv_cache
         return builder
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Options, (self.rules, self.weights, self.kv_head_mean, self.untested_version or untested_version())
+        version = self.untested_version or untested_version()
+        return Options, (self.rules, self.weights, self.kv_head_mean, version, self.kv_cache)
 
 
 class Builder:
@@ -125,6 +127,8 @@ class Builder:
         self._chosen: dict[type, Rule | None] = {}
         self._kv_head_mean = kv_head_mean
         self._has_averaged = False
+        self._kv_cache: str | None = None
+        self._has_taken_cache_format = False
         self._output_head = getattr(model, "lm_head", None)
         self._built: dict[nn.Module, Block | None] = {}
         self._matrices: list[tuple[torch.Tensor, str]] = []
@@ -193,6 +197,10 @@ class Builder:
         if self._recipe is None:
             return None
         return self._recipe.format_for(f"{self._names[module]}.{weight}", local(getattr(module, weight)).shape[-1])
+
+    def _take_cache_format(self) -> str | None:
+        self._has_taken_cache_format = True
+        return self._kv_cache
 
     def _head_mean_for(self, heads: int) -> int:
         if heads % self._kv_head_mean:

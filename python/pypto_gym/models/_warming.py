@@ -5,25 +5,44 @@ from typing import Any
 
 import torch
 
+from ._fused_modules.mixer import FEW_TOKENS
+from ._requirements import import_transformers
 from ._timing import is_diffusion
+
+_MANY_TOKENS = FEW_TOKENS + 1
+# The kernels that choose tokens get logits in the model's dtype, or in FP32 from a processor that they do not know.
+_PROCESSORS: list[dict[str, Any]] = [{}, {"repetition_penalty": 1.1}, {"no_repeat_ngram_size": 2, "min_new_tokens": 2}]
 
 
 def _ids(batch: int, length: int) -> torch.Tensor:
     return torch.arange(1, batch * length + 1).view(batch, length)
 
 
+def _continue_a_prompt(model: Any, batch: int, length: int, padding: int) -> None:
+    mask = torch.ones(batch, length + 4 + _MANY_TOKENS, dtype=torch.long)
+    mask[0, :padding] = 0
+    prompt = {"input_ids": _ids(batch, length), "attention_mask": mask[:, :length], "logits_to_keep": 1}
+    cache, end = import_transformers().DynamicCache(config=model.config), length
+    for options in ({"use_cache": False}, {"use_cache": True}, {"use_cache": True, "cache": cache}):
+        model(**prompt, **options)
+    for more in (1, 3, _MANY_TOKENS):
+        end += more
+        given = {"input_ids": _ids(batch, more), "attention_mask": mask[:, :end], "logits_to_keep": 3}
+        model(**given, position_ids=torch.arange(end - more, end).expand(batch, -1), cache=cache, use_cache=True)
+
+
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def exercise(model: Any) -> None:
-    """Lengths do not count, except for 1. Nor does the size of a batch, except for 1."""
+    """A length counts only as one, a few or many. The size of a batch counts only as one or more."""
     if is_diffusion(model):
         model.generate(_ids(1, 3), max_new_tokens=2 * model.config.block_length, steps=2)
         return
-    for batch, length, padding in itertools.product((1, 2), (1, 5), (0, 1, 4)):
-        if padding >= length:
-            continue
-        ids, mask = _ids(batch, length), torch.ones(batch, length + 4, dtype=torch.long)
-        mask[0, :padding] = 0
-        cache = model(input_ids=ids, attention_mask=mask[:, :length], use_cache=True).cache
-        for end, more in ((length + 1, 1), (length + 4, 3)):
-            given = {"input_ids": _ids(batch, more), "attention_mask": mask[:, :end], "logits_to_keep": 1}
-            model(**given, position_ids=torch.arange(end - more, end).expand(batch, -1), cache=cache, use_cache=True)
+    for batch, length, padding in itertools.product((1, 2), (1, 5, _MANY_TOKENS), (0, 1)):
+        if padding < length:
+            _continue_a_prompt(model, batch, length, padding)
+    for batch, do_sample, processors in itertools.product((1, 2), (False, True), _PROCESSORS):
+        plain = import_transformers().GenerationConfig(
+            do_sample=do_sample, num_beams=1, max_new_tokens=2, eos_token_id=0, pad_token_id=0, repetition_penalty=1.0
+        )
+        plain.update(**processors)
+        model.generate(_ids(batch, 2), generation_config=plain)

@@ -10,8 +10,9 @@ from torch import nn
 
 from ..._kernels.flash_attention import flash_attention, masked_flash_attention
 from ..._kernels.flash_decoding import flash_decode
+from ..._kernels.kv_cache import widen_span
 from ..._kernels.mlp import apply_gate
-from ..._kernels.qkv import HeadConfig, prepare_heads, vision_attention
+from ..._kernels.qkv import HeadConfig, prepare_heads, project_qkv, vision_attention
 from .._errors import Decline
 from .._guard import refuse_gradients
 from .._rules import Builder
@@ -85,9 +86,14 @@ def prefill(q: torch.Tensor, kv: Sequence[torch.Tensor], scale: float, inputs: M
     return out
 
 
-class SoftmaxMixer(Mixer):
-    _window: int | None = None
+def _in_floats(state: Sequence[torch.Tensor], start: int, end: int, like: torch.Tensor) -> list[torch.Tensor]:
+    """The keys and the values."""
+    if len(state) == 2:
+        return [buffer[:, :, start:end] for buffer in state]
+    return [widen_span(buffer, scales, start, end, like) for buffer, scales in zip(state, state[2:])]
 
+
+class SoftmaxMixer(Mixer):
     def __init__(self, module: nn.Module, builder: Builder) -> None:
         super().__init__(module, builder)
         self._unknown_options = _options_of(module)
@@ -109,16 +115,16 @@ class SoftmaxMixer(Mixer):
 
     def _describe(self, slot: Slot, batch: int, tokens: int, options: dict[str, Any]) -> MixerInputs:
         self._check_options(options)
-        mask = mask_for(slot.trim(options.get("attention_mask")), batch, tokens, slot.tensors[0].shape[2])
+        keys = slot.span[1] - slot.span[0]
+        mask = mask_for(slot.trim(options.get("attention_mask")), batch, tokens, keys)
         is_causal = options.get("is_causal")
         is_causal = getattr(self.module, "is_causal", True) if is_causal is None else is_causal
         # With no mask, only sdpa hides later tokens.
         is_causal = bool(mask is None and is_causal and self.module.config._attn_implementation == "sdpa")
-        if is_causal and 1 < tokens < slot.tensors[0].shape[2]:
+        if is_causal and 1 < tokens < keys:
             raise Decline("it has no mask, so sdpa would take its tokens for the first ones in the cache")
-        return MixerInputs(
-            batch, tokens, slot.tensors, *rope_table(options.get("position_embeddings"), batch), mask, is_causal
-        )
+        cos, sin = rope_table(options.get("position_embeddings"), batch)
+        return MixerInputs(batch, tokens, slot.tensors, cos, sin, mask, is_causal, slot.span)
 
 
 class Attention(SoftmaxMixer):
@@ -165,6 +171,7 @@ class Attention(SoftmaxMixer):
             raise Decline("its heads are not shared evenly between the ranks")
         self._require_fitting_heads()
         self._mean_heads = builder._head_mean_for(self._key_heads) if may_average and self._window else 1
+        self._is_cache_int8 = builder._take_cache_format() == "int8"
 
     def _require_fitting_heads(self) -> None:
         module, queries = self.module, self._output._inputs
@@ -182,11 +189,17 @@ class Attention(SoftmaxMixer):
     def _reserve(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, *, windowed: bool = False) -> Slot:
         shape = batch, self._key_heads // self._mean_heads, self.module.head_dim
         window = self._window if windowed else None
-        kind = StaticKeysAndValues if is_static(cache) else KeysAndValues
-        return kind(cache, self.module.layer_idx, (shape, shape), like, tokens, window)
+        given = cache, self.module.layer_idx, (shape, shape), like, tokens, window
+        return StaticKeysAndValues(*given) if is_static(cache) else KeysAndValues(*given, self._is_cache_int8)
 
-    def _project(self, x: torch.Tensor) -> list[torch.Tensor]:
-        parts = [layer._run(x, joins=self._joins) for layer in self._inputs]
+    def _project(self, x: torch.Tensor, before: RmsNorm | None) -> list[torch.Tensor]:
+        if any(layer._shard for layer in self._inputs):
+            x = before._run(x) if before else x
+            parts = [layer._run(x, joins=self._joins) for layer in self._inputs]
+        else:
+            parts = project_qkv(
+                x, [layer._operand() for layer in self._inputs], *(before._arguments() if before else ())
+            )
         if len(parts) == 1:
             return list(parts[0].split([self._query_width, *[self._key_heads * self.module.head_dim] * 2], 1))
         parts = [*parts[:2], parts[-1]]
@@ -195,20 +208,25 @@ class Attention(SoftmaxMixer):
         return parts
 
     def _run(self, x: torch.Tensor, inputs: MixerInputs, residual: torch.Tensor | None = None) -> torch.Tensor:
-        q, k, v = (part.view(inputs.batch, inputs.tokens, -1) for part in self._project(x))
+        return self._run_after(None, x, inputs, residual)
+
+    def _run_after(
+        self, norm: RmsNorm | None, x: torch.Tensor, inputs: MixerInputs, residual: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        q, k, v = (part.view(inputs.batch, inputs.tokens, -1) for part in self._project(x, norm))
         q_norm, k_norm, v_norm = [None] * 3 if self._norms_span_heads else self._norms
-        q_config, k_config, v_config = (norm._config if norm else None for norm in (q_norm, k_norm, v_norm))
+        q_config, k_config, v_config = (each._config if each else None for each in (q_norm, k_norm, v_norm))
         config = HeadConfig(q_config, k_config, v_config, self._gated, self._mean_heads)
-        gains = (norm._gain if norm else None for norm in (q_norm, k_norm))
-        state = inputs.pages.new_rows(len(x)) if inputs.pages else inputs.state
-        q, gate = prepare_heads(q, k, v, inputs.cos, inputs.sin, *state, config, *gains)
+        gains = (each._gain if each else None for each in (q_norm, k_norm))
+        state, span = (inputs.pages.new_rows(len(x)), (0, len(x))) if inputs.pages else (inputs.state, inputs.span)
+        q, gate = prepare_heads(q, k, v, inputs.cos, inputs.sin, tuple(state), span[1], config, *gains)
         scale = float(self.module.scaling)
         if inputs.pages:
             out = inputs.pages.attend(q[0], state[0], state[1], scale)
-        elif inputs.tokens == 1:
-            out = flash_decode(q, *inputs.state, scale, inputs.mask)
+        elif inputs.is_decoding:
+            out = flash_decode(q, tuple(state), *span, scale, inputs.mask)
         else:
-            out = prefill(q, inputs.state, scale, inputs)
+            out = prefill(q, _in_floats(state, *span, q), scale, inputs)
         out = out.view(len(x), -1)
         return self._output._run(apply_gate(gate.view(len(x), -1), out, "sigmoid") if self._gated else out, residual)
 

@@ -3,7 +3,8 @@
 Kernels add tokens in place, so between steps a layer's keys and values are views with room to spare. Users expect what
 the stock code leaves: contiguous tensors of their own, which safetensors accepts and which never change. Copying at
 each step would cost more than attention does. So a layer that holds views has a subclass of its class, under which
-the first look at its keys or values copies them, and gives the layer its own class back.
+the first look at its keys or values copies them, and gives the layer its own class back. If the views
+are codes of 8 bits, that look makes floats of them.
 """
 
 from __future__ import annotations
@@ -14,10 +15,13 @@ from typing import Any
 
 import torch
 
+from .kv_buffers import KvBuffers
+
 OWNER = "_owner_of_views"
 _TENSORS = "keys", "values"
 # `generate` calls these at each step, and none of them hands a tensor out.
-_METHODS_FOR_VIEWS = "get_seq_length", "crop", "reorder_cache", "batch_repeat_interleave", "batch_select_indices"
+_METHODS_FOR_VIEWS = "get_seq_length", "crop"
+_METHODS_FOR_FLOAT_VIEWS = "reorder_cache", "batch_repeat_interleave", "batch_select_indices"
 
 
 def stock_class(layer: Any) -> type:
@@ -25,12 +29,12 @@ def stock_class(layer: Any) -> type:
     return kind
 
 
-def hold_views(layer: Any, keys: torch.Tensor, values: torch.Tensor, owner: object) -> None:
+def hold_views(layer: Any, owner: KvBuffers) -> None:
     """`vars(layer)` has the views under their usual names and, until they are copied, their `owner` under `OWNER`."""
     held = vars(layer)
     if OWNER not in held:
         layer.__class__ = _subclass_of(stock_class(layer))
-    held["keys"], held["values"], held[OWNER] = keys, values, owner
+    held["keys"], held["values"], held[OWNER] = owner.shown[0], owner.shown[1], owner
 
 
 def _compact(tensor: torch.Tensor) -> torch.Tensor:
@@ -40,11 +44,16 @@ def _compact(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.clone(memory_format=torch.contiguous_format)
 
 
+def _in_floats(held: dict[str, Any], name: str) -> torch.Tensor:
+    owner = held.get(OWNER)
+    return held[name] if owner is None else owner.in_floats(held[name], _TENSORS.index(name))
+
+
 def _copy_views(layer: Any) -> None:
     if torch.compiler.is_compiling():  # It cannot trace a change of class, and the stock code only reads the views.
         return
     held = vars(layer)
-    held.update({name: _compact(held[name]) for name in _TENSORS})
+    held.update({name: _compact(_in_floats(held, name)) for name in _TENSORS})
     held.pop(OWNER, None)
     layer.__class__ = stock_class(layer)
 
@@ -52,7 +61,7 @@ def _copy_views(layer: Any) -> None:
 def _copying_property(name: str) -> property:
     def read(layer: Any) -> Any:
         _copy_views(layer)
-        return layer.__dict__[name]
+        return _in_floats(layer.__dict__, name)
 
     def write(layer: Any, value: Any) -> None:
         _copy_views(layer)
@@ -65,9 +74,17 @@ def _run_on_views(stock: type, name: str) -> Callable[..., Any]:
     def method(layer: Any, *args: Any, **options: Any) -> Any:
         if torch.compiler.is_compiling():
             return getattr(stock, name)(layer, *args, **options)
+        held = vars(layer)
+        owner = held.get(OWNER)
+        if owner and owner.form.is_int8 and name in _METHODS_FOR_FLOAT_VIEWS:
+            _copy_views(layer)
+        is_cropped_in_place = name == "crop" and owner and owner.shows(held["keys"], held["values"])
         alias: Any = object.__new__(stock)
-        alias.__dict__ = vars(layer)
-        return getattr(stock, name)(alias, *args, **options)
+        alias.__dict__ = held
+        result = getattr(stock, name)(alias, *args, **options)
+        if owner and is_cropped_in_place:
+            owner.follow(held["keys"], held["values"])
+        return result
 
     return method
 
@@ -81,5 +98,5 @@ def _reduce(layer: Any, protocol: int) -> Any:
 def _subclass_of(stock: type) -> type:
     members: dict[str, Any] = {"_stock_class": stock, "__reduce_ex__": _reduce, "__module__": __name__}
     members |= {name: _copying_property(name) for name in _TENSORS}
-    members |= {name: _run_on_views(stock, name) for name in _METHODS_FOR_VIEWS}
+    members |= {name: _run_on_views(stock, name) for name in (*_METHODS_FOR_VIEWS, *_METHODS_FOR_FLOAT_VIEWS)}
     return type(stock.__name__, (stock,), members)

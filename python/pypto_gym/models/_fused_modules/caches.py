@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +11,24 @@ import torch
 from .._errors import Decline
 from .._guard import refuse_gradients
 from .cache_views import OWNER, hold_views
-
-_LEAST_SPARE = 64
+from .kv_buffers import LEAST_SPARE, Form, KvBuffers
 
 
 class Slot:
     """A layer's state for one call. Kernels write its `tensors`, and then `commit` tells the cache."""
 
     tensors: Sequence[torch.Tensor]
+    span = 0, 0
+    """The positions of keys that the call's tokens attend to, with their own places last."""
+    room = 0
+    """How many more tokens the tensors can take, one at a time, before a commit."""
+
+    def span_after(self, more: int) -> tuple[int, int]:
+        """That of the last of so many more tokens."""
+        return self.span
+
+    def extend(self, more: int) -> None:
+        """Has `commit` also count so many more tokens."""
 
     def trim(self, mask: Any) -> Any:
         """Without the columns of keys that the cache has room for, and does not hold."""
@@ -48,36 +59,10 @@ def is_frozen(tensor: torch.Tensor) -> bool:
     return bool(tensor.is_inference() and not torch.is_inference_mode_enabled())
 
 
-class _KvBuffers:
-    """Buffers that are filled up to `end`, with room for `count` more positions and some to spare.
-
-    The caller writes those `count`. The spare ones are zeros, so the buffers hold nothing that the allocator left.
-    """
-
-    def __init__(
-        self, shapes: Sequence[Sequence[int]], like: torch.Tensor, past: Sequence[torch.Tensor], count: int
-    ) -> None:
-        self.end = past[0].shape[2] if past else 0
-        needed = self.end + count
-        self.capacity = needed + max(_LEAST_SPARE, needed // 8)
-        self.tensors = [like.new_empty(batch, heads, self.capacity, width) for batch, heads, width in shapes]
-        self.form = shapes, like.dtype, like.device
-        for held, place in zip(past, self.last(self.end, self.end)):
-            require_fit(held, place.shape, like.dtype, like.device)
-            place.copy_(held)
-        for spare in self.last(self.capacity - needed, self.capacity):
-            spare.zero_()
-        self.shown: Sequence[Any] = None, None
-        """The views that the cache's layer was given last."""
-
-    def last(self, length: int, end: int) -> list[torch.Tensor]:
-        return [buffer.narrow(2, end - length, length) for buffer in self.tensors]
-
-
 class KeysAndValues(Slot):
-    """The keys and values that `count` new tokens attend to, with their own places last.
+    """Buffers with room for `count` new tokens. `shapes` has the batch, the heads and the width of each.
 
-    `shapes` has the batch, the heads and the width of each. A `window` leaves out what the last token cannot see.
+    A `window` leaves out of the span what no new token can see.
     """
 
     def __init__(
@@ -88,54 +73,59 @@ class KeysAndValues(Slot):
         like: torch.Tensor,
         count: int,
         window: int | None = None,
+        is_int8: bool = False,
     ) -> None:
         self._layer = None if cache is None else layer_of(cache, index, "DynamicLayer", "DynamicSlidingWindowLayer")
-        layer = self._layer
-        held = vars(layer) if layer and layer.is_initialized else None
-        kept = held["keys"].shape[2] if held and held["keys"].dim() == 4 else 0
-        self._kv = _buffers_for(held, shapes, like, count) if held and kept else _KvBuffers(shapes, like, (), count)
-        self._count, self._length = count, kept + count
-        seen = min(kept, layer.sliding_window - 1) if layer and layer.is_sliding else kept
-        self._seen = min(seen + count, window) if window else seen + count
-        self.tensors = self._kv.last(self._seen, self._kv.end + count)
+        layer, form = self._layer, Form(shapes, like.dtype, like.device, is_int8 and cache is not None)
+        keys = vars(layer)["keys"] if layer and layer.is_initialized else None
+        self._kept = keys.shape[2] if keys is not None and keys.dim() == 4 else 0
+        self._kv = kv = _buffers_for(layer, form, count) if self._kept else KvBuffers(form, (), count)
+        self._count = count
+        reach = min(window or sys.maxsize, layer.sliding_window if layer and layer.is_sliding else sys.maxsize)
+        self.tensors, self._reach, self.room = kv.tensors, reach, kv.room - count
+        self.span = kv.end - min(self._kept, reach - 1), kv.end + count
+
+    def span_after(self, more: int) -> tuple[int, int]:
+        start, end = self.span
+        return max(start, end + more - self._reach) if more else start, end + more
+
+    def extend(self, more: int) -> None:
+        self._count += more
 
     def commit(self) -> None:
-        layer, kv, length = self._layer, self._kv, self._length
+        layer, kv = self._layer, self._kv
         if layer is None:
             return
         if not layer.is_initialized:
-            layer.lazy_initialization(*self.tensors)
+            layer.lazy_initialization(*[self.tensors[0].new_empty(0, dtype=kv.form.dtype)] * 2)
+        length = written = self._kept + self._count
         if layer.is_sliding:
             layer.cumulative_length += self._count
             length = length if layer.record_past else min(length, layer.sliding_window - 1)
-        kv.end += self._count
-        views = self.tensors if length == self._seen else kv.last(length, kv.end)
-        if self._length - length > _LEAST_SPARE:  # Most of a long prompt has left the window.
-            kv = _KvBuffers(kv.form[0], views[0], views, 0)
-            views = kv.last(length, length)
-        kv.shown = views
-        hold_views(layer, views[0], views[1], kv)
+        kv.show(length, kv.end + self._count)
+        if written - length > LEAST_SPARE:  # Most of a long prompt has left the window.
+            kv = KvBuffers(kv.form, kv.shown, 0)
+            kv.show(length, length)
+        hold_views(layer, kv)
 
 
-def _buffers_for(held: dict[str, Any], shapes: Sequence[Sequence[int]], like: torch.Tensor, count: int) -> _KvBuffers:
-    """`held` has the attributes of a layer that is not empty."""
-    kv: _KvBuffers | None = held.get(OWNER)
-    keys, values = held["keys"], held["values"]
-    if (
-        kv is not None
-        and keys is kv.shown[0]
-        and values is kv.shown[1]
-        # The spare position keeps the views' layout, and so their compiled variant, the same.
-        and kv.end + count < kv.capacity
-        and kv.form == (shapes, like.dtype, like.device)
-        and not is_frozen(keys)
-    ):
-        return kv
-    return _KvBuffers(shapes, like, (keys, values), count)
+def _buffers_for(layer: Any, form: Form, count: int) -> KvBuffers:
+    """For a layer that is not empty."""
+    held = vars(layer)
+    kv: KvBuffers | None = held.get(OWNER)
+    if kv is not None and kv.form == form and kv.shows(held["keys"], held["values"]):
+        return kv if count <= kv.room and not is_frozen(held["keys"]) else KvBuffers(form, kv.shown, count)
+    # Only a look at the layer itself turns codes into floats.
+    past = (layer.keys, layer.values) if kv and kv.form.is_int8 else (held["keys"], held["values"])
+    for tensor, (batch, heads, width) in zip(past, form.shapes):
+        require_fit(tensor, (batch, heads, past[0].shape[2], width), form.dtype, form.device)
+    return KvBuffers(form, past, count)
 
 
 class Recurrence(Slot):
     """A linear attention layer's last inputs, and its state in FP32."""
+
+    room = sys.maxsize
 
     def __init__(self, cache: Any, index: int, shapes: Sequence[Sequence[int]], like: torch.Tensor, count: int) -> None:
         self._layer = layer = None if cache is None else layer_of(cache, index, "LinearAttentionLayer")
@@ -150,6 +140,9 @@ class Recurrence(Slot):
             self.tensors = [tensor.clone() if is_frozen(tensor) else tensor for tensor in held]
         else:
             self.tensors = [like.new_zeros(shape, dtype=kind) for shape, kind in zip(shapes, dtypes)]
+
+    def extend(self, more: int) -> None:
+        self._count += more
 
     def commit(self) -> None:
         layer = self._layer

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..._kernels.mlp import apply_gate
+from ..._kernels.mlp import apply_gate, project_glu
 from .._errors import Decline
 from .._rules import Builder
 from .base import FusedModule, rows_of, shaped_like, takes_only_hidden_states
 from .linear import Linear, keeps_shards
+from .norm import RmsNorm
 
 _ACTIVATIONS = {
     "SiLU": "silu",
@@ -33,6 +34,9 @@ class FeedForward(FusedModule):
 
     def _run(self, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
         raise NotImplementedError
+
+    def _run_after(self, norm: RmsNorm, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
+        return self._run(norm._run(x), residual)
 
     def _activation_of(self, function: nn.Module) -> str:
         kind = type(function)
@@ -56,6 +60,15 @@ class GatedMlp(FeedForward):
         self._joins = len(names) == 1 or not keeps_shards(self._down, *self._inputs)
 
     def _run(self, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
-        both = [layer._run(x, joins=self._joins) for layer in self._inputs]
-        gate, up = both if len(both) == 2 else both[0].chunk(2, 1)
-        return self._down._run(apply_gate(gate, up, self._activation), residual)
+        return self._run_after(None, x, residual)
+
+    def _run_after(self, norm: RmsNorm | None, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
+        if any(layer._shard for layer in self._inputs):
+            x = norm._run(x) if norm else x
+            both = [layer._run(x, joins=self._joins) for layer in self._inputs]
+            gate, up = both if len(both) == 2 else both[0].chunk(2, 1)
+            hidden = apply_gate(gate, up, self._activation)
+        else:
+            operands = [layer._operand() for layer in self._inputs]
+            hidden = project_glu(x, operands, self._activation, *(norm._arguments() if norm else ()))
+        return self._down._run(hidden, residual)

@@ -38,9 +38,8 @@ class LatentAttention(SoftmaxMixer):
     def _reserve(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, *, windowed: bool = False) -> Slot:
         module = self.module
         shapes = (batch, 1, module.kv_lora_rank), (batch, 1, module.qk_rope_head_dim)
-        return (StaticKeysAndValues if is_static(cache) else KeysAndValues)(
-            cache, module.layer_idx, shapes, like, tokens
-        )
+        kind = StaticKeysAndValues if is_static(cache) else KeysAndValues
+        return kind(cache, module.layer_idx, shapes, like, tokens)
 
     def _run(self, x: torch.Tensor, inputs: MixerInputs, residual: torch.Tensor | None = None) -> torch.Tensor:
         module, rows = self.module, (inputs.batch, inputs.tokens)
@@ -48,19 +47,19 @@ class LatentAttention(SoftmaxMixer):
         q = self._queries._run(q_latent, joins=self._joins).view(*rows, -1, module.qk_head_dim)
         kv = self._latents._run(x).view(*rows, -1)
         gain, eps = self._norm._gain, self._norm._config.eps
-        state = inputs.state
+        state, (start, end) = inputs.state, (0, len(x)) if inputs.pages else inputs.span
         if inputs.pages:
             keys = inputs.pages.new_rows(len(x))[0]
             state = keys.split([module.kv_lora_rank, module.qk_rope_head_dim], 3)
-        q = prepare_latents(q, kv, inputs.cos, inputs.sin, *state, gain, eps)
+        q = prepare_latents(q, kv, inputs.cos, inputs.sin, *state, end, gain, eps)
         kv_up = local(module.kv_b_proj.weight).view(q.shape[2], -1, module.kv_lora_rank)
         scale = float(module.scaling)
         if inputs.pages:
             mixed = inputs.pages.attend(absorb_queries(q[0], kv_up, module.qk_nope_head_dim), keys, state[0], scale)
             out = expand_results(mixed, kv_up, module.qk_nope_head_dim)
-        elif inputs.tokens == 1:
-            out = absorbed_decode(q, *inputs.state, kv_up, scale, inputs.mask)
+        elif inputs.is_decoding:
+            out = absorbed_decode(q, *state, start, end, kv_up, scale, inputs.mask)
         else:
-            expanded = expand_latents(*inputs.state, kv_up, module.qk_nope_head_dim)
+            expanded = expand_latents(*(each[:, :, start:end] for each in state), kv_up, module.qk_nope_head_dim)
             out = prefill(q, expanded, scale, inputs)
         return self._output._run(out.view(len(x), -1), residual)

@@ -39,8 +39,8 @@ class DecoderLayer(FusedModule):
     def _run(self, x: torch.Tensor, inputs: MixerInputs) -> torch.Tensor:
         first, second, *others = self._norms
         if not others:
-            x = self._mixer._run(first._run(x), inputs, x)
-            return self._feed_forward._run(second._run(x), x)
-        x = second._run(self._mixer._run(first._run(x), inputs), x)
+            x = self._mixer._run_after(first, x, inputs, x)
+            return self._feed_forward._run_after(second, x, x)
+        x = second._run(self._mixer._run_after(first, x, inputs), x)
         factor = getattr(self.module, "layer_scalar", None)
-        return others[1]._run(self._feed_forward._run(others[0]._run(x)), x, factor)
+        return others[1]._run(self._feed_forward._run_after(others[0], x), x, factor)

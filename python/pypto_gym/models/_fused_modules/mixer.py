@@ -10,7 +10,11 @@ import torch
 from .._errors import Decline
 from .base import FusedModule, rows_of, shaped_like
 from .caches import Slot
+from .norm import RmsNorm
 from .paged import Pages
+
+FEW_TOKENS = 16
+"""Up to so many of each sequence are a step of decoding, as when drafted tokens are verified."""
 
 
 class MixerInputs(NamedTuple):
@@ -24,15 +28,24 @@ class MixerInputs(NamedTuple):
     mask: torch.Tensor | None = None
     """For attention, [batch, query, key]. For a recurrent mixer, [batch, token]: a factor for each input."""
     is_causal: bool = True
+    """Whether, with no mask, a token sees none of those after it."""
+    span: tuple[Any, Any] = (0, 0)
+    """The positions of the `state` that attention reads, of which the new tokens are the last. Under a capture, only a
+    kernel can read them."""
     pages: Pages | None = None
     """Under continuous batching, which packs its sequences into a batch of one. There is then no `state`."""
+
+    @property
+    def is_decoding(self) -> bool:
+        return self.tokens == 1 or (self.tokens <= FEW_TOKENS and self.mask is not None)
 
 
 class Mixer(FusedModule):
     _is_recurrent = False
+    _window: int | None = None
 
     def _reserve(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, *, windowed: bool = False) -> Slot:
-        """If `windowed`, the slot has only the keys that the last token sees, so that no mask need say so."""
+        """If `windowed`, the slot has only the keys that some token sees, so that one token needs no mask."""
         raise NotImplementedError
 
     def _describe(self, slot: Slot, batch: int, tokens: int, options: dict[str, Any]) -> MixerInputs:
@@ -41,6 +54,11 @@ class Mixer(FusedModule):
 
     def _run(self, x: torch.Tensor, inputs: MixerInputs, residual: torch.Tensor | None = None) -> torch.Tensor:
         raise NotImplementedError
+
+    def _run_after(
+        self, norm: RmsNorm, x: torch.Tensor, inputs: MixerInputs, residual: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        return self._run(norm._run(x), inputs, residual)
 
     def _prepare(self, x: torch.Tensor, options: dict[str, Any]) -> tuple[Slot, MixerInputs]:
         if x.dim() != 3 or x.numel() == 0:

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..._kernels.norm import rms_norm
-from ..._kernels.qkv import Norm
+from ..._kernels.norm import Norm, rms_norm
 from .._errors import Decline
 from .._rules import Builder
 from .base import FusedModule, rows_of, shaped_like, takes_only_hidden_states
@@ -37,6 +36,10 @@ class RmsNorm(FusedModule):
     @property
     def _config(self) -> Norm:
         return Norm(float(getattr(self.module, self._eps_name)), self._offset)
+
+    def _arguments(self) -> tuple[Norm, torch.Tensor | None]:
+        """For a kernel that applies this norm to its input."""
+        return self._config, self._gain
 
     def __call__(self, hidden_states: torch.Tensor) -> torch.Tensor:
         return shaped_like(hidden_states, self._run(rows_of(hidden_states)))

@@ -105,8 +105,7 @@ class Pages(NamedTuple):
 
     def new_rows(self, tokens: int) -> Sequence[torch.Tensor]:
         """Room for the new tokens' keys and values, as [1, head, token, channel]."""
-        # The spare token keeps the layout, and so the compiled variant, that of a dynamic cache.
-        return [each.new_empty(1, each.shape[1], tokens + 1, each.shape[2])[:, :, :tokens] for each in self[:2]]
+        return [each.new_empty(1, each.shape[1], tokens, each.shape[2]) for each in self[:2]]
 
 
 def pages_of(cache: Any, indices: Sequence[int], x: torch.Tensor, options: dict[str, Any]) -> list[Pages]:

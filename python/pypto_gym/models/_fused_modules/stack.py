@@ -1,10 +1,10 @@
-"""All the layers of a decoder, for one token."""
+"""All the layers of a decoder, for a call that adds to a cache."""
 
 from __future__ import annotations
 
 import importlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,18 +13,18 @@ from torch import nn
 from .._errors import Decline
 from .._guard import refuse_gradients
 from .._origins import is_in_library
-from .._replay import Replay
+from .._replay import Replays
 from .._rules import Builder
 from .._stock_code import stock_code_of
 from . import paged
 from .attention import SoftmaxMixer, mask_for, rope_table
-from .base import FusedModule, refuse_extra_outputs
-from .caches import Slot
+from .base import FusedModule, refuse_extra_outputs, rows_of
 from .layer import DecoderLayer
-from .mixer import MixerInputs, by_name, cache_in
+from .mixer import FEW_TOKENS, MixerInputs, by_name, cache_in
 from .norm import RmsNorm
 from .paged_step import PagedSteps
 from .static_cache import is_static
+from .step import Rotation, Step
 
 _INPUTS = {"input_ids", "inputs_embeds", "attention_mask", "position_ids", "cache", "past_key_values"}
 _WITHOUT_EFFECT = {"use_cache", "return_dict", "logits_to_keep", "cache_position", "mm_token_type_ids"}
@@ -33,7 +33,8 @@ _WITHOUT_EFFECT = {"use_cache", "return_dict", "logits_to_keep", "cache_position
 class DecoderStack(FusedModule):
     """`embed_tokens`, `rotary_emb`, `layers` and `norm`. A step of decoding runs all the layers in one native call.
 
-    Other calls take the stock `forward`, whose layers are patched.
+    Calls with no cache, or with several tokens and more than padding to heed, take the stock `forward`, whose layers
+    are patched.
 
     Args:
         result: the name of the class that the stock `forward` returns, in its own Python module.
@@ -58,15 +59,16 @@ class DecoderStack(FusedModule):
         self._result = getattr(importlib.import_module(type(module).__module__), result)
         self._rotates_by_layer_type = rotates_by_layer_type
         self._types = self._find_types()
-        mixers = [layer._mixer for layer in self._layers]
-        if type(module.layers) is not nn.ModuleList or [each.module.layer_idx for each in mixers] != [
-            *range(len(mixers))
-        ]:
+        self._mixers = mixers = [layer._mixer for layer in self._layers]
+        indices = [each.module.layer_idx for each in mixers]
+        if type(module.layers) is not nn.ModuleList or indices != list(range(len(mixers))):
             raise Decline("its layers are not numbered in order")
         attentions = [mixer for mixer in mixers if isinstance(mixer, SoftmaxMixer)]
         self._attentions = list({id(each.module.config): each for each in attentions}.values())
+        self._is_recurrent = len(attentions) < len(mixers)
+        self._is_causal = all(getattr(each.module, "is_causal", True) for each in attentions)
         # A graph holds a cache's buffers, so it goes when the cache does. Threads share neither.
-        self._replays: weakref.WeakKeyDictionary[Any, Replay] = weakref.WeakKeyDictionary()
+        self._replays: weakref.WeakKeyDictionary[Any, Replays] = weakref.WeakKeyDictionary()
         self._paged_steps = PagedSteps()
 
     def _find_types(self) -> list[str]:
@@ -93,15 +95,28 @@ class DecoderStack(FusedModule):
         if paged.is_paged(cache_in(options)):
             return input_ids is not None and not args and options.get("inputs_embeds") is None
         given = options.get("inputs_embeds") if input_ids is None else input_ids
-        is_one_token = isinstance(given, torch.Tensor) and given.shape[1:2] == (1,) and len(given) > 0
+        is_batch = isinstance(given, torch.Tensor) and given.dim() == 2 + (input_ids is None) and given.numel() > 0
         is_either = (input_ids is None) != (options.get("inputs_embeds") is None)
-        if not is_one_token or not is_either:
+        if not is_batch or not is_either:
             return False
         options = by_name(self, args, options)
         uses_cache = options.get("use_cache")
         # Architectures differ in whether they return a cache that they were told not to use.
         uses_cache = getattr(self.module.config, "use_cache", True) if uses_cache is None else uses_cache
-        return bool(uses_cache) and cache_in(options) is not None
+        if not uses_cache or cache_in(options) is None:
+            return False
+        return bool(given.shape[1] == 1 or self._takes_several(*given.shape[:2], options))
+
+    def _takes_several(self, batch: int, tokens: int, options: dict[str, Any]) -> bool:
+        cache, mask = cache_in(options), options.get("attention_mask")
+        if type(cache).__name__ != "DynamicCache" or not self._is_causal:
+            return False
+        try:
+            self._check_options(options)
+        except Decline:
+            return False
+        is_padding = isinstance(mask, torch.Tensor) and mask.shape == (batch, cache.get_seq_length() + tokens)
+        return mask is None or (is_padding and not self._is_recurrent)
 
     def _check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """It checks its input once that is embedded."""
@@ -111,21 +126,17 @@ class DecoderStack(FusedModule):
         self._check_options(options)
         cache = cache_in(options)
         x = options["inputs_embeds"] if input_ids is None else self.module.embed_tokens(input_ids)
+        self._check_embedded(x)
+        if paged.is_paged(cache):
+            return self._result(last_hidden_state=self._run_paged(x, cache, options)[None])
+        y = self._run_call(x, cache, options)
+        result = self._result(last_hidden_state=y.view(x.shape), cache=cache)
+        return result if options.get("return_dict", self.module.config.return_dict) is not False else result.to_tuple()
+
+    def _check_embedded(self, x: torch.Tensor) -> None:
         self._guard.check_tensor(x)
         self._guard.check_dtype(x)
         refuse_gradients(x)
-        if paged.is_paged(cache):
-            return self._result(last_hidden_state=self._run_paged(x, cache, options)[None])
-        mask = options.get("attention_mask")
-        says_only_padding = mask is None or (isinstance(mask, torch.Tensor) and mask.dim() == 2)
-        slots = [layer._mixer._reserve(cache, len(x), 1, x, windowed=says_only_padding) for layer in self._layers]
-        mixer_inputs = self._mixer_inputs(x, slots, int(cache.get_seq_length()), options)
-        rows = x[:, 0].contiguous()
-        y = self._replay(cache, rows, mixer_inputs) if self._only_launches else self._run(rows, mixer_inputs)
-        for slot in slots:
-            slot.commit()
-        result = self._result(last_hidden_state=y[:, None], cache=cache)
-        return result if options.get("return_dict", self.module.config.return_dict) is not False else result.to_tuple()
 
     def _check_options(self, options: dict[str, Any]) -> None:
         config = self.module.config
@@ -145,41 +156,61 @@ class DecoderStack(FusedModule):
         for attention in self._attentions:
             attention._check_options(options)
 
-    def _mixer_inputs(
-        self, x: torch.Tensor, slots: Sequence[Slot], seen: int, options: dict[str, Any]
-    ) -> list[MixerInputs]:
-        batch, positions, mask = len(x), options.get("position_ids"), options.get("attention_mask")
+    def _run_call(self, x: torch.Tensor, cache: Any, options: dict[str, Any]) -> torch.Tensor:
+        (batch, tokens, _), seen = x.shape, int(cache.get_seq_length())
+        positions, mask = options.get("position_ids"), options.get("attention_mask")
+        says_only_padding = mask is None or (isinstance(mask, torch.Tensor) and mask.dim() == 2)
+        step = self._begin(cache, x, says_only_padding)
+        if says_only_padding:
+            mask = mask[:, : seen + tokens] if mask is not None and is_static(cache) else mask
+            masks = step.masks(self._padding_of(mask, (batch, seen + tokens), x.dtype))
+        else:
+            masks = self._given_masks(step, mask)
         if positions is None:
-            positions = torch.tensor([[seen]], device=x.device)
+            positions = torch.arange(seen, seen + tokens, device=x.device)[None]
         elif positions.dim() == 3 and len(positions) == 4:
             positions = positions[1:]  # The first row is the position in the text. The others are in space and time.
-        if isinstance(mask, torch.Tensor) and mask.dim() == 2:
-            mask = mask[:, : seen + 1] if is_static(cache_in(options)) else mask
-            if mask.shape != (batch, seen + 1):
-                raise Decline("its mask is not as long as the cache")
-            mask = None if mask.all() else mask.bool()
-            if mask is not None and self.module.config._attn_implementation == "eager":
-                # Its masks are floats, under which a token that sees no key attends to them all.
-                mask = torch.zeros_like(mask, dtype=x.dtype).masked_fill_(~mask, torch.finfo(x.dtype).min)
+        rotations, rows = self._rotations(x, positions, [group.kind for group in step.groups]), rows_of(x)
+        if self._only_launches and tokens <= (1 if self._is_recurrent else FEW_TOKENS):
+            y = self._replay(cache, step, lambda run: run(rows), [rows], rotations, masks, x.shape).clone()
+        else:
+            y = self._run(rows, step.mixer_inputs(rotations, masks, step.spans()))
+        step.taken += 1
+        step.commit()
+        return y
 
-        rotations: dict[Any, Any] = {}
-        masks: dict[Any, Any] = {}
-        mixer_inputs = []
-        for layer, kind, slot in zip(self._layers, self._types, slots):
-            if layer._mixer._is_recurrent:
-                if isinstance(mask, dict) and mask[kind] is not None:
-                    raise Decline("its linear attention is given a mask for one token")
-                mixer_inputs.append(MixerInputs(batch, 1, slot.tensors))
-                continue
-            more = (kind,) if self._rotates_by_layer_type else ()
-            if more not in rotations:
-                rotations[more] = rope_table(self.module.rotary_emb(x, positions, *more), batch)
-            keys = slot.tensors[0].shape[2]
-            if (kind, keys) not in masks:
-                masks[kind, keys] = _last_keys(slot.trim(mask[kind] if isinstance(mask, dict) else mask), batch, keys)
-            cos, sin = rotations[more]
-            mixer_inputs.append(MixerInputs(batch, 1, slot.tensors, cos, sin, masks[kind, keys]))
-        return mixer_inputs
+    def _begin(self, cache: Any, x: torch.Tensor, windowed: bool = True) -> Step:
+        return Step(self._mixers, self._types, cache, x, windowed)
+
+    def _padding_of(self, mask: torch.Tensor | None, shape: tuple[int, int], dtype: torch.dtype) -> torch.Tensor | None:
+        """None if no token is padding."""
+        if mask is not None and mask.shape != shape:
+            raise Decline("its mask is not as long as the cache")
+        if mask is None or mask.all():
+            return None
+        if self.module.config._attn_implementation != "eager":
+            return mask.bool()
+        # Its masks are floats, under which a token that sees no key attends to them all.
+        return torch.zeros_like(mask, dtype=dtype).masked_fill_(~mask.bool(), torch.finfo(dtype).min)
+
+    def _given_masks(self, step: Step, given: Any) -> list[torch.Tensor | None]:
+        """For one token, from a mask of four dims or from a mask for each type of layer."""
+        if isinstance(given, dict) and self._is_recurrent and given["linear_attention"] is not None:
+            raise Decline("its linear attention is given a mask for one token")
+        masks = []
+        for kind, _, slot in step.groups:
+            mask, keys = slot.trim(given[kind] if isinstance(given, dict) else given), slot.span[1] - slot.span[0]
+            if isinstance(mask, torch.Tensor) and mask.dim() == 2:
+                mask = mask[:, None, None, -keys:]
+            masks.append(mask_for(mask, step.batch, 1, keys))
+        return masks
+
+    def _rotations(self, x: torch.Tensor, positions: torch.Tensor, kinds: Sequence[str]) -> list[Rotation]:
+        """The RoPE table for each of these types of layer."""
+        options = [(kind,) if self._rotates_by_layer_type else () for kind in kinds]
+        rotary = self.module.rotary_emb
+        tables = {each: rope_table(rotary(x, positions, *each), len(x)) for each in dict.fromkeys(options)}
+        return [tables[each] for each in options]
 
     def _run(self, x: torch.Tensor, mixer_inputs: Sequence[MixerInputs]) -> torch.Tensor:
         for layer, inputs in zip(self._layers, mixer_inputs):
@@ -188,22 +219,31 @@ class DecoderStack(FusedModule):
 
     def _run_paged(self, x: torch.Tensor, cache: Any, options: dict[str, Any]) -> torch.Tensor:
         pages = paged.pages_of(cache, range(len(self._layers)), x, options)
-        kinds = [(kind,) if self._rotates_by_layer_type else () for kind in self._types[: len(pages)]]
-        tables = {kind: rope_table(self.module.rotary_emb(x, options["position_ids"], *kind), 1) for kind in set(kinds)}
+        rotations = self._rotations(x, options["position_ids"], self._types[: len(pages)])
         key = (self._guard.stamp(),) if self._only_launches else None
-        return self._paged_steps.run(self._run, x[0].contiguous(), cache, pages, [tables[kind] for kind in kinds], key)
+        return self._paged_steps.run(self._run, x[0].contiguous(), cache, pages, rotations, key)
 
-    def _replay(self, cache: Any, x: torch.Tensor, mixer_inputs: Sequence[MixerInputs]) -> torch.Tensor:
-        tensors = [x]
-        for inputs in mixer_inputs:
-            tensors += (*inputs.state, inputs.cos, inputs.sin, inputs.mask)
-        replay = self._replays.setdefault(cache, Replay())
-        return replay.run(
-            lambda: self._run(x, mixer_inputs), tensors, (self._guard.stamp(), x.shape, x.dtype, x.device)
+    def _replay(
+        self,
+        cache: Any,
+        step: Step,
+        around: Callable[[Callable[[torch.Tensor], torch.Tensor]], torch.Tensor],
+        tensors: Sequence[torch.Tensor | None],
+        rotations: Sequence[Rotation],
+        masks: Sequence[torch.Tensor | None],
+        name: Any,
+        key: Any = None,
+    ) -> torch.Tensor:
+        """Replays what `around` launches, given a function that runs the layers. The next replay overwrites the result.
+
+        A cache has a graph for each `name`. Of what `around` uses, only `tensors` change while `key` stays equal.
+        """
+
+        def launch(*spans: Any) -> torch.Tensor:
+            return around(lambda x: self._run(x, step.mixer_inputs(rotations, masks, spans)))
+
+        replay = self._replays.setdefault(cache, Replays()).get(name, step.state)
+        changing = [*tensors, *masks, *(each for table in rotations for each in table)]
+        return replay.run_in_place(
+            launch, changing, (key, self._guard.stamp(), step.group_numbers), step.spans(), step.state
         )
-
-
-def _last_keys(mask: Any, batch: int, keys: int) -> torch.Tensor | None:
-    if isinstance(mask, torch.Tensor) and mask.dim() == 2:
-        mask = mask[:, None, None, -keys:]
-    return mask_for(mask, batch, 1, keys)

@@ -38,29 +38,30 @@ class StaticKeysAndValues(Slot):
             raise Decline("the cache was made in inference mode, and cannot be written outside it")
         self._overflows = past + count > capacity
         if not self._overflows:
-            self._whole = [tensor.narrow(2, 0, past + count) for tensor in held]
+            self.tensors, end = held, past + count
         elif layer.is_sliding:
-            self._whole = [_with_room(tensor[:, :, int(past >= capacity) : past], count) for tensor in held]
+            self.tensors = [_with_room(tensor[:, :, int(past >= capacity) : past], count) for tensor in held]
+            end = self.tensors[0].shape[2] - 1
         else:
             raise Decline("the static cache is full")
-        self.tensors = [tensor[:, :, -window:] for tensor in self._whole] if window else self._whole
+        self.span = max(end - count - window + 1, 0) if window else 0, end
 
     def trim(self, mask: Any) -> Any:
         if not isinstance(mask, torch.Tensor) or self._overflows or mask.shape[-1] != self._layer.max_cache_len:
             return mask
-        return mask[..., : self._whole[0].shape[2]]
+        return mask[..., : self.span[1]]
 
     def commit(self) -> None:
         layer = self._layer
         if layer.is_sliding:
             layer.cumulative_length_int += self._count
         if self._overflows:
-            for tensor, whole in zip((layer.keys, layer.values), self._whole):
-                tensor.copy_(whole[:, :, -layer.max_cache_len :])
+            for tensor, whole in zip((layer.keys, layer.values), self.tensors):
+                tensor.copy_(whole[:, :, -layer.max_cache_len - 1 : -1])
         else:
             layer.cumulative_length.add_(self._count)
 
 
 def _with_room(past: torch.Tensor, count: int) -> torch.Tensor:
     # The spare position keeps the layout, and so the compiled variant, that of a cache that is not full.
-    return torch.nn.functional.pad(past, (0, 0, 0, count + 1))[:, :, :-1]
+    return torch.nn.functional.pad(past, (0, 0, 0, count + 1))
