@@ -6,15 +6,12 @@ import pickle
 import peft
 import pytest
 import torch
-from tiny_models import assert_close, error, logits_in_chunks, tiny, tokens
+from tiny_models import ACTIVATIONS_IN_INT8, assert_close, error, logits_in_chunks, median_error, tiny, tokens
 
 import pypto
 import pypto_gym
 from pypto_gym.models import ModelError
 from pypto_gym.models._packed_modules import PackedEmbedding, PackedExperts, PackedLinear, install_packed
-
-# Activations in int8 cost a tiny model about 0.05. Wrong weights cost more than 1.
-ACTIVATIONS_IN_INT8 = 0.2
 
 
 def to_codes(weight, **options):
@@ -57,11 +54,6 @@ def test_packed_modules_run_unpatched_and_fused(name):
     stock_report = pypto_gym.patch(stock)
     assert not report.fallbacks and (report.replaced, report.left) == (stock_report.replaced, stock_report.left)
     assert model.model.forward.fused._only_launches
-
-
-def median_error(actual, expected):
-    """Over the tokens, since rounding may send one to another expert."""
-    return sorted(error(*rows) for rows in zip(actual.flatten(0, 1), expected.flatten(0, 1)))[len(actual[0])]
 
 
 def test_some_stacks_of_experts_may_stay_floats():

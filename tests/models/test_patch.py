@@ -175,7 +175,7 @@ def fail(module, builder):
 @pytest.mark.parametrize(
     ("options", "kind", "message"),
     [
-        ({"weights": "int4"}, ModelError, "weights must be None or 'int8'"),
+        ({"weights": "int4"}, ModelError, "weights must be None or one of 'int8', 'q8_0'"),
         ({"kv_head_mean": 0}, ModelError, "positive integer"),
         ({"kv_head_mean": 2}, ModelError, "only to the sliding layers of Gemma 4"),
         ({"rules": [print]}, ModelError, "must be a pypto_gym.models.Rule"),

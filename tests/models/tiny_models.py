@@ -1,5 +1,7 @@
 """A small model of each architecture, with random weights. They share their sizes, and so their compiled kernels."""
 
+import statistics
+
 import tokenizers
 import torch
 import transformers
@@ -20,6 +22,10 @@ SIZES = {
     "eos_token_id": None,
 }
 EXPERTS = {"moe_intermediate_size": 28, "num_experts_per_tok": 3}
+# Sizes that quantised formats need.
+ALIGNED = {"hidden_size": 64, "intermediate_size": 64, "moe_intermediate_size": 64, "head_dim": 16}
+# Rounding activations to int8 makes an error of about 0.05 in the logits. A wrong weight makes one of more than 1.
+ACTIVATIONS_IN_INT8 = 0.2
 HALF_ROTATED = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.4}
 LINEAR = {
     "layer_types": ["linear_attention", "full_attention"],
@@ -165,6 +171,11 @@ def logits_in_chunks(model, ids, chunks, mask=None, cache=None, **options):
 def error(actual, expected):
     """The largest difference, in units of the RMS."""
     return float((actual.double() - expected.double()).abs().max() / expected.double().square().mean().sqrt())
+
+
+def median_error(actual, expected):
+    """Over the tokens, since rounding may send one to another expert."""
+    return statistics.median(error(*rows) for rows in zip(actual.flatten(0, 1), expected.flatten(0, 1)))
 
 
 def assert_close(actual, expected, tolerance=1e-4):

@@ -7,7 +7,7 @@ import pypto
 from pypto import DT_FP32, Tensor
 
 from .annotations import Matrix, Rows, Vector
-from .operands import Operand, integer_codes, rounded, scaled
+from .operands import Operand, integer_codes, scaled, with_int8_rounded
 from .tensors import fp32, plus
 
 
@@ -23,7 +23,7 @@ def _by_floats(x: Tensor, operand: Operand) -> Tensor:
 def project_all(x: Tensor, operands: Sequence[Operand]) -> list[Tensor]:
     """The rows of `x` through each layer, with its bias, in FP32. If layers need `x` in int8, it is rounded once."""
     results, in_int8 = [], None
-    for operand in map(rounded, operands):
+    for operand in map(with_int8_rounded, operands):
         codes = integer_codes(operand)
         if codes is None:
             y = _by_floats(x, operand)

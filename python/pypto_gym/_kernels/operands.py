@@ -7,7 +7,11 @@ from pypto import Packed, Quantized, Tensor
 
 from .annotations import Batches, Matrix, Vector
 from .quantisation import quantise_weight
+from .quantisers import quantise
 from .tensors import fp32
+
+TENSORS = ("elements", "scale", "words", "order")
+"""The fields of an operand that hold its matrix."""
 
 
 class Operand(NamedTuple):
@@ -44,12 +48,12 @@ class Operand(NamedTuple):
 
     def select(self, index: Any) -> "Operand":
         """One matrix of a stack."""
-        held = {name: getattr(self, name) for name in ("elements", "scale", "words", "order")}
+        held = {name: getattr(self, name) for name in TENSORS}
         return self._replace(**{name: each[index] for name, each in held.items() if each is not None})
 
 
-def rounded(operand: Operand) -> Operand:
-    if operand.rounding is None:
+def with_int8_rounded(operand: Operand) -> Operand:
+    if operand.rounding != "int8":
         return operand
     codes, scale = quantise_weight(operand.elements)
     return operand._replace(elements=codes, scale=scale, rounding=None)
@@ -57,6 +61,8 @@ def rounded(operand: Operand) -> Operand:
 
 def integer_codes(operand: Operand) -> Packed | Quantized | None:
     """The matrix, if it is one that multiplies activations in int8."""
+    if operand.rounding:
+        return quantise(operand.elements, operand.rounding)
     return None if operand.words is None else Packed(operand.words, operand.layout)
 
 

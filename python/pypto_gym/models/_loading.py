@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import importlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,13 @@ from ._checkpoint_files import GENERATION, PROCESSOR, TOKENIZER, WEIGHTS, check_
 from ._diagnosis import cause_of, origin_of_sizes, require_usable
 from ._errors import ModelError
 from ._json_files import JsonFile
+from ._packing import pack_floats
+from ._recipes import check_weights, recipe_for
 from ._requirements import import_transformers
+from ._safetensors.files import check_file, find_files, list_tensors
+from ._safetensors.layouts import require_floats
+from ._safetensors.model import load_model
+from ._safetensors.schemes import scheme_of
 
 Source = str | os.PathLike[str]
 
@@ -38,17 +45,6 @@ def _folder_or_id(source: Source) -> str:
     elif not isinstance(source, str) or not text or text.startswith((".", "/")) or text.count("/") > 1:
         raise ModelError(f"there is no folder '{text}'")
     return text
-
-
-def _damaged_file(folder: Path) -> Path | None:
-    safetensors = importlib.import_module("safetensors")
-    for path in sorted(folder.glob("*.safetensors")):
-        try:
-            with safetensors.safe_open(path, "pt"):
-                pass
-        except (safetensors.SafetensorError, OSError):
-            return path
-    return None
 
 
 def _folder_of(source: str) -> Path:
@@ -72,8 +68,8 @@ def explained(what: str, source: str) -> Iterator[None]:
     except Exception as error:
         if not _gguf.is_gguf(source):
             check_files(_folder_of(source), _FILES.get(what, ()))
-        if what == "weights" and (damaged := _damaged_file(_folder_of(source))):
-            raise ModelError(f"'{damaged}' is truncated or damaged. Fetch it again") from error
+        for path in sorted(_folder_of(source).glob("*.safetensors")) if what == "weights" else ():
+            check_file(path)
         raise ModelError(f"the {what} of '{source}' could not be loaded: {cause_of(error)}") from error
 
 
@@ -168,35 +164,82 @@ def _distribution(config: Any) -> dict[str, Any]:
     return {"distributed_config": kind(tp_size=ranks, ep_size=ranks if has_experts else 1)}
 
 
+def _load_whole(source: str, config: Any, trust_remote_code: bool, **options: Any) -> tuple[Any, dict[str, Any]]:
+    if config.model_type == "llada2_moe":
+        kind = _llada2().LLaDA2MoeForCausalLM
+    else:
+        kind, options["trust_remote_code"] = _auto_class(config), trust_remote_code
+    return kind.from_pretrained(
+        source, config=config, ignore_mismatched_sizes=True, output_loading_info=True, **options
+    )
+
+
+def _builder(config: Any, trust_remote_code: bool) -> Callable[..., Any]:
+    if config.model_type == "llada2_moe":
+        return _llada2().LLaDA2MoeForCausalLM._from_config
+    return functools.partial(_auto_class(config).from_config, trust_remote_code=trust_remote_code)
+
+
+def _load_folder(
+    source: str, dtype: torch.dtype | None, weights: str | None, tensor_parallel: bool, trust_remote_code: bool
+) -> Any:
+    file = JsonFile(_folder_of(source) / "config.json")
+    scheme, config = scheme_of(file), _read_config(file, source, trust_remote_code)
+    if tensor_parallel and scheme and scheme.method != "fp8":  # transformers widens those.
+        raise ModelError(f"the weights of '{source}' are quantised, and cannot be spread over several processes")
+
+    def check(outcome: dict[str, Any]) -> None:
+        require_floats(() if scheme else outcome["unexpected_keys"], source)
+        _require_all_weights(outcome, source, file, config)
+
+    with explained("weights", source), _blaming(file):
+        paths = find_files(source, file.path.parent) if (scheme or weights) and not tensor_parallel else []
+        if paths:
+            tensors = list_tensors(paths)
+            require_floats(() if scheme else tensors, source)
+            model = load_model(_builder(config, trust_remote_code), config, dtype, tensors, scheme, weights, check)
+            model.name_or_path = model.config.name_or_path = source
+            with contextlib.suppress(OSError):  # There may be none.
+                model.generation_config = import_transformers().GenerationConfig.from_pretrained(source)
+        elif scheme and not tensor_parallel:
+            raise ModelError(f"'{source}' has no model.safetensors, nor an index of such files")
+        else:
+            options = _distribution(config) if tensor_parallel else {}
+            model, outcome = _load_whole(source, config, trust_remote_code, dtype=dtype or "auto", **options)
+            check(outcome)
+    check_files(file.path.parent, GENERATION)  # transformers passes over one that it cannot read.
+    return model
+
+
 def load(
     source: Source,
     *,
     dtype: torch.dtype | None = None,
+    weights: str | None = None,
     tensor_parallel: bool = False,
     trust_remote_code: bool = False,
 ) -> Any:
     """The model of a folder, a hub id or a GGUF file, on the CPU. Unlike `from_pretrained`, it refuses missing weights.
 
+    Weights that are stored quantised stay so.
+
     Args:
         dtype: by default, the checkpoint's.
+        weights: "int8", "q8_0", "q4_0" or "q4_k_m" quantises the others as they are read, which is **lossy**.
         tensor_parallel: each rank of `torch.distributed` loads only its part.
         trust_remote_code: lets the checkpoint's own Python run.
     """
-    if _gguf.is_gguf(source):
-        if tensor_parallel:
-            raise ModelError(f"'{source}' is a GGUF file, which cannot be spread over several processes")
-        return _gguf.load(source, dtype)
-    source = _folder_or_id(source)
-    file = JsonFile(_folder_of(source) / "config.json")
-    config = _read_config(file, source, trust_remote_code)
-    options = {"config": config, "dtype": dtype or "auto", "output_loading_info": True}
-    if config.model_type == "llada2_moe":
-        kind = _llada2().LLaDA2MoeForCausalLM
+    check_weights(weights)
+    if weights and tensor_parallel:
+        raise ModelError("with tensor_parallel, give weights= to patch, and not to load")
+    if not _gguf.is_gguf(source):
+        model = _load_folder(_folder_or_id(source), dtype, weights, tensor_parallel, trust_remote_code)
+    elif tensor_parallel:
+        raise ModelError(f"'{source}' is a GGUF file, which cannot be spread over several processes")
     else:
-        kind, options["trust_remote_code"] = _auto_class(config), trust_remote_code
-    with explained("weights", source), _blaming(file):
-        options |= _distribution(config) if tensor_parallel else {}
-        model, outcome = kind.from_pretrained(source, ignore_mismatched_sizes=True, **options)
-    check_files(file.path.parent, GENERATION)  # transformers passes over one that it cannot read.
-    _require_all_weights(outcome, source, file, config)
+        model = _gguf.load(source, dtype)
+    if weights:
+        recipe = recipe_for(model, weights)
+        pack_floats(model, recipe)
+        recipe.warn_of_unfit_rows(model)
     return model

@@ -18,14 +18,18 @@ def is_misaligned(tensor: torch.Tensor) -> bool:
     return bool(tensor.numel() and address_of(tensor) % tensor.element_size())
 
 
+def release_pages(tensor: torch.Tensor) -> None:
+    """A file stays mapped while any of its weights is used, so the system is told that it may take these pages back."""
+    if tensor.is_cpu:
+        start = address_of(tensor) // mmap.PAGESIZE * mmap.PAGESIZE
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(tensor.nbytes), _MADV_PAGEOUT)
+
+
 def move_to_own_memory(weight: torch.Tensor) -> None:
     with torch.inference_mode(weight.is_inference()):
         old = weight.detach()
         weight.data = old.clone()
-    if old.is_cpu:
-        # A file stays mapped while any of its weights is used, so the system is told that it may take these pages back.
-        start = address_of(old) // mmap.PAGESIZE * mmap.PAGESIZE
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(old.nbytes), _MADV_PAGEOUT)
+    release_pages(old)
 
 
 def has_other_views(weight: torch.Tensor) -> bool:

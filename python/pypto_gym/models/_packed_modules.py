@@ -89,7 +89,7 @@ class PackedExperts(nn.Module):  # type: ignore[misc]
     def part_gate_from_up(self) -> None:
         if isinstance(joined := getattr(self, "gate_up_proj", None), nn.Parameter):
             for name, half in zip(_GATE_AND_UP, joined.detach().chunk(2, 1)):
-                setattr(self, name, nn.Parameter(half.contiguous(), joined.requires_grad))
+                setattr(self, name, nn.Parameter(half, joined.requires_grad))
             del self.gate_up_proj
 
     def forward(
@@ -179,7 +179,7 @@ def install_packed(model: nn.Module, name: str, packed: pypto.Packed | Operand) 
     found = [*operand.shape[:-1], operand.shape[-1] if operand.order is None else old.shape[-1]]
     if found != list(old.shape):
         raise ModelError(f"the weight {name} is {found}, but the model's config makes it {list(old.shape)}")
-    if not is_packable:
+    if not is_packable or (operand.words is None and operand.scale is None):
         setattr(module, attribute, nn.Parameter(in_floats(operand, old.shape[-1], old.dtype), old.requires_grad))
         return
     weight = _weight_for(model, operand, old)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+import torch
 from torch import nn
+
+from tilewright._progress import progress_bar
 
 from . import _rounded_copies
 from ._adapters import ADAPTERS, RULES, no_adapter_for
@@ -37,7 +40,7 @@ def patch(
     A second patch takes the place of the first. One that fails changes nothing.
 
     Args:
-        weights: "int8" multiplies by an 8-bit copy of the weights, which is **lossy**.
+        weights: "int8", "q8_0", "q4_0" or "q4_k_m" multiplies by a rounded copy of the weights, which is **lossy**.
         kv_cache: "int8" keeps a dynamic cache's keys and values in 8 bits, which is **lossy**.
         kv_head_mean: in Gemma's sliding layers, so many neighbouring heads of keys and of values are cached as their
             mean. That is **lossy** unless it is 1.
@@ -57,7 +60,8 @@ def patch(
         raise ModelError("kv_cache applies only to attention with a cache of keys and values, and this model has none")
 
     report = Report()
-    if builder._matrices:
+    if options.weights:
+        options.weights.warn_of_unfit_rows(model)
         report.lossy.append(f"the weights of linear layers and experts are rounded to {weights}")
     if kv_cache:
         report.lossy.append(f"the keys and values in a dynamic cache are rounded to {kv_cache}")
@@ -66,9 +70,8 @@ def patch(
     fused_modules = {name: fused for name, fused in built.items() if fused is not None and fused._stands_alone()}
     report.replaced = {name: type(fused).__name__ for name, fused in fused_modules.items()}
     report.left = _explain_the_rest(model, builder, fused_modules.values())
-    for matrix, format in builder._matrices:
-        if not obstacle_of(local(matrix)):
-            _rounded_copies.copy_of(local(matrix), format)
+    if weights:
+        _make_copies([(local(each), format) for each, format in builder._matrices if not obstacle_of(local(each))])
     _remove_patches(model, keeps_copies=bool(weights))
     replacements = [
         Replacement(name, fused, fused.module is head, options, report) for name, fused in fused_modules.items()
@@ -85,6 +88,13 @@ def patch(
 def unpatch(model: nn.Module) -> None:
     """Restores the model exactly. One that is not patched is left alone."""
     _remove_patches(model, keeps_copies=False)
+
+
+def _make_copies(matrices: list[tuple[torch.Tensor, str]]) -> None:
+    with progress_bar("quantising", len(matrices)) as bar:
+        for matrix, format in matrices:
+            _rounded_copies.copy_of(matrix, format)
+            bar.update()
 
 
 def _remove_patches(model: nn.Module, keeps_copies: bool) -> None:

@@ -79,7 +79,7 @@ def run(options: argparse.Namespace) -> int:
     inputs = prompter.encode(options.prompt, options.image)
     count = min(options.max_new_tokens, room_after(inputs, config))
     is_shared = model_options.ranks() > 1
-    model = models.load(options.model, tensor_parallel=is_shared, **model_options.loading_options(options))
+    model = model_options.load(options.model, options, keeps_original=options.compare)
     if device.type != "cpu":
         model, inputs = model.to(device), {name: value.to(device) for name, value in inputs.items()}
     if isinstance(sys.stdout, io.TextIOWrapper):

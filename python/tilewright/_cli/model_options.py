@@ -8,6 +8,7 @@ from .._errors import UnsupportedError
 from . import host
 
 MODEL_HELP = "a folder, a GGUF file, or the id of a model on the Hugging Face hub"
+_WEIGHTS = ("int8", "q8_0", "q4_0", "q4_k_m")
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
@@ -23,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--dtype", choices=dtypes, metavar="DTYPE", help="fp32, bf16 or fp16 (default: the checkpoint's)"
     )
-    group.add_argument("--weights", choices=["int8"], help="multiply by an 8-bit copy of the weights, which is lossy")
+    group.add_argument("--weights", choices=_WEIGHTS, help="quantise the weights as they are loaded, which is lossy")
     group.add_argument("--trust-remote-code", action="store_true", help="let the checkpoint's own Python run")
 
 
@@ -60,3 +61,12 @@ def loading_options(options: argparse.Namespace) -> dict[str, Any]:
 
     dtype = options.dtype and getattr(torch, _DTYPES.get(options.dtype, options.dtype))
     return {"dtype": dtype, "trust_remote_code": options.trust_remote_code}
+
+
+def load(source: str, options: argparse.Namespace, *, keeps_original: bool = False) -> Any:
+    """Give `--weights` to `patch` too, which rounds a copy of whatever is still in floats."""
+    from pypto_gym import models
+
+    is_shared = ranks() > 1
+    weights = None if keeps_original or is_shared else options.weights
+    return models.load(source, weights=weights, tensor_parallel=is_shared, **loading_options(options))

@@ -39,11 +39,10 @@ def run(options: argparse.Namespace) -> int:
     from pypto_gym import models
     from pypto_gym.models._warming import exercise
 
-    is_shared = model_options.ranks() > 1
-    model = models.load(options.model, tensor_parallel=is_shared, **model_options.loading_options(options))
     # An empty cache ends up with this model's kernels, and no others.
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"TILEWRIGHT_CACHE_DIR": folder, "TILEWRIGHT_CACHE_MB": ""}
+        model = model_options.load(options.model, options)
         models.patch(model, weights=options.weights)
         exercise(model)
         if getattr(config, "vision_config", None) is not None:
