@@ -3,6 +3,7 @@
 import torch
 
 import pypto
+from helpers import interpreting
 
 F32, F16, BF16, I8, U8 = torch.float32, torch.float16, torch.bfloat16, torch.int8, torch.uint8
 TABLE = (-128, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 127)
@@ -44,6 +45,12 @@ def random_matrix(kind, *shape):
     scale, offset = tuple(tensors["scale"]), tuple(tensors["offset"]) or None
     matrix = pypto.Quantized(codes.to(dtype), scale, offset, kind.get("zero_point", 0), bits, table, tuple(sizes))
     return matrix, numbers * products["scale"] + products["offset"]
+
+
+def packed_matrix(kind, *shape):
+    matrix, values = random_matrix(kind, *shape)
+    with interpreting():
+        return pypto.repack(matrix), values
 
 
 def rounded_by_groups(x, group=32):

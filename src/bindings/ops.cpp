@@ -125,6 +125,14 @@ void bind_op_arithmetic(nb::class_<Builder>& builder) {
       .def("arg_reduce", &ops::arg_reduce)
       .def("scan", &ops::scan)
       .def("sort", &ops::sort, "input"_a, "dim"_a, "descending"_a, "count"_a.none())
+      .def("packed_matmul",
+           [](Builder& self, const std::vector<Value>& inputs, int bits, int zero_point, std::vector<int> table,
+              const std::vector<std::pair<DType, int>>& scale, const std::vector<std::pair<DType, int>>& offset) {
+             Packing packing{bits, zero_point, std::move(table)};
+             for (const auto& [dtype, group] : scale) packing.scale.push_back({dtype, group});
+             for (const auto& [dtype, group] : offset) packing.offset.push_back({dtype, group});
+             return ops::packed_matmul(self, inputs, packing);
+           })
       .def("matmul", [](Builder& self, Value left, Value right, bool left_transposed, bool right_transposed) {
         return ops::matmul(self, left, right, {left_transposed, right_transposed});
       });

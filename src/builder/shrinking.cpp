@@ -64,6 +64,7 @@ class ShrinkFinder {
 
   static bool keeps_extent(const Op& op, std::size_t input, std::size_t dim, std::size_t rank) {
     if (op.code == OpCode::Matmul) return dim + 2 < rank || dim + 2 == rank + input;
+    if (op.code == OpCode::PackedMatmul) return input + 1 == op.inputs.size();
     if (op.code == OpCode::Gather) return input >= 1;
     return op.code != OpCode::Reduce || std::ranges::count(op.as<Reduction>().axes, static_cast<int>(dim)) == 0;
   }

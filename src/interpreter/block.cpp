@@ -7,6 +7,7 @@
 
 #include "interpreter/arithmetic.h"
 #include "interpreter/index_map.h"
+#include "interpreter/packed.h"
 #include "interpreter/tensor_ops.h"
 #include "support/text.h"
 
@@ -22,6 +23,7 @@ struct Step {
   std::optional<IndexMap> index;
   std::vector<Accumulator> totals;  ///< One for each line of the domain.
   std::optional<Array> unsorted;
+  std::optional<PackedBlock> packed;
 };
 
 class BlockRun {
@@ -44,7 +46,7 @@ class BlockRun {
       state_->tick(std::ssize(steps_));
     });
     for (Step& step : steps_) {
-      if (step.op->code == OpCode::ReduceInto || step.op->code == OpCode::MatmulInto) write_totals(step);
+      if (step.op->code == OpCode::ReduceInto || step.op->code == OpCode::MatmulInto || step.packed) write_totals(step);
       if (step.unsorted) write_order(step, *step.unsorted);
     }
   }
@@ -73,7 +75,8 @@ class BlockRun {
     if (op.code == OpCode::SortInto) {
       step.unsorted.emplace(step.inputs[0]->result.dtype, extents_, extents_);
     } else if (info(op.code).group == OpGroup::Reduction) {
-      const Combiner combiner = op.code == OpCode::MatmulInto ? Combiner::Sum : op.as<Access>().combiner;
+      if (op.code == OpCode::PackedMatmulInto) step.packed.emplace(*op.as<Access>().packing);
+      const Combiner combiner = op.code == OpCode::MatmulInto || step.packed ? Combiner::Sum : op.as<Access>().combiner;
       step.totals.assign(static_cast<std::size_t>(volume(lines_)), Accumulator(combiner, step.memory->dtype()));
     }
   }
@@ -93,6 +96,7 @@ class BlockRun {
       case OpCode::Store: store_element(*step.memory, position(step, point), in[0], op.as<Access>().combiner); break;
       case OpCode::ReduceInto: total(step, point).add(in[0]); break;
       case OpCode::MatmulInto: total(step, point).add_product(in[0], in[1]); break;
+      case OpCode::PackedMatmulInto: gather_block(step, point, in); break;
       case OpCode::ScanInto:
         total(step, point).add(in[0]);
         step.memory->write((*step.index)(point), total(step, point).result());
@@ -104,6 +108,22 @@ class BlockRun {
       default:
         if (info(op.code).group != OpGroup::Elementwise) throw Violation(cat("holds a ", info(op.code).name));
         step.result = apply(op, step.result.dtype, in);
+    }
+  }
+
+  /// Multiplies at a block's last point, when all its words have been loaded.
+  void gather_block(Step& step, Point point, const Operands& in) const {
+    PackedBlock& block = *step.packed;
+    const std::int64_t k = point[point.size() - 2];
+    const std::int64_t points = std::int64_t{Packing::kPanel} * block.length();
+    const std::int64_t done = Packing::kPanel * k + point.back();
+    block.set_word(done * step.op->as<Access>().packing->words() / points, in[1]);
+    block.set_left(k, in[0], step.inputs.size() > 2 ? std::optional(in[2]) : std::nullopt);
+    if (done + 1 < points) return;
+    Extents line(point.begin(), point.end());
+    for (int row = 0; row < Packing::kPanel; ++row) {
+      line.back() = row;
+      block.add_products(row, total(step, line));
     }
   }
 

@@ -5,6 +5,7 @@
 
 #include "interpreter/arithmetic.h"
 #include "interpreter/index_map.h"
+#include "interpreter/packed.h"
 #include "support/text.h"
 
 namespace tw::interpreter {
@@ -207,6 +208,33 @@ Array matmul(const Op& op, State& state) {
   return result;
 }
 
+Array packed_matmul(const Op& op, State& state) {
+  if (has_decomposition(state.program(), op)) return state.tensor(op.inputs.back()).dense_copy(DType::F32);
+  const Array& a = state.tensor(op.inputs[0]);
+  const Array& words = state.tensor(op.inputs[1]);
+  Array result = state.new_result(op, {a.valid()[0], Packing::kPanel * words.valid()[0]});
+  for_each_point({a.valid()[0], words.valid()[0]}, [&](Point at) {
+    PackedBlock block(op.as<Packing>());
+    std::vector totals(Packing::kPanel, Accumulator(Combiner::Sum, DType::F32));
+    for (std::int64_t number = 0; number < words.valid()[1]; ++number) {
+      for (int word = 0; word < words.valid()[2]; ++word)
+        block.set_word(word, words.read(Extents{at[1], number, word}));
+      for (int within = 0; within < block.length(); ++within) {
+        const std::int64_t k = number * block.length() + within;
+        const Extents run{at[0], k / Packing::kRun};
+        block.set_left(within, a.read(Extents{at[0], k}),
+                       op.inputs.size() > 2 ? std::optional(state.tensor(op.inputs[2]).read(run)) : std::nullopt);
+      }
+      for (int row = 0; row < Packing::kPanel; ++row) block.add_products(row, totals[row]);
+      state.tick(block.length());
+    }
+    for (int row = 0; row < Packing::kPanel; ++row) {
+      result.write(Extents{at[0], at[1] * Packing::kPanel + row}, totals[row].result());
+    }
+  });
+  return result;
+}
+
 }  // namespace
 
 Array compute(const Op& op, State& state) {
@@ -224,6 +252,7 @@ Array compute(const Op& op, State& state) {
     case OpCode::Scan: return scan(op, state);
     case OpCode::Sort: return sort(op, state);
     case OpCode::Matmul: return matmul(op, state);
+    case OpCode::PackedMatmul: return packed_matmul(op, state);
     default: throw Violation("is outside a block");
   }
 }

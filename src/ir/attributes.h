@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "ir/packing.h"
 #include "ir/sym.h"
 
 namespace tw {
@@ -93,9 +95,10 @@ struct Access {
   /// Distinct dims, to whose indices the op's inputs from the second on are added, in turn.
   std::vector<int> indirect_dims;
   Combiner combiner = Combiner::None;
-  Sym count;                ///< For SortInto.
-  bool descending = false;  ///< For SortInto.
-  Sym adds;                 ///< For MatmulInto: if not zero, the product is added to the target.
+  Sym count;                               ///< For SortInto.
+  bool descending = false;                 ///< For SortInto.
+  Sym adds;                                ///< For MatmulInto: if not zero, the product is added to the target.
+  std::shared_ptr<const Packing> packing;  ///< For PackedMatmulInto.
 
   [[nodiscard]] bool is_indirect(int dim) const { return std::ranges::count(indirect_dims, dim) > 0; }
 };
@@ -183,6 +186,6 @@ struct TileHints {
 };
 
 using Attributes = std::variant<std::monostate, Literal, Formula, Conversion, Storage, Mapping, Along, Reduction,
-                                Access, Binding, Assertion, Probe, Synchronisation, Loop, Domain>;
+                                Access, Binding, Assertion, Probe, Synchronisation, Loop, Domain, Packing>;
 
 }  // namespace tw

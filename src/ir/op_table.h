@@ -96,6 +96,10 @@ enum class OpCode : std::uint8_t {
   Sort,    ///< `Along`. The I32 positions of the first result.shape[axis] elements in stable order; NaN is the largest.
            ///< Valid as far as the input is.
   Matmul,  ///< [..., M, K] by [..., K, N], with equal leading dims, in the compute type, over the lesser valid K.
+  /// `Packing`; (a, words, [scales], [decomposition]). F32 [M, 16 P]: a [M, K] times the transpose of the matrix that
+  /// the I32 words [P, blocks, words] hold. a is F32, or I8 with F32 scales [M, K / 32]. Only M and P may be partly
+  /// valid. The decomposition is the same result from other ops, as in StableHLO's `composite`.
+  PackedMatmul,
 
   // Memory.
   Load,    ///< `Access`; (memory, [indices...]). Only after `resolve_extents`, where it is every read of memory.
@@ -111,6 +115,9 @@ enum class OpCode : std::uint8_t {
   SortInto,    ///< (value, a Load). As Sort along the one reduction axis; it writes the first `count` positions.
   MatmulInto,  ///< (a, b). target[index] = the sum of a * b over the one reduction axis. Both are Loads, except
                ///< that b may be computed in the block until `stage_operands`.
+  /// (a, word, [scale]), all Loads, with the `packing` in its `Access`. As PackedMatmul, over a domain that ends in
+  /// [M, P, blocks, block, 16] and is never tiled. The last two axes load each of a block's words at least once.
+  PackedMatmulInto,
 
   // Scalars. Each defines symbols for the rest of its region.
   Let,         ///< `Binding`: symbols[0] = values[0].

@@ -98,6 +98,13 @@ class Parser {
     return static_cast<int>(value);
   }
 
+  static DType parse_dtype(Scanner& in) {
+    const std::string dtype = in.word();
+    const auto row = std::ranges::find(all_dtypes(), dtype, &DTypeInfo::name);
+    if (row == all_dtypes().end()) in.fail(cat("there is no dtype '", dtype, '\''));
+    return row->dtype;
+  }
+
   static std::vector<int> small_integers(Scanner& in) {
     return in.list([&] { return small_integer(in); });
   }
@@ -111,10 +118,7 @@ class Parser {
   static std::pair<std::string, Tensor> parse_typed(Scanner& in, const ReadDim& dim) {
     std::string name = in.word();
     in.expect(":");
-    const std::string dtype = in.word();
-    const auto row = std::ranges::find(all_dtypes(), dtype, &DTypeInfo::name);
-    if (row == all_dtypes().end()) in.fail(cat("there is no dtype '", dtype, '\''));
-    Tensor tensor{.dtype = row->dtype, .name = stem(name) == "t" ? "" : stem(name)};
+    Tensor tensor{.dtype = parse_dtype(in), .name = stem(name) == "t" ? "" : stem(name)};
     if (Scanner(in).accept("[")) tensor.shape = in.list(dim);
     return {std::move(name), std::move(tensor)};
   }
@@ -241,7 +245,9 @@ class Parser {
       case ReduceInto:
       case ScanInto:
       case SortInto:
-      case MatmulInto: op.attributes = parse_access(in); return;
+      case MatmulInto:
+      case PackedMatmulInto: op.attributes = parse_access(in); return;
+      case PackedMatmul: op.attributes = parse_packing(in); return;
       case Let:
       case ReadScalar:
       case ValidShape: op.attributes = parse_binding(in); return;
@@ -290,6 +296,23 @@ class Parser {
     return barrier;
   }
 
+  static Packing parse_packing(Scanner& in) {
+    const auto factor = [&] {
+      const DType dtype = parse_dtype(in);
+      in.expect("per");
+      return Packing::Factor{dtype, small_integer(in)};
+    };
+    in.expect("bits");
+    Packing packing{.bits = small_integer(in)};
+    in.expect("zero");
+    packing.zero_point = small_integer(in);
+    if (in.accept("table")) packing.table = small_integers(in);
+    in.expect("scale");
+    packing.scale = in.list(factor);
+    if (in.accept("offset")) packing.offset = in.list(factor);
+    return packing;
+  }
+
   static Access parse_access(Scanner& in) {
     in.expect("at");
     Access access{.index = in.expressions()};
@@ -298,6 +321,7 @@ class Parser {
     if (in.accept("adding")) access.adds = in.accept("if") ? in.expression() : 1;
     if (in.accept("first")) access.count = in.expression();
     access.descending = in.accept("descending");
+    if (in.peek_word() == "bits") access.packing = std::make_shared<Packing>(parse_packing(in));
     return access;
   }
 

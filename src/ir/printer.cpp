@@ -155,7 +155,16 @@ class Printer {
     if (access.adds != 0) text += access.adds == 1 ? " adding" : cat(" adding if ", names_(access.adds));
     if (op.code == OpCode::SortInto)
       text += cat(" first ", names_(access.count), access.descending ? " descending" : "");
-    return text;
+    return access.packing ? text + describe(op, *access.packing) : text;
+  }
+  static std::string describe(const Op& /*op*/, const Packing& packing) {
+    const auto factors = [](std::string_view name, const std::vector<Packing::Factor>& all) {
+      const auto each = [](const Packing::Factor& factor) { return cat(factor.dtype, " per ", factor.group); };
+      return all.empty() ? "" : cat(' ', name, " [", join(all, ", ", each), ']');
+    };
+    return cat(" bits ", packing.bits, " zero ", packing.zero_point,
+               packing.table.empty() ? "" : cat(" table [", join(packing.table), ']'), factors("scale", packing.scale),
+               factors("offset", packing.offset));
   }
   std::string describe(const Op& /*op*/, const Binding& binding) {
     const std::string values = binding.values.empty() ? "" : cat(' ', list(binding.values));

@@ -24,6 +24,10 @@ std::vector<Sym> strides_of(const Tensor& tensor) {
   return strides;
 }
 
+bool has_decomposition(const Program& program, const Op& op) {
+  return op.inputs.size() == (is_float(program[op.inputs[0]].dtype) ? 3 : 4);
+}
+
 std::optional<std::int64_t> most_bytes(const Tensor& tensor) {
   std::int64_t bytes = info(tensor.dtype).bytes;
   for (const Sym& dim : tensor.shape) {

@@ -119,6 +119,9 @@ inline std::size_t number(TensorId id) { return static_cast<std::size_t>(id); }
 /// In elements.
 std::vector<Sym> strides_of(const Tensor& tensor);
 
+/// Whether a PackedMatmul still has its last input.
+bool has_decomposition(const Program& program, const Op& op);
+
 /// A constant bound on the tensor's size, if it has one.
 std::optional<std::int64_t> most_bytes(const Tensor& tensor);
 

@@ -210,6 +210,10 @@ class Verifier {
       require(domain_ == nullptr || program_[op.result].shape.empty(), "results in blocks are single elements");
       require(std::ssize(program_[op.result].shape) < Sym::kMaxAxes, "its rank is within the limit");
     }
+    if (op.code == OpCode::PackedMatmul || op.code == OpCode::PackedMatmulInto) {
+      verify_packed_matmul(op);
+      return;
+    }
     switch (info(op.code).group) {
       case OpGroup::Elementwise: verify_elementwise(op); break;
       case OpGroup::Whole:
@@ -277,6 +281,22 @@ class Verifier {
     }
     const DType wanted = op.code == OpCode::Sort ? DType::I32 : compute_type(input.dtype);
     require(compute_type(result.dtype) == wanted, "its result has the right dtype");
+  }
+
+  void verify_packed_matmul(const Op& op) const {
+    const bool is_whole = op.code == OpCode::PackedMatmul;
+    const Packing* packing = is_whole ? &op.as<Packing>() : op.as<Access>().packing.get();
+    require(packing != nullptr && packing->is_valid(), "its packing is valid");
+    const auto is = [&](TensorId id, DType dtype, std::size_t rank) {
+      return program_[id].dtype == dtype && program_[id].shape.size() == (is_whole ? rank : 0);
+    };
+    const bool has_codes = is(op.inputs[0], DType::I8, 2) && op.inputs.size() > 2 && is(op.inputs[2], DType::F32, 2);
+    require((has_codes || is(op.inputs[0], DType::F32, 2)) && is(op.inputs[1], DType::I32, 3),
+            "it multiplies floats, or codes and their scales, by words");
+    require(is_whole ? is(op.result, DType::F32, 2) : program_[op.target].dtype == DType::F32, "its result is F32");
+    require(
+        is_whole || (domain_->extents.size() >= 5 && domain_->reduction_axes == 3U << (domain_->extents.size() - 3)),
+        "its block reduces along blocks and within them");
   }
 
   void verify_access(const Op& op) const {

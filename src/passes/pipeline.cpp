@@ -4,10 +4,11 @@
 
 namespace tw {
 
-std::vector<Pass> opening_passes(const std::vector<Layout>& layouts) {
+std::vector<Pass> opening_passes(const std::vector<Layout>& layouts, bool has_packed_matmul) {
   return {
       {"bind_layouts", [layouts](Program& program) { bind_layouts(program, layouts); }},
       {"resolve_extents", resolve_extents},
+      has_packed_matmul ? Pass{"drop_decompositions", drop_decompositions} : Pass{"decompose", decompose},
       {"simplify", simplify},
       // Dead loads would make memory look live.
       {"remove_dead_code", remove_dead_code},
@@ -39,7 +40,7 @@ std::vector<Pass> opening_passes(const std::vector<Layout>& layouts) {
 }
 
 std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& layouts) {
-  std::vector<Pass> passes = opening_passes(layouts);
+  std::vector<Pass> passes = opening_passes(layouts, true);
   const std::vector<Pass> rest{
       // First, since a loop with no sequential one inside is retiled further.
       {"merge_k_loops", for_machine(machine, merge_k_loops)},

@@ -41,6 +41,6 @@ inline auto reaching(Stage stage, void (*pass)(Program&)) {
 std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& layouts);
 
 /// The first of those, which every target runs: up to blocks, and which loops are independent.
-std::vector<Pass> opening_passes(const std::vector<Layout>& layouts);
+std::vector<Pass> opening_passes(const std::vector<Layout>& layouts, bool has_packed_matmul = false);
 
 }  // namespace tw

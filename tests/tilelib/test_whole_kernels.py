@@ -14,6 +14,7 @@ from processors import ROOT, Processor
 import pypto
 from helpers import Guarded, assert_close, assert_same
 from pypto import DT_BF16, DT_FP16, DT_FP32, DT_INT32, DYNAMIC, Tensor
+from quantized_matrices import packed_matrix, rounded_by_groups
 from tilewright import KernelWarning, _core
 
 MAX_RANK = 8
@@ -50,7 +51,7 @@ def on_another_processor(isa, monkeypatch, folder):
             source = kernel.compile(*tensors).source
         if source not in programs:
             unit = folder / f"kernel{len(programs)}.cpp"
-            unit.write_text(re.sub(r'"cpu/(matmul|sort)\.h"', r'"cpu/\1_engine.h"', source))
+            unit.write_text(re.sub(r'"cpu/(matmul|packed_matmul|sort)\.h"', r'"cpu/\1_engine.h"', source))
             programs[source] = processor.build(unit.with_suffix(""), [unit, Path(__file__).with_name("run_kernel.cpp")])
         given, places = pack(tensors)
         memory = processor.run(programs[source], given=given)
@@ -138,7 +139,27 @@ def check_attention(launch):
     assert_close(y.checked(), (q.double() @ k.double().T / 8).softmax(-1) @ v.double())
 
 
-CHECKS = {"rows": check_rows, "int8": check_int8, "bf16": check_bf16, "attention": check_attention}
+def check_packed(launch):
+    for kind in ("a table", "8 bits in groups of 16"):
+        (words, layout), values = packed_matrix(kind, 40, 128)
+
+        def multiply(x: Tensor([DYNAMIC, ...]), words, y: Tensor([DYNAMIC, ...])):
+            y[:] = pypto.matmul(pypto.quantize_groups(x), pypto.Packed(words, layout), b_trans=True)
+
+        kernel, x, many, few = pypto.jit(multiply), torch.randn(53, 128) / 1024, Guarded(53, 40), Guarded(6, 40)
+        launch(kernel, x, words, many.tensor)
+        launch(kernel, x[:6], words, few.tensor)
+        assert_close(many.checked(), rounded_by_groups(x) @ values.T)
+        assert_same(few.checked(), many.checked()[:6])
+
+
+CHECKS = {
+    "rows": check_rows,
+    "int8": check_int8,
+    "bf16": check_bf16,
+    "attention": check_attention,
+    "packed": check_packed,
+}
 
 
 def cases(targets, quick):
@@ -152,12 +173,16 @@ def cases(targets, quick):
 OTHERS = ["neon", "neon-dot", "avx2-vnni", "avx512", "avx512-bf16", "amx"]
 
 
-@pytest.mark.parametrize(("isa", "check"), cases(OTHERS, quick={("neon", "rows"), ("neon-dot", "int8")}))
+@pytest.mark.parametrize(
+    ("isa", "check"), cases(OTHERS, quick={("neon", "rows"), ("neon-dot", "int8"), ("neon-dot", "packed")})
+)
 def test_on_another_processor(isa, check, compiled, monkeypatch, tmp_path):
     CHECKS[check](on_another_processor(isa, monkeypatch, tmp_path))
 
 
-@pytest.mark.parametrize(("units", "check"), cases([None, *EMULATED_UNITS], quick={(None, "rows"), ("tile", "bf16")}))
+@pytest.mark.parametrize(
+    ("units", "check"), cases([None, *EMULATED_UNITS], quick={(None, "rows"), ("tile", "bf16"), ("tile", "packed")})
+)
 def test_with_64_byte_vectors(units, check, compiled, monkeypatch, tmp_path, capfd):
     CHECKS[check](with_64_byte_vectors(units, monkeypatch, tmp_path))
     assert not capfd.readouterr().err

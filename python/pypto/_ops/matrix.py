@@ -53,6 +53,7 @@ from .core import (
 )
 from .layout import expand_clone, repeat_each, reshape_corner, transpose
 from .packed import Packed
+from .packed_matmul import packed_matmul, suits_engine
 from .quantized import Quantized
 from .unary import isfinite, isnan
 
@@ -134,6 +135,14 @@ def matmul(
     `trans_mode`. `c_matrix_nz` is a hint. An operand may be `Quantized` or `Packed`, and then counts as FP32.
     """
     params = checked_params(extend_params, "trans_mode")
+    if (
+        isinstance(mat2, Packed)
+        and b_trans
+        and not a_trans
+        and "trans_mode" not in params
+        and suits_engine(input, mat2)
+    ):
+        return finish(packed_matmul(input, mat2), out_dtype, params)
     input, mat2 = (each.dequantize() if isinstance(each, Quantized | Packed) else each for each in (input, mat2))
     mode = choice(params.get("trans_mode", TransMode.CAST_NONE), TransMode)
     left, right = _as_tf32(input, mode), _as_tf32(mat2, mode)

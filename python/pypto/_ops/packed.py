@@ -1,7 +1,7 @@
 """The layout in which matmuls read a quantized matrix fastest.
 
-The rows go in panels of 16, and a panel is a run of blocks along K. A block has its codes, 32 of each row at a time, and
-then each factor of the scale and of the offset, as [group, row]. Codes are cut into planes of 8, 4, 2 or 1 bits. A
+The rows go in panels of 16, and a panel is a run of blocks along K. A block has its codes, 32 of each row at a time,
+and then each factor of the scale and of the offset, as [group, row]. Codes are cut into planes of 8, 4, 2 or 1 bits. A
 plane of `w` bits is `w` vectors with a word for each row, whose byte `i` has the codes `4 * quad + i` of `8 / w` quads.
 A shift and a mask thus leave four neighbouring codes in a word, as dot product instructions want them.
 """

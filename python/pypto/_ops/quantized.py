@@ -14,7 +14,7 @@ from tilewright._core import ErrorKind
 
 from .binary import where
 from .casting import cast
-from .core import Int, Tensor, as_tensor, check_rank, check_shape, constant, fail, is_constant, is_tensor, widened
+from .core import Int, Tensor, as_tensor, check_rank, check_shape, constant, fail, is_constant, widened
 from .creation import full
 from .layout import fillpad, repeat_each, reshape_corner
 from .reduction import amax
@@ -157,7 +157,7 @@ def zero_padded(input: Tensor, rows: Int | None, columns: Int) -> Tensor:
 
 
 def quantize_groups(input: Tensor, group_size: int = 32) -> Quantized:
-    """INT8 codes from -127 to 127, and for each `group_size` elements of the last dim the FP32 scale that restores them.
+    """INT8 codes from -127 to 127, with an FP32 scale for each `group_size` elements of the last dim.
 
     A matmul of the result by a `Packed` weight runs on integer dot products. A group with a NaN or an infinity is
     restored as NaN.
@@ -174,10 +174,3 @@ def quantize_groups(input: Tensor, group_size: int = 32) -> Quantized:
     codes = reshape_corner(codes, [*outer, groups * size])[..., :k]
     valid = view(codes, valid_shape=input.valid_shape)
     return Quantized(valid, reshape_corner(scale, [*outer, groups]), group_size=size)
-
-
-def is_symmetric_int8(matrix: object) -> bool:
-    """Whether it is as `quantize_groups` leaves it."""
-    if not isinstance(matrix, Quantized) or not is_tensor(matrix.codes):
-        return False
-    return matrix.codes.dtype is DT_INT8 and not matrix.zero_point and matrix.offset is None

@@ -73,4 +73,15 @@ Value matmul(Builder& builder, Value left, Value right, Transposed transposed) {
   return builder.add(result);
 }
 
+Value packed_matmul(Builder& builder, const std::vector<Value>& inputs, const Packing& packing) {
+  if (!packing.is_valid()) builder.fail(ErrorKind::Value, "this is not a layout that pypto.repack makes");
+  Op op{.code = OpCode::PackedMatmul, .attributes = packing};
+  Variable input;
+  for (const Value each : inputs) {
+    input = read(builder, each);
+    op.inputs.push_back(convert(builder, input, type_of(input)).tensor);
+  }
+  return builder.add(make(builder, std::move(op), DType::F32, {DType::F32}, input.shape));
+}
+
 }  // namespace tw::ops

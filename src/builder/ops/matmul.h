@@ -13,4 +13,7 @@ struct Transposed {
 /// dtypes and the result is not. Its dtype is the promoted one, but at least I32 for integers.
 Value matmul(Builder& builder, Value left, Value right, Transposed transposed);
 
+/// `OpCode::PackedMatmul` of these inputs. Recording the decomposition has checked their shapes.
+Value packed_matmul(Builder& builder, const std::vector<Value>& inputs, const Packing& packing);
+
 }  // namespace tw::ops

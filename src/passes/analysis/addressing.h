@@ -30,9 +30,13 @@ bool is_leading_corner(std::span<const Sym> index, const Shape& box);
 /// Whether a Load or a Store outside a block reads or replaces all of its memory, in order.
 bool covers_memory(const Program& program, const Op& access);
 
+inline bool multiplies_matrices(const Op& block) {
+  return sink_of(block).code == OpCode::MatmulInto || sink_of(block).code == OpCode::PackedMatmulInto;
+}
+
 /// Whether a library routine, and not a loop over lanes, runs the block's last axes.
 inline bool has_engine(const Op& block) {
-  return sink_of(block).code == OpCode::MatmulInto || sink_of(block).code == OpCode::SortInto;
+  return multiplies_matrices(block) || sink_of(block).code == OpCode::SortInto;
 }
 
 /// For each op of a block, the axes on which its value depends.

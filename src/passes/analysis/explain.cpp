@@ -64,7 +64,7 @@ class Explainer {
     std::string text = cat(kind_of(block), " on tiles of ", tile_text(extents));
     const int axis = has_engine(block) ? -1 : vector_axis(program_, block);
     if (axis >= 0) text += cat(", vectorised along axis ", axis);
-    if (is_shared || sink_of(block).code == OpCode::MatmulInto) text += ", in parallel";
+    if (is_shared || multiplies_matrices(block)) text += ", in parallel";
     say(block.where, text);
     for (const Op& op : block.regions[0]) {
       if (op.where && block.where && (op.where->line != block.where->line || op.where->file != block.where->file) &&

@@ -18,7 +18,8 @@ constexpr std::size_t kMostLoads = 48;
 constexpr int kMostWritesChecked = 16;
 
 bool reduces(OpCode code) {
-  return code == OpCode::Reduce || code == OpCode::Scan || code == OpCode::Sort || code == OpCode::Matmul;
+  return code == OpCode::Reduce || code == OpCode::Scan || code == OpCode::Sort || code == OpCode::Matmul ||
+         code == OpCode::PackedMatmul;
 }
 
 bool is_affine(std::span<const Sym> index, std::size_t rank) {
@@ -108,6 +109,9 @@ class Materialiser {
       const bool alone =
           (facts.reader == kNobody || facts.reader == reader) && !is_in_a_deeper_loop(position, facts.position);
       facts.reader = alone ? reader : kMany;
+    }
+    if (op.code == OpCode::PackedMatmul) {
+      for (const TensorId input : op.inputs) store_source(input, op);
     }
     if (op.code == OpCode::Matmul && !streams_right_operand(program_, op)) store_source(op.inputs[1], op);
     if (op.code == OpCode::Matmul || op.code == OpCode::Sort || op.code == OpCode::Gather ||

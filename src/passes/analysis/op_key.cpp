@@ -29,6 +29,12 @@ OpKey key_of(const Program& program, const Op& op) {
   } else if (const auto* reduction = std::get_if<Reduction>(&op.attributes)) {
     add(reduction->combiner);
     for (const int axis : reduction->axes) add(axis);
+  } else if (const auto* packing = std::get_if<Packing>(&op.attributes)) {
+    add(packing->bits, packing->zero_point, packing->table.size(), packing->scale.size());
+    for (const int entry : packing->table) add(entry);
+    for (const auto* factors : {&packing->scale, &packing->offset}) {
+      for (const auto& [dtype, group] : *factors) add(dtype, group);
+    }
   }
   return key;
 }

@@ -55,12 +55,13 @@ class Estimator {
     const Shape& extents = block.as<Domain>().extents;
     Sym points = repeats;
     for (const Sym& extent : extents) points = limited(points * guess(extent));
-    const bool multiplies = sink_of(block).code == OpCode::MatmulInto;
+    const bool multiplies = multiplies_matrices(block);
     if (work.size() < kLargestEstimate)
       work = work + (multiplies ? floor_div(points, matmul_speedup_) : points * point_cost(block));
     // The matmul engine shares out its own panels.
     if (!multiplies || ways.size() >= kLargestEstimate) return;
-    const Sym longer_side = max(guess(extents[extents.size() - 2]), guess(extents[extents.size() - 3]));
+    const auto side = [&](std::size_t back) { return guess(extents[extents.size() - back]); };
+    const Sym longer_side = sink_of(block).code == OpCode::MatmulInto ? max(side(2), side(3)) : side(4) * side(1);
     ways = max(ways, floor_div(longer_side, kUnknownExtent));
   }
 

@@ -21,7 +21,8 @@ Sym points_along(const Domain& domain, unsigned axes) {
 
 Sym flops_of(const Op& op, const Domain& domain, unsigned axes) {
   switch (op.code) {
-    case OpCode::MatmulInto: return 2 * points_along(domain, kAllAxes);
+    case OpCode::MatmulInto:
+    case OpCode::PackedMatmulInto: return 2 * points_along(domain, kAllAxes);
     case OpCode::ReduceInto:
     case OpCode::ScanInto: return points_along(domain, kAllAxes);
     case OpCode::Store: return op.as<Access>().combiner == Combiner::None ? 0 : points_along(domain, kAllAxes);
@@ -58,6 +59,11 @@ Workload workload_of(const Program& program, const Op& block) {
     for (std::size_t axis = 0; op.code == OpCode::SortInto && axis < domain.extents.size(); ++axis) {
       if (domain.reduces(axis)) touched.extents[axis] = min(domain.extents[axis], op.as<Access>().count);
     }
+    const Op& sink = sink_of(block);
+    if (sink.code == OpCode::PackedMatmulInto && op.result == sink.inputs[1]) {
+      touched.extents.back() = 1;
+      touched.extents[touched.extents.size() - 2] = sink.as<Access>().packing->words();
+    }
     workload.traffic.push_back({static_cast<std::size_t>(parameter - program.parameters.begin()), is_write,
                                 points_along(touched, addressed_axes(body, op))});
   }
@@ -75,6 +81,7 @@ std::vector<const Op*> blocks_of(const Program& program) {
 std::string_view kind_of(const Op& block) {
   for (const Op& op : block.regions[0]) {
     if (op.code == OpCode::MatmulInto) return "matmul";
+    if (op.code == OpCode::PackedMatmulInto) return "packed matmul";
     if (op.code == OpCode::ReduceInto) return "reduction";
     if (op.code == OpCode::ScanInto) return "scan";
     if (op.code == OpCode::SortInto) return "sort";

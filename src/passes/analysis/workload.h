@@ -27,7 +27,7 @@ Workload workload_of(const Program& program, const Op& block);
 /// In program order, which is how the profiler and program.json number them.
 std::vector<const Op*> blocks_of(const Program& program);
 
-/// "matmul", "reduction", "scan", "sort", "check" or "elementwise".
+/// "matmul", "packed matmul", "reduction", "scan", "sort", "check" or "elementwise".
 std::string_view kind_of(const Op& block);
 
 }  // namespace tw

@@ -139,6 +139,7 @@ class ExtentResolver {
       case OpCode::IndexValue: return with_equalities(program_[op.result].shape);
       case OpCode::Remap: return op.as<Mapping>().valid;
       case OpCode::Matmul: return resolve_matmul(op);
+      case OpCode::PackedMatmul: return resolve_packed_matmul(op);
       case OpCode::Gather: return resolve_gather(op);
       default: break;
     }
@@ -161,6 +162,12 @@ class ExtentResolver {
     op.inputs = {use(op.inputs[0], left), use(op.inputs[1], right)};
     left.back() = right.back();
     return left;
+  }
+
+  Shape resolve_packed_matmul(Op& op) {
+    const Shape valid{extents(op.inputs[0])[0], Packing::kPanel * extents(op.inputs[1])[0]};
+    for (TensorId& input : op.inputs) input = use(input, extents(input));
+    return valid;
   }
 
   Shape resolve_gather(Op& op) {

@@ -91,6 +91,7 @@ class BlockFormer {
       case OpCode::Scan: form_reduction(op); return;
       case OpCode::Sort: form_sort(op); return;
       case OpCode::Matmul: form_matmul(op); return;
+      case OpCode::PackedMatmul: form_packed_matmul(op); return;
       default: break;
     }
     if (op.result != TensorId::None && op.code != OpCode::Declare) {
@@ -216,6 +217,31 @@ class BlockFormer {
     const TensorId a = load(block, *a_view);
     const TensorId b = b_view ? load(block, *b_view) : element(block, op.inputs[1], right);
     finish_reduction(op, block, OpCode::MatmulInto, {a, b}, {.index = result});
+  }
+
+  void form_packed_matmul(const Op& op) {
+    const auto packing = std::make_shared<Packing>(op.as<Packing>());
+    const int length = packing->block();
+    const Shape words = program_[op.inputs[1]].shape;
+    OpenBlock block({program_[op.result].shape[0], words[0], words[1], length, Packing::kPanel}, 0b01100, ~0U, op);
+    block.domain.forced_tile.assign(block.point.size(), Domain::kWhole);
+    const Index& at = block.point;
+    // The engine takes any strides but that of a block's words.
+    const auto read = [&](TensorId value, const Index& index, bool is_words = false) {
+      const Index axes = identity_index(index.size());
+      std::optional<MemoryElement> found = with_strides(value, axes, axes);
+      if (found && is_words && slope(address(program_[found->memory], found->index), axes[2]) != Sym(1)) found.reset();
+      if (!found || program_[found->memory].dtype != program_[value].dtype) found = {copy_to_memory(value, op), axes};
+      return load(block, {found->memory, compose(found->index, index)});
+    };
+    const Sym word = floor_div((Packing::kPanel * at[3] + at[4]) * packing->words(), Packing::kPanel * length);
+    std::vector inputs{read(op.inputs[0], {at[0], length * at[2] + at[3]}),
+                       read(op.inputs[1], {at[1], at[2], word}, true)};
+    if (op.inputs.size() > 2) {
+      inputs.push_back(read(op.inputs[2], {at[0], length / Packing::kRun * at[2] + floor_div(at[3], Packing::kRun)}));
+    }
+    finish_reduction(op, block, OpCode::PackedMatmulInto, std::move(inputs),
+                     {.index = {at[0], Packing::kPanel * at[1] + at[4]}, .packing = packing});
   }
 
   /// Where an element is, if the value is only a view of memory.

@@ -7,6 +7,17 @@
 namespace tw::cpu {
 namespace {
 
+std::string type_of(const Packing& packing) {
+  const auto product = [](const std::vector<Packing::Factor>& factors) {
+    const auto each = [](const Packing::Factor& factor) {
+      return cat("Factor<", factor.dtype, ", ", factor.group, '>');
+    };
+    return cat("Product<", join(factors, ", ", each), '>');
+  };
+  return cat("Packing<", packing.bits, ", ", packing.zero_point, ", ", product(packing.scale), ", ",
+             product(packing.offset), packing.table.empty() ? "" : ", ", join(packing.table), '>');
+}
+
 class EngineBlock {
  public:
   EngineBlock(const Program& program, const Op& block, const Output& out)
@@ -29,6 +40,12 @@ class EngineBlock {
     if (sink_.code == OpCode::SortInto) {
       for (const LoopNest::Axis& axis : loops) out_.open_loop(axis);
       emit_sort(nest_.reduction_axes[0]);
+    } else if (sink_.code == OpCode::PackedMatmulInto) {
+      const LoopNest::Axis columns = take();
+      const LoopNest::Axis panels = take();
+      const LoopNest::Axis rows = take();
+      for (const LoopNest::Axis& axis : loops) out_.open_loop(axis);
+      emit_packed_matmul(rows, panels, columns);
     } else {
       const LoopNest::Axis columns = take();
       const LoopNest::Axis rows = take();
@@ -103,6 +120,26 @@ class EngineBlock {
                        cat('{', out_.names(more_rows->extent), ", ", step(operand(0)), ", ", step(sink_), '}'));
     }
     call(cat(more_rows ? "stacked_matmul" : "matmul", types), arguments);
+  }
+
+  void emit_packed_matmul(const LoopNest::Axis& rows, const LoopNest::Axis& panels, const LoopNest::Axis& columns) {
+    const LoopNest::Axis& blocks = nest_.reduction_axes[0];
+    const LoopNest::Axis& within = nest_.reduction_axes[1];
+    std::string scales;
+    if (sink_.inputs.size() > 2) {
+      const auto at = [&](int k) { return substitute(nest_.positions.at(&operand(2)), {{within.index.id(), k}}); };
+      scales = within.extent == Packing::kRun
+                   ? strided(operand(2), {rows, blocks})
+                   : cat(strided(operand(2), {rows}), ", ", out_.names(at(Packing::kRun) - at(0)));
+    }
+    const std::string types = cat('<', type_of(*sink_.as<Access>().packing), ", ", dtype(operand(0)), '>');
+    link(
+        "packed_matmul", "packed_matmul" + types,
+        cat("i64, i64, i64, Matrix<const ", dtype(operand(0)), ">, Matrix<const f32>, Matrix<const i32>, Matrix<f32>"));
+    call("packed_matmul" + types,
+         {out_.names(rows.extent), out_.names(panels.extent), out_.names(blocks.extent),
+          cat('{', strided(operand(0), {rows, within}), '}'), cat('{', scales, '}'),
+          cat('{', strided(operand(1), {panels, blocks}), '}'), cat('{', strided(sink_, {rows, columns}), '}')});
   }
 
   void emit_sort(const LoopNest::Axis& along) {

@@ -1,0 +1,77 @@
+"""A matmul by a packed matrix, which a target may run on an engine of its own."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+from pypto._types import DT_DOUBLE, DT_FP32, DT_INT8, storage_dtype
+from tilewright._core import ErrorKind
+
+from .casting import cast
+from .core import Tensor, as_tensor, builder, check_rank, is_constant, product, require, wrap
+from .layout import fillpad, repeat_each, reshape_corner
+from .packed import RUN, Packed, check_words, unpacked
+from .quantized import Quantized, code_bits, factors_of, zero_padded
+from .windows import view
+
+
+def suits_engine(left: Any, weight: Packed) -> bool:
+    check_words(weight)
+    is_wide = not isinstance(left, Quantized | Packed) and as_tensor(left).dtype is DT_DOUBLE
+    return weight.words.dim == 3 and not is_wide
+
+
+def _codes_and_scales(left: Any) -> list[Tensor] | None:
+    """If integer dot products can take it: INT8 codes, and a scale for each run of 32."""
+    if not isinstance(left, Quantized):
+        return None
+    code_bits(left)
+    scale, offset = factors_of(left)
+    runs = (left.shape[-1] + RUN - 1) // RUN
+    if left.codes.dtype is not DT_INT8 or left.zero_point or offset:
+        return None
+    parts = []
+    for values, group in scale:
+        wide = cast(values, DT_FP32)
+        if is_constant(values.shape[-1], 1):
+            parts.append(wide.expand([*values.shape[:-1], runs]))
+        elif isinstance(group, int) and group % RUN == 0:
+            parts.append(repeat_each(wide, group // RUN)[..., :runs])
+        else:
+            return None
+    return [left.codes, functools.reduce(operator.mul, parts)]
+
+
+def _operands_of(left: Any) -> list[Tensor]:
+    if isinstance(left, Quantized | Packed):
+        return _codes_and_scales(left) or [left.dequantize()]
+    return [cast(cast(left, left.dtype), DT_FP32)]
+
+
+def packed_matmul(left: Any, weight: Packed) -> Tensor:
+    """`left @ weight.T`, in FP32."""
+    operands, (words, layout) = _operands_of(left), weight
+    check_rank(operands[0], range(1, 8), "the left operand of matmul")
+    (*outer, k), (outputs, inputs) = operands[0].shape, weight.shape
+    require(k == inputs, ErrorKind.Shape, "matmul cannot multiply: the inner sizes differ, being {} and {}", k, inputs)
+    for dim in (1, 2):
+        is_whole = words.valid_shape[dim] == words.shape[dim]
+        require(is_whole, ErrorKind.Shape, "the blocks of a Packed matrix must be wholly valid")
+    valid_rows = operands[0].valid_shape[:-1]
+    if len(outer) != 1:
+        operands = [reshape_corner(fillpad(each), [product(outer), each.shape[-1]]) for each in operands]
+    width = inputs + layout.spare_columns
+    a, *scales = (zero_padded(each, None, size) for each, size in zip(operands, (width, width // RUN)))
+    if scales:
+        scales = [view(fillpad(scales[0]), valid_shape=[a.valid_shape[0], width // RUN])]
+
+    values = Quantized(a, scales[0], group_size=RUN).dequantize() if scales else a
+    decomposition = wrap(builder().matmul(values._value, unpacked(weight).dequantize()._value, False, True))
+    fields = ([(storage_dtype(dtype), group) for dtype, group in each] for each in (layout.scale, layout.offset))
+    tensors = [each._value for each in (a, words, *scales, decomposition)]
+    total = wrap(builder().packed_matmul(tensors, layout.bits, layout.zero_point, layout.table, *fields))[:, :outputs]
+    if len(outer) == 1:
+        return as_tensor(total)
+    return view(reshape_corner(fillpad(total), [*outer, outputs]), valid_shape=[*valid_rows, total.valid_shape[1]])
