@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import accumulate
 
 import pypto
-from pypto import DT_FP8E8M0, DT_FP16, DT_INT8, DT_UINT8, Quantized, Tensor
+from pypto import DT_FP8E8M0, DT_FP16, DT_INT8, Quantized, Tensor
 
 _NONLINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 _TWICE_E2M1 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
@@ -31,8 +31,7 @@ def _negated(field: Tensor) -> Tensor:
 def _unpack(field: Tensor, bits: int, run: int) -> Tensor:
     """Each `run` bytes hold `run` values in their lowest `bits` bits, the next `run` above those, and so on."""
     runs = pypto.reshape(field, [*field.shape[:2], field.shape[2] // run, 1, run])
-    shifts = pypto.cast(pypto.arange(0, 8, bits), DT_UINT8)
-    return _flat(runs >> shifts[:, None] & (1 << bits) - 1)
+    return _flat(pypto.concat([runs >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], 3))
 
 
 def _less_32(scales: Tensor) -> Tensor:
