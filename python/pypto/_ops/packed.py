@@ -198,16 +198,18 @@ def interleave(quads: Tensor, factors: Sequence[Tensor], layout: Layout, words: 
     if layout.bits < 8:
         too_high = (0xFF << layout.bits & 0xFF) * 0x01010101 - (1 << 32)
         check((quads & too_high) == 0, f"a code does not fit in {layout.bits} bits")
-    by_run = reshape_corner(quads, [panels, PANEL, blocks, runs, _QUADS])
-    for low, width in layout.planes():
-        share = 8 // width
-        part = by_run if width == layout.bits else by_run >> low & ((1 << width) - 1) * 0x01010101
-        joined = functools.reduce(operator.or_, (part[..., at::share] << at * width for at in range(share)))
-        vectors = permute(joined, [0, 2, 3, 4, 1])
-        with repeated(runs) as run:
+    # Transposed first, in whole squares, so that each vector below is contiguous.
+    by_quad = permute(reshape_corner(quads, [panels, PANEL, blocks * runs * _QUADS]), [0, 2, 1])
+    by_run = reshape_corner(by_quad, [panels, blocks, runs, _QUADS, PANEL])
+    with repeated(runs) as run:
+        for low, width in layout.planes():
+            share, mask = 8 // width, ((1 << width) - 1) * 0x01010101
             for vector in range(width):
+                parts = [by_run[:, :, run, vector * share + at] for at in range(share)]
+                parts = parts if width == layout.bits else [part >> low & mask for part in parts]
                 start: Int = (run * layout.bits + low + vector) * PANEL
-                words[:, :, start : start + PANEL] = vectors[:, :, run, vector]
+                shifted = (part << at * width for at, part in enumerate(parts))
+                words[:, :, start : start + PANEL] = functools.reduce(operator.or_, shifted)
     start = layout.code_words
     for field, factor in zip(layout.scale + layout.offset, factors):
         count = layout.words_of(field)
