@@ -64,6 +64,7 @@ def test_a_format_of_the_users_own(compiled, monkeypatch):
     x = torch.randn(5, 96)
     expected = rounded_by_groups(x) @ torch.from_numpy(values).double().T
     assert_close(torch.from_numpy(linear(x.numpy(), packed)), expected.float())
+    assert_close(torch.from_numpy(linear(x[0].numpy(), packed)), expected[0].float())
 
 
 def test_a_stack(mode):

@@ -182,6 +182,22 @@ def matmul(w):
     return Value(text, (*batch, rows, columns), dtype, a.whole and b.whole)
 
 
+def packed_matmul(w):
+    """Any words are a packed matrix, and with integer scales its products are exact."""
+    x = ranked(w, 2)
+    require(isinstance(x.shape[-1], int) and x.shape[-1] <= 300)
+    blocks, bits, spare_rows = -(-x.shape[-1] // 32), w.random.randint(1, 8), w.pick([0, 0, 3])
+    words = w.parameter([w.pick([1, 2, 3]), blocks, 16 * bits + 4], "INT32")
+    shape = (*x.shape[:-1], 16 * words.shape[0] - spare_rows)
+    w.check_size([*shape, blocks * 4])
+    weight = f"packed({words}{w.pick(['', ' * 16909061'])}, {bits}, {spare_rows}, {-x.shape[-1] % 32})"
+    left, whole = w.as_dtype(x, "FP32"), x.whole
+    if w.chance(0.7):
+        scale = w.exactly((*x.shape[:-1], blocks), "FP32")
+        left, whole = f"pypto.Quantized({w.as_dtype(x, 'INT8')}, {scale}, group_size=32)", whole and scale.whole
+    return Value(f"pypto.matmul({left}, {weight}, pypto.DT_FP32, b_trans=True)", shape, "FP32", whole)
+
+
 def view(w):
     x = ranked(w)
     tiles = [loop.tile for loop in w.loops if loop.tile]
@@ -347,6 +363,7 @@ EXACT = {
     scan: 3,
     sorting: 3,
     matmul: 10,
+    packed_matmul: 2,
     view: 7,
     subscript: 7,
     permutation: 5,

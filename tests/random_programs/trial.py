@@ -13,6 +13,8 @@ import numpy as np
 import pypto
 import tilewright
 from device_copies import run_on
+from pypto._ops.packed import Field
+from pypto._ops.packed import Layout as Packing
 from tilewright import _core
 
 from . import model
@@ -47,10 +49,18 @@ class Failure(Exception):
     case: Case
 
 
+def packed(words, bits, spare_rows, spare_columns):
+    return pypto.Packed(words, Packing(bits, 1, (), (Field(pypto.DT_INT8, 32),), (), spare_rows, spare_columns))
+
+
 def function_from(source, language, serial=itertools.count()):
     path = f"<random kernel {next(serial)}>"
     linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
-    namespace = {"pypto": language, "__name__": "random_kernel"}
+    namespace = {
+        "pypto": language,
+        "packed": model.packed if language is model.pypto else packed,
+        "__name__": "random_kernel",
+    }
     exec(compile(source, path, "exec"), namespace)
     return namespace["kernel"]
 

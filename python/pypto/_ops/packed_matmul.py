@@ -6,12 +6,13 @@ import functools
 import operator
 from typing import Any
 
+from pypto import _symbolic
 from pypto._types import DT_DOUBLE, DT_FP32, DT_INT8, storage_dtype
 from tilewright._core import ErrorKind
 
 from .casting import cast
 from .core import Tensor, as_tensor, builder, check_rank, is_constant, product, require, wrap
-from .layout import fillpad, repeat_each, reshape_corner
+from .layout import expand_clone, fillpad, repeat_each, reshape_corner
 from .packed import RUN, Packed, check_words, unpacked
 from .quantized import Quantized, code_bits, factors_of, zero_padded
 from .windows import view
@@ -36,7 +37,7 @@ def _codes_and_scales(left: Any) -> list[Tensor] | None:
     for values, group in scale:
         wide = cast(values, DT_FP32)
         if is_constant(values.shape[-1], 1):
-            parts.append(wide.expand([*values.shape[:-1], runs]))
+            parts.append(expand_clone(wide, [*values.shape[:-1], runs]))
         elif isinstance(group, int) and group % RUN == 0:
             parts.append(repeat_each(wide, group // RUN)[..., :runs])
         else:
@@ -59,13 +60,12 @@ def packed_matmul(left: Any, weight: Packed) -> Tensor:
     for dim in (1, 2):
         is_whole = words.valid_shape[dim] == words.shape[dim]
         require(is_whole, ErrorKind.Shape, "the blocks of a Packed matrix must be wholly valid")
-    valid_rows = operands[0].valid_shape[:-1]
+    valid_rows = list(map(_symbolic.min, operands[0].valid_shape[:-1], operands[-1].valid_shape[:-1]))
+    operands = [view(each, valid_shape=[*valid_rows, each.valid_shape[-1]]) for each in operands]
     if len(outer) != 1:
         operands = [reshape_corner(fillpad(each), [product(outer), each.shape[-1]]) for each in operands]
     width = inputs + layout.spare_columns
     a, *scales = (zero_padded(each, None, size) for each, size in zip(operands, (width, width // RUN)))
-    if scales:
-        scales = [view(fillpad(scales[0]), valid_shape=[a.valid_shape[0], width // RUN])]
 
     values = Quantized(a, scales[0], group_size=RUN).dequantize() if scales else a
     decomposition = wrap(builder().matmul(values._value, unpacked(weight).dequantize()._value, False, True))

@@ -5,11 +5,11 @@ It also decides which cases have one right answer, bit for bit, and how much wor
 
 from types import SimpleNamespace
 
-from .language import NAMES, CheckFailed
+from .language import NAMES, CheckFailed, packed
 from .numbers import NoOpinion, converted, encode
 from .tensor import Argument, Run, TooMuchWork
 
-__all__ = ["Argument", "CheckFailed", "NoOpinion", "Run", "TooMuchWork", "pypto", "returned"]
+__all__ = ["Argument", "CheckFailed", "NoOpinion", "Run", "TooMuchWork", "packed", "pypto", "returned"]
 
 pypto = SimpleNamespace(**NAMES)
 

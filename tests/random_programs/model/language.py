@@ -183,6 +183,29 @@ def matmul(a, b, out_dtype, *, a_trans=False, b_trans=False):
     return Tensor(product, [*batch, a.shape[-2], b.shape[-1]], out_dtype, a.rough or b.rough)
 
 
+@operation
+def Quantized(codes, scale, group_size):
+    rows = list(map(min, codes.valid[:-1], scale.valid[:-1]))
+    valid = [*rows, min(codes.valid[-1], scale.valid[-1] * group_size)]
+    if not np.isfinite(scale.values).all() or scale.rough or codes.rough:
+        raise NoOpinion("a scale that does not factor out exactly")
+    spread = np.repeat(scale.values, group_size, -1)
+    return codes.derive(codes.values[corner(valid)] * spread[corner(valid)], dtype="FP32")
+
+
+def packed(words, bits, spare_rows, spare_columns):
+    """Codes less 1, with an INT8 scale for each 32."""
+    panels, blocks, _ = words.shape
+    data = np.ascontiguousarray(words.values.astype("<i4")).view(np.uint8)
+    vectors, codes, low = data[..., : 64 * bits].reshape(panels, blocks, bits, 16, 4), 0, 0
+    for width in (width for width in (8, 4, 2, 1) if bits & width):
+        quads = [vectors[:, :, low + quad * width // 8] >> quad * width % 8 & 2**width - 1 for quad in range(8)]
+        codes, low = codes + (np.concatenate(quads, -1).astype(int) << low), low + width
+    values = ((codes - 1) * data[..., 64 * bits :, None].view(np.int8)).transpose(0, 2, 1, 3)
+    values = values.reshape(16 * panels, -1)[: 16 * panels - spare_rows, : 32 * blocks - spare_columns]
+    return words.derive(values, values.shape, "FP32")
+
+
 # Moving elements.
 
 
