@@ -12,24 +12,34 @@ address_of = torch._C._data_address
 is_unwritten = torch._C._is_cow_tensor
 
 _MADV_PAGEOUT = 21
+_libc = ctypes.CDLL(None)
 
 
 def is_misaligned(tensor: torch.Tensor) -> bool:
     return bool(tensor.numel() and address_of(tensor) % tensor.element_size())
 
 
-def release_pages(tensor: torch.Tensor) -> None:
-    """A file stays mapped while any of its weights is used, so the system is told that it may take these pages back."""
-    if tensor.is_cpu:
-        start = address_of(tensor) // mmap.PAGESIZE * mmap.PAGESIZE
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(tensor.nbytes), _MADV_PAGEOUT)
-
-
 def move_to_own_memory(weight: torch.Tensor) -> None:
     with torch.inference_mode(weight.is_inference()):
         old = weight.detach()
         weight.data = old.clone()
-    release_pages(old)
+    if old.is_cpu:
+        # A file stays mapped while any of its weights is used, so the system is told that it may take these pages back.
+        start = address_of(old) // mmap.PAGESIZE * mmap.PAGESIZE
+        _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(old.nbytes), _MADV_PAGEOUT)
+
+
+def discard_pages(mapped: torch.Tensor) -> None:
+    """For contiguous elements that are mapped from a file, and will not be read again."""
+    start, end = address_of(mapped) + mmap.PAGESIZE - 1, address_of(mapped) + mapped.nbytes
+    start, end = start - start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
+    _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(max(end - start, 0)), mmap.MADV_DONTNEED)
+
+
+def release_freed_memory() -> None:
+    """glibc keeps the gaps that temporaries leave between weights, which can add a quarter to a model's memory."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(ctypes.c_size_t(0))
 
 
 def has_other_views(weight: torch.Tensor) -> bool:

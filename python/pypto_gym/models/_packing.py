@@ -25,9 +25,11 @@ def format_in_model(model: nn.Module, name: str, recipe: Recipe, shape: Sequence
 
 
 def _consumed(matrix: torch.Tensor) -> Iterator[torch.Tensor]:
+    is_mapped = matrix.is_contiguous() and memory.is_mapped_privately(matrix)
     for rows in chunks_of(*matrix.shape):
-        yield matrix[rows].clone()
-        memory.release_pages(matrix[rows])
+        yield matrix[rows].clone()  # A file may leave it misaligned.
+        if is_mapped:
+            memory.discard_pages(matrix[: rows.stop])
 
 
 def pack_floats(model: nn.Module, recipe: Recipe) -> None:
@@ -45,4 +47,5 @@ def pack_floats(model: nn.Module, recipe: Recipe) -> None:
             operand = stacked(matrices, len(weight)) if stack else next(matrices)
             for name in tied:
                 install_packed(model, name, operand)
+            memory.release_freed_memory()
             bar.update()

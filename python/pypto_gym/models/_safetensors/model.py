@@ -16,6 +16,7 @@ from tilewright._progress import progress_bar
 
 from ..._kernels.operands import Operand
 from .._errors import ModelError
+from .._memory import release_freed_memory
 from .._packed_modules import can_be_packed, install_packed
 from .._packing import format_in_model
 from .._quantising import UnlikeMatrices, chunks_of, quantise, quantise_chunks, stacked
@@ -230,5 +231,6 @@ def load_model(
             operand = plan.read(name, packed[name])
             for each in (name, *(target for target, source in ties.items() if source == name)):
                 install_packed(model, each, operand)
+            release_freed_memory()
             bar.update()
     return model
