@@ -1,5 +1,6 @@
 // Remembers what a graph of Python objects holds, and tells in microseconds whether it still does.
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <ranges>
 #include <span>
@@ -21,6 +22,14 @@ std::uint64_t version_of([[maybe_unused]] PyObject* dict) {
 #else
   return 0;
 #endif
+}
+
+/// A step of decoding leaves nothing of a model's objects in the processor's caches. These may have been freed.
+void prefetch(std::uintptr_t address, std::size_t lines) {
+  constexpr std::size_t kLineBytes = 64;
+  for (std::size_t line = 0; line < lines; ++line) {
+    __builtin_prefetch(std::bit_cast<const void*>(address + line * kLineBytes));
+  }
 }
 
 struct Entry {
@@ -115,8 +124,9 @@ struct Layout {
   ArrayType type;
   void* data = nullptr;
   std::vector<std::int64_t> shape_and_strides;
+  std::uintptr_t implementation;
 
-  explicit Layout(PyObject* tensor) {
+  explicit Layout(PyObject* tensor) : implementation(nb::cast<std::uintptr_t>(nb::handle(tensor).attr("_cdata"))) {
     Array array;
     tl::Argument argument{};
     is_readable = reread_array(tensor, Library::Torch, array, argument);
@@ -146,6 +156,14 @@ struct Watch {
   PyObject* object;
   PyTypeObject* type;
   std::variant<OnlyType, WholeDict, SomeKeys, ClassAttributes, Items, InstanceDict, Function, Cell, Layout> state;
+
+  void fetch_ahead() const {
+    prefetch(std::bit_cast<std::uintptr_t>(object), 2);
+    if (const auto* layout = std::get_if<Layout>(&state)) {
+      prefetch(layout->implementation, 4);
+      prefetch(std::bit_cast<std::uintptr_t>(layout->shape_and_strides.data()), 1);
+    }
+  }
 };
 
 /// A model holds its snapshots, so they must not keep it or its weights alive. They need not: watches are checked in
@@ -216,10 +234,15 @@ class Snapshot {
   }
 
   bool holds(nb::handle root) {
-    return root.ptr() == root_ && std::ranges::all_of(watches_, [](Watch& watch) {
-             return Py_TYPE(watch.object) == watch.type &&
-                    std::visit([&](auto& state) { return state.holds(watch.object); }, watch.state);
-           });
+    constexpr std::size_t kAhead = 16;
+    if (root.ptr() != root_) return false;
+    for (std::size_t index = 0; index < watches_.size(); ++index) {
+      if (index + kAhead < watches_.size()) watches_[index + kAhead].fetch_ahead();
+      Watch& watch = watches_[index];
+      if (Py_TYPE(watch.object) != watch.type) return false;
+      if (!std::visit([&](auto& state) { return state.holds(watch.object); }, watch.state)) return false;
+    }
+    return true;
   }
 
  private:

@@ -14,6 +14,7 @@ class Replay:
     def __init__(self) -> None:
         self._key: Any = None
         self._graph: Any = None
+        self._state_names: list[str] = []
         self.state: Sequence[torch.Tensor] = ()
 
     def run(self, step: Callable[[], torch.Tensor], tensors: Sequence[torch.Tensor | None], key: Any) -> torch.Tensor:
@@ -53,12 +54,19 @@ class Replay:
             return self._graph.replay(**named)
         graph: Any = pypto.capture()
         graph._trusts_sizes = True  # A step's launches suit any length of the cache.
+        graph._native.vouch()  # The caller has just checked the weights, and the other tensors are ours or are inputs.
         with graph:
             given = [graph.input(name, value) for name, value in named.items()]
             result = step(*given[: len(numbers)])
             graph.output(result)
-        self._graph = graph
+        self._graph, self._state_names = graph, list(named)[len(named) - len(state) :]
         return result
+
+    def let_go(self, placeholders: Sequence[torch.Tensor]) -> None:
+        """Holds these in the place of its state, so that it can wait for another without keeping that alive."""
+        self.state = placeholders
+        if self._graph is not None:
+            self._graph._replace(dict(zip(self._state_names, placeholders)))
 
 
 class Replays:

@@ -14,21 +14,21 @@ class Generation(NamedTuple):
     """Of those after the first. 0 if there are none."""
 
 
-class _Clock:
+class Clock:
     """A streamer. The first thing that it is given is the prompt."""
 
     def __init__(self, inner: Any) -> None:
-        self._inner = inner
+        self.inner = inner
         self.times: list[float] = []
 
     def put(self, tokens: torch.Tensor) -> None:
         self.times.append(time.perf_counter())
-        if self._inner:
-            self._inner.put(tokens)
+        if self.inner:
+            self.inner.put(tokens)
 
     def end(self) -> None:
-        if self._inner:
-            self._inner.end()
+        if self.inner:
+            self.inner.end()
 
 
 def is_diffusion(model: Any) -> bool:
@@ -36,7 +36,7 @@ def is_diffusion(model: Any) -> bool:
 
 
 def generate_greedily(model: Any, new_tokens: int, streamer: Any = None, **inputs: Any) -> Generation:
-    clock, start = _Clock(streamer), time.perf_counter()
+    clock, start = Clock(streamer), time.perf_counter()
     options = {} if is_diffusion(model) else {"do_sample": False, "num_beams": 1}
     tokens = model.generate(**inputs, **options, max_new_tokens=new_tokens, streamer=clock)
     tokens = tokens[:, inputs["input_ids"].shape[1] :]

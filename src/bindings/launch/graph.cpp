@@ -371,7 +371,7 @@ void CapturedGraph::rebind(nb::handle host, const nb::dict& inputs) {
     if (!held_[id].is_like(held.array, held.place)) values.emplace_back(id, Capture::Value{held.place});
   }
   std::ranges::sort(replaced, {}, &Replacements::value_type::first);
-  check_arrays(replaced);
+  if (!is_vouched_for_) check_arrays(replaced);
   std::vector<Id> following;
   const auto allocate = [&](Id id, const ArgumentInfo& info, tl::Argument& result) {
     if (must_follow(id)) following.push_back(id);
@@ -391,13 +391,18 @@ void CapturedGraph::rebind(nb::handle host, const nb::dict& inputs) {
   if (changes_written) list_written();
 }
 
+void CapturedGraph::replace(nb::handle host, const nb::dict& inputs) {
+  require_ready();
+  rebind(host, inputs);
+}
+
 nb::list CapturedGraph::replay(nb::handle host, const nb::dict& inputs) {
   require_ready();
   if (const Torch* torch = Torch::known(); torch != nullptr && torch->may_intercept()) host.attr("_refuse_tracers")();
   state_ = State::Replaying;
   const std::unique_ptr<State, void (*)(State*)> ready_again(&state_, [](State* state) { *state = State::Ready; });
   rebind(host, inputs);
-  if (written_.is_valid()) Torch::known()->increment_versions(written_);
+  if (written_.is_valid() && !is_vouched_for_) Torch::known()->increment_versions(written_);
   if (interpreter_requested()) {
     const ReleasedGil unlocked;
     capture_.interpret(PythonHost(host));
@@ -422,9 +427,11 @@ void bind_graph(nb::module_& module) {
       .def("changes", &CapturedGraph::changes, "array"_a)
       .def("watch_sizes", &CapturedGraph::watch_sizes, "array"_a, "name"_a, "dims"_a)
       .def("trust", &CapturedGraph::trust, "trusts"_a)
+      .def("vouch", &CapturedGraph::vouch)
       .def("end", &CapturedGraph::end, "succeeded"_a)
       .def("replay", &CapturedGraph::replay, "host"_a, "inputs"_a,
            nb::sig("def replay(self, host: object, inputs: dict[str, object]) -> list[object]"))
+      .def("replace", &CapturedGraph::replace, "host"_a, "inputs"_a)
       .def_prop_ro("launch_count", &CapturedGraph::launch_count);
 }
 

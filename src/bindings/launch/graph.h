@@ -36,11 +36,15 @@ class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
   void watch_sizes(nb::handle array, const std::string& name, unsigned dims);
   /// Sets whether the host answers for the next launches: no tracer is active, and they suit any sizes that it allows.
   void trust(bool trusts) { trusts_ = trusts; }
+  /// The caller sees to it that no array changes its memory or needs gradients, and that none needs a new version.
+  void vouch() { is_vouched_for_ = true; }
   [[nodiscard]] bool trusts() const { return trusts_; }
   void end(bool succeeded);
 
   /// Gives a list of the outputs.
   nb::list replay(nb::handle host, const nb::dict& inputs);
+  /// Replaces inputs, and runs nothing.
+  void replace(nb::handle host, const nb::dict& inputs);
   [[nodiscard]] std::size_t launch_count() const { return capture_.launch_count(); }
 
   // The steps of a launch that is being captured.
@@ -109,6 +113,7 @@ class CapturedGraph : public std::enable_shared_from_this<CapturedGraph> {
   std::vector<Id> outputs_;
   std::vector<Watched> watched_;
   bool trusts_ = false;
+  bool is_vouched_for_ = false;
   nb::object written_;  ///< A tuple of the PyTorch tensors that a replay changes, or null.
 };
 

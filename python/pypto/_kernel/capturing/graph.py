@@ -112,6 +112,10 @@ class Graph:
         outputs = at_caller(self._native.replay, self, inputs)
         return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
+    def _replace(self, inputs: dict[str, Any]) -> None:
+        """Lets go of the inputs that these replace, with no replay."""
+        at_caller(self._native.replace, self, inputs)
+
     def __len__(self) -> int:
         return self._native.launch_count
 

@@ -13,7 +13,7 @@ from torch import nn
 from .._errors import Decline
 from .._guard import refuse_gradients
 from .._origins import is_in_library
-from .._replay import Replays
+from .._replay import Replay, Replays
 from .._rules import Builder
 from .._stock_code import stock_code_of
 from . import paged
@@ -172,7 +172,8 @@ class DecoderStack(FusedModule):
             positions = positions[1:]  # The first row is the position in the text. The others are in space and time.
         rotations, rows = self._rotations(x, positions, [group.kind for group in step.groups]), rows_of(x)
         if self._only_launches and tokens <= (1 if self._is_recurrent else FEW_TOKENS):
-            y = self._replay(cache, step, lambda run: run(rows), [rows], rotations, masks, x.shape).clone()
+            replay = self._replays.setdefault(cache, Replays()).get(x.shape, step.state)
+            y = self._replay(replay, step, lambda layers: layers(rows), [rows], rotations, masks).clone()
         else:
             y = self._run(rows, step.mixer_inputs(rotations, masks, step.spans()))
         step.taken += 1
@@ -225,24 +226,22 @@ class DecoderStack(FusedModule):
 
     def _replay(
         self,
-        cache: Any,
+        replay: Replay,
         step: Step,
         around: Callable[[Callable[[torch.Tensor], torch.Tensor]], torch.Tensor],
         tensors: Sequence[torch.Tensor | None],
         rotations: Sequence[Rotation],
         masks: Sequence[torch.Tensor | None],
-        name: Any,
         key: Any = None,
     ) -> torch.Tensor:
         """Replays what `around` launches, given a function that runs the layers. The next replay overwrites the result.
 
-        A cache has a graph for each `name`. Of what `around` uses, only `tensors` change while `key` stays equal.
+        Of what `around` uses, only `tensors` change while `key` stays equal.
         """
 
         def launch(*spans: Any) -> torch.Tensor:
             return around(lambda x: self._run(x, step.mixer_inputs(rotations, masks, spans)))
 
-        replay = self._replays.setdefault(cache, Replays()).get(name, step.state)
         changing = [*tensors, *masks, *(each for table in rotations for each in table)]
         return replay.run_in_place(
             launch, changing, (key, self._guard.stamp(), step.group_numbers), step.spans(), step.state

@@ -82,6 +82,14 @@ class Step:
             for slot, number in zip(self._slots, self.group_numbers)
         ]
 
+    def placeholders(self) -> list[torch.Tensor]:
+        """Tensors that the kernels would take for the `state`, with next to no positions."""
+        return [
+            torch.empty_like(tensor if number is None else tensor[:, :, :2], memory_format=torch.contiguous_format)
+            for slot, number in zip(self._slots, self.group_numbers)
+            for tensor in slot.tensors
+        ]
+
     def commit(self) -> None:
         """Tells the cache of the steps that were taken."""
         for slot in self._slots if self.taken else ():

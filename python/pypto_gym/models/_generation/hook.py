@@ -13,7 +13,7 @@ from typing import Any
 
 from torch import nn
 
-from . import loop, steps
+from . import loop
 
 _MARK, _METHOD = "_generation_hook", "_sample"
 _hooks: weakref.WeakValueDictionary[type, GenerationHook] = weakref.WeakValueDictionary()
@@ -64,4 +64,3 @@ class GenerationHook:
     @staticmethod
     def remove(model: nn.Module) -> None:
         vars(model).pop(_MARK, None)
-        steps.forget(model)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from typing import Any
 
@@ -11,9 +12,11 @@ from .._errors import Decline
 from .._guard import check_modes
 from .._origins import is_in_library
 from .._requirements import import_transformers
+from .._timing import Clock
 from .._verifying import only_stock, untested_version
 from .originals import has_original, is_original
 from .sampler import Sampler
+from .sequences import Sequences
 from .steps import Steps
 
 
@@ -30,10 +33,19 @@ def can_replace(stock: Any, input_ids: torch.Tensor, options: dict[str, Any]) ->
         is_original(mixin, "_sample", stock.__func__)
         and has_original(model, "_has_unfinished_sequences", mixin)
         and type(options["logits_processor"]) is import_transformers().LogitsProcessorList
+        and type(options["stopping_criteria"]) is import_transformers().StoppingCriteriaList
         and input_ids.is_cpu
         and model.device.type == "cpu"
         and not (options.get("synced_gpus") or config.output_attentions or config.output_hidden_states)
         and not (model.config.is_encoder_decoder or model._valid_auto_compile_criteria(options, config))
+    )
+
+
+def _only_passes_tokens_on(streamer: Any) -> bool:
+    if type(streamer) is Clock:
+        return _only_passes_tokens_on(streamer.inner)
+    return streamer is None or (
+        is_in_library(type(streamer)) and not any(map(inspect.isroutine, vars(streamer).values()))
     )
 
 
@@ -53,41 +65,29 @@ def sample(
     logits, has_chosen = outputs.logits[:, -1].clone(), False
     del outputs
     sampler = Sampler(logits_processor, config, input_ids, logits.shape[1])
-    steps = Steps(model, arguments, sampler)
-    calls_the_user = streamer is not None or not all(
-        is_in_library(type(each)) for each in (*sampler.others, *stopping_criteria)
-    )
-    shows_the_cache = calls_the_user and getattr(steps.cache, "_is_user_defined", False)
-    pads = any(hasattr(each, "eos_token_id") for each in stopping_criteria)
-    all_scores, all_logits = (
-        () if config.return_dict_in_generate and is_wanted else None
-        for is_wanted in (config.output_scores, config.output_logits)
-    )
-    is_finished, finished = input_ids.new_zeros(len(input_ids), dtype=torch.bool), 0
+    sequences = Sequences(input_ids, stopping_criteria, config._pad_token_tensor)
+    calls_the_user = bool(sampler.others) or sequences.has_other_criteria or not _only_passes_tokens_on(streamer)
+    steps = Steps(model, arguments, sampler, sequences, calls_the_user)
+    wishes = config.output_scores, config.output_logits
+    all_scores, all_logits = (() if config.return_dict_in_generate and is_wanted else None for is_wanted in wishes)
     try:
         while True:
             if all_logits is not None:
                 all_logits += (logits.to(torch.float32, copy=True),)
             if not has_chosen:
-                scores = sampler.choose(input_ids, logits)
+                scores = sampler.choose(sequences, logits)
                 all_scores = None if all_scores is None else (*all_scores, scores)
-            if finished and pads:
-                sampler.tokens.masked_fill_(is_finished, config._pad_token_tensor)
-            input_ids = torch.cat([input_ids, sampler.tokens[:, None]], 1)
-            is_finished |= stopping_criteria(input_ids, all_scores)
-            finished = sum(is_finished.tolist())
+            is_done = sequences.add(sampler.tokens, all_scores)
             if streamer is not None:
                 streamer.put(sampler.tokens.clone())
-            if finished == len(input_ids):
+            if is_done:
                 break
-            logits, has_chosen = steps.take(input_ids)
-            if shows_the_cache:
-                steps.commit()
+            logits, has_chosen = steps.take()
     finally:
-        steps.commit()
+        steps.close()
     if streamer is not None:
         streamer.end()
     if not config.return_dict_in_generate:
-        return input_ids
+        return sequences.ids()
     result = sys.modules["transformers.generation.utils"].GenerateDecoderOnlyOutput
-    return result(sequences=input_ids, scores=all_scores, logits=all_logits, cache=steps.cache)
+    return result(sequences=sequences.ids(), scores=all_scores, logits=all_logits, cache=steps.cache)

@@ -11,6 +11,7 @@ from ..._kernels.sampling import UNDECIDED, choose_at_random, choose_largest, pe
 from .._requirements import import_transformers
 from .noise import draw_noise
 from .originals import has_original
+from .sequences import Sequences
 
 # In the order in which `generate` applies them.
 _PENALTIES = "RepetitionPenaltyLogitsProcessor", "MinLengthLogitsProcessor", "MinNewTokensLengthLogitsProcessor"
@@ -71,7 +72,9 @@ class Sampler:
         """The column after the last stands for no token."""
         ids = input_ids.long().clamp(max=self._vocabulary)
         if (ignored := getattr(self._repetition, "prompt_ignore_length", None)) is not None:
-            ids.masked_fill_(torch.arange(ids.shape[1], device="cpu") < torch.as_tensor(ignored).view(-1, 1), self._vocabulary)
+            ids.masked_fill_(
+                torch.arange(ids.shape[1], device="cpu") < torch.as_tensor(ignored).view(-1, 1), self._vocabulary
+            )
         return ids.new_zeros(len(ids), self._vocabulary + 1, dtype=torch.bool).scatter_(1, ids, True)
 
     @property
@@ -118,19 +121,19 @@ class Sampler:
         else:
             choose_at_random(logits, self._noise, self.tokens, *settings.warpers)
 
-    def settle(self, input_ids: torch.Tensor, logits: torch.Tensor) -> None:
+    def settle(self, sequences: Sequences, logits: torch.Tensor) -> None:
         """After each `launch`. Where the kernels could not decide, PyTorch does, or raises its error."""
         if self._noise is not None and UNDECIDED in self.tokens.tolist():
-            probabilities = self._taken(input_ids, logits.float()).softmax(-1)
+            probabilities = self._taken(sequences.ids(), logits.float()).softmax(-1)
             if probabilities.isnan().any():
                 torch.multinomial(probabilities, 1)
             self.tokens.copy_((probabilities / self._noise).argmax(-1))
 
-    def choose(self, input_ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+    def choose(self, sequences: Sequences, logits: torch.Tensor) -> torch.Tensor:
         """All of the above. Returns the scores that the other processors have left."""
         if self.needs_python or logits.dtype == torch.float64:
-            logits = self.others(input_ids, logits.to(torch.float32, copy=True))
-        self.prepare(input_ids.shape[1])
+            logits = self.others(sequences.ids(), logits.to(torch.float32, copy=True))
+        self.prepare(sequences.length)
         self.launch(logits.contiguous(), self.settings())
-        self.settle(input_ids, logits)
+        self.settle(sequences, logits)
         return logits
