@@ -9,10 +9,25 @@ from typing import Any
 
 from ._instance_methods import InstanceMethod
 from ._requirements import import_transformers
+from ._timing import is_diffusion
 
 CACHE_TOKENS = 8192
+# Prompts share only whole pages, and transformers' have 256 tokens.
+SERVER_PAGE_SIZE = 64
 # Matmuls gain nothing from more rows, and sequences that are decoding wait for the step.
 _BATCH_TOKENS = 512
+
+
+def can_batch(model: Any, context: int) -> bool:
+    """Whether continuous batching gives each sequence of up to `context` tokens the result that it would have alone."""
+    config = model.config
+    if is_diffusion(model) or config.get_text_config() is not config or getattr(config, "num_kv_shared_layers", 0):
+        return False
+    rope = getattr(config, "rope_parameters", None) or {}
+    # Its table changes for the whole batch once one sequence is long.
+    if rope.get("rope_type") == "longrope" and context > rope.get("original_max_position_embeddings", 0):
+        return False
+    return set(getattr(config, "layer_types", None) or ()) <= {"full_attention", "sliding_attention"}
 
 
 def _blocks_for(hints: Any, page_size: int) -> int:

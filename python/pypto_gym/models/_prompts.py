@@ -38,18 +38,20 @@ class Prompter:
         if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
             raise ModelError(f"'{source}' has no tokenizer")
 
-    def encode(self, text: str, images: Sequence[Path] = ()) -> dict[str, Any]:
+    def encode(self, text: str, images: Sequence[Path] = (), system: str | None = None) -> dict[str, Any]:
         """As the user's turn of a chat, if the model has a template for one."""
-        if any("\ud800" <= letter <= "\udfff" for letter in text):
+        if any("\ud800" <= letter <= "\udfff" for letter in text + (system or "")):
             raise ModelError("the prompt is not valid in the terminal's encoding")
         pictures = [{"type": "image", "image": _open_image(path)} for path in images]
         with explained("chat template", self._source):
             if not pictures and not self._encoder.chat_template:
-                encoded = self._encoder(text, return_tensors="pt")
+                encoded = self._encoder(text if system is None else f"{system}\n\n{text}", return_tensors="pt")
             else:
                 turn = {"role": "user", "content": [*pictures, {"type": "text", "text": text}] if pictures else text}
+                content = [{"type": "text", "text": system}] if pictures else system
+                turns = [turn] if system is None else [{"role": "system", "content": content}, turn]
                 encoded = self._encoder.apply_chat_template(
-                    [turn], add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
+                    turns, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
                 )
         if encoded["input_ids"].numel() == 0:
             raise ModelError("the prompt is empty")

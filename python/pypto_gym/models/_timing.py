@@ -36,9 +36,13 @@ def is_diffusion(model: Any) -> bool:
 
 
 def generate_greedily(model: Any, new_tokens: int, streamer: Any = None, **inputs: Any) -> Generation:
-    clock, start = Clock(streamer), time.perf_counter()
     options = {} if is_diffusion(model) else {"do_sample": False, "num_beams": 1}
-    tokens = model.generate(**inputs, **options, max_new_tokens=new_tokens, streamer=clock)
+    return time_generation(model, new_tokens, streamer, **inputs, **options)
+
+
+def time_generation(model: Any, new_tokens: int, streamer: Any = None, **inputs: Any) -> Generation:
+    clock, start = Clock(streamer), time.perf_counter()
+    tokens = model.generate(**inputs, max_new_tokens=new_tokens, streamer=clock)
     tokens = tokens[:, inputs["input_ids"].shape[1] :]
     first, last = clock.times[1], clock.times[-1]
     # Diffusion gives its tokens a block at a time, so its rate is over the whole run.

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from ._batching import SERVER_PAGE_SIZE, can_batch
+from ._errors import ModelError
 from ._fused_modules.mixer import FEW_TOKENS
 from ._requirements import import_transformers
 from ._timing import is_diffusion
@@ -12,6 +14,8 @@ from ._timing import is_diffusion
 _MANY_TOKENS = FEW_TOKENS + 1
 # The kernels that choose tokens get logits in the model's dtype, or in FP32 from a processor that they do not know.
 _PROCESSORS: list[dict[str, Any]] = [{}, {"repetition_penalty": 1.1}, {"no_repeat_ngram_size": 2, "min_new_tokens": 2}]
+BATCHES = ((1,), (3, 2), (_MANY_TOKENS,), (2,) * _MANY_TOKENS)
+"""The lengths of prompts that, for three new tokens, take continuous batching through all of its kernels."""
 
 
 def _ids(batch: int, length: int) -> torch.Tensor:
@@ -31,6 +35,20 @@ def _continue_a_prompt(model: Any, batch: int, length: int, padding: int) -> Non
         model(**given, position_ids=torch.arange(end - more, end).expand(batch, -1), cache=cache, use_cache=True)
 
 
+def _batch_continuously(model: Any) -> None:
+    transformers = import_transformers()
+    greedy = transformers.GenerationConfig(do_sample=False, max_new_tokens=3, eos_token_id=-1)
+    for page_size in (SERVER_PAGE_SIZE, transformers.ContinuousBatchingConfig().page_size):
+        config = transformers.ContinuousBatchingConfig(page_size=page_size, num_blocks=2 * _MANY_TOKENS)
+        with model.continuous_batching_context_manager(greedy, continuous_batching_config=config) as manager:
+            for lengths in BATCHES:
+                with manager.pause():  # So that they start in the same step.
+                    manager.add_requests([[0] * each for each in lengths])
+                for _ in lengths:
+                    if (result := manager.get_result()) is None or result.error:
+                        raise ModelError(f"continuous batching failed: {result and result.error}")
+
+
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def exercise(model: Any) -> None:
     """A length counts only as one, a few or many. The size of a batch counts only as one or more."""
@@ -46,3 +64,5 @@ def exercise(model: Any) -> None:
         )
         plain.update(**processors)
         model.generate(_ids(batch, 2), generation_config=plain)
+    if can_batch(model, 0):
+        _batch_continuously(model)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .._benchmarks.suite import BenchmarkError
 from .._errors import Error
-from . import bench, cache, demo, doctor, generate, host, ops, profile, run, view, warm
+from . import bench, cache, demo, doctor, generate, host, ops, profile, run, serve, view, warm
 
 _COMMANDS = {
     "demo": demo,
@@ -18,6 +18,7 @@ _COMMANDS = {
     "profile": profile,
     "view": view,
     "generate": generate,
+    "serve": serve,
     "warm": warm,
 }
 _INTERRUPTED = 130
