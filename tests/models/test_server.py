@@ -141,7 +141,7 @@ def test_a_model_that_cannot_be_batched_answers_in_turn(tmp_path):
 
 def test_reasoning_and_tool_calls_are_parsed(tmp_path, monkeypatch):
     model, tokenizer = save_chatty(tmp_path, "qwen3")
-    tokenizer.chat_template = "{{ tools }}{{ messages[-1].content }}<|im_start|>assistant\n"
+    tokenizer.chat_template = "{{ tools }}{{ messages[-1].content }}<|im_start|>assistant\n\n"
     tokenizer.add_special_tokens({"additional_special_tokens": ["<|im_start|>"]})
     model.resize_token_embeddings(260, mean_resizing=False)
     model.generation_config.eos_token_id = 256

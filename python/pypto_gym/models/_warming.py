@@ -14,7 +14,7 @@ from ._timing import is_diffusion
 _MANY_TOKENS = FEW_TOKENS + 1
 # The kernels that choose tokens get logits in the model's dtype, or in FP32 from a processor that they do not know.
 _PROCESSORS: list[dict[str, Any]] = [{}, {"repetition_penalty": 1.1}, {"no_repeat_ngram_size": 2, "min_new_tokens": 2}]
-BATCHES = ((1,), (3, 2), (_MANY_TOKENS,), (2,) * _MANY_TOKENS)
+BATCHES = ((1,), (3, 2), (_MANY_TOKENS,))
 """The lengths of prompts that, for three new tokens, take continuous batching through all of its kernels."""
 
 
@@ -39,7 +39,7 @@ def _batch_continuously(model: Any) -> None:
     transformers = import_transformers()
     greedy = transformers.GenerationConfig(do_sample=False, max_new_tokens=3, eos_token_id=-1)
     for page_size in (SERVER_PAGE_SIZE, transformers.ContinuousBatchingConfig().page_size):
-        config = transformers.ContinuousBatchingConfig(page_size=page_size, num_blocks=2 * _MANY_TOKENS)
+        config = transformers.ContinuousBatchingConfig(page_size=page_size, num_blocks=4)
         with model.continuous_batching_context_manager(greedy, continuous_batching_config=config) as manager:
             for lengths in BATCHES:
                 with manager.pause():  # So that they start in the same step.

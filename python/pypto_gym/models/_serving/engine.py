@@ -106,7 +106,7 @@ class Engine(EngineClient):  # type: ignore[misc]
 
     async def warm_up(self) -> None:
         """Compiles the kernels, so that no request waits for that."""
-        for lengths in BATCHES if self.is_batched else BATCHES[:3]:
+        for lengths in BATCHES:
             await asyncio.gather(*(self._send_request("generate", (Job([0] * each, 3),)) for each in lengths))
 
     def refuse_requests(self) -> None:
