@@ -76,11 +76,12 @@ def test_a_token_is_one_replay_with_no_python_for_a_layer(replays, monkeypatch):
         stock = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *args, f=stock, **options: calls.append(f) or f(*args, **options))
     counts = []
-    for length in (10, 40):
+    for length in (4, 10, 40):
         calls.clear(), replays.clear()
         generated(model, tokens(1, 20), max_new_tokens=length, streamer=Listener(), **OPTIONS["all"])
         counts.append((len(calls), length - len(replays)))
-    assert counts[0] == counts[1]
+    # The first call captures the graph. The others run the layers only for the prompt, and reserve their cache twice.
+    assert counts[1:] == [(2 + 2 * 2, 1)] * 2
     # Six launches for each layer; the embedding, the last norm and the head; the penalty and the choice.
     assert {len(graph) for graph in replays} == {6 * 2 + 3 + 2}
 
