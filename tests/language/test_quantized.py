@@ -1,6 +1,7 @@
 """Quantized and packed matrices."""
 
 import dataclasses
+import gc
 import pickle
 
 import numpy
@@ -65,6 +66,16 @@ def test_a_format_of_the_users_own(compiled, monkeypatch):
     expected = rounded_by_groups(x) @ torch.from_numpy(values).double().T
     assert_close(torch.from_numpy(linear(x.numpy(), packed)), expected.float())
     assert_close(torch.from_numpy(linear(x[0].numpy(), packed)), expected[0].float())
+
+
+def test_large_weights_outlive_their_neighbours_in_memory(compiled):
+    matrix, values = random_matrix("4 bits", 400, 640)
+    weights = [pypto.repack(matrix) for _ in range(3)]
+    assert weights[0].words.untyped_storage().nbytes() == weights[0].words.nbytes
+    view, layout = weights[1].words[1:], weights[1].layout
+    del weights
+    gc.collect()
+    assert_close(dequantize(Packed(view, layout)), values[16:])
 
 
 def test_a_stack(mode):

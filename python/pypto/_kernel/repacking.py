@@ -18,6 +18,7 @@ from .._ops.packed import PANEL, Layout, Packed
 from .._ops.quantized import Quantized, as_tuple
 from .._tensor import Tensor
 from .._types import DYNAMIC
+from . import huge_pages
 from .kernel import Kernel, jit
 
 # The codes of so many bytes of input stay in the second-level cache between the two kernels.
@@ -55,7 +56,9 @@ def _int32(like: Any) -> Any:
 
 def _empty_words(like: Any, shape: tuple[int, ...]) -> Any:
     if isinstance(like, numpy.ndarray):
-        return numpy.empty(shape, numpy.int32)
+        return huge_pages.empty_words(shape)
+    if like.is_cpu:
+        return sys.modules["torch"].from_numpy(huge_pages.empty_words(shape))
     return like.new_empty(shape, dtype=_int32(like))
 
 
