@@ -1,7 +1,11 @@
 """What the commands that take a model have in common."""
 
 import argparse
+import contextlib
+import gc
 import os
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 from .._errors import UnsupportedError
@@ -33,6 +37,18 @@ def ranks() -> int:
     return int(os.environ.get("WORLD_SIZE") or 1)
 
 
+@contextlib.contextmanager
+def _starting_up() -> Iterator[None]:
+    """Imports make a million objects that stay. Searching them for garbage again and again is a fifth of the start."""
+    usual = gc.get_threshold()
+    gc.set_threshold(10_000, 1 << 30)
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.set_threshold(*usual)
+
+
 def set_up(is_fetched: bool) -> None:
     if not host.has_torch():
         raise UnsupportedError("models need PyTorch and transformers: pip install 'tilewright[models]'")
@@ -45,8 +61,19 @@ def set_up(is_fetched: bool) -> None:
         logging.disable_progress_bar()
 
 
+def _spare_imports(source: str) -> None:
+    """transformers imports these if they are installed, for half a second and 90 MB. No GGUF file's model uses them."""
+    if host.has_torch() and "transformers" not in sys.modules:
+        from pypto_gym.models._gguf import is_gguf
+
+        for name in ("accelerate", "torchvision", "triton") if is_gguf(source) else ():
+            sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+
+
+@_starting_up()
 def read_config(source: str, options: argparse.Namespace) -> Any:
     """Refuses a model that has no adapter."""
+    _spare_imports(source)
     set_up(is_fetched=not os.path.exists(source))
     from pypto_gym.models._adapters import require_adapter
     from pypto_gym.models._loading import read_config
@@ -63,6 +90,7 @@ def loading_options(options: argparse.Namespace) -> dict[str, Any]:
     return {"dtype": dtype, "trust_remote_code": options.trust_remote_code}
 
 
+@_starting_up()
 def load(source: str, options: argparse.Namespace, *, keeps_original: bool = False) -> Any:
     """Give `--weights` to `patch` too, which rounds a copy of whatever is still in floats."""
     from pypto_gym import models

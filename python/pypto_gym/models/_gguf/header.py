@@ -38,23 +38,31 @@ class Array(NamedTuple):
     """Where a field that is a list lies. A vocabulary is large, so it is read only when it is needed."""
 
     dtype: Any
-    """None for strings."""
     length: int
     path: Path
     offset: int
-    nbytes: int
+    bounds: np.ndarray | None = None
+    """For strings, which have no dtype: where each one's length lies after `offset`, and where the last one ends."""
 
     def numbers(self) -> np.ndarray:
         return np.fromfile(self.path, self.dtype, self.length, offset=self.offset)
 
+    def string(self, index: int) -> str:
+        assert self.bounds is not None
+        start, end = int(self.bounds[index]) + _LENGTH.size, int(self.bounds[index + 1])
+        return np.fromfile(self.path, np.uint8, end - start, offset=self.offset + start).tobytes().decode()
+
     def strings(self) -> list[str]:
-        data = np.fromfile(self.path, np.uint8, self.nbytes, offset=self.offset).tobytes()
-        strings, end, length_at = [], 0, _LENGTH.unpack_from
-        for _ in range(self.length):
-            start = end + _LENGTH.size
-            end = start + length_at(data, end)[0]
-            strings.append(data[start:end].decode())
-        return strings
+        """Each length is replaced by a byte that UTF-8 never has, so that one call decodes them all."""
+        assert self.bounds is not None
+        data, starts = np.fromfile(self.path, np.uint8, self.bounds[-1], offset=self.offset), self.bounds[:-1]
+        is_kept = np.ones(len(data), bool)
+        for byte in range(1, _LENGTH.size):
+            is_kept[starts + byte] = False
+        data[starts] = 0
+        data[is_kept].tobytes().decode()  # Raises if a string is not UTF-8.
+        data[starts] = 0xFF
+        return data[is_kept].tobytes().decode(errors="surrogateescape").split("\udcff")[1:]
 
 
 class Header(NamedTuple):
@@ -83,17 +91,21 @@ class _Reader(gguf.GGUFReader):  # type: ignore[name-defined,misc]
             return super()._get_field_parts(orig_offs, raw_type)
         heading = self._get(orig_offs, np.uint8, 12)
         kind, length = struct.unpack("<IQ", heading)
-        start = end = orig_offs + len(heading)
-        dtype = None if kind == _STRING else self.gguf_scalar_to_np[kind]
-        if dtype is None:
-            self._get(start, np.uint64, length)
-            data, length_at = self.data.base, _LENGTH.unpack_from
-            for _ in range(length):
-                end += _LENGTH.size + length_at(data, end)[0]
+        start = orig_offs + len(heading)
+        if kind == _STRING:
+            bounds = self._bounds_of_strings(start, length)
+            array, nbytes = Array(None, length, self._path, start, bounds), int(bounds[-1])
         else:
-            end += self._get(start, dtype, length).nbytes
-        self._arrays[id(heading)] = Array(dtype, length, self._path, start, end - start)
-        return end - orig_offs, [heading, self._get(start, np.uint8, end - start)], [0], [_ARRAY]
+            array = Array(self.gguf_scalar_to_np[kind], length, self._path, start)
+            nbytes = length * np.dtype(array.dtype).itemsize
+        self._arrays[id(heading)] = array
+        return len(heading) + nbytes, [heading, self._get(start, np.uint8, nbytes)], [0], [_ARRAY]
+
+    def _bounds_of_strings(self, start: int, count: int) -> np.ndarray:
+        self._get(start, np.uint64, count)
+        data, length_at, end = memoryview(self.data.base)[start:], _LENGTH.unpack_from, 0
+        ends = [end := end + 8 + length_at(data, end)[0] for _ in range(count)]
+        return np.array([0, *ends], np.int64)
 
     def _build_tensors(self, start_offs: int, fields: list[Any]) -> None:
         self.tensors, start = [], int(start_offs)

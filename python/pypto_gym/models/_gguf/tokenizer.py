@@ -33,24 +33,21 @@ _SPLITS = {
 _LIKE_LLAMA3 = {"llama3", "llama-v3", "llama-bpe", "falcon3", "midm-2.0", "tekken", "pixtral"}
 
 
-def _list(file: GgufFile, name: str, holds_text: bool) -> Any:
-    array = file.get(f"tokenizer.ggml.{name}", Array)
+def _list(file: GgufFile, name: str, holds_text: bool) -> Array:
+    array: Array = file.get(f"tokenizer.ggml.{name}", Array)
     if (array.dtype is None) != holds_text:
         raise damaged(file.path, f"the field tokenizer.ggml.{name} holds values of the wrong type")
     if name != "merges" and array.length != file.get("tokenizer.ggml.tokens", Array).length:
         raise damaged(file.path, f"the field tokenizer.ggml.{name} does not have a value for each token")
-    return array.strings() if holds_text else array.numbers()
+    return array
 
 
-def _vocabulary(file: GgufFile) -> tuple[list[str], np.ndarray]:
-    """The tokens and their kinds, less those at the end that only fill up the embedding."""
-    tokens = _list(file, "tokens", True)
+def _token_kinds(file: GgufFile) -> np.ndarray:
+    """Less those of the tokens at the end that only fill up the embedding."""
     if "tokenizer.ggml.token_type" not in file.fields:
-        return tokens, np.full(len(tokens), _KINDS.NORMAL)
-    kinds = _list(file, "token_type", False)
-    while tokens and kinds[len(tokens) - 1] == _KINDS.UNUSED:
-        tokens.pop()
-    return tokens, kinds[: len(tokens)]
+        return np.full(_list(file, "tokens", True).length, _KINDS.NORMAL)
+    kinds = _list(file, "token_type", False).numbers()
+    return kinds[: np.flatnonzero(kinds != _KINDS.UNUSED).max(initial=-1) + 1]
 
 
 def _pre_tokenizer_name(file: GgufFile) -> str:
@@ -63,7 +60,7 @@ def _byte_level(file: GgufFile, backend: Any, ids: dict[str, int]) -> None:
     if name not in _SPLITS and name not in theirs:
         raise ModelError(f"'{file.path}' has the pre-tokenizer {name!r}, which is not supported")
     splits = [pre_tokenizers.Split(Regex(each), "isolated") for each in _SPLITS.get(name) or [theirs[name]]]
-    merges = [tuple(merge.split(" ")) for merge in _list(file, "merges", True)]
+    merges = [tuple(merge.split(" ")) for merge in _list(file, "merges", True).strings()]
     backend.model = models.BPE(ids, merges, ignore_merges=name in _LIKE_LLAMA3)
     backend.pre_tokenizer = pre_tokenizers.Sequence([*splits, pre_tokenizers.ByteLevel(False, use_regex=False)])
     backend.decoder = decoders.ByteLevel()
@@ -71,7 +68,7 @@ def _byte_level(file: GgufFile, backend: Any, ids: dict[str, int]) -> None:
 
 def _sentencepiece(file: GgufFile, backend: Any, ids: dict[str, int], unknown: str | None) -> None:
     """Any two tokens merge if they make a third, those with the highest score first."""
-    scores = _list(file, "scores", False).tolist()
+    scores = _list(file, "scores", False).numbers().tolist()
     merges = [
         (token[:cut], token[cut:])
         for token in sorted(ids, key=lambda token: (-scores[ids[token]], -len(token)))
@@ -127,7 +124,8 @@ def read_tokenizer(file: GgufFile) -> Any:
             model_input_names=["input_ids", "attention_mask"],
             clean_up_tokenization_spaces=False,
         )
-        tokens, kinds = _vocabulary(file)
+        kinds = _token_kinds(file)
+        tokens = _list(file, "tokens", True).strings()[: len(kinds)]
         ids, backend = dict(zip(tokens, range(len(tokens)))), tokenizer.backend_tokenizer
         roles = {role: file.token_id(name, len(tokens)) for role, name in _ROLES.items()}
         named = {role: tokens[index] for role, index in roles.items() if index is not None}
@@ -153,7 +151,7 @@ def end_tokens(file: GgufFile, vocabulary_size: int) -> list[int]:
     ends = [file.token_id(role, vocabulary_size) for role in ("eos", "eot", "eom")]
     if _has_vocabulary(file):
         with file.explained("tokenizer"):
-            tokens, kinds = _vocabulary(file)
-        whole = np.flatnonzero(np.isin(kinds[:vocabulary_size], (_KINDS.CONTROL, _KINDS.USER_DEFINED))).tolist()
-        ends += [index for index in whole if tokens[index] in _ENDS]
+            tokens, kinds = _list(file, "tokens", True), _token_kinds(file)[:vocabulary_size]
+            whole = np.flatnonzero(np.isin(kinds, (_KINDS.CONTROL, _KINDS.USER_DEFINED))).tolist()
+            ends += [index for index in whole if tokens.string(index) in _ENDS]
     return [each for each in dict.fromkeys(ends) if each is not None]
