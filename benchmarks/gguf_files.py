@@ -18,7 +18,7 @@ from pypto_gym.models._packed_weight import PackedWeight
 
 from .. import _core
 from . import checkpoints, llama_cpp_baseline
-from .suite import BenchmarkError
+from .suite import FILES, BenchmarkError
 
 ARCHITECTURES = {"llama": "LLAMA", "qwen3": "QWEN3", "qwen3_moe": "QWEN3MOE", "qwen3_5_text": "QWEN35"}
 
@@ -169,7 +169,7 @@ def _published(path: Path) -> Iterator[Path]:
 
 def _cached(title: str, kind: str, write_bf16: Callable[[Path], None]) -> Path:
     """Made once, and kept in the cache's folder."""
-    path = _core.Cache().folder / "benchmarks" / f"{re.sub('[ ,]+', '-', title)}-{kind}.gguf".lower()
+    path = _core.Cache().folder / FILES / f"{re.sub('[ ,]+', '-', title)}-{kind}.gguf".lower()
     if not path.exists():
         original = None if kind == "bf16" else _cached(title, "bf16", write_bf16)
         print(f"making {path}", file=sys.stderr, flush=True)

@@ -1,7 +1,6 @@
 """Whole models against llama.cpp, on the same GGUF file."""
 
 import dataclasses
-import importlib
 import itertools
 import os
 import pickle
@@ -17,7 +16,7 @@ import torch
 
 from pypto_gym import models
 
-from . import generation, gguf_files, llama_cpp_baseline, perplexity, start_up
+from . import generation, gguf_files, llama_cpp_baseline, perplexity, serving, start_up
 from .generation import OURS, PREFILL, PROMPT, THEIRS, TOKEN, Race, Samples
 from .suite import BenchmarkError, Row, Settings
 from .timing import Ratio
@@ -82,7 +81,6 @@ class _Measurer:
         return _race_row(name, samples, 1.5 if self._kind else None, 1)
 
     def _serving(self, name: str) -> Row:
-        serving = importlib.import_module(".serving", __package__)
         if obstacle := serving.obstacle():
             return Row.left_out(name, obstacle)
         return _race_row(name, serving.race(self._path, self._rounds), 1.5 if self._kind else None, serving.TOKENS)

@@ -17,6 +17,7 @@ from typing import Any
 import torch
 
 from pypto_gym import models
+from pypto_gym.models._packed_weight import PackedWeight
 from pypto_gym.models._timing import generate_greedily, is_diffusion
 
 from . import checkpoints, gguf_files, llama_cpp_baseline
@@ -28,6 +29,7 @@ from .timing import Ratio, take_turns
 _PROMPT, _NEW_TOKENS = 128, 32
 _START = "start and memory"
 _OURS, _STOCK = "tilewright", "transformers"
+_BITS = {"int8": 8, "q8_0": 8.5, "q4_0": 4.5, "q4_k_m": 4.5}  # At least, with the scales.
 
 Timer = Callable[[], tuple[float, float]]
 """Gives the seconds to the first token, and for each later one."""
@@ -46,29 +48,36 @@ _USUAL = Workload()
 _WORKLOADS = {"128 tokens": _USUAL, "4096 tokens": Workload(context=4096), "batch of 8": Workload(batch=8)}
 
 
+def _weights_of(module: Any, rounding: str | None) -> Iterator[tuple[str, torch.Size, float]]:
+    """The name, the shape and the bytes of each."""
+    for name, weight in module.named_parameters():
+        yield name, weight.shape, weight.numel() * _BITS[rounding] / 8 if rounding else weight.nbytes
+    for name, weight in module.named_modules():
+        if isinstance(weight, PackedWeight):
+            yield name, weight.shape, sum(each.nbytes for each in weight.buffers())
+
+
 def _step_costs(model: Any, workload: Workload) -> tuple[float, float]:
     """The bytes that a step of decoding must read, and the operations of the prompt's linear layers."""
-    config, decoder = model.config.get_text_config(), model.get_decoder()
-    head = model.get_output_embeddings().weight
-    read, multiplied = float(head.numel()), 0.0
-    for name, weight in decoder.layers.named_parameters():
-        share = config.num_experts_per_tok / len(weight) if ".experts." in name else 1.0
-        read += weight.numel() * (1 - (1 - share) ** workload.batch)
-        multiplied += weight.numel() * share
+    config, head, multiplied = model.config.get_text_config(), model.get_output_embeddings(), 0.0
+    read = sum(nbytes for _, _, nbytes in _weights_of(head, workload.weights))
+    for name, shape, nbytes in _weights_of(model.get_decoder().layers, workload.weights):
+        share = config.num_experts_per_tok / shape[0] if ".experts." in name else 1.0
+        read += nbytes * (1 - (1 - share) ** workload.batch)
+        multiplied += shape.numel() * share
     state = 0.0
     for layer in model(input_ids=torch.ones(1, 1, dtype=torch.long), use_cache=True).cache.layers:
         if getattr(layer, "keys", None) is not None:
             length = min(workload.context + _NEW_TOKENS / 2, getattr(layer, "sliding_window", float("inf")))
             state += (layer.keys.nbytes + layer.values.nbytes) * length
         state += sum(each.nbytes for each in getattr(layer, "recurrent_states", {}).values())
-    width = 1 if workload.weights else head.element_size()
-    return read * width + state * workload.batch, 2 * workload.batch * (multiplied * _PROMPT + head.numel())
+    return read + state * workload.batch, 2 * workload.batch * (multiplied * _PROMPT + head.weight.shape.numel())
 
 
 class _Race:
-    """One workload of one model."""
+    """One workload of one model. Its logits must be those of `oracle`, which is not patched."""
 
-    def __init__(self, model: Any, workload: Workload, folder: Path) -> None:
+    def __init__(self, model: Any, oracle: Any, workload: Workload, folder: Path) -> None:
         self._model, self._workload, self._folder = model, workload, folder
         words = min(model.config.get_text_config().vocab_size, 10_000)
         self._ids = torch.randint(words, (workload.batch, workload.context), generator=torch.Generator().manual_seed(0))
@@ -77,17 +86,17 @@ class _Race:
         models.patch(model, weights=workload.weights)
         if self._earlier.numel():
             self._cache = model(input_ids=self._earlier, use_cache=True, logits_to_keep=1).cache
-        actual = self._logits()
+        actual = self._logits(model)
         self.bytes_per_step, self.prompt_flops = _step_costs(model, workload)
         models.unpatch(model)
-        self._expected = self._logits()
+        self._expected = self._logits(oracle)
         require_agreement("the patched model", actual, self._expected, "the stock model")
 
-    def _logits(self) -> torch.Tensor:
+    def _logits(self, model: Any) -> torch.Tensor:
         """Of the last eight tokens. The very last is a step of decoding."""
         options = {"use_cache": True, "logits_to_keep": 7}
-        first = self._model(input_ids=self._ids[:, -_PROMPT:-1], cache=copy.deepcopy(self._cache), **options)
-        last = self._model(input_ids=self._ids[:, -1:], cache=first.cache, use_cache=True)
+        first = model(input_ids=self._ids[:, -_PROMPT:-1], cache=copy.deepcopy(self._cache), **options)
+        last = model(input_ids=self._ids[:, -1:], cache=first.cache, use_cache=True)
         return torch.cat([first.logits, last.logits], 1)
 
     def _time(self, is_patched: bool) -> tuple[float, float]:
@@ -172,8 +181,7 @@ class Suite:
                         yield from self._start(title, source, model.dtype, folder)
                 del model
 
-    @staticmethod
-    def _race(name: str, model: Any, workload: Workload, folder: Path, peaks: Peaks, rounds: int) -> list[Row]:
+    def _race(self, name: str, model: Any, workload: Workload, folder: Path, peaks: Peaks, rounds: int) -> list[Row]:
         is_too_long = workload.context + _NEW_TOKENS > model.config.get_text_config().max_position_embeddings
         if is_too_long or (is_diffusion(model) and (workload.batch, workload.context) != (1, _PROMPT)):
             print(f"{name}: left out, since the model cannot run it", file=sys.stderr)
@@ -186,7 +194,10 @@ class Suite:
         if obstacle:
             print(f"{name}: without llama.cpp ({obstacle})", file=sys.stderr)
         with torch.no_grad():
-            race = _Race(model, workload, folder)
+            # Four bits change the logits by more than the check allows.
+            is_coarse = workload.weights and _BITS[workload.weights] < 8
+            oracle = models.load(model.name_or_path, weights=workload.weights, **self._loading) if is_coarse else model
+            race = _Race(model, oracle, workload, folder)
             prefill, decode = race.run(rounds, not obstacle)
         peaks, is_judged = peaks.remeasured(), workload == _USUAL
         return [

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from .timing import Ratio
 
 NOT_RUN = "not run"
+FILES = "benchmarks"
+"""The folder in the cache that holds the models which suites make."""
 
 
 class BenchmarkError(Exception):

@@ -60,6 +60,8 @@ def test_cache_shows_trims_and_clears_only_its_own_files(python):
     assert python.command("cache", "path")[0] == f"{folder}\n"
     total = sum(path.stat().st_size for path in folder.glob("*.so"))
     assert ": 1 kernel, " in python.command("cache", "trim", str((total - 1) / 2**20))[0]
+    (folder / "benchmarks").mkdir()
+    (folder / "benchmarks" / "model.gguf").touch()
     assert ": 0 kernels, 0.0 of at most 1024 MiB" in python.command("cache", "clear")[0]
     assert [path.name for path in python.cache.rglob("*") if path.is_file()] == ["notes.txt"]
 

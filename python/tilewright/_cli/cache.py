@@ -1,9 +1,11 @@
 """Show, shrink or add to the cache of compiled kernels."""
 
 import argparse
+import shutil
 from pathlib import Path
 
 from .. import _core
+from .._benchmarks.suite import FILES
 from . import bundle
 
 _MEBIBYTE = 1 << 20
@@ -51,5 +53,7 @@ def run(options: argparse.Namespace) -> int:
         cache.trim(keep)
         if cache.usage()[1] > keep:
             raise OSError(f"could not remove the files in {cache.folder}")
+    if options.action == "clear" and not cache.problem and (cache.folder / FILES).exists():
+        shutil.rmtree(cache.folder / FILES)
     print(cache.folder if options.action == "path" else describe(cache))
     return 1 if cache.problem else 0
