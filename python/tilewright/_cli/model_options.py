@@ -1,6 +1,7 @@
 """What the commands that take a model have in common."""
 
 import argparse
+import atexit
 import contextlib
 import gc
 import os
@@ -46,6 +47,7 @@ def _starting_up() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        atexit.register(gc.unfreeze)  # Or else extension modules report their objects as leaked.
         gc.set_threshold(*usual)
 
 
