@@ -16,6 +16,12 @@ from tilewright._cli import main
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # What the client says of /v1/completions.
 
 
+def _assert_clean_exit(process):
+    out, err = process.communicate(timeout=60)
+    # Processes of the tests skip their last collection, and Triton then reports its objects as leaked.
+    assert (process.returncode, out, err.partition("nanobind: leaked")[0]) == (0, "", "")
+
+
 def test_what_stops_it_from_starting_gets_one_line(capsys, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert main(["serve", "model", "--port", str(taken.getsockname()[1])]) == 1
@@ -35,7 +41,7 @@ def test_a_signal_ends_it_cleanly_in_the_middle_of_an_answer(tmp_path, number):
         server.process.send_signal(number)
         with pytest.raises(openai.APIError, match="the server is stopping"):
             list(stream)
-        assert server.process.communicate(timeout=60) == ("", "") and server.process.returncode == 0
+        _assert_clean_exit(server.process)
 
 
 def _ask(server, model, number):
@@ -77,4 +83,4 @@ def test_200_mixed_requests_from_16_clients(tmp_path):
         print("MiB after each 200 requests:", sizes)
         assert sizes[-1] - sizes[0] < 8
         server.process.send_signal(signal.SIGINT)
-        assert server.process.communicate(timeout=60) == ("", "")
+        _assert_clean_exit(server.process)

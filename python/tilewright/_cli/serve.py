@@ -72,9 +72,11 @@ def _serve(listener: socket.socket, options: argparse.Namespace) -> None:
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}/v1"
         print(f"Serving {name} at {url} ({engine.context} tokens of context, {pace}). Ctrl-C stops it.", flush=True)
         gc.freeze()  # A full collection over PyTorch's objects would hold up every stream.
-        with contextlib.suppress(KeyboardInterrupt):
-            server.serve_until_stopped()
-        gc.unfreeze()
+        try:
+            with contextlib.suppress(KeyboardInterrupt):
+                server.serve_until_stopped()
+        finally:
+            gc.unfreeze()
 
 
 def run(options: argparse.Namespace) -> int:
