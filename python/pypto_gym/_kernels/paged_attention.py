@@ -12,7 +12,7 @@ from pypto import Tensor
 
 from .annotations import Fixed, Heads, Rows
 from .flash_attention import tile_at
-from .flash_decoding import SPLIT, Reader, decode, dot_scores, whole_pages
+from .flash_decoding import SPLIT, Reader, decode, dot_scores
 from .softmax import NEG_INF, OnlineSoftmax
 from .tensors import fp32
 
@@ -31,31 +31,22 @@ def _gather(cache: Tensor, head: Any, slots: Tensor, first: Any, count: Any) -> 
 
 
 @pypto.frontend.jit
-def paged_decode(
-    q: Rows, keys: Rows, values: Rows, slots: Rows, k_starts: Rows, scale: float, page_size: int | None
-) -> Any:
-    """One token of each sequence, which is already stored. With a `page_size`, each page's slots are consecutive."""
+def paged_decode(q: Rows, keys: Rows, values: Rows, slots: Rows, k_starts: Rows, scale: float) -> Any:
+    """One token of each sequence, which is already stored."""
     group = q.shape[1] // keys.shape[1]
     out = pypto.tensor([*q.shape[:2], values.shape[2]], q.dtype)
 
     def reader(cache: Tensor, head: Any, start: Any) -> Reader:
-        def read(position: Any, count: Any) -> Tensor:
-            if page_size is None:
-                return _gather(cache, head, slots, start + position, count)[None]
-            first = slots[start + position]
-            return cache[None, first : first + count, head]
+        return lambda position, count: _gather(cache, head, slots, start + position, count)[None]
 
-        return read
-
-    sizes = (_TILE, SPLIT) if page_size is None else (page_size, whole_pages(page_size))
     for sequence in pypto.loop(q.shape[0]):
         start = k_starts[sequence]
         length = pypto.min(k_starts[sequence + 1] - start, slots.shape[0])
         for head in pypto.loop(keys.shape[1]):
             served = sequence, slice(head * group, (head + 1) * group)
             queries = fp32(q[served])[None] * scale
-            score = dot_scores(queries, reader(keys, head, start))
-            out[served] = decode(queries[..., : out.shape[2]], score, reader(values, head, start), length, *sizes)[0]
+            score, read = dot_scores(queries, reader(keys, head, start)), reader(values, head, start)
+            out[served] = decode(queries[..., : out.shape[2]], score, read, length, _TILE, SPLIT)[0]
     return out
 
 

@@ -12,8 +12,6 @@ from ._requirements import import_transformers
 from ._timing import is_diffusion
 
 CACHE_TOKENS = 8192
-# Prompts share only whole pages, and transformers' have 256 tokens.
-SERVER_PAGE_SIZE = 64
 # Matmuls gain nothing from more rows, and sequences that are decoding wait for the step.
 _BATCH_TOKENS = 512
 

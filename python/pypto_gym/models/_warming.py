@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ._batching import SERVER_PAGE_SIZE, can_batch
+from ._batching import can_batch
 from ._errors import ModelError
 from ._fused_modules.mixer import FEW_TOKENS
 from ._requirements import import_transformers
@@ -38,15 +38,14 @@ def _continue_a_prompt(model: Any, batch: int, length: int, padding: int) -> Non
 def _batch_continuously(model: Any) -> None:
     transformers = import_transformers()
     greedy = transformers.GenerationConfig(do_sample=False, max_new_tokens=3, eos_token_id=-1)
-    for page_size in (SERVER_PAGE_SIZE, transformers.ContinuousBatchingConfig().page_size):
-        config = transformers.ContinuousBatchingConfig(page_size=page_size, num_blocks=4)
-        with model.continuous_batching_context_manager(greedy, continuous_batching_config=config) as manager:
-            for lengths in BATCHES:
-                with manager.pause():  # So that they start in the same step.
-                    manager.add_requests([[0] * each for each in lengths])
-                for _ in lengths:
-                    if (result := manager.get_result()) is None or result.error:
-                        raise ModelError(f"continuous batching failed: {result and result.error}")
+    config = transformers.ContinuousBatchingConfig(num_blocks=4)
+    with model.continuous_batching_context_manager(greedy, continuous_batching_config=config) as manager:
+        for lengths in BATCHES:
+            with manager.pause():  # So that they start in the same step.
+                manager.add_requests([[0] * each for each in lengths])
+            for _ in lengths:
+                if (result := manager.get_result()) is None or result.error:
+                    raise ModelError(f"continuous batching failed: {result and result.error}")
 
 
 @torch.no_grad()  # type: ignore[untyped-decorator]

@@ -66,7 +66,6 @@ class Batch(NamedTuple):
     k_starts: torch.Tensor
     q_starts: torch.Tensor | None
     """None if each sequence has one new token."""
-    page_size: int
     window: int | None
 
 
@@ -83,7 +82,7 @@ def _batch_of(allocator: Any, tokens: int, options: dict[str, Any]) -> Batch:
         slots = new_slots.clone()
     elif is_decoding and window:  # A placeholder stands for each new token.
         slots = slots.index_put((k_starts[1:] - 1,), new_slots)
-    return Batch(slots, new_slots, k_starts, None if is_decoding else q_starts, allocator.tokens_per_page, window)
+    return Batch(slots, new_slots, k_starts, None if is_decoding else q_starts, window)
 
 
 class Pages(NamedTuple):
@@ -95,10 +94,10 @@ class Pages(NamedTuple):
 
     def attend(self, q: torch.Tensor, new_keys: torch.Tensor, new_values: torch.Tensor, scale: float) -> torch.Tensor:
         """Also stores the new tokens. `q` and the result are [token, head, channel]."""
-        keys, values, (slots, new_slots, k_starts, q_starts, page_size, window) = self
+        keys, values, (slots, new_slots, k_starts, q_starts, window) = self
         if q_starts is None:
             store_in_slots(keys, values, new_keys, new_values, new_slots)
-            return paged_decode(q, keys, values, slots, k_starts, scale, None if window else page_size)
+            return paged_decode(q, keys, values, slots, k_starts, scale)
         out = paged_prefill(q, new_keys, new_values, keys, values, slots, q_starts, k_starts, scale, window)
         store_in_slots(keys, values, new_keys, new_values, new_slots)
         return out

@@ -17,7 +17,6 @@ import torch
 from transformers import ContinuousBatchingConfig, GenerationConfig
 from transformers.generation.continuous_batching.continuous_api import OutputRouter
 
-from .._batching import SERVER_PAGE_SIZE
 from .._errors import ModelError
 from .._timing import is_diffusion
 from .errors import ApiError
@@ -25,6 +24,8 @@ from .job import Job
 from .sampler import Sampler, add_biases
 
 _logger = logging.getLogger(__name__)
+# Prompts share only whole pages, and transformers' have 256 tokens.
+_PAGE_SIZE = 64
 
 
 @dataclass
@@ -42,8 +43,8 @@ class BatchRunner(OutputRouter):  # type: ignore[misc]
         self._send_results = send_results
         self._running: dict[str, _Running] = {}
         config = ContinuousBatchingConfig(
-            page_size=SERVER_PAGE_SIZE,
-            num_blocks=math.ceil(cache_tokens / SERVER_PAGE_SIZE),
+            page_size=_PAGE_SIZE,
+            num_blocks=math.ceil(cache_tokens / _PAGE_SIZE),
             max_requests_per_batch=max_batch,
         )
         self._manager = model.init_continuous_batching(GenerationConfig(do_sample=False, eos_token_id=-1), config)
