@@ -69,9 +69,22 @@ def test_long_prompts_span_tiles_and_splits():
 
 def test_forks_sample_the_stock_tokens():
     model, stock, report = pair("qwen3")
-    options = {"settings": SMALL | {"seed": 5}, "do_sample": True, "top_k": 9, "num_return_sequences": 3}
+    options = {
+        "settings": SMALL | {"seed": 5},
+        "do_sample": True,
+        "top_k": 40,
+        "top_p": 0.9,
+        "temperature": 1.3,
+        "num_return_sequences": 3,
+    }
     actual = batched(model, prompts()[2:3], **options)
     assert actual == batched(stock, prompts()[2:3], **options) and actual[0] != actual[1]
+    assert not report.fallbacks
+
+
+def test_the_paged_cache_keeps_its_dtype_and_its_heads():
+    model, stock, report = pair("gemma4_text", kv_head_mean=2, kv_cache="int8")
+    assert_same_probabilities(model, stock, prompts())
     assert not report.fallbacks
 
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import copy
+import ctypes
 import importlib
 import math
 from typing import Any
+
+from tilewright import _core
 
 from ._instance_methods import InstanceMethod
 from ._requirements import import_transformers
@@ -14,6 +17,20 @@ from ._timing import is_diffusion
 CACHE_TOKENS = 8192
 # Matmuls gain nothing from more rows, and sequences that are decoding wait for the step.
 _BATCH_TOKENS = 512
+_OMP_PAUSE_SOFT = 1
+
+
+def release_worker_threads() -> None:
+    """Ends this thread's OpenMP workers, before another thread runs the model. They come back if they are needed.
+
+    While GNU OpenMP has more threads than there are processors, even idle ones, it sleeps between parallel loops. That
+    made a step of Qwen3-0.6B 10% slower on two cores.
+    """
+    library = _core.openmp_library()
+    if library and not _core.is_forked_child():
+        pause = getattr(ctypes.CDLL(library), "omp_pause_resource_all", None)  # It came with OpenMP 5.
+        if pause:
+            pause(_OMP_PAUSE_SOFT)
 
 
 def can_batch(model: Any, context: int) -> bool:

@@ -2,20 +2,36 @@
 
 from __future__ import annotations
 
+import functools
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from transformers.generation.continuous_batching import ContinuousBatchingManager
 
+from ._batching import release_worker_threads
+from ._generation.sampler import Sampler
+from ._generation.sequences import Sequences
 from ._verifying import only_stock
 
 
-def _choose_greedily(scores: torch.Tensor, output_ids: torch.Tensor) -> None:
-    """NumPy's argmax is vectorised, and PyTorch's is not."""
-    output_ids.numpy()[0, : scores.shape[1]] = scores[0].numpy().argmax(1)
+def _sampler_for(processors: Any, do_sample: bool, ids: torch.Tensor, vocabulary: int) -> Sampler:
+    return Sampler(processors, SimpleNamespace(do_sample=do_sample, return_dict_in_generate=False), ids, vocabulary)
+
+
+def _choose(processors: Any, do_sample: bool, scores: torch.Tensor, output_ids: torch.Tensor) -> None:
+    _, rows, vocabulary = scores.shape
+    ids = output_ids.new_zeros(rows, 1)
+    sampler = _sampler_for(processors, do_sample, ids, vocabulary)
+    sampler.choose(Sequences(ids, (), None), scores[0])
+    output_ids[0, :rows] = sampler.tokens
 
 
 class Manager(ContinuousBatchingManager):  # type: ignore[misc]
+    def start(self) -> None:
+        release_worker_threads()
+        super().start()
+
     def _get_batch_processor(self) -> Any:
         # This runs the model once, only to learn what shapes its stock code caches.
         token = only_stock.set(True)
@@ -23,10 +39,17 @@ class Manager(ContinuousBatchingManager):  # type: ignore[misc]
             processor = super()._get_batch_processor()
         finally:
             only_stock.reset(token)
-        runner = processor.model_runner
-        if self.model.device.type == "cpu" and not (runner.do_sample or runner.return_logprobs or runner.pad_inputs):
-            vars(runner).setdefault("_sample", _choose_greedily)
+        if self.model.device.type == "cpu" and "_sample" not in vars(processor.model_runner):
+            self._choose_on_kernels(processor.model_runner)
         return processor
+
+    def _choose_on_kernels(self, runner: Any) -> None:
+        """They give the same tokens. PyTorch's top-p and `multinomial` take longer than the model does."""
+        processors = self.logit_processor.logits_processor
+        trial = _sampler_for(processors, runner.do_sample, torch.zeros(1, 1, dtype=torch.long), 1)
+        if not (runner.return_logprobs or runner.pad_inputs or trial.others or trial.settings().penalty):
+            runner.logit_processor = SimpleNamespace(do_processing=False)
+            runner._sample = functools.partial(_choose, processors, runner.do_sample)
 
     def _generation_loop_body(self, batch_processor: Any, bootstrapping: bool) -> Any:
         # After a preemption, the scheduler admits nothing until a request finishes, even if all have been cancelled.

@@ -216,7 +216,7 @@ class Attention(SoftmaxMixer):
         q, k, v = (part.view(inputs.batch, inputs.tokens, -1) for part in self._project(x, norm))
         q_norm, k_norm, v_norm = [None] * 3 if self._norms_span_heads else self._norms
         q_config, k_config, v_config = (each._config if each else None for each in (q_norm, k_norm, v_norm))
-        config = HeadConfig(q_config, k_config, v_config, self._gated, self._mean_heads)
+        config = HeadConfig(q_config, k_config, v_config, self._gated, 1 if inputs.pages else self._mean_heads)
         gains = (each._gain if each else None for each in (q_norm, k_norm))
         state, span = (inputs.pages.new_rows(len(x)), (0, len(x))) if inputs.pages else (inputs.state, inputs.span)
         q, gate = prepare_heads(q, k, v, inputs.cos, inputs.sin, tuple(state), span[1], config, *gains)

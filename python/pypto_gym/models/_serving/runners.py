@@ -17,6 +17,7 @@ import torch
 from transformers import ContinuousBatchingConfig, GenerationConfig
 from transformers.generation.continuous_batching.continuous_api import OutputRouter
 
+from .._batching import release_worker_threads
 from .._errors import ModelError
 from .._timing import is_diffusion
 from .errors import ApiError
@@ -158,6 +159,7 @@ class SerialRunner:
     def __init__(self, model: Any, send_results: Callable[..., None]) -> None:
         self._model, self._send_results = model, send_results
         self._thread = ThreadPoolExecutor(1)
+        release_worker_threads()
         self._jobs: dict[int, tuple[Job, _Streamer]] = {}
 
     def start_job(self, number: int, job: Job) -> None:
