@@ -18,6 +18,7 @@ from safetensors.torch import load_file, save_file
 from tiny_models import MODELS, TOWER, save_with_tokenizer, tiny
 
 from forking import in_forks
+from pypto_gym import models
 from tilewright import _core
 from tilewright._cli import bundle, main
 
@@ -81,6 +82,22 @@ def test_the_answer_stops_at_the_end_of_the_context(command, saved):
 def truncate(folder):
     path = folder / "model.safetensors"
     path.write_bytes(path.read_bytes()[:-100])
+
+
+def test_generate_quantises_as_it_loads_unless_it_compares(command, saved, monkeypatch):
+    heads, patch = [], models.patch
+
+    def noting(model, **options):
+        heads.append(type(model.lm_head).__name__)
+        return patch(model, **options)
+
+    monkeypatch.setattr(models, "patch", noting)
+    for more in ([], ["--compare"]):
+        said = command(
+            "generate", saved, "--prompt", "Hi", "--max-new-tokens", 3, "--weights", "int8", "--report", *more
+        )
+        assert "rounded to int8" in said.err
+    assert heads == ["PackedLinear", "Linear"]
 
 
 def drop_a_weight(folder):

@@ -10,7 +10,7 @@ from tiny_models import ACTIVATIONS_IN_INT8, assert_close, error, logits_in_chun
 
 import pypto
 import pypto_gym
-from pypto_gym.models import ModelError
+from pypto_gym.models import ModelError, _verifying
 from pypto_gym.models._packed_modules import PackedEmbedding, PackedExperts, PackedLinear, install_packed
 
 
@@ -79,6 +79,15 @@ def test_a_packed_model_can_be_copied_pickled_and_cast(is_patched):
     assert narrow.dtype is torch.bfloat16 and error(narrow, wide) < 0.3
     assert torch.equal(model.lm_head.weight.words, words) and not (report and report.fallbacks)
     assert model.to("meta").lm_head.weight.words.is_meta
+
+
+@pytest.mark.slow
+def test_packed_modules_stay_fused_under_another_release_of_transformers(monkeypatch):
+    monkeypatch.setattr(_verifying, "_TESTED", "0")
+    model, _ = packed_pair("qwen3", torch.float16)
+    report = pypto_gym.patch(model)
+    logits_in_chunks(model, tokens(2, 9), [7, 1, 1])
+    assert not report.fallbacks
 
 
 def test_a_packed_model_refuses_to_write_a_checkpoint(tmp_path):

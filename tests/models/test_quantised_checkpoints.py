@@ -1,5 +1,6 @@
 """Checkpoints in the GPTQ, AWQ, compressed-tensors and FP8 layouts."""
 
+import itertools
 import json
 import re
 from pathlib import Path
@@ -89,6 +90,19 @@ def test_a_sharded_checkpoint_runs_fused(tmp_path, name, layout):
     assert model.generation_config.eos_token_id == [5, 7] and not model.training
     assert_same_weights(model, expected)
     assert_runs_fused(model, expected)
+
+
+def test_fp8_experts_may_be_stored_as_stacks(tmp_path):
+    tensors, expected = save_quantised(tiny("qwen3_moe", **ALIGNED), tmp_path, fp8([16, 32]))
+    for layer, part in itertools.product(range(2), ("", "_scale_inv")):
+        home = f"model.layers.{layer}.mlp.experts"
+        gate, up, down = (
+            torch.stack([tensors.pop(f"{home}.{expert}.{kind}_proj.weight{part}") for expert in range(8)])
+            for kind in ("gate", "up", "down")
+        )
+        tensors |= {f"{home}.gate_up_proj{part}": torch.cat([gate, up], 1), f"{home}.down_proj{part}": down}
+    write(tmp_path, tensors)
+    assert_same_weights(load(tmp_path), expected)
 
 
 @slow

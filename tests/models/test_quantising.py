@@ -179,6 +179,14 @@ def test_patch_multiplies_by_a_copy_and_unpatch_restores(name):
     assert torch.equal(model(ids).logits, before)
 
 
+def test_generating_leaves_the_copy_of_a_tied_head_alone(monkeypatch):
+    model = tiny("qwen3", **ALIGNED)
+    pypto_gym.patch(model, weights="q4_0")
+    monkeypatch.setattr(_quantising, "_rounded", lambda *_: pytest.fail("a weight was rounded again"))
+    for _ in range(2):
+        assert model.generate(tokens(1, 5), max_new_tokens=4, do_sample=False).shape == (1, 9)
+
+
 @pytest.mark.filterwarnings("ignore::tilewright.KernelWarning")
 @pytest.mark.parametrize("is_unseen", [False, True])
 @pytest.mark.parametrize("weights", ["q4_0", pytest.param("q4_k_m", marks=slow)])

@@ -45,21 +45,38 @@ def test_the_first_snippet_of_the_readme_gives_the_stock_tokens(source):
     assert model.get_decoder().forward.report.replaced["model"] == "DecoderStack"
 
 
+def reference_text(tokenizer, windows):
+    """Python's language reference, in windows of 512 tokens."""
+    text = "\n\n".join(topics[name] for name in ("execmodel", "objects", "compound"))
+    return tokenizer(text, return_tensors="pt").input_ids[0, : windows * 512].view(windows, 1, 512)
+
+
+def perplexity(model, ids):
+    return float(torch.stack([model(each, labels=each).loss for each in ids]).mean().exp())
+
+
 @pytest.mark.parametrize("windows", [1, pytest.param(16, marks=pytest.mark.slow)])
 def test_perplexity(windows):
-    """On Python's language reference, in windows of 512 tokens."""
     model, tokenizer = fetched(torch.bfloat16)
-    text = "\n\n".join(topics[name] for name in ("execmodel", "objects", "compound"))
-    ids = tokenizer(text, return_tensors="pt").input_ids[0, : windows * 512].view(windows, 1, 512)
-
-    def perplexity():
-        return float(torch.stack([model(each, labels=each).loss for each in ids]).mean().exp())
-
-    stock = perplexity()
+    ids = reference_text(tokenizer, windows)
+    stock = perplexity(model, ids)
     pypto_gym.patch(model)
-    patched = perplexity()
+    patched = perplexity(model, ids)
     pypto_gym.patch(model, weights="int8")
-    quantised = perplexity()
+    quantised = perplexity(model, ids)
     print(f"stock {stock:.3f}, patched {patched:.3f}, int8 {quantised:.3f}")
     assert stock < 50 and patched == pytest.approx(stock, rel=0.01)
     assert quantised == pytest.approx(stock, rel=0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("weights", "most"), [("int8", 1.01), ("q8_0", 1.01), ("q4_k_m", 1.06), ("q4_0", 1.25)])
+def test_perplexity_of_a_model_that_is_quantised_as_it_loads(weights, most):
+    """llama.cpp's files of SmolLM2-135M cost 4% in Q4_K_M, and have the same values in Q8_0 and Q4_0."""
+    stock, tokenizer = fetched(torch.bfloat16)
+    model, ids = load(SOURCE, weights=weights), reference_text(tokenizer, 16)
+    for each in (stock, model):
+        pypto_gym.patch(each)
+    size, actual = sum(each.nbytes for each in (*model.parameters(), *model.buffers())), perplexity(model, ids)
+    print(f"{weights}: {size / 2**20:.0f} MiB, {actual:.3f}")
+    assert actual < most * perplexity(stock, ids)

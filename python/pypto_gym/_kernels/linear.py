@@ -12,7 +12,7 @@ from .tensors import fp32, plus
 
 
 def _by_floats(x: Tensor, operand: Operand) -> Tensor:
-    elements, scale = operand.elements, operand.scale
+    elements, scale = operand.data, operand.scale
     if scale is None:
         return pypto.matmul(x, elements.T, DT_FP32)
     if operand.group_size is None:

@@ -44,7 +44,7 @@ class Operand(NamedTuple):
     @property
     def shape(self) -> Any:
         """As stored."""
-        return self.elements.shape if self.words is None else Packed(self.words, self.layout).shape
+        return self.data.shape if self.words is None else Packed(self.words, self.layout).shape
 
     def select(self, index: Any) -> "Operand":
         """One matrix of a stack."""
@@ -78,7 +78,7 @@ def take_rows(operand: Operand, ids: Vector, dtype: pypto.DataType) -> Any:
     """As an embedding does. Their columns are as stored."""
     if operand.words is not None:
         return pypto.cast(Packed(operand.words, operand.layout).take(ids), dtype)
-    rows = pypto.index_select(operand.elements, 0, ids)
+    rows = pypto.index_select(operand.data, 0, ids)
     if operand.scale is not None:
         rows = scaled(rows, pypto.index_select(operand.scale, 0, ids), operand.group_size)
     return pypto.cast(rows, dtype)

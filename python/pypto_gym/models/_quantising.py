@@ -47,7 +47,7 @@ def quantise_chunks(chunks: Iterable[torch.Tensor], rows: int, format: str) -> O
 
 
 def _form_of(matrix: Operand) -> object:
-    return matrix._replace(**{name: (tensor.shape, tensor.dtype) for name, tensor in _tensors_of(matrix).items()})
+    return [(each.shape, each.dtype) if isinstance(each, torch.Tensor) else each for each in matrix]
 
 
 class UnlikeMatrices(ValueError):

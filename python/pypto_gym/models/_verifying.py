@@ -13,12 +13,15 @@ import torch
 from ._errors import Decline
 from ._fused_modules.paged import is_paged, restoring_slots
 from ._fused_modules.static_cache import is_static
+from ._packed_weight import PackedWeight
 
 _TESTED = "5.27.1"
 # Of the norm of the difference, over that of the stock result. Stock code rounds 16-bit floats more often.
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 # In 16 bits, a token near a tie between two experts may go either way.
 _CHANCES = {torch.float32: 1, torch.float16: 3, torch.bfloat16: 3}
+# Packed weights multiply activations in int8, where the last bit of a float may change a code.
+_FOR_PACKED_WEIGHTS = 0.1, 3
 
 only_stock = contextvars.ContextVar("only_stock", default=False)
 """While it is set, every patched module runs its stock code."""
@@ -88,8 +91,10 @@ def _agree(actual: Any, expected: Any, tolerance: float) -> bool:
 class Verifier:
     """Runs the first call of each kind both ways. `fused` has no lossy option."""
 
-    def __init__(self, fused: Callable[..., Any], version: str) -> None:
+    def __init__(self, fused: Any, version: str) -> None:
         self._fused = fused
+        weights = (each for each in fused.module.modules() if isinstance(each, PackedWeight))
+        self._is_packed = any(each.words is not None for each in weights)
         self._reason = f"its fused module does not give what transformers {version} gives"
         self._passed: set[Any] = set()
         self._failures = 0
@@ -113,9 +118,10 @@ class Verifier:
         finally:
             only_stock.reset(token)
         dtype = expected[0].dtype if expected[0].dtype in _TOLERANCES else torch.float32
-        if len(actual) != len(expected) or not all(_agree(*pair, _TOLERANCES[dtype]) for pair in zip(actual, expected)):
+        tolerance, chances = _FOR_PACKED_WEIGHTS if self._is_packed else (_TOLERANCES[dtype], _CHANCES[dtype])
+        if len(actual) != len(expected) or not all(_agree(*pair, tolerance) for pair in zip(actual, expected)):
             self._failures += 1
-            self._is_refuted = self._failures >= _CHANCES[dtype]
+            self._is_refuted = self._failures >= chances
             raise Decline(self._reason)
         self._failures = 0
         self._passed.add(kind)

@@ -34,7 +34,7 @@ class _GateAndUp(NamedTuple):
 
 
 _Matrix = Stored | QuantisedMatrix | _GateAndUp
-_Source = _Matrix | dict[int, _Matrix]
+_Source = Stored | QuantisedMatrix | dict[int, _Matrix]
 """For a stack of experts, it may have a matrix for each."""
 
 _EXPERT = re.compile(r"(.*\.experts)\.(\d+)\.(gate_proj|up_proj|down_proj|w[123])\.weight")
@@ -108,7 +108,7 @@ class _Plan:
     def __init__(self, skeleton: nn.Module, found: dict[str, Any]) -> None:
         self.held = skeleton.state_dict()
         self.sources: dict[str, _Source] = {}
-        self.converted: dict[str, _Matrix] = {}
+        self.converted: dict[str, Stored | QuantisedMatrix] = {}
         loading = importlib.import_module("transformers.core_model_loading")
         steps = importlib.import_module("transformers.conversion_mapping").get_model_conversion_mapping(skeleton)
         renamings = [step for step in steps if isinstance(step, loading.WeightRenaming)]

@@ -117,7 +117,10 @@ def _compressed_tensors(settings: _Settings) -> Scheme:
     settings.refuse("transform_config", "transformed weights")
     if settings.values.get("sparsity_config"):
         settings.inner("sparsity_config").choice("format", ("dense",), "sparse layout")
-    widths, rows, columns, reorders = [], [], [], False
+    widths: list[int] = []
+    rows: list[int] = []
+    columns: list[int] = []
+    reorders = False
     groups = settings.inner("config_groups")
     for group in map(groups.inner, groups.values):
         group.choice("format", _COMPRESSED_FORMATS, "layout")
