@@ -7,13 +7,14 @@ from collections.abc import Iterable
 import torch
 
 import pypto
+from pypto._kernel import huge_pages
 
 from .._kernels import quantisers
 from .._kernels.operands import TENSORS, Operand
 from .._kernels.quantisation import quantise_weight
 
 _PANEL = 16
-_CHUNK_ELEMENTS = 1 << 20
+_CHUNK_ELEMENTS = 1 << 23
 
 
 def chunks_of(rows: int, columns: int) -> list[slice]:
@@ -32,15 +33,22 @@ def _tensors_of(operand: Operand) -> dict[str, torch.Tensor]:
     return {name: getattr(operand, name) for name in TENSORS if getattr(operand, name) is not None}
 
 
+def _room_for(name: str, like: torch.Tensor, *shape: int) -> torch.Tensor:
+    """Words lie where `repack` would put them."""
+    return torch.from_numpy(huge_pages.empty_words(shape)) if name == "words" and like.is_cpu else like.new_empty(shape)
+
+
 def quantise_chunks(chunks: Iterable[torch.Tensor], rows: int, format: str) -> Operand:
     """`chunks` are a matrix's, as `chunks_of` cuts it."""
     whole: dict[str, torch.Tensor] = {}
     length, first = rows if format == "int8" else -(-rows // _PANEL), 0
     for chunk in chunks:
         part = _rounded(chunk, format)
+        if len(part.data) == length:
+            continue  # It is the only one.
         for name, tensor in _tensors_of(part).items():
             if name not in whole:
-                whole[name] = tensor.new_empty(length, *tensor.shape[1:])
+                whole[name] = _room_for(name, tensor, length, *tensor.shape[1:])
             whole[name][first : first + len(tensor)] = tensor
         first += len(part.data)
     return part._replace(**whole)
@@ -59,7 +67,7 @@ def stacked(matrices: Iterable[Operand], count: int) -> Operand:
     for index, matrix in enumerate(matrices):
         if not index:
             form = _form_of(matrix)
-            whole = {name: tensor.new_empty(count, *tensor.shape) for name, tensor in _tensors_of(matrix).items()}
+            whole = {name: _room_for(name, each, count, *each.shape) for name, each in _tensors_of(matrix).items()}
         if _form_of(matrix) != form:
             raise UnlikeMatrices(index)
         for name, tensor in _tensors_of(matrix).items():
