@@ -78,7 +78,8 @@ def test_a_token_is_one_replay_with_no_python_for_a_layer(replays, monkeypatch):
     counts = []
     for length in (4, 10, 40):
         calls.clear(), replays.clear()
-        generated(model, tokens(1, 20), max_new_tokens=length, streamer=Listener(), **OPTIONS["all"])
+        cache = transformers.DynamicCache(config=model.config)
+        generated(model, tokens(1, 20), cache=cache, max_new_tokens=length, streamer=Listener(), **OPTIONS["all"])
         counts.append((len(calls), length - len(replays)))
     # The first call captures the graph. The others run the layers only for the prompt, and reserve their cache twice.
     assert counts[1:] == [(2 + 2 * 2, 1)] * 2
@@ -143,6 +144,40 @@ def test_streamers_and_criteria_see_what_they_would():
         result = generated(model, ids, cache=cache, streamer=listener, stopping_criteria=[is_done], eos_token_id=1)[0]
         seen.append((result.tolist(), listener.heard, lengths))
     assert seen[0] == seen[1] and 0 in result[:, -1]
+
+
+def halve_the_values(cache):
+    cache.layers[1].values = cache.layers[1].values / 2
+
+
+def swap_the_layers(cache):
+    cache.layers[1] = copy.deepcopy(cache.layers[1])
+    cache.layers[1].keys.neg_()
+
+
+def replace_a_method(cache):
+    update = type(cache).update
+    cache.update = lambda keys, values, *args, **options: update(cache, keys, -values, *args, **options)
+
+
+@pytest.mark.parametrize(
+    "act",
+    [
+        halve_the_values,
+        swap_the_layers,
+        replace_a_method,
+        lambda cache: cache.reorder_cache(torch.tensor([1, 0])),
+        lambda cache: cache.layers[1].cumulative_length,
+    ],
+)
+@pytest.mark.filterwarnings("ignore::tilewright.KernelWarning")
+def test_a_cache_is_whole_between_two_tokens_and_may_be_changed(act):
+    results, ids = [], tokens(2, 5)
+    for model in pair("qwen2")[:2]:
+        cache = transformers.DynamicCache(config=model.config)
+        listener = Listener(lambda cache=cache: results.append(act(cache)))
+        results.append((generated(model, ids, cache=cache, streamer=listener)[0].tolist(), cache.get_seq_length(1)))
+    assert results[:2] == results[2:]
 
 
 def flip(_module, _inputs, result):

@@ -49,22 +49,29 @@ def _in_floats(held: dict[str, Any], name: str) -> torch.Tensor:
     return held[name] if owner is None else owner.in_floats(held[name], _TENSORS.index(name))
 
 
+def _catch_up(layer: Any) -> None:
+    owner = None if torch.compiler.is_compiling() else vars(layer).get(OWNER)
+    if owner is not None and owner.catch_up is not None:
+        owner.catch_up()
+
+
 def _copy_views(layer: Any) -> None:
     if torch.compiler.is_compiling():  # It cannot trace a change of class, and the stock code only reads the views.
         return
+    _catch_up(layer)
     held = vars(layer)
     held.update({name: _compact(_in_floats(held, name)) for name in _TENSORS})
     held.pop(OWNER, None)
     layer.__class__ = stock_class(layer)
 
 
-def _copying_property(name: str) -> property:
+def _property(name: str, before: Callable[[Any], None]) -> property:
     def read(layer: Any) -> Any:
-        _copy_views(layer)
-        return _in_floats(layer.__dict__, name)
+        before(layer)
+        return _in_floats(layer.__dict__, name) if name in _TENSORS else layer.__dict__[name]
 
     def write(layer: Any, value: Any) -> None:
-        _copy_views(layer)
+        before(layer)
         layer.__dict__[name] = value
 
     return property(read, write)
@@ -74,6 +81,7 @@ def _run_on_views(stock: type, name: str) -> Callable[..., Any]:
     def method(layer: Any, *args: Any, **options: Any) -> Any:
         if torch.compiler.is_compiling():
             return getattr(stock, name)(layer, *args, **options)
+        _catch_up(layer)
         held = vars(layer)
         owner = held.get(OWNER)
         if owner and owner.form.is_int8 and name in _METHODS_FOR_FLOAT_VIEWS:
@@ -97,6 +105,8 @@ def _reduce(layer: Any, protocol: int) -> Any:
 @functools.cache
 def _subclass_of(stock: type) -> type:
     members: dict[str, Any] = {"_stock_class": stock, "__reduce_ex__": _reduce, "__module__": __name__}
-    members |= {name: _copying_property(name) for name in _TENSORS}
+    members |= {name: _property(name, _copy_views) for name in _TENSORS}
+    if getattr(stock, "is_sliding", False):
+        members["cumulative_length"] = _property("cumulative_length", _catch_up)
     members |= {name: _run_on_views(stock, name) for name in (*_METHODS_FOR_VIEWS, *_METHODS_FOR_FLOAT_VIEWS)}
     return type(stock.__name__, (stock,), members)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -29,6 +29,10 @@ class Slot:
 
     def extend(self, more: int) -> None:
         """Has `commit` also count so many more tokens."""
+
+    def defer(self, catch_up: Callable[[], None]) -> bool:
+        """Has any look at the cache's layer first call `catch_up`, which commits. False if it cannot."""
+        return False
 
     def trim(self, mask: Any) -> Any:
         """Without the columns of keys that the cache has room for, and does not hold."""
@@ -92,10 +96,19 @@ class KeysAndValues(Slot):
     def extend(self, more: int) -> None:
         self._count += more
 
+    def defer(self, catch_up: Callable[[], None]) -> bool:
+        if not self._kept:
+            return False
+        self._kv.show(self._kept, self._kv.end)
+        self._kv.catch_up = catch_up
+        hold_views(self._layer, self._kv)
+        return True
+
     def commit(self) -> None:
         layer, kv = self._layer, self._kv
         if layer is None:
             return
+        kv.catch_up = None
         if not layer.is_initialized:
             layer.lazy_initialization(*[self.tensors[0].new_empty(0, dtype=kv.form.dtype)] * 2)
         length = written = self._kept + self._count

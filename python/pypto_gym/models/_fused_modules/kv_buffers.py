@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -32,6 +32,7 @@ class KvBuffers:
     Attributes:
         tensors: the keys and the values, and in int8 then the scales of each. All are [batch, head, position, channel].
         shown: the views of them that the cache's layer holds.
+        catch_up: brings the layer up to date with tokens that kernels have written since, if there are any.
     """
 
     def __init__(self, form: Form, past: Sequence[torch.Tensor], count: int) -> None:
@@ -52,6 +53,7 @@ class KvBuffers:
         for buffer in self.tensors:
             buffer[:, :, needed:].zero_()
         self.shown: Sequence[torch.Tensor] = ()
+        self.catch_up: Callable[[], None] | None = None
 
     @property
     def room(self) -> int:

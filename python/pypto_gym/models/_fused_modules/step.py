@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -89,6 +89,9 @@ class Step:
             for slot, number in zip(self._slots, self.group_numbers)
             for tensor in slot.tensors
         ]
+
+    def defer(self, catch_up: Callable[[], None]) -> bool:
+        return all(slot.defer(catch_up) for slot in self._slots)
 
     def commit(self) -> None:
         """Tells the cache of the steps that were taken."""

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+
+from tilewright._core import Snapshot
 
 from .._errors import Decline
 from .._fused_modules.stack import DecoderStack
@@ -42,6 +46,18 @@ class _RopeTables:
         return next(self._steps, ())
 
 
+def _snapshot_of(cache: Any) -> Snapshot:
+    snapshot = Snapshot(cache)
+    for each in (cache, cache.layers, *cache.layers):
+        if isinstance(each, list):
+            snapshot.watch_items(each)
+        else:
+            snapshot.watch_instance(each)
+            snapshot.watch_dict(vars(each), set())
+    snapshot.finish()
+    return snapshot
+
+
 class _Graph:
     """The steps of one call of `generate` while the model stays as it is. `arguments` are those of the next step."""
 
@@ -55,6 +71,7 @@ class _Graph:
             raise Decline("its embedding and its layers differ in dtype")
         self._update = import_transformers().GenerationMixin._update_model_kwargs_for_generation
         self._step: Step | None = None
+        self._cache_snapshot: Snapshot | None = None
         self._last_run: Step | None = None
         self._tables: _RopeTables | None = None
         self._padding: torch.Tensor | None = None
@@ -70,12 +87,15 @@ class _Graph:
     def calls_the_embedding(self) -> bool:
         return not self._around.is_embedding_in_graph
 
-    def run(self, sequences: Sequences) -> tuple[torch.Tensor, bool]:
+    def run(self, sequences: Sequences, shows_the_cache: bool) -> tuple[torch.Tensor, bool]:
+        """If it `shows_the_cache`, the user's code may look at that, or change it, between two steps."""
         stack, head, sampler = self._stack, self._around.head, self._sampler
         x = None if self._around.is_embedding_in_graph else self._embed()
-        if self._step is None or self._step.taken > self._step.room:
+        is_changed = self._cache_snapshot is not None and not self._cache_snapshot.holds(self._cache)
+        if self._step is None or self._step.taken > self._step.room or is_changed:
             self.commit()
             self._step = self._begin()
+            self._cache_snapshot = self._defer(self._step) if shows_the_cache else None
         step, padding = self._step, self._padding
         masks = step.masks(None if padding is None else padding[:, : padding.shape[1] - step.room + step.taken])
         settings = None if sampler.needs_python else sampler.settings()
@@ -93,6 +113,8 @@ class _Graph:
         logits = stack._replay(self._replay, step, launch, tensors, self._rotations(step), masks, key)
         step.taken += 1
         self._last_run = step
+        if shows_the_cache and self._cache_snapshot is None:
+            self.commit()
         if settings:
             sampler.settle(sequences, logits)
         return logits, settings is not None
@@ -109,6 +131,17 @@ class _Graph:
         if self._last_run is not None:
             self._replay.let_go(self._last_run.placeholders())
         self._around.idle_replays[:] = [self._replay] if self._last_run is not None else []
+
+    def _defer(self, step: Step) -> Snapshot | None:
+        """None if the cache must be told of each token at once."""
+        thread, commit = threading.get_ident(), weakref.WeakMethod(self.commit)
+
+        def catch_up() -> None:
+            # Another thread would be in the middle of a step.
+            if threading.get_ident() == thread and (alive := commit()):
+                alive()
+
+        return _snapshot_of(self._cache) if step.defer(catch_up) else None
 
     def _embed(self) -> torch.Tensor:
         x = self._stack.module.embed_tokens(self._sampler.tokens[:, None].clone())
@@ -165,11 +198,7 @@ class Steps:
         """The logits, until the next step, and whether the sampler has chosen from them."""
         if self._may_be_graphs:
             try:
-                graph = self._current_graph()
-                result = graph.run(self._sequences)
-                if self._shows_the_cache:
-                    graph.commit()
-                return result
+                return self._current_graph().run(self._sequences, self._shows_the_cache)
             except Decline:
                 self.close()
         model, arguments = self._model, self._arguments
