@@ -188,29 +188,46 @@ from tilewright._cli import main
 
 # A child makes the bundle, so the imports are shared, and this process has seen no kernel and no compiler.
 if os.fork() == 0:
-    os._exit(main(["warm", sys.argv[1], "-o", sys.argv[2]]))
+    os._exit(main(["warm", sys.argv[1], "-o", sys.argv[2], *sys.argv[4:]]))
 assert os.wait()[1] == 0
 os.environ |= {"TILEWRIGHT_CXX": "/no/compiler", "TILEWRIGHT_CACHE_DIR": sys.argv[3]}
 warnings.simplefilter("error", tilewright.KernelWarning)
 assert _core.compiler_command() is None and main(["cache", "add", sys.argv[2]]) == 0
 model = pypto_gym.models.load(sys.argv[1])
-pypto_gym.patch(model)
+is_recurrent = "linear_attention" in (getattr(model.config, "layer_types", None) or ())
+pypto_gym.patch(model, kv_cache="int8" if sys.argv[4:] else None)
 for batch, length, padding in [(1, 1, 0), (1, 100, 0), (3, 17, 0), (5, 9, 8), (1, 9, 2)]:
     ids, mask = torch.randint(200, (batch, length)), torch.ones(batch, length, dtype=torch.long)
     mask[-1, :padding] = 0
-    for options in ({}, {"num_beams": 2}, {"use_cache": False}):
+    sampling = {"do_sample": True, "top_p": 0.9}
+    modes = [{}, {"num_beams": 2}, {"use_cache": False}, sampling, sampling | {"repetition_penalty": 1.2}]
+    modes += [{"bad_words_ids": [[3]]}, {"prompt_lookup_num_tokens": 4} if batch == 1 and not is_recurrent else {}]
+    for options in modes:
         model.generate(ids, attention_mask=mask, max_new_tokens=70 if length == 1 else 3, **options)
 print(*_core.build_counts())
 """
 
 
-def serve_from_a_bundle(folder, tmp_path):
-    runs, hits = in_a_process("-c", SERVER, folder, tmp_path / "b.zip", tmp_path / "server").stdout.split()[-2:]
+def serve_from_a_bundle(folder, tmp_path, *options):
+    runs, hits = in_a_process("-c", SERVER, folder, tmp_path / "b.zip", tmp_path / "server", *options).stdout.split()[
+        -2:
+    ]
     assert int(runs) == 0 and int(hits) > 5
 
 
 def test_a_server_with_no_compiler_interprets_nothing(saved, tmp_path):
     serve_from_a_bundle(saved, tmp_path)
+
+
+@pytest.mark.slow
+def test_a_bundle_for_a_cache_of_bytes(saved, tmp_path):
+    serve_from_a_bundle(saved, tmp_path, "--kv-cache", "int8")
+
+
+def test_generate_with_a_cache_of_bytes(command, saved):
+    given = "--prompt", "a", "--max-new-tokens", 3, "--kv-cache", "int8"
+    assert "Lossy: the keys and values" in command("generate", saved, *given, "--report").err
+    assert "takes no --kv-cache" in command("serve", saved, *given[4:], status=1).err
 
 
 @pytest.mark.slow

@@ -52,7 +52,7 @@ def reference_text(tokenizer, windows):
 
 
 def perplexity(model, ids):
-    return float(torch.stack([model(each, labels=each).loss for each in ids]).mean().exp())
+    return float(torch.stack([model(each, labels=each, use_cache=True).loss for each in ids]).mean().exp())
 
 
 @pytest.mark.parametrize("windows", [1, pytest.param(16, marks=pytest.mark.slow)])
@@ -64,7 +64,10 @@ def test_perplexity(windows):
     patched = perplexity(model, ids)
     pypto_gym.patch(model, weights="int8")
     quantised = perplexity(model, ids)
-    print(f"stock {stock:.3f}, patched {patched:.3f}, int8 {quantised:.3f}")
+    pypto_gym.patch(model, kv_cache="int8")
+    small_cache = perplexity(model, ids)
+    print(f"stock {stock:.3f}, patched {patched:.3f}, int8 {quantised:.3f}, int8 cache {small_cache:.3f}")
+    assert small_cache != patched and small_cache == pytest.approx(stock, rel=0.01)
     assert stock < 50 and patched == pytest.approx(stock, rel=0.01)
     assert quantised == pytest.approx(stock, rel=0.03)
 

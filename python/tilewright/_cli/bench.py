@@ -125,6 +125,8 @@ def _check_request(options: argparse.Namespace) -> None:
         raise BenchmarkError(f"`bench model` takes {model_options.MODEL_HELP}")
     if options.suite not in _MODEL_SUITES and (options.dtype or options.weights or options.trust_remote_code):
         raise BenchmarkError("--dtype, --weights and --trust-remote-code are for `bench model`, `models` and `stock`")
+    if options.kv_cache:
+        raise BenchmarkError("all sides keep their caches in 16 bits. `generate --kv-cache int8` prints its own rate")
     if options.llama_cpp_avx2 and options.suite != "models":
         raise BenchmarkError("--llama-cpp-avx2 is for `bench models`")
 

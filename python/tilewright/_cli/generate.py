@@ -133,7 +133,7 @@ def _patched_model(options: argparse.Namespace, device: Any) -> tuple[Any, Any]:
 
     model = model_options.load(options.model, options, keeps_original=options.compare)
     model = model if device.type == "cpu" else model.to(device)
-    return model, models.patch(model, weights=options.weights)
+    return model, models.patch(model, weights=options.weights, kv_cache=options.kv_cache)
 
 
 def _answer_the_prompt(options: argparse.Namespace, config: Any, prompter: Any, device: Any) -> None:

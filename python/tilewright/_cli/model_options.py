@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dtype", choices=dtypes, metavar="DTYPE", help="fp32, bf16 or fp16 (default: the checkpoint's)"
     )
     group.add_argument("--weights", choices=_WEIGHTS, help="quantise the weights as they are loaded, which is lossy")
+    group.add_argument("--kv-cache", choices=["int8"], help="keep keys and values in 8 bits, which is lossy")
     group.add_argument("--trust-remote-code", action="store_true", help="let the checkpoint's own Python run")
 
 

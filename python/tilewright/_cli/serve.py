@@ -84,6 +84,8 @@ def run(options: argparse.Namespace) -> int:
         raise UnsupportedError(f"the server needs {', '.join(missing)}: pip install 'tilewright[serve]'")
     if model_options.ranks() > 1:
         raise UnsupportedError("the server runs in one process, so it cannot be started by torchrun")
+    if options.kv_cache:
+        raise UnsupportedError("the server's paged cache is in the model's dtype, so it takes no --kv-cache")
     # Before the model is loaded, so that a port that is taken is reported at once.
     with _listen(options.host, options.port) as listener:
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -43,12 +43,13 @@ def run(options: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"TILEWRIGHT_CACHE_DIR": folder, "TILEWRIGHT_CACHE_MB": ""}
         model = model_options.load(options.model, options)
-        models.patch(model, weights=options.weights)
+        models.patch(model, weights=options.weights, kv_cache=options.kv_cache)
         exercise(model)
         if getattr(config, "vision_config", None) is not None:
             _show_an_image(model, options, Path(folder))
         if os.environ.get("RANK", "0") == "0":
             facts = {"model": options.model, "dtype": str(model.dtype), "weights": options.weights}
+            facts["kv_cache"] = options.kv_cache
             count = bundle.write(options.output, _core.Cache(), facts)
             print(f"{options.output}: {count} kernels for {_core.host_isa()}")
             print(f"On the server, run: tilewright cache add {options.output.name}")
