@@ -209,9 +209,8 @@ print(*_core.build_counts())
 
 
 def serve_from_a_bundle(folder, tmp_path, *options):
-    runs, hits = in_a_process("-c", SERVER, folder, tmp_path / "b.zip", tmp_path / "server", *options).stdout.split()[
-        -2:
-    ]
+    done = in_a_process("-c", SERVER, folder, tmp_path / "b.zip", tmp_path / "server", *options)
+    runs, hits = done.stdout.split()[-2:]
     assert int(runs) == 0 and int(hits) > 5
 
 

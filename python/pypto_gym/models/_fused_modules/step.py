@@ -63,11 +63,12 @@ class Step:
             return None if padding is None else padding.contiguous()
         if padding is None and self.tokens > FEW_TOKENS and keys <= (window or keys):
             return None
-        seen = self.state[0].new_ones(self.batch, self.tokens, keys, dtype=torch.bool).tril_(keys - self.tokens)
-        if window:
-            seen.triu_(keys - self.tokens - window + 1)
+        # `tril` would start OpenMP's threads for any size, which hangs in a forked child.
+        columns = torch.arange(keys, device=self.state[0].device)
+        own = columns[-self.tokens :, None]
+        seen = (columns <= own) & (columns > own - window) if window else columns <= own
         if padding is None:
-            return seen
+            return seen.expand(self.batch, -1, -1).contiguous()
         return seen & padding if padding.dtype == torch.bool else padding.where(seen, torch.finfo(padding.dtype).min)
 
     def mixer_inputs(
