@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import weakref
 
 import pytest
 import torch
@@ -277,6 +278,19 @@ def test_the_class_is_as_it_was_once_no_model_is_patched(replays):
 
     generated(pickle.loads(pickle.dumps(pair("qwen3")[0])), tokens(1, 5))
     assert len(replays[-1]) == 6 * 2 + 4
+
+
+def test_the_graph_that_waits_serves_other_calls_and_goes_with_the_model():
+    model, stock, _ = pair("qwen3_5_text")
+    for given in ([tokens(2, 5)], [tokens(2, 90)], left_padded(3, 8), left_padded(7, 2), [tokens(3, 4)]):
+        assert_same(model, stock, *given, max_new_tokens=5)
+    weights = [weakref.ref(weight.untyped_storage()) for weight in model.parameters()]
+    gc.disable()
+    try:
+        del model
+        assert not any(weight() is not None for weight in weights)
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("name", ["qwen3", "gemma4_text", "deepseek_v2"])

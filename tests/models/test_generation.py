@@ -114,7 +114,8 @@ def test_eager_attention_and_masks_that_add_a_bias():
 def test_attention_that_is_not_causal():
     model, stock, _ = pair("llama")
     ids = tokens(1, 9)
-    assert_close(model(input_ids=ids, is_causal=False).logits, stock(input_ids=ids, is_causal=False).logits)
+    for cache in (None, transformers.DynamicCache()):
+        assert_close(model(ids, is_causal=False, cache=cache).logits, stock(ids, is_causal=False).logits)
 
 
 @pytest.mark.parametrize("name", ["qwen3", "qwen3_5_text"])

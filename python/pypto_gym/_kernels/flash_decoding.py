@@ -21,6 +21,8 @@ from .softmax import NEG_INF, reciprocal_or_zero, unnormalised_softmax
 from .tensors import fp32, materialise
 
 SPLIT = 512
+# For more rows, a matmul first packs the keys, and waits for memory meanwhile.
+_STREAMED_ROWS = 8
 
 Reader = Callable[[Any, Any], Tensor]
 """From a position and a count, those keys or values as [head, position, channel]."""
@@ -144,12 +146,18 @@ def flash_decode(
     """
     spans = [span_of(buffer, start, end) for buffer in cache]
     group = q.shape[2] // cache[0].shape[1]
+    at_once = max(_STREAMED_ROWS // group, 1)
     out = pypto.tensor(q.shape, q.dtype)
     for sequence in pypto.loop(q.shape[0]):
         for head in pypto.loop(cache[0].shape[1]):
-            served = sequence, slice(None), slice(head * group, (head + 1) * group)
-            own = [span[sequence, head] for span in spans]
-            out[served] = _decode_tokens(fp32(q[served]) * scale, own, None if mask is None else mask[sequence])
+            own, heads = [span[sequence, head] for span in spans], slice(head * group, (head + 1) * group)
+            if mask is None:
+                out[sequence, :, heads] = _decode_tokens(fp32(q[sequence, :, heads]) * scale, own, None)
+            else:
+                for first in pypto.loop(0, q.shape[1], at_once):
+                    tokens = slice(first, first + pypto.min(at_once, q.shape[1] - first))
+                    queries = fp32(q[sequence, tokens, heads]) * scale
+                    out[sequence, tokens, heads] = _decode_tokens(queries, own, mask[sequence, tokens])
     return out
 
 

@@ -86,11 +86,11 @@ def prefill(q: torch.Tensor, kv: Sequence[torch.Tensor], scale: float, inputs: M
     return out
 
 
-def _in_floats(state: Sequence[torch.Tensor], start: int, end: int, like: torch.Tensor) -> list[torch.Tensor]:
+def _in_floats(state: Sequence[torch.Tensor], span: tuple[int, int], like: torch.Tensor) -> list[torch.Tensor]:
     """The keys and the values."""
     if len(state) == 2:
-        return [buffer[:, :, start:end] for buffer in state]
-    return [widen_span(buffer, scales, start, end, like) for buffer, scales in zip(state, state[2:])]
+        return [buffer[:, :, slice(*span)] for buffer in state]
+    return [widen_span(buffer, scales, *span, like) for buffer, scales in zip(state, state[2:])]
 
 
 class SoftmaxMixer(Mixer):
@@ -226,7 +226,7 @@ class Attention(SoftmaxMixer):
         elif inputs.is_decoding:
             out = flash_decode(q, tuple(state), *span, scale, inputs.mask)
         else:
-            out = prefill(q, _in_floats(state, *span, q), scale, inputs)
+            out = prefill(q, _in_floats(state, span, q), scale, inputs)
         out = out.view(len(x), -1)
         return self._output._run(apply_gate(gate.view(len(x), -1), out, "sigmoid") if self._gated else out, residual)
 

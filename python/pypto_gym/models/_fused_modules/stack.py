@@ -94,7 +94,7 @@ class DecoderStack(FusedModule):
     def _applies(self, input_ids: Any = None, *args: Any, **options: Any) -> bool:
         if paged.is_paged(cache_in(options)):
             return input_ids is not None and not args and options.get("inputs_embeds") is None
-        given = options.get("inputs_embeds") if input_ids is None else input_ids
+        given: Any = options.get("inputs_embeds") if input_ids is None else input_ids
         is_batch = isinstance(given, torch.Tensor) and given.dim() == 2 + (input_ids is None) and given.numel() > 0
         is_either = (input_ids is None) != (options.get("inputs_embeds") is None)
         if not is_batch or not is_either:
@@ -105,11 +105,11 @@ class DecoderStack(FusedModule):
         uses_cache = getattr(self.module.config, "use_cache", True) if uses_cache is None else uses_cache
         if not uses_cache or cache_in(options) is None:
             return False
-        return bool(given.shape[1] == 1 or self._takes_several(*given.shape[:2], options))
+        return bool(given.shape[1] == 1 or self._takes_several(len(given), given.shape[1], options))
 
     def _takes_several(self, batch: int, tokens: int, options: dict[str, Any]) -> bool:
         cache, mask = cache_in(options), options.get("attention_mask")
-        if type(cache).__name__ != "DynamicCache" or not self._is_causal:
+        if type(cache).__name__ != "DynamicCache" or not self._is_causal or options.get("is_causal") is not None:
             return False
         try:
             self._check_options(options)

@@ -68,8 +68,8 @@ def sample(
     sequences = Sequences(input_ids, stopping_criteria, config._pad_token_tensor)
     calls_the_user = bool(sampler.others) or sequences.has_other_criteria or not _only_passes_tokens_on(streamer)
     steps = Steps(model, arguments, sampler, sequences, calls_the_user)
-    wishes = config.output_scores, config.output_logits
-    all_scores, all_logits = (() if config.return_dict_in_generate and is_wanted else None for is_wanted in wishes)
+    all_scores: Any = () if config.return_dict_in_generate and config.output_scores else None
+    all_logits: Any = () if config.return_dict_in_generate and config.output_logits else None
     try:
         while True:
             if all_logits is not None:

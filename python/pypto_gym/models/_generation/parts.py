@@ -36,7 +36,7 @@ def _fused_module_of(module: Any, kind: type) -> Any:
     forward = getattr(module, "__dict__", {}).get("forward")
     if not isinstance(forward, Replacement) or not _is_called_plainly(module):
         raise Decline("it is not called through its patch")
-    fused = forward.current(module)
+    fused: Any = forward.current(module)
     if type(fused) is not kind or not fused._only_launches:
         raise Decline("it does more than launch kernels")
     return fused
