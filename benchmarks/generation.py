@@ -25,7 +25,7 @@ OURS, THEIRS, ROOFLINE = "tilewright", "llama.cpp", "reading its bytes"
 Samples = dict[str, list[float]]
 
 _CHECKED_TOKENS = 8
-# Over 28 layers, two bf16 runs differ by about 1%, and two that round activations to int8 by about 5%.
+# Over 28 layers, two bf16 runs differ by about 1%, and two that round activations to int8 by 2% to 5%.
 _TOLERANCE = 0.1
 
 

@@ -87,9 +87,9 @@ def _machine() -> dict[str, Any]:
 
 
 def _model_suite(name: str, options: argparse.Namespace) -> Any:
-    config = (
-        model_options.read_config(options.name, options) if options.name else model_options.set_up(is_fetched=False)
-    )
+    config = model_options.read_config(options.name, options) if options.name else None
+    if config is None:
+        model_options.set_up(is_fetched=False)
     from pypto_gym.models._gguf import is_gguf
 
     loading = model_options.loading_options(options)
@@ -98,9 +98,7 @@ def _model_suite(name: str, options: argparse.Namespace) -> Any:
 
         return stock.Suite(options.name, options.weights, **loading)
     if options.weights:
-        raise BenchmarkError(
-            "both sides run a GGUF file as it is, so --weights is only for `bench stock` and checkpoints"
-        )
+        raise BenchmarkError("both sides run a GGUF file as it is, so they take no --weights")
     from .._benchmarks import models
 
     return models.Suite(config and Path(config.name_or_path), options.llama_cpp_avx2, dtype=loading["dtype"])

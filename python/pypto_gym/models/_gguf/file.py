@@ -70,7 +70,7 @@ class GgufFile:
         value = self.fields[key]
         if kind is float and type(value) is int:
             return float(value)
-        if type(value) is not kind or (kind is float and not math.isfinite(value)):
+        if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
             raise ModelError(f"the field {key} of '{self.path}' must be {_KINDS[kind]}")
         return value
 

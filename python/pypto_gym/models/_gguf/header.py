@@ -90,7 +90,7 @@ class _Reader(gguf.GGUFReader):  # type: ignore[name-defined,misc]
         if raw_type != _ARRAY:
             return super()._get_field_parts(orig_offs, raw_type)
         heading = self._get(orig_offs, np.uint8, 12)
-        kind, length = struct.unpack("<IQ", heading)
+        kind, length = struct.unpack("<IQ", heading.tobytes())
         start = orig_offs + len(heading)
         if kind == _STRING:
             bounds = self._bounds_of_strings(start, length)

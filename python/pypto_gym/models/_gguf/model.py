@@ -27,6 +27,7 @@ from .tokenizer import end_tokens
 from .weights import FLOATS, default_dtype, match_weights
 
 _HEAD, _EMBEDDING = "lm_head.weight", "model.embed_tokens.weight"
+_HUGE_PAGE = 2 << 20
 
 
 def _with_finite_scales(format: Callable[[pypto.Tensor], pypto.Quantized]) -> Callable[[pypto.Tensor], pypto.Quantized]:
@@ -57,8 +58,9 @@ class _Mapping:
         return flat.view(*tensor.shape[:-1], -1)
 
     def drop_pages(self, tensor: Stored) -> None:
-        start = tensor.offset - tensor.offset % mmap.PAGESIZE
-        self._memory.madvise(mmap.MADV_DONTNEED, start, tensor.offset + tensor.nbytes - start)
+        """With its neighbours', which Linux maps along with them. Nothing has been written yet, so nothing is lost."""
+        start, end = tensor.offset // _HUGE_PAGE * _HUGE_PAGE, tensor.offset + tensor.nbytes + _HUGE_PAGE
+        self._memory.madvise(mmap.MADV_DONTNEED, start, end - start)
 
 
 def _packed(tensor: Stored, rows: torch.Tensor) -> pypto.Packed:
