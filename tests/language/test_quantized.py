@@ -78,6 +78,11 @@ def test_large_weights_outlive_their_neighbours_in_memory(compiled):
     assert_close(dequantize(Packed(view, layout)), values[16:])
 
 
+def test_a_scale_for_each_row(compiled):
+    matrix, values = random_matrix("8 bits, signed", 52, 80)
+    assert_close(dequantize(pypto.repack(matrix._replace(group_size=None))), values)
+
+
 def test_a_stack(mode):
     @pypto.jit
     def chosen(x, stack, experts):

@@ -119,6 +119,13 @@ def test_a_fallback_is_announced_once(python, variables, warning):
     assert errors.count(warning) == 1
 
 
+def test_a_compiler_that_crashes_is_run_again_with_less_optimisation(python):
+    crash = "echo internal compiler error >&2; exit 1"
+    script = f'case "$*" in *-O1*|*trial*) exec {" ".join(_core.compiler_command())} "$@";; esac; {crash}'
+    _, errors = python.finish(python.start_script("run(10)", TILEWRIGHT_CXX=python.program("compiler", script)))
+    assert "crashed on this kernel" in errors
+
+
 def test_each_instruction_set_has_entries_of_its_own(python):
     for isa in reversed(_core.supported_isas()):
         assert python.script(COUNTED, TILEWRIGHT_ISA=isa) == ["1", "0"], isa

@@ -260,6 +260,10 @@ TL_INLINE void write_first(E* p, V v, i64 count) {
     p[count - 1] = v[1];
     p[0] = v[0];
   } else {
+#if (defined(TL_AVX512) || defined(TL_AVX2) || defined(TL_SSE2)) && !defined(__clang__)
+    // g++ 12 crashes if it sees that it halves the bits of a float that is in every lane.
+    if constexpr (sizeof(V) >= 16 && !kWide<V>) asm("" : "+v"(v));
+#endif
     auto rest = low_half(v);
     if (count > kHalf) {
       write(p, rest);

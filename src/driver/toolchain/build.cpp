@@ -54,9 +54,14 @@ class Build {
     std::optional<CompileFailure> failure = compile_and_link();
     // Testing the tools beforehand would cost every user time, for the sake of the few whose tools are old.
     if (failure && find_accepted_options()) failure = compile_and_link();
+    if (failure && plan_.is_for_host && failure->output.find("internal compiler error") != std::string::npos) {
+      // Such crashes are nearly all in passes that only -O2 runs, and a slower kernel is better than none.
+      last_resort_ = {"-O1"};
+      failure = compile_and_link();
+    }
     if (failure) report(*failure);
     use(work_.path() / kLibrary);
-    return {.downgrades = downgrades()};
+    return {.downgrades = downgrades(), .is_less_optimised = !last_resort_.empty()};
   }
 
  private:
@@ -90,6 +95,7 @@ class Build {
                         unit_flags(options.isa),
                         {"-Itilelib", cat("-fdebug-prefix-map=", work_.path().string(), "=.")},
                         flags,
+                        last_resort_,
                         arguments});
   }
 
@@ -193,6 +199,7 @@ class Build {
   const Cache& cache_;
   bool is_in_cache_;
   TemporaryFolder work_;
+  Words last_resort_;
 };
 
 /// Throws std::system_error, since the fault lies with the place: it may forbid running code.

@@ -36,10 +36,11 @@ struct BuildPlan {
 };
 
 struct BuildResult {
-  std::map<Isa, Isa> downgrades;  ///< Each set that the tools are too old for, and the one that took its place.
-  std::string cache_problem;      ///< Why the build was made in the temporary folder, if it was.
+  std::map<Isa, Isa> downgrades;   ///< Each set that the tools are too old for, and the one that took its place.
+  std::string cache_problem;       ///< Why the build was made in the temporary folder, if it was.
+  bool is_less_optimised = false;  ///< The compiler crashed at the usual level.
 
-  /// That as a sentence for the user, or nothing.
+  /// The cache's problem as a sentence for the user, or nothing.
   [[nodiscard]] std::string cache_notice() const;
 };
 

@@ -63,6 +63,9 @@ Binary build_binary(const cpu::Source& source, const BuildOptions& options) {
     binary.notice = cat(too_old_for(*compiler, options.isa), ", so this kernel is compiled for ", used,
                         ". Update them and clear the cache, or set TILEWRIGHT_ISA=", used, '.');
   }
+  if (binary.notice.empty() && result.is_less_optimised) {
+    binary.notice = cat(compiler->command[0], " crashed on this kernel, so it is compiled at -O1 and may be slower.");
+  }
   return binary;
 }
 
