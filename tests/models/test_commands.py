@@ -188,6 +188,7 @@ from tilewright._cli import main
 
 # A child makes the bundle, so the imports are shared, and this process has seen no kernel and no compiler.
 if os.fork() == 0:
+    torch.set_num_threads(1)  # PyTorch would wait for the threads that its parent had.
     os._exit(main(["warm", sys.argv[1], "-o", sys.argv[2], *sys.argv[4:]]))
 assert os.wait()[1] == 0
 os.environ |= {"TILEWRIGHT_CXX": "/no/compiler", "TILEWRIGHT_CACHE_DIR": sys.argv[3]}
