@@ -1,5 +1,5 @@
 // Packs operands for dot-product instructions. Here a word is a group of neighbours along K, not widened: four
-// bytes or two bf16.
+// bytes or two bf16. A narrower float becomes a bf16.
 #pragma once
 
 #include "across.h"
@@ -9,7 +9,42 @@
 namespace tl::gemm {
 
 template <class T>
-constexpr int kGroup = 4 / sizeof(T);
+constexpr int kGroup = kFloat<T> ? 2 : 4;
+
+/// Two vectors of values that bf16 holds exactly, as words.
+TL_INLINE Vec<i32> pair_up(Vec<f32> first, Vec<f32> second) {
+  using Halves = Lanes<u16, 2 * kLanes>;
+  return as<Vec<i32>>(shuffle<detail::EveryOther<1>>(as<Halves>(first), as<Halves>(second)));
+}
+
+/// Combines the unsigned halves of all the words.
+template <class Combiner>
+TL_INLINE i32 fold_halves(Vec<i32> words) {
+  return fold<Combiner>(Combiner::apply(words & 0xffff, (words >> 16) & 0xffff))[0];
+}
+
+/// Consecutive words of a line whose K stride is 1.
+template <class T>
+TL_INLINE Vec<i32> read_groups(const T* p) {
+  if constexpr (kGroup<T> * sizeof(T) == 4) {
+    return read<Vec<i32>>(p);
+#ifdef TL_AVX512
+  } else if constexpr (kSame<T, f8e4m3>) {
+    // With 1 added to a magnitude, NaN and the subnormals are the first nine, which a table has.
+    using Halves = Lanes<u16, 2 * kLanes>;
+    constexpr Halves kSpecial{0x7fc0, 0, 0x3b00, 0x3b80, 0x3bc0, 0x3c00, 0x3c20, 0x3c40, 0x3c60};
+    Halves codes{};
+    Halves special{};
+    asm("vpmovsxbw %1, %0" : "=v"(codes) : "v"(read<Lanes<i8, 2 * kLanes>>(p)));
+    const Halves next = (codes + 1) & 0x7f;
+    asm("vpermw %1, %2, %0" : "=v"(special) : "v"(kSpecial), "v"(next));
+    return as<Vec<i32>>(next < 9 ? special : (next << 4) + 0x3bf0) |
+           (as<Vec<i32>>(codes) & static_cast<i32>(0x80008000U));
+#endif
+  } else {
+    return pair_up(load(p, All{}), load(p + kLanes, All{}));
+  }
+}
 
 /// Part of an operand, as words. All around it are zeros.
 ///
@@ -28,7 +63,7 @@ struct Groups {
   TL_INLINE Vec<i32> along(i64 line, i64 word) const {
     const i64 first = word * kGroup<T>;
     if (kInside || (from.k_stride == 1 && line < lines && first + kSpan <= k_size)) {
-      return read<Vec<i32>>(from.data + line * from.line_stride + first);
+      return read_groups(from.data + line * from.line_stride + first);
     }
     if (line >= lines || first >= k_size) return Vec<i32>{};
     return one_by_one(from.from(line, first).data, from.k_stride, k_size - first);
@@ -52,16 +87,22 @@ struct Groups {
   __attribute__((noinline)) static Vec<i32> one_by_one(const T* p, i64 stride, i64 count) {
     T elements[kSpan] = {};
     for (i64 i = 0; i < min(count, kSpan); ++i) elements[i] = p[i * stride];
-    return read<Vec<i32>>(elements);
+    return read_groups(elements);
   }
 
   template <class Count>
   static TL_INLINE Vec<i32> interleave(const T* p, i64 stride, i64 count, Count n) {
-    using Bits = Choose<sizeof(T) == 1, u8, u16>;
+    const auto bits = [&](const T* row) TL_LAMBDA {
+      if constexpr (kGroup<T> * sizeof(T) == 4) {
+        return load(reinterpret_cast<const Choose<sizeof(T) == 1, u8, u16>*>(row), n);
+      } else {
+        return as<Vec<i32>>(as<Vec<u32>>(load(row, n)) >> 16);
+      }
+    };
     Vec<i32> words{};
 #pragma GCC unroll 4
     for (int i = 0; i < kGroup<T>; ++i) {
-      if (i < count) words |= load(reinterpret_cast<const Bits*>(p + i * stride), n) << (i * 32 / kGroup<T>);
+      if (i < count) words |= bits(p + i * stride) << (i * 32 / kGroup<T>);
     }
     return keep(words, n, Vec<i32>{});
   }
@@ -141,8 +182,7 @@ __attribute__((noinline)) inline i64 least_exponent(const i32* data, i64 runs, i
       least = keys < least ? keys : least;
     }
   }
-  const auto pairs = as<Vec<i32>>(least);
-  return (fold<Min>(minimum(pairs & 0xffff, (pairs >> 16) & 0xffff))[0] + 1) >> 8;
+  return (fold_halves<Min>(as<Vec<i32>>(least)) + 1) >> 8;
 }
 
 }  // namespace tl::gemm

@@ -10,14 +10,14 @@
 
 namespace tl::gemm {
 
-template <class Unit, class C>
+template <class Unit, class A, class B, class C>
 class DotPanels {
   using T = typename Unit::Operand;
   using Sum = typename Unit::Sum;
 
  public:
   /// No size may be 0.
-  TL_INLINE explicit DotPanels(const Problem<T, T, C>& problem) : p_(problem) {}
+  TL_INLINE explicit DotPanels(const Problem<A, B, C>& problem) : p_(problem) {}
 
   bool run(Context* context) const {
     constexpr i64 kEnoughParts = 32;
@@ -86,7 +86,7 @@ class DotPanels {
       if (is_interrupted(context)) return false;
       const i64 k_size = min(kSliceK, p_.k - start);
       const i64 words = divide_up(k_size, kGroup<T>);
-      pack_groups<Unit::kColumns, T>({p_.b.from(block.column, start), block.columns, k_size},
+      pack_groups<Unit::kColumns, B>({p_.b.from(block.column, start), block.columns, k_size},
                                      {panels, panel_pitch, count * Unit::kColumns, padded_words(k_size)}, 0);
       for (i64 j = 0; j < count; ++j) {
         const i32* const panel = panels + j * panel_pitch;
@@ -95,7 +95,7 @@ class DotPanels {
       }
       for (i64 done = 0; done < block.rows; done += Unit::kStripRows) {
         const i64 rows = min(Unit::kStripRows, block.rows - done);
-        pack_groups<0, T>({p_.a.from(block.row + done, start), rows, k_size},
+        pack_groups<0, A>({p_.a.from(block.row + done, start), rows, k_size},
                           {strip, a_pitch, round_up(round_up(rows, Unit::kRows), kLanes), padded_words(k_size)},
                           Unit::kBiased ? kByteBias : 0);
         u32& widens = widened[done / Unit::kStripRows];
@@ -127,7 +127,7 @@ class DotPanels {
     unit.multiply(tile);
   }
 
-  const Problem<T, T, C>& p_;
+  const Problem<A, B, C>& p_;
 };
 
 }  // namespace tl::gemm

@@ -31,7 +31,7 @@ __attribute__((cold, noinline)) bool passes_trial() {
   context.parallel_for = [](Context* own, Work work, Task task, const void* closure) {
     return task(closure, own, 0, work.trips);
   };
-  const bool finished = DotPanels<Unit, Sum>(problem).run(&context);
+  const bool finished = DotPanels<Unit, T, T, Sum>(problem).run(&context);
 #ifdef __SANITIZE_ADDRESS__
   __asan_unpoison_memory_region(memory, sizeof(memory));  // Scratch leaves its padding poisoned.
 #endif

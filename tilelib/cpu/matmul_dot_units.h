@@ -162,9 +162,22 @@ void multiply_widened(DotTile<f32> tile) {
 #endif
 #endif
 
+template <class T>
+constexpr bool kExactInBf16 = kSame<T, bf16> || kSame<T, real_i8> || kSame<T, f8e4m3> || kSame<T, f8e5m2>;
+
+/// The instruction of a unit that keeps its sums in vector registers, or void.
+template <class Unit>
+struct InstructionOf {
+  using Type = void;
+};
+template <class Dot>
+struct InstructionOf<VectorUnit<Dot>> {
+  using Type = Dot;
+};
+
 /// The unit for these operands, or void.
 template <class A, class B>
 using DotUnit =
-    Choose<kSame<A, i8> && kSame<B, i8>, TL_INT8_UNIT, Choose<kSame<A, bf16> && kSame<B, bf16>, TL_BF16_UNIT, void>>;
+    Choose<kSame<A, i8> && kSame<B, i8>, TL_INT8_UNIT, Choose<kExactInBf16<A> && kExactInBf16<B>, TL_BF16_UNIT, void>>;
 
 }  // namespace tl::gemm

@@ -30,7 +30,8 @@ bool matmul(Context* context, i64 m, i64 n, i64 k, Matrix<const A> a, Matrix<con
   }
   using Unit = DotUnit<A, B>;
   if constexpr (!kSame<Unit, void>) {
-    if (m > kFewRows && problem.n > 0 && k > 0 && is_trusted<Unit>()) return DotPanels<Unit, C>(problem).run(context);
+    if (m > kFewRows && problem.n > 0 && k > 0 && is_trusted<Unit>())
+      return DotPanels<Unit, A, B, C>(problem).run(context);
   }
   return problem.n == 0 || Panels(problem).run(context);
 }

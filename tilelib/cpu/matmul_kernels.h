@@ -212,9 +212,9 @@ TL_INLINE Lanes<Element<V>, 4> sum_lanes(const V* v) {
 ///
 /// The columns of a tile are `spread` apart, so a run reads a few long streams. From memory, that was up to half as
 /// fast again as reading neighbours.
-template <class T>
+template <class T, class Left = Rows<const Word<T>>>
 struct Dots {
-  Rows<const Word<T>> a;
+  Left a;
   const T* b;
   i64 b_line_stride;
   i64 b_ahead;       ///< From the start of each line to the first element to prefetch.
@@ -225,6 +225,15 @@ struct Dots {
   i64 k_size;
   Rows<Word<T>> sums;
   bool adds;
+
+  /// Past the edge, the last column is read again, and its sum dropped.
+  TL_INLINE const T* line(i64 tile, i64 j) const { return b + min(tile + j * spread, columns - 1) * b_line_stride; }
+
+  TL_INLINE void finish(i64 row, i64 tile, i64 j, Word<T> sum) const {
+    if (tile + j * spread >= columns) return;
+    Word<T>& total = *sums.from(row, tile + j * spread).data;
+    total = adds ? total + sum : sum;
+  }
 };
 
 /// A register of bf16 widens to its even and its odd elements in one instruction each. For a single row, which is worth
@@ -258,9 +267,7 @@ __attribute__((noinline)) void dot_products(const Dots<T>& given) {
   const Dots<T> dots = given;
   const i64 whole = dots.k_size & -kSpan;
   for (i64 tile = dots.first_tile; tile < dots.end_tile; ++tile) {
-    const auto column = [&](i64 j) TL_LAMBDA { return tile + j * dots.spread; };
-    // Past the edge, the last column is read again, and its sum dropped.
-    const auto line = [&](i64 j) TL_LAMBDA { return dots.b + min(column(j), dots.columns - 1) * dots.b_line_stride; };
+    const auto line = [&](i64 j) TL_LAMBDA { return dots.line(tile, j); };
     Words<T> sum[kRows][kColumns] = {};
     const auto step = [&](i64 word, const auto& words_of_b) TL_LAMBDA {
       Words<T> rows[kRows];
@@ -303,12 +310,9 @@ __attribute__((noinline)) void dot_products(const Dots<T>& given) {
 #pragma GCC unroll 2
       for (int j = 0; j < kColumns; j += 4) write(totals[i] + j, sum_lanes(sum[i] + j));
     }
-    for (int j = 0; j < kColumns && column(j) < dots.columns; ++j) {
+    for (int j = 0; j < kColumns; ++j) {
 #pragma GCC unroll 4
-      for (int i = 0; i < kRows; ++i) {
-        Word<T>& total = *dots.sums.from(i, column(j)).data;
-        total = dots.adds ? total + totals[i][j] : totals[i][j];
-      }
+      for (int i = 0; i < kRows; ++i) dots.finish(i, tile, j, totals[i][j]);
     }
   }
 }

@@ -1,6 +1,8 @@
 // Matmul for a few rows, whose time goes on reading b: that is read once, in the order of memory, and never packed.
 #pragma once
 
+#include "matmul_dot_streams.h"
+#include "matmul_dot_trial.h"
 #include "matmul_problem.h"
 
 namespace tl::gemm {
@@ -12,7 +14,7 @@ template <class A, class B, class C>
 class Streams {
  public:
   TL_INLINE explicit Streams(const Problem<A, B, C>& problem)
-      : p_(problem), by_columns_(problem.b.k_stride == 1 && problem.k >= kSpan * problem.m) {}
+      : p_(problem), by_columns_(problem.b.k_stride == 1 && problem.k >= kSpan * problem.m), pairs_(takes_pairs()) {}
 
   /// How many of the first columns this method can do.
   TL_INLINE i64 columns() const {
@@ -20,6 +22,7 @@ class Streams {
     // But streaming decodes b again for every few rows, and 8-bit floats take several instructions.
     const bool waits = p_.n * p_.k > kCachedElements && !(kFloat<B> && sizeof(B) == 1 && !kSame<B, real_i8>);
     const i64 most_rows = kSame<B, hf8> ? kDotRows : (waits ? 2 : 1) * kFewRows;
+    if (pairs_) return p_.n;
     if (p_.m > most_rows || p_.k == 0) return 0;
     return by_columns_ ? p_.n : p_.b.line_stride == 1 ? p_.n & -P::kTile : 0;
   }
@@ -47,6 +50,7 @@ class Streams {
  private:
   using P = Problem<A, B, C>;
   using W = typename P::W;
+  using PairDot = Choose<kSame<A, bf16>, typename InstructionOf<DotUnit<A, B>>::Type, void>;
 
   static constexpr i64 kSpan = kWords<B> * kStep<B>;
   static constexpr i64 kSliceK = 4096;
@@ -59,6 +63,19 @@ class Streams {
   static constexpr i64 kColumnsAhead = (kLikesManyStreams ? 16 : 4) * kJustAhead;
   /// Lines of b up to this many bytes are prefetched whole.
   static constexpr i64 kShortLine = 1024;
+
+  /// With more, a no longer stays in the L2 cache beside b.
+  static constexpr i64 kMostPairedRows = 64;
+
+  /// One row of bf16 or int8 waits for memory either way.
+  TL_INLINE bool takes_pairs() const {
+    if constexpr (kSame<PairDot, void>) {
+      return false;
+    } else {
+      return by_columns_ && p_.a.k_stride == 1 && (p_.m > 1 || kSame<B, f8e4m3>) && p_.m <= kMostPairedRows &&
+             is_trusted<DotUnit<A, B>>();
+    }
+  }
 
   /// Streaming rows goes over the sums again and again, so they should fit the L1 cache.
   TL_INLINE i64 block_columns() const { return !by_columns_ && p_.m <= 2 ? 8192 / p_.m : 1024; }
@@ -114,6 +131,9 @@ class Streams {
   /// Writes, or `adds`, to `sums` the products over K from `first` up to `last`.
   __attribute__((noinline)) bool sum(Context* context, i64 column, i64 columns, i64 first, i64 last, Rows<W> sums,
                                      bool adds) const {
+    if constexpr (!kSame<PairDot, void>) {
+      if (pairs_) return sum_by_pairs(context, column, columns, first, last, sums, adds);
+    }
     Scratch scratch(context);
     // Slices break the streams of b into short runs. One pass does little enough work to read a from the L2 cache.
     const i64 slice = by_columns_ && p_.m <= kDotRows ? 4 * kSliceK : kSliceK;
@@ -130,17 +150,46 @@ class Streams {
         if (separates) separate_odd_words(packed.data, k_size);
       }
       const B* const b = p_.b.from(column, start).data;
-      by_columns_ ? stream_columns(a, b, columns, k_size, sums, adds || start > first)
+      by_columns_ ? stream_columns(a, b, p_.b.line_stride, columns, k_size, sums, adds || start > first)
                   : stream_rows(a, b, columns, k_size, sums, adds || start > first);
     }
     return true;
   }
 
+  TL_INLINE bool sum_by_pairs(Context* context, i64 column, i64 columns, i64 first, i64 last, Rows<W> sums,
+                              bool adds) const {
+    for (i64 start = first; start < last; start += 2 * kSliceK) {
+      if (is_interrupted(context)) return false;
+      const i64 k_size = min(2 * kSliceK, last - start);
+      const Rows<const A> a{p_.a.from(0, start).data, p_.a.line_stride};
+      f32 least_safe[kMostPairedRows];
+      for (i64 row = 0; row < p_.m; ++row) least_safe[row] = least_safe_sum(a.from(row, 0).data, k_size);
+      const PairedRows left{a, least_safe};
+      const B* const b = p_.b.from(column, start).data;
+      if (kSame<B, bf16> || p_.m <= kDotRows) {
+        stream_columns(left, b, p_.b.line_stride, columns, k_size, sums, adds || start > first);
+        continue;
+      }
+      // Several passes read each line, so it is widened once, into the L1 cache.
+      Scratch scratch(context);
+      const i64 pitch = round_up(k_size, 4 * kLanes) + 2 * kLanes;
+      bf16* const widened = scratch.take<bf16>(kDotColumns, pitch);
+      if (widened == nullptr) return false;
+      for (i64 done = 0; done < columns; done += kDotColumns) {
+        const i64 lines = min(kDotColumns, columns - done);
+        widen_lines(b + done * p_.b.line_stride, p_.b.line_stride, lines, k_size, widened, pitch);
+        stream_columns(left, widened, pitch, lines, k_size, sums.from(0, done), adds || start > first);
+      }
+    }
+    return true;
+  }
+
   /// Takes a group of tiles through all the rows of a. Each pass prefetches its share of a later group.
-  TL_INLINE void stream_columns(Rows<const W> a, const B* b, i64 columns, i64 k_size, Rows<W> sums, bool adds) const {
-    const i64 stride = p_.b.line_stride;
+  template <class Left, class T>
+  TL_INLINE void stream_columns(Left a, const T* b, i64 stride, i64 columns, i64 k_size, Rows<W> sums,
+                                bool adds) const {
     const i64 passes = divide_up(p_.m, kDotRows);
-    const i64 streams = p_.m == 1 ? kLoneRowColumns : kDotColumns;
+    const i64 streams = p_.m == 1 && !pairs_ ? kLoneRowColumns : kDotColumns;
     const i64 tiles = divide_up(columns, streams);
     // Enough short lines to cover the latency of memory.
     const i64 lead = 1 << max(0, __builtin_clzll(k_size * sizeof(B)) - __builtin_clzll(kShortLine));
@@ -148,10 +197,14 @@ class Streams {
     const i64 group = passes == 1 ? tiles : lead;
     const i64 step = static_cast<u32>(kSpan + passes - 1) / static_cast<u32>(passes);
     for (i64 tile = 0; tile < tiles; tile += group) {
-      Dots<B> dots{a, b, stride, ahead, step, columns, tiles, tile, min(tile + group, tiles), k_size, sums, adds};
+      Dots<T, Left> dots{a, b, stride, ahead, step, columns, tiles, tile, min(tile + group, tiles), k_size, sums, adds};
       for (i64 left = p_.m, rows = 0; left > 0; left -= rows) {
         rows = next_rows(left, kDotRows);
-        dot_products(rows, dots);
+        if constexpr (kSame<Left, PairedRows>) {
+          paired_dot_products<PairDot>(rows, dots);
+        } else {
+          dot_products(rows, dots);
+        }
         dots.a = dots.a.from(rows, 0);
         dots.sums = dots.sums.from(rows, 0);
         dots.b_ahead += k_size / kSpan * step;
@@ -188,6 +241,7 @@ class Streams {
 
   const P& p_;
   bool by_columns_;
+  bool pairs_;
 };
 
 }  // namespace tl::gemm

@@ -13,7 +13,7 @@ template <class Unit, class T, class C>
 bool multiply(Context* context, Shape shape, Matrix<const T> a, Matrix<const T> b, Matrix<C> c) {
   const gemm::Problem<T, T, C> problem{
       shape.m, shape.n, shape.k, {a.data, a.row_stride, a.column_stride}, {b.data, b.column_stride, b.row_stride}, c};
-  return gemm::DotPanels<Unit, C>(problem).run(context);
+  return gemm::DotPanels<Unit, T, T, C>(problem).run(context);
 }
 
 template <class Unit, class C = typename Unit::Sum>
