@@ -16,6 +16,8 @@ struct Machine {
   std::int64_t fewest_matmul_rows = 128;
   std::int64_t most_matmul_rows = 1024;
   std::int64_t matmul_tile_elements = 1 << 16;
+  /// Instructions that multiply bf16: on vectors, which read a few dozen rows' operands in place, or on packed tiles.
+  enum class Bf16Dots : std::uint8_t { None, Vectors, Tiles } bf16_dots = Bf16Dots::None;
   /// Of a tile that several blocks share, across its vectors.
   std::int64_t most_tile_rows = INT64_MAX;
   bool retiles_loops = true;  ///< Retiling or splitting needs more workspace than the user's own loop does.

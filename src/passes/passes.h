@@ -25,6 +25,7 @@
 #include "passes/tile/forward_concat_operands.h"
 #include "passes/tile/forward_results.h"
 #include "passes/tile/hoist_extents.h"
+#include "passes/tile/inline_unpacking.h"
 #include "passes/tile/merge_k_loops.h"
 #include "passes/tile/peel_loops.h"
 #include "passes/tile/retile_loops.h"

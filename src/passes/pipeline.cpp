@@ -42,7 +42,8 @@ std::vector<Pass> opening_passes(const std::vector<Layout>& layouts, bool has_pa
 std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& layouts) {
   std::vector<Pass> passes = opening_passes(layouts, true);
   const std::vector<Pass> rest{
-      // First, since a loop with no sequential one inside is retiled further.
+      {"inline_unpacking", inline_unpacking},
+      // Early, since a loop with no sequential one inside is retiled further.
       {"merge_k_loops", for_machine(machine, merge_k_loops)},
       {"return_in_place", return_in_place},
       {"split_reduction_loops", for_machine(machine, split_reduction_loops)},
@@ -51,7 +52,7 @@ std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& la
       // Before tiling, which would split a block apart from the reduction that reads it.
       {"fuse_neighbours", fuse},
       {"tile_matmuls", for_machine(machine, tile_matmuls)},
-      {"stage_operands", stage_operands},
+      {"stage_operands", for_machine(machine, stage_operands)},
       {"tile", for_machine(machine, tile)},
       // Tiling brings more blocks together.
       {"fuse_tiles", reaching(Stage::Block, fuse)},

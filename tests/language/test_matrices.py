@@ -243,3 +243,15 @@ def test_random_numbers_are_philox(mode):
     assert_same(uniform.flatten(), fractions[:21])
     assert_same(narrow.flatten(), ((words & 0x7F) / 2**7)[:21].bfloat16())
     assert_close(normal.flatten(), torch.stack([radius * angle.sin(), radius * angle.cos()], 1).flatten()[:21])
+
+
+def test_four_bit_weights_by_a_batch(mode):
+    @pypto.jit
+    def project(x, codes: pypto.Tensor([...], pypto.DT_INT4), scale):
+        groups = pypto.reshape(pypto.cast(codes, DT_FP32), [*scale.shape, -1]) * scale[:, :, None]
+        return pypto.matmul(x, pypto.cast(pypto.reshape(groups, codes.shape), x.dtype), DT_FP32, b_trans=True)
+
+    pairs, scale = torch.randint(256, (131, 256), dtype=torch.uint8), 2.0 ** torch.randint(-2, 3, (131, 16))
+    codes = (torch.stack([pairs & 15, pairs >> 4], -1).flatten(1).int() + 8) % 16 - 8
+    x = torch.randint(-4, 5, (2, 2, 512)).bfloat16()
+    assert_same(project(x, pairs, scale), x.float() @ (codes * scale.repeat_interleave(32, 1)).T)

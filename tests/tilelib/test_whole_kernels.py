@@ -16,6 +16,7 @@ from helpers import Guarded, assert_close, assert_same
 from pypto import DT_BF16, DT_FP16, DT_FP32, DT_INT32, DYNAMIC, Tensor
 from quantized_matrices import packed_matrix, rounded_by_groups
 from tilewright import KernelWarning, _core
+from unpacking_checks import check_nibbles, check_rearranging
 
 MAX_RANK = 8
 EMULATED_UNITS = {
@@ -159,6 +160,8 @@ CHECKS = {
     "bf16": check_bf16,
     "attention": check_attention,
     "packed": check_packed,
+    "rearranging": check_rearranging,
+    "nibbles": check_nibbles,
 }
 
 

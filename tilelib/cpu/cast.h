@@ -159,7 +159,8 @@ TL_INLINE Vec<To> to_float(Vec<From> v) {
     x = to_f32<From, kSame<To, f32> ? kMode : Rounding::Odd>(v);
   }
   if constexpr (kSaturate) x = clamp(x, -Format<To>::kLargest, Format<To>::kLargest);
-  if constexpr (kNarrowFloat<To> && (!kSame<To, From> || kSame<To, f8e8m0> || kSame<To, hf8>)) {
+  constexpr bool kHoldsAll = sizeof(To) == 2 && sizeof(From) == 1 && !kNarrowFloat<From>;
+  if constexpr (kNarrowFloat<To> && !kHoldsAll && (!kSame<To, From> || kSame<To, f8e8m0> || kSame<To, hf8>)) {
     x = round_to_format<To, kMode>(x);
   }
   return x;

@@ -16,6 +16,11 @@
 #define TL_NEON 1
 #endif
 
+// One vpermw replaces a shift and a change of width. It is slow on the first processors with AVX-512, which lack BF16.
+#if defined(TL_AVX512) && defined(__AVX512BF16__)
+#define TL_QUICK_WORD_SHUFFLES 1
+#endif
+
 #if defined(TL_AVX512) || defined(TL_NEON) || (defined(__FMA__) && (defined(TL_AVX2) || defined(TL_SSE2)))
 #define TL_FMA 1
 #endif
@@ -220,6 +225,13 @@ TL_INLINE Lanes<E> narrow(Vec<i32> v) {
     return as<Lanes<E>>(as<Lanes<i64, 2>>(__builtin_shufflevector(low_half(picked), high_half(picked), 0, 4, 1, 5))[0]);
   }
 #else
+#ifdef TL_QUICK_WORD_SHUFFLES
+  if constexpr (sizeof(E) == 2 && kOffset == 2) {
+    Lanes<E> high{};
+    asm("vpermw %1, %2, %g0" : "=v"(high) : "v"(v), "v"(iota<i32>() * 0x40004 + 0x30001));
+    return high;
+  }
+#endif
   return convert<E>(v >> (8 * kOffset));
 #endif
 }

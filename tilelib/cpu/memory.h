@@ -57,6 +57,14 @@ TL_INLINE Vec<T> load(const T* p, All /*n*/) {
     const auto twice = __builtin_ia32_vbroadcastsi256(read<Lanes<long long, 2>>(p));
     return as<Vec<f32>>(__builtin_ia32_pshufb256(as<Bytes>(twice), order));
   }
+#elif defined(TL_QUICK_WORD_SHUFFLES)
+  if constexpr (kSame<T, bf16>) {
+    Vec<f32> v{};
+    asm("vpermw %g1, %2, %0%{%3%}%{z%}"
+        : "=v"(v)
+        : "v"(read<Lanes<u16>>(p)), "v"(iota<i32>() << 16), "Yk"(0xaaaaaaaaU));
+    return v;
+  }
 #endif
   if constexpr (kSame<T, hf8>) {
     return detail::decode_hifloat<T>(detail::codes_at(p));

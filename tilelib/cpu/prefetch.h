@@ -12,6 +12,12 @@ TL_INLINE void prefetch_element(const T* tensor, i64 offset) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<u64>(tensor) + offset * sizeof(T)));
 }
 
+template <int kCount, class T>
+TL_INLINE void prefetch_run(const T* tensor, i64 offset) {
+#pragma GCC unroll 4
+  for (i64 done = 0; done < kCount; done += kCacheLine / sizeof(T)) prefetch_element(tensor, offset + done);
+}
+
 /// For the vector at `position` of a loop over lanes: once for each cache line, as far as unrolling shows which those
 /// are.
 template <int kUnroll, class T>

@@ -95,8 +95,13 @@ const CpuTarget& CpuTarget::of_host() { return of(host_isa()); }
 CpuTarget::CpuTarget(Isa isa) : Target({.name = "cpu", .architecture = std::string(to_string(isa))}), isa_(isa) {}
 
 std::vector<Pass> CpuTarget::passes(const VariantKey& key, const KernelOptions& options) const {
-  const Machine machine{
-      .lanes = lanes_of(isa_), .parallel_work = runtime::kParallelWork, .retiles_loops = options.workspace_limit <= 0};
+  using enum Machine::Bf16Dots;
+  const Machine machine{.lanes = lanes_of(isa_),
+                        .parallel_work = runtime::kParallelWork,
+                        .bf16_dots = isa_ == Isa::Amx          ? Tiles
+                                     : isa_ == Isa::Avx512Bf16 ? Vectors
+                                                               : None,
+                        .retiles_loops = options.workspace_limit <= 0};
   return pipeline(machine, key.layouts);
 }
 

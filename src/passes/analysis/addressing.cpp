@@ -5,11 +5,13 @@
 namespace tw {
 namespace {
 
-constexpr std::int64_t kMostLanes = 16;
-
 /// Relative to a contiguous vector load.
 double access_cost(const Program& program, const Op& op, int axis) {
-  const std::optional<Sym> step = slope_in_vector(address(program, op), Sym::axis(axis));
+  const Sym position = address(program, op);
+  const std::optional<Sym> step = slope_in_vector(position, Sym::axis(axis));
+  if (!step && op.code == OpCode::Load && is_shuffled(position, Sym::axis(axis))) {
+    return lane_offsets(position, Sym::axis(axis)) ? 2 : 6;
+  }
   if (!step) return 16;
   if (*step == 1 || (*step == 0 && op.code != OpCode::Store)) return 1;
   if (*step == 2 && op.code == OpCode::Load) return 3;
@@ -27,32 +29,6 @@ Sym address(const Tensor& tensor, std::span<const Sym> index) {
 
 Sym address(const Program& program, const Op& access) {
   return address(program[access.code == OpCode::Load ? access.inputs[0] : access.target], access.as<Access>().index);
-}
-
-std::optional<Sym> slope_in_vector(const Sym& position, const Sym& index) {
-  if (!mentions(position, index)) return 0;
-  if (position == index) return 1;
-  const std::span<const Sym> operands = position.operands();
-  if (position.kind() == Sym::Kind::FloorDiv) {
-    const auto is_aligned = [](const Sym& value) { return floor_mod(value, kMostLanes) == 0; };
-    const bool steady = slope(operands[0], index) == Sym(1) && is_aligned(operands[0] - index) &&
-                        operands[1].constant() > 0 && is_aligned(operands[1]);
-    return steady ? std::optional<Sym>(0) : std::nullopt;
-  }
-  if (position.kind() != Sym::Kind::Sum && position.kind() != Sym::Kind::Product) return std::nullopt;
-  Sym total = 0;
-  for (std::size_t term = 0; term < operands.size(); ++term) {
-    std::optional<Sym> step = slope_in_vector(operands[term], index);
-    if (!step) return std::nullopt;
-    if (position.kind() == Sym::Kind::Sum) {
-      step = *step * position.coefficients()[term];
-    } else {
-      for (std::size_t other = 0; other < operands.size(); ++other)
-        step = other == term ? step : *step * operands[other];
-    }
-    total = total + *step;
-  }
-  return mentions(total, index) ? std::nullopt : std::optional(total);
 }
 
 bool is_copy(const Program& program, const Op& op) {

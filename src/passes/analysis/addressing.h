@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/program.h"
+#include "passes/analysis/lane_offsets.h"
 
 namespace tw {
 
@@ -9,10 +10,6 @@ namespace tw {
 Sym address(const Tensor& tensor, std::span<const Sym> index);
 /// Of a load, store or reduction, without its indirect part.
 Sym address(const Program& program, const Op& access);
-
-/// How a position moves from one lane to the next, if it moves evenly. A vector starts where `index` is a multiple of
-/// its lanes, so a quotient by 16, 32 or the like is the same in all of them, as the scale of a group is.
-std::optional<Sym> slope_in_vector(const Sym& position, const Sym& index);
 
 /// The op that ends a block, and says what kind it is.
 inline const Op& sink_of(const Op& block) { return block.regions[0].back(); }

@@ -77,14 +77,15 @@ class Explainer {
 
   void describe_access(const Op& block, const Op& op, int axis) {
     const Region& body = block.regions[0];
-    const std::optional<Sym> step = slope_in_vector(address(program_, op), Sym::axis(axis));
+    const Sym position = address(program_, op);
+    const std::optional<Sym> step = slope_in_vector(position, Sym::axis(axis));
+    const bool shuffles = op.code == OpCode::Load && is_shuffled(position, Sym::axis(axis));
     std::string reason;
     if ((indirect_axes(body, op) & Sym::axis(axis).axes()) != 0) {
       reason = "a tensor of indices says where";
-    } else if (!step) {
+    } else if (!step && !shuffles) {
       reason = "its elements are unevenly spaced";
-    } else if (*step != 0 && *step != 1 && (*step != 2 || op.code != OpCode::Load) &&
-               transposed_axis(program_, block, axis) < 0) {
+    } else if (step && *step != 0 && *step != 1 && !shuffles && transposed_axis(program_, block, axis) < 0) {
       reason = "its elements are not adjacent along that axis";
     } else {
       return;

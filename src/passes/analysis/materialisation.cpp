@@ -102,7 +102,7 @@ class Materialiser {
         store(op.result, "its elements are used more than once, and cost too much to compute again");
       }
       if (!stored_[number(op.result)] && (op.code != OpCode::Remap || facts.reader == kMany)) reader = facts.reader;
-      if (op.code == OpCode::Remap && repeats_elements(op)) reader = kMany;
+      if (op.code == OpCode::Remap && repeating_axes(op) != 0 && !only_adds_rows(op, facts.reader)) reader = kMany;
     }
     for (const TensorId input : value_inputs(op)) {
       Facts& facts = values_[number(input)];
@@ -120,14 +120,23 @@ class Materialiser {
     }
   }
 
-  [[nodiscard]] bool repeats_elements(const Op& remap) const {
+  /// Whether it broadcasts a matmul's right operand along the last batch dim, which makes one matmul of more rows.
+  [[nodiscard]] bool only_adds_rows(const Op& remap, int reader) const {
+    if (reader < 0) return false;
+    const Op& matmul = *steps_[reader].op;
+    return matmul.code == OpCode::Matmul && matmul.inputs[1] == remap.result && matmul.inputs[0] != remap.result &&
+           repeating_axes(remap) << 3U == 1U << program_[remap.result].shape.size();
+  }
+
+  [[nodiscard]] unsigned repeating_axes(const Op& remap) const {
+    unsigned repeating = 0;
     unsigned mentioned = 0;
     for (const Sym& index : remap.as<Mapping>().index) mentioned |= index.axes();
     const Shape& shape = program_[remap.result].shape;
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      if (((mentioned >> axis) & 1U) == 0 && !provably_le(shape[axis], 1)) return true;
+      if (((mentioned >> axis) & 1U) == 0 && !provably_le(shape[axis], 1)) repeating |= 1U << axis;
     }
-    return false;
+    return repeating;
   }
 
   /// Makes a value a view of memory.
@@ -212,10 +221,9 @@ class Materialiser {
 }  // namespace
 
 bool streams_right_operand(const Program& program, const Op& matmul) {
-  constexpr std::int64_t kCachedElements = 1 << 16;
   const Shape& shape = program[matmul.inputs[1]].shape;
   const std::optional<std::int64_t> most = bounds(shape.back() * shape[shape.size() - 2]).high;
-  return !most || *most > kCachedElements;
+  return !most || *most > kMostStoredOperand;
 }
 
 std::vector<bool> values_to_materialise(Program& program) { return Materialiser(program).decide(); }

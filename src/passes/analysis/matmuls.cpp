@@ -30,4 +30,10 @@ MatmulOperands::MatmulOperands(const Program& program, const Op& block)
   computes_right = !is_strided_load(*right);
 }
 
+Sym MatmulOperands::all_rows(const Op& block) const {
+  Sym count = 1;
+  for (int axis = 0; axis <= rows; ++axis) count = moves_right(axis) ? count : count * block.as<Domain>().extents[axis];
+  return count;
+}
+
 }  // namespace tw

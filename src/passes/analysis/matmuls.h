@@ -10,6 +10,10 @@ bool is_matmul(const Op& op);
 struct MatmulOperands {
   MatmulOperands(const Program& program, const Op& block);
 
+  [[nodiscard]] bool moves_right(int axis) const { return (right_axes & Sym::axis(axis).axes()) != 0; }
+  /// How many rows meet each right operand, over all the batch axes.
+  [[nodiscard]] Sym all_rows(const Op& block) const;
+
   /// The domain is any batch axes, and then these three.
   int rows, columns, k;
   /// The last batch axis, if all its matmuls have one right operand, so that it only adds rows. Otherwise -1.

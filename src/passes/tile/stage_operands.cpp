@@ -14,39 +14,114 @@ namespace {
 
 /// With fewer rows than this, the time goes on reading the operand, and so panels follow its order in memory.
 constexpr std::int64_t kFewRows = 16;
+constexpr std::int64_t kMostPairedRows = 64;
 constexpr std::int64_t kShortSide = 16;
 constexpr std::int64_t kLongSide = 1024;
 /// With more, a panel and the engine's packed copy of it share the second-level cache.
 constexpr std::int64_t kPanelColumns = 128;
 constexpr std::int64_t kPanelK = 256;
+/// For each worker, where the operand stays in registers.
+constexpr std::int64_t kDotColumns = 32;
 
 class Stager {
  public:
-  Stager(Program& program, const Op& block)
+  Stager(Program& program, const Machine& machine, const Op& block)
       : program_(program),
+        bf16_dots_(machine.bf16_dots),
         block_(block),
         matmul_(program, block),
         sink_(sink_of(block)),
         sum_type_(compute_type(program[sink_.inputs[0]].dtype)),
-        where_(block.where) {}
+        where_(block.where),
+        along_k_(runs_along_k()) {}
 
   void rewrite(Region& out) {
-    const Shape& extents = block_.as<Domain>().extents;
-    Sym rows = 1;
-    for (int axis = 0; axis <= matmul_.rows; ++axis) rows = moves_right(axis) ? rows : rows * extents[axis];
-    Op choice{.code = OpCode::If,
-              .attributes = Formula{accumulates() ? Sym(0) : le(rows, 1)},
-              .regions = {Region(), Region()},
-              .where = where_};
-    const Sym single = choice.as<Formula>().value;
-    if (single != 0) add_reduction(single == 1 ? out : choice.regions[0]);
-    if (single != 1) add_panels(rows, single == 0 ? out : choice.regions[1]);
-    if (!single.constant()) out.push_back(std::move(choice));
+    const Sym rows = matmul_.all_rows(block_);
+    const bool has_dots = suits_dots();
+    const Sym in_registers = has_dots ? le(rows, most_rows_in_registers()) : accumulates() ? 0 : le(rows, 1);
+    Op choice{
+        .code = OpCode::If, .attributes = Formula{in_registers}, .regions = {Region(), Region()}, .where = where_};
+    Region& few = in_registers == 1 ? out : choice.regions[0];
+    if (in_registers != 0) has_dots ? add_dots(few) : add_reduction(few);
+    if (in_registers != 1) add_panels(rows, in_registers == 0 ? out : choice.regions[1]);
+    if (!in_registers.constant()) out.push_back(std::move(choice));
   }
 
  private:
+  /// A part of the matmul, inside the loops that have been opened so far.
+  struct Part {
+    Region* region;
+    Shape extents;
+    Index at;
+  };
+
   [[nodiscard]] bool accumulates() const { return sink_.as<Access>().adds != 0; }
-  [[nodiscard]] bool moves_right(int axis) const { return (matmul_.right_axes & Sym::axis(axis).axes()) != 0; }
+
+  /// Rows that a tensor of indices picks are better prefetched by a panel.
+  [[nodiscard]] bool suits_dots() const {
+    const Region& body = block_.regions[0];
+    const auto picks_rows = [&](const Op& op) {
+      return op.code == OpCode::Load && (indirect_axes(body, op) & Sym::axis(matmul_.k).axes()) == 0 &&
+             op.inputs.size() > 1;
+    };
+    return sum_type_ == DType::F32 && along_k_ && std::ranges::none_of(body, picks_rows);
+  }
+
+  /// The operand is computed again for every four rows.
+  [[nodiscard]] std::int64_t most_rows_in_registers() const {
+    constexpr int kLongBody = 64;
+    return point_cost(block_) > kLongBody || streams_pairs() ? 4 : panel_type() == DType::BF16 ? 12 : kFewRows;
+  }
+
+  /// Whether the engine multiplies a panel by a few dozen rows at its best speed, with no packing.
+  [[nodiscard]] bool streams_pairs() const {
+    return along_k_ && panel_type() == DType::BF16 && bf16_dots_ == Machine::Bf16Dots::Vectors;
+  }
+
+  /// Two operands that bf16 holds exactly can use its dot-product instructions.
+  [[nodiscard]] DType panel_type() const {
+    if (!is_float(sum_type_)) return program_[matmul_.right->result].dtype;
+    const bool fits = bf16_dots_ != Machine::Bf16Dots::None && sum_type_ == DType::F32 &&
+                      program_[matmul_.left->inputs[0]].dtype == DType::BF16 && is_exact_in_bf16(matmul_.right->result);
+    return fits ? DType::BF16 : sum_type_;
+  }
+
+  [[nodiscard]] bool is_exact_in_bf16(TensorId value) const {
+    using enum DType;
+    const Op& op = *std::ranges::find(block_.regions[0], value, &Op::result);
+    const DType dtype = program_[op.code == OpCode::Load ? op.inputs[0] : value].dtype;
+    if (std::ranges::count(std::array{Bool, I8, U8, F8E4M3, F8E5M2, BF16}, dtype) > 0) return true;
+    if (op.code == OpCode::Select) return is_exact_in_bf16(op.inputs[1]) && is_exact_in_bf16(op.inputs[2]);
+    const bool widens = op.code == OpCode::Cast && dtype == F32 && !op.as<Conversion>().saturate;
+    return (op.code == OpCode::Copy || widens) && is_exact_in_bf16(op.inputs[0]);
+  }
+
+  /// Returns the loop's index.
+  Sym open(Part& part, int axis, const Sym& length, const Sym& trips) const {
+    Op& loop = part.region->emplace_back(make_independent_loop("panel", trips, where_));
+    loop.as<Loop>().independent = axis != matmul_.k;
+    const Sym start = loop.as<Loop>().index * length;
+    part.at[axis] = part.at[axis] + start;
+    part.extents[axis] = length == 1 ? length : clamp(part.extents[axis] - start, 0, length);
+    part.region = loop.regions.data();
+    return loop.as<Loop>().index;
+  }
+
+  /// Each worker takes some columns of one right operand.
+  Part open_columns(Region& out, const Sym& width) const {
+    const Shape& extents = block_.as<Domain>().extents;
+    Part part{&out, extents, identity_index(extents.size())};
+    for (int axis = 0; axis < matmul_.rows; ++axis) {
+      if (matmul_.moves_right(axis)) open(part, axis, 1, extents[axis]);
+    }
+    open(part, matmul_.columns, width, ceil_div(extents[matmul_.columns], width));
+    return part;
+  }
+
+  void add_dots(Region& out) {
+    const Part part = open_columns(out, kDotColumns);
+    add_block(*part.region, {part.extents, block_.as<Domain>().reduction_axes}, body_at(part.at));
+  }
 
   /// The body with new results, at other positions. The sink comes last, and dead ops are removed afterwards.
   Region body_at(const Index& at) {
@@ -72,7 +147,7 @@ class Stager {
     Domain domain = block_.as<Domain>();
     domain.forced_tile.clear();
     for (int axis = 0; axis <= matmul_.rows; ++axis) {
-      if (!moves_right(axis)) domain.extents[axis] = min(domain.extents[axis], 1);
+      if (!matmul_.moves_right(axis)) domain.extents[axis] = min(domain.extents[axis], 1);
     }
     Region body = body_at(identity_index(domain.extents.size()));
     Op sink = body.back();
@@ -84,62 +159,45 @@ class Stager {
     add_block(out, std::move(domain), std::move(body));
   }
 
-  /// Each worker takes some columns, and goes down K a panel at a time.
+  /// Each worker goes down K a panel at a time.
   void add_panels(const Sym& rows, Region& out) {
-    Shape extents = block_.as<Domain>().extents;
-    Index at = identity_index(extents.size());
-    const bool along_k = runs_along_k();
-    const Sym few = lt(rows, kFewRows);
-    // In this form, a panel is seen to start at a whole vector.
+    const Sym few = streams_pairs()                                  ? le(rows, kMostPairedRows)
+                    : suits_dots() && most_rows_in_registers() >= 12 ? 0
+                                                                     : lt(rows, kFewRows);
+    // In this form, a panel is seen to start at a whole vector, and at a whole group of weights.
     const auto side = [&](std::int64_t if_few, std::int64_t otherwise) {
-      return kShortSide * name_value(out, "side", select(few, if_few / kShortSide, otherwise / kShortSide), where_);
+      const std::int64_t unit = std::min(if_few, otherwise);
+      return unit * name_value(out, "side", select(few, if_few / unit, otherwise / unit), where_);
     };
-    const Sym width = side(along_k ? kShortSide : kLongSide, kPanelColumns);
-    const Sym slice = side(along_k ? kLongSide : kShortSide, kPanelK);
-
-    Region* inner = &out;
-    const auto open = [&](int axis, const Sym& length, const Sym& trips) {
-      Op& loop = inner->emplace_back(make_independent_loop("panel", trips, where_));
-      loop.as<Loop>().independent = axis != matmul_.k;
-      const Sym start = loop.as<Loop>().index * length;
-      at[axis] = at[axis] + start;
-      extents[axis] = clamp(extents[axis] - start, 0, length);
-      inner = loop.regions.data();
-      return loop.as<Loop>().index;
-    };
-    for (int axis = 0; axis < matmul_.rows; ++axis) {
-      if (moves_right(axis)) open(axis, 1, extents[axis]);
-    }
-    open(matmul_.columns, width, ceil_div(extents[matmul_.columns], width));
-    if (accumulates()) {
-      open(matmul_.k, slice, max(ceil_div(extents[matmul_.k], slice), 1));
-      add_panel(*inner, extents, at);
-      return;
-    }
-    Region& strip = *inner;
-    const Shape sums_shape(extents.begin(), extents.end() - 1);
-    const TensorId sums = declare(program_, strip, sum_type_, sums_shape, where_);
+    const Sym width = side(streams_pairs() ? 2 * kShortSide : along_k_ ? kShortSide : kLongSide, kPanelColumns);
+    const Sym slice = side(streams_pairs() ? 2 * kLongSide
+                           : along_k_      ? kLongSide
+                                           : kShortSide,
+                           panel_type() == DType::BF16 ? 4 * kPanelK : kPanelK);
+    Part part = open_columns(out, width);
+    Region& strip = *part.region;
+    const Shape sums_shape(part.extents.begin(), part.extents.end() - 1);
+    const TensorId sums = accumulates() ? TensorId::None : declare(program_, strip, sum_type_, sums_shape, where_);
     // An empty K still has to write its zeros.
-    const Sym step = open(matmul_.k, slice, max(ceil_div(extents[matmul_.k], slice), 1));
-    Op& sink = add_panel(*inner, extents, at);
+    const Sym step = open(part, matmul_.k, slice, max(ceil_div(part.extents[matmul_.k], slice), 1));
+    Op& sink = add_panel(*part.region, part.extents, part.at);
+    if (accumulates()) return;
     sink.target = sums;
-    sink.attributes = Access{.index = identity_index(extents.size() - 1), .adds = step};
+    sink.attributes = Access{.index = identity_index(sums_shape.size()), .adds = step};
 
     const Index point = identity_index(sums_shape.size());
     Region body;
     const TensorId total = load(body, sums, point);
-    body.push_back(make_store(sink_.target, total, compose(sink_.as<Access>().index, at), where_));
+    body.push_back(make_store(sink_.target, total, compose(sink_.as<Access>().index, part.at), where_));
     add_block(strip, whole(sums_shape), std::move(body));
   }
 
   /// Returns the sink of the panel's matmul.
   Op& add_panel(Region& out, const Shape& extents, const Index& at) {
-    const bool along_k = runs_along_k();
-    const int outer = along_k ? matmul_.columns : matmul_.k;
-    const int inner = along_k ? matmul_.k : matmul_.columns;
-    const DType dtype = is_float(sum_type_) ? sum_type_ : program_[matmul_.right->result].dtype;
+    const int outer = along_k_ ? matmul_.columns : matmul_.k;
+    const int inner = along_k_ ? matmul_.k : matmul_.columns;
     const Shape shape{extents[outer], extents[inner]};
-    const TensorId panel = declare(program_, out, dtype, shape, where_);
+    const TensorId panel = declare(program_, out, panel_type(), shape, where_);
 
     Index in_panel(extents.size(), 0);
     in_panel[outer] = Sym::axis(0);
@@ -179,22 +237,39 @@ class Stager {
   }
 
   Program& program_;
+  Machine::Bf16Dots bf16_dots_;
   const Op& block_;
   MatmulOperands matmul_;
   const Op& sink_;
   DType sum_type_;
   Location where_;
+  bool along_k_;
 };
+
+/// A cast of 8-bit elements to a 16-bit float that holds them all is no more than the engine's own widening.
+void skip_exact_cast(Program& program, Op& block) {
+  using enum DType;
+  Region& body = block.regions[0];
+  TensorId& right = body.back().inputs[1];
+  const Op& cast = *std::ranges::find(body, right, &Op::result);
+  const DType to = program[right].dtype;
+  if (cast.code != OpCode::Cast || (to != BF16 && to != F16) || cast.as<Conversion>().saturate) return;
+  const DType from = program[cast.inputs[0]].dtype;
+  if (from == I8) program[right].dtype = F32;
+  if (from == F8E4M3 || from == F8E5M2) right = cast.inputs[0];
+}
 
 }  // namespace
 
-void stage_operands(Program& program) {
+void stage_operands(Program& program, const Machine& machine) {
   for_each_region(program.body, [&](Region& region) {
     Region out;
     for (Op& op : region) {
+      if (is_matmul(op)) skip_exact_cast(program, op);
       if (is_matmul(op) && MatmulOperands(program, op).computes_right) {
-        remark(program, op.where, "the right operand is computed a panel at a time, and never stored whole");
-        Stager(program, op).rewrite(out);
+        remark(program, op.where,
+               "the right operand is computed in registers or a panel at a time, and never stored whole");
+        Stager(program, machine, op).rewrite(out);
       } else {
         out.push_back(std::move(op));
       }

@@ -32,6 +32,14 @@ std::optional<Sym> LoopNest::lane_step(const Op& op) const {
   return lanes ? slope_in_vector(positions.at(&op), lanes->index) : Sym(0);
 }
 
+void locate_accesses(const Program& program, const Op& block, LoopNest& nest) {
+  for (const Op& op : block.regions[0]) {
+    if (op.code == OpCode::IndexValue) nest.positions[&op] = substitute_axes(op.as<Formula>().value, nest.point);
+    if (std::holds_alternative<Access>(op.attributes))
+      nest.positions[&op] = substitute_axes(address(program, op), nest.point);
+  }
+}
+
 LoopNest lower_to_loops(const Program& program, const Op& block, int lanes_axis) {
   const auto& domain = block.as<Domain>();
   const Region& body = block.regions[0];
@@ -55,11 +63,7 @@ LoopNest lower_to_loops(const Program& program, const Op& block, int lanes_axis)
       (axis.is_reduction ? nest.reduction_axes : nest.outer).push_back(axis);
     }
   }
-  for (const Op& op : body) {
-    if (op.code == OpCode::IndexValue) nest.positions[&op] = substitute_axes(op.as<Formula>().value, point);
-    if (std::holds_alternative<Access>(op.attributes))
-      nest.positions[&op] = substitute_axes(address(program, op), point);
-  }
+  locate_accesses(program, block, nest);
   if (nest.lanes && !nest.across)
     merge_into_lanes(nest, *nest.lanes, nest.lanes->is_reduction ? nest.reduction_axes : nest.outer);
   return nest;

@@ -31,6 +31,9 @@ struct LoopNest {
   [[nodiscard]] std::optional<Sym> lane_step(const Op& op) const;
 };
 
+/// Sets the positions, from the point.
+void locate_accesses(const Program& program, const Op& block, LoopNest& nest);
+
 /// `lanes_axis` is a number from `vector_axis`, or -1 to give every axis a loop of its own.
 LoopNest lower_to_loops(const Program& program, const Op& block, int lanes_axis);
 

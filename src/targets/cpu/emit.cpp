@@ -4,6 +4,7 @@
 
 #include "ir/walk.h"
 #include "passes/analysis/addressing.h"
+#include "passes/analysis/matmuls.h"
 #include "passes/analysis/workload.h"
 #include "targets/common/inspector_emitter.h"
 #include "targets/common/statements.h"
@@ -180,7 +181,12 @@ class CpuEmitter {
     const bool outlined = blocks_.size() > kMostInlineBlocks;
     if (outlined) out_.open("if (!outlined([=]() TL_LAMBDA");
     if (is_traced_) open_tracing(block);
-    (has_engine(block) ? emit_engine_block : emit_vector_block)(program_, block, {out_, names_, needs_, prefetches_});
+    const Output output{out_, names_, needs_, prefetches_};
+    if (is_matmul(block) && MatmulOperands(program_, block).computes_right) {
+      emit_dot_block(program_, block, output);
+    } else {
+      (has_engine(block) ? emit_engine_block : emit_vector_block)(program_, block, output);
+    }
     if (is_traced_) out_.close();
     if (!outlined) return;
     out_.line("return true;");

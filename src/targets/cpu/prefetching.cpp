@@ -43,8 +43,10 @@ void plan_for_loop(const Program& program, const Op& loop, Prefetches& planned) 
       if ((op.code != OpCode::Load && op.code != OpCode::Store) || op.inputs.size() != 1) continue;
       const TensorId tensor = op.code == OpCode::Load ? op.inputs[0] : op.target;
       const Sym position = address(program, op);
-      const bool streams = std::ranges::count(program.parameters, tensor, &Parameter::tensor) > 0 &&
-                           mentions(position, index) && slope(position, lane) == Sym(1);
+      const bool streams =
+          std::ranges::count(program.parameters, tensor, &Parameter::tensor) > 0 && mentions(position, index) &&
+          (slope(position, lane) == Sym(1) ||
+           (stages_panels(loop) && creeps(position, lane) && slope_in_vector(position, lane) != Sym(0)));
       if (!streams || std::ranges::count(seen, tensor) > 0 || !has_like_domain(*block, *host)) continue;
       seen.push_back(tensor);
       const auto defines = [&](const Op& scalar) {

@@ -7,6 +7,7 @@
 #include "passes/analysis/dependence.h"
 #include "targets/common/statements.h"
 #include "targets/cpu/blocks.h"
+#include "targets/cpu/lane_groups.h"
 
 namespace tw::cpu {
 namespace {
@@ -23,11 +24,16 @@ Sym points_of(const std::vector<LoopNest::Axis>& axes) {
 }
 
 std::string lanes_loop(int unroll, const Sym& extent) {
-  // Strips and chunks are multiples of this too, so a part of a row is no more ragged than the row.
-  constexpr std::int64_t kLargestMultiple = 64;
-  std::int64_t multiple = kLargestMultiple;
-  while (floor_mod(extent, multiple) != 0) multiple /= 2;
+  const std::int64_t multiple = known_multiple(extent);
   return cat("for_lanes<", unroll, multiple > 2 ? cat(", ", multiple) : "", '>');
+}
+
+/// A reduction keeps whole rows, since it has work to do after each.
+std::optional<LoopNest::Axis> group_lanes(const Op& block, LoopNest& nest) {
+  const bool reduces =
+      std::ranges::any_of(block.regions[0], [](const Op& op) { return info(op.code).group == OpGroup::Reduction; });
+  const std::optional<Sym> length = reduces || nest.across ? std::nullopt : find_group_length(nest);
+  return length ? std::optional(split_into_groups(nest, *length)) : std::nullopt;
 }
 
 class VectorBlock {
@@ -40,6 +46,7 @@ class VectorBlock {
         out_(output.writer),
         names_(output.names),
         nest_(lower_to_loops(program, block, vector_axis(program, block))),
+        groups_(group_lanes(block, nest_)),
         elements_(program, block, nest_, output.names, output.needs),
         cost_(point_cost(block)) {
     for (const Op& op : body_) {
@@ -52,6 +59,7 @@ class VectorBlock {
     out_.open();
     for (const LoopNest::Axis& axis : nest_.outer) output_.open_loop(axis);
     if (!provably_le(points_of(nest_.outer), kShortSide)) check_for_interrupt();
+    if (groups_) output_.open_loop(*groups_);
     if (!nest_.lanes) out_.line("constexpr Few lanes{1};");
     if (nest_.across) {
       emit_transposing();
@@ -78,9 +86,11 @@ class VectorBlock {
     constexpr int kShortBody = 12;
     constexpr int kLongBody = 48;
     if (!nest_.lanes || provably_le(nest_.lanes->extent, 31) || cost_ > kLongBody) return 1;
-    const auto is_uneven = [&](const auto& entry) { return !nest_.lane_step(*entry.first); };
+    const auto is_uneven = [&](const auto& entry) {
+      return !nest_.lane_step(*entry.first) && !lane_offsets(entry.second, lanes().index);
+    };
     if (std::ranges::any_of(nest_.positions, is_uneven)) return 1;
-    return cost_ <= kShortBody ? 4 : 2;
+    return cost_ <= kShortBody && !(groups_ && provably_le(lanes().extent, 63)) ? 4 : 2;
   }
 
   /// Whether a float sum may take so many steps that one accumulator would lose precision.
@@ -210,7 +220,8 @@ class VectorBlock {
   /// The processor cannot guess which rows a tensor of indices picks next.
   void emit_row_prefetch(const Op& op) {
     const std::vector<LoopNest::Axis>& loops = nest_.reduction_axes.empty() ? nest_.outer : nest_.reduction_axes;
-    if (op.code != OpCode::Load || op.inputs.size() != 2 || loops.empty() || nest_.lane_step(op) != Sym(1)) return;
+    if (op.code != OpCode::Load || op.inputs.size() != 2 || loops.empty() || groups_ || nest_.lane_step(op) != Sym(1))
+      return;
     const Op& index = *std::ranges::find(body_, op.inputs[1], &Op::result);
     if (index.code != OpCode::Load || index.inputs.size() != 1 || elements_.varies(index)) return;
     const LoopNest::Axis& rows = loops.back();
@@ -245,7 +256,7 @@ class VectorBlock {
     const Op& sink = body_.back();
     const bool unordered = reductions_.empty() && sink.code == OpCode::Store && sink.inputs.size() == 1;
     std::vector<std::span<const Op>> stages{body_};
-    if (!unordered || !nest_.lanes || provably_le(nest_.lanes->extent, 63)) return stages;
+    if (!unordered || !nest_.lanes || provably_le(nest_.lanes->extent, 63) || elements_.has_lookups()) return stages;
     int left = cost_;
     for (const Op& op : body_) {
       left -= info(op.code).cost;
@@ -325,12 +336,11 @@ class VectorBlock {
   }
 
   void emit(const Op& op) {
-    const SourceWriter::OnBehalf owner(out_, op);
     if (op.result != TensorId::None) {
-      const std::string expression = elements_.expression(op);
-      out_.line("const auto ", names_(op.result), " = ", expression, ';');
+      elements_.define(op, out_);
       return;
     }
+    const SourceWriter::OnBehalf owner(out_, op);
     const std::string value = names_(op.inputs[0]);
     if (std::ranges::any_of(evens_, [&](const auto& pair) { return pair.second == &op; })) return;
     if (const auto evens = evens_.find(&op); evens != evens_.end()) {
@@ -358,6 +368,7 @@ class VectorBlock {
   SourceWriter& out_;
   Names& names_;
   LoopNest nest_;
+  std::optional<LoopNest::Axis> groups_;
   Elements elements_;
   int cost_;
   std::vector<const Op*> reductions_;
@@ -367,6 +378,14 @@ class VectorBlock {
 };
 
 }  // namespace
+
+std::int64_t known_multiple(const Sym& extent) {
+  // Strips and chunks are multiples of this too, so a part of a row is no more ragged than the row.
+  constexpr std::int64_t kLargestMultiple = 64;
+  std::int64_t multiple = kLargestMultiple;
+  while (!is_multiple(extent, multiple)) multiple /= 2;
+  return multiple;
+}
 
 void Output::open_loop(const LoopNest::Axis& axis) const { writer.open(loop_header(axis.index, axis.extent, names)); }
 
