@@ -125,6 +125,14 @@ def checked_outputs(workload: Workload, inputs: Tensors) -> Tensors:
     return outputs
 
 
+def in_rotation(function: Callable[..., object], *tensors: torch.Tensor, cached_bytes: int = CACHED_BYTES) -> Call:
+    """A model's weights have left the cache by the time they are used again."""
+    size = sum(tensor.nbytes for tensor in tensors)
+    copies = 1 if size <= cached_bytes else -(-ROTATED_BYTES // size)
+    sets = itertools.cycle([[tensor.clone() for tensor in tensors] for _ in range(copies)])
+    return lambda: function(*next(sets))
+
+
 class _Rotation:
     """Enough copies of a call's tensors that each call finds them where a model would."""
 

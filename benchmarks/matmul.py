@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional as F
 
-from .baselines import CACHED_BYTES, OURS, ROTATED_BYTES, Peaks, Tensors, check
+from . import narrow_weights
+from .baselines import OURS, Peaks, Tensors, check, in_rotation
 from .kernels import layers
 from .kernels import matmul as kernels
 from .suite import Row, Settings
@@ -86,7 +87,8 @@ def _rows() -> Iterator[tuple[str, Matmul]]:
         yield f"{name} FFN with SwiGLU, {tokens} tokens", layer
 
 
-ROWS = dict(_rows())
+_MATMULS = dict(_rows())
+ROWS = _MATMULS | narrow_weights.ROWS
 
 
 def _checked_output(case: Matmul, inputs: Tensors) -> torch.Tensor:
@@ -98,14 +100,6 @@ def _checked_output(case: Matmul, inputs: Tensors) -> torch.Tensor:
     case.kernel(*inputs, output)
     check(output[..., rows, :], expected, 0 if exact else case.tolerance)
     return output
-
-
-def _in_rotation(function: Callable[..., object], *tensors: torch.Tensor) -> Call:
-    """A model's weights have left the cache by the time they are used again."""
-    size = sum(tensor.nbytes for tensor in tensors)
-    copies = 1 if size <= CACHED_BYTES else -(-ROTATED_BYTES // size)
-    sets = itertools.cycle([[tensor.clone() for tensor in tensors] for _ in range(copies)])
-    return lambda: function(*next(sets))
 
 
 def _is_hopeless(formula: Formula, inputs: Tensors, widened: Tensors) -> bool:
@@ -129,18 +123,18 @@ def _baselines(case: Matmul, inputs: Tensors, output: torch.Tensor, settings: Se
     if settings.compile_baselines and case.is_fused:
         formulas["compile"] = torch.compile(case.formula, dynamic=False, fullgraph=True)
     return {
-        prefix + name: _in_rotation(formula, *tensors)
+        prefix + name: in_rotation(formula, *tensors)
         for (prefix, tensors), (name, formula) in itertools.product(operands.items(), formulas.items())
     }
 
 
 def _measure(name: str, peaks: Peaks, settings: Settings) -> Row:
-    case = ROWS[name]
+    case = _MATMULS[name]
     torch.manual_seed(0)
     inputs = case.inputs()
     output = _checked_output(case, inputs)
     baselines = _baselines(case, inputs, output, settings)
-    samples = race({OURS: _in_rotation(case.kernel, *inputs, output)} | baselines, settings.rounds)
+    samples = race({OURS: in_rotation(case.kernel, *inputs, output)} | baselines, settings.rounds)
     speedups = {baseline: Ratio.of(samples[baseline], samples[OURS]) for baseline in baselines}
     baseline = min(speedups, key=lambda contender: speedups[contender].median)
     seconds = statistics.median(samples[OURS])
@@ -162,4 +156,4 @@ def _measure(name: str, peaks: Peaks, settings: Settings) -> Row:
 def run(names: list[str], settings: Settings) -> Iterator[Row]:
     peaks = Peaks.measure()
     for name in names:
-        yield _measure(name, peaks, settings)
+        yield _measure(name, peaks, settings) if name in _MATMULS else narrow_weights.measure(name, settings)
