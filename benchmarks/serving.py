@@ -52,7 +52,7 @@ def _prompts() -> torch.Tensor:
 
 
 def _time_server(port: int) -> float:
-    settings = {"max_tokens": NEW_TOKENS, "temperature": 0, "ignore_eos": True}
+    settings: dict[str, object] = {"max_tokens": NEW_TOKENS, "temperature": 0, "ignore_eos": True}
     settings |= {"stream": True, "stream_options": {"include_usage": True}}
     bodies = [json.dumps(settings | {"prompt": prompt}) for prompt in _prompts().tolist()]
     with contextlib.ExitStack() as stack:

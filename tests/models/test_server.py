@@ -285,6 +285,11 @@ def test_one_request_fails_alone(chatty):
             assert bad[0].exception().status_code == 500
 
 
+def test_a_cache_that_cannot_be_allocated_is_refused(chatty):
+    with pytest.raises(pypto_gym.models.ModelError, match="not enough memory for a cache of"):
+        serving(copy.deepcopy(chatty[0]), chatty[1], cache_tokens=2**50, max_batch=2**50).__enter__()
+
+
 def test_the_server_stops_if_the_model_fails(chatty):
     model = copy.deepcopy(chatty[0])
     with serving(model, chatty[1]) as server:

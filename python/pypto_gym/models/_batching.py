@@ -36,7 +36,8 @@ def release_worker_threads() -> None:
 def can_batch(model: Any, context: int) -> bool:
     """Whether continuous batching gives each sequence of up to `context` tokens the result that it would have alone."""
     config = model.config
-    if is_diffusion(model) or config.get_text_config() is not config or getattr(config, "num_kv_shared_layers", 0):
+    shares_keys = bool(getattr(config, "num_kv_shared_layers", None))
+    if is_diffusion(model) or config.get_text_config() is not config or shares_keys:
         return False
     rope = getattr(config, "rope_parameters", None) or {}
     # Its table changes for the whole batch once one sequence is long.

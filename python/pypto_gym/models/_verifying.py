@@ -11,9 +11,8 @@ from typing import Any
 import torch
 
 from ._errors import Decline
-from ._fused_modules.paged import is_paged, restoring_slots
-from ._fused_modules.static_cache import is_static
 from ._packed_weight import PackedWeight
+from ._paged_cache import is_paged, restoring_slots
 
 _TESTED = "5.27.1"
 # Of the norm of the difference, over that of the stock result. Stock code rounds 16-bit floats more often.
@@ -51,7 +50,7 @@ def _copied(value: Any) -> Any:
         return value.clone()
     if not _is_cache(value):
         return value
-    if is_static(value):
+    if value.is_compileable:  # A static cache, which is written in place.
         return copy.deepcopy(value)
     # Keys and values are replaced as they grow, and never overwritten.
     shared = (getattr(layer, name, None) for layer in value.layers for name in ("keys", "values"))

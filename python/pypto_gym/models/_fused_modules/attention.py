@@ -15,6 +15,7 @@ from ..._kernels.mlp import apply_gate
 from ..._kernels.qkv import HeadConfig, prepare_heads, project_qkv, vision_attention
 from .._errors import Decline
 from .._guard import refuse_gradients
+from .._paged_cache import is_paged
 from .._rules import Builder
 from .._stock_code import ATTENTIONS, stock_code_of
 from . import paged
@@ -40,7 +41,7 @@ def _options_of(module: nn.Module) -> frozenset[str]:
 
 def _check_implementation(config: Any, options: dict[str, Any], unknown: frozenset[str]) -> None:
     implementation = config._attn_implementation
-    if paged.is_paged(cache_in(options)):
+    if is_paged(cache_in(options)):
         implementation, options = paged.plain_call(implementation, options)
     if implementation not in ATTENTIONS:
         raise Decline(f"its attention is {implementation}, and not sdpa or eager")
@@ -107,7 +108,7 @@ class SoftmaxMixer(Mixer):
         _check_implementation(config, options, self._unknown_options)
 
     def _prepare(self, x: torch.Tensor, options: dict[str, Any]) -> tuple[Slot, MixerInputs]:
-        if not paged.is_paged(cache := cache_in(options)):
+        if not is_paged(cache := cache_in(options)):
             return super()._prepare(x, options)
         self._check_options(options)
         (pages,) = paged.pages_of(cache, [self.module.layer_idx], x, options)

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from ..._kernels.paged_attention import paged_decode, paged_prefill, store_in_slots
-from .. import _origins as origins
 from .._errors import Decline
+from .._paged_cache import allocator_of, views_of
 
-_PACKAGE = "transformers.generation.continuous_batching"
-_ALLOCATORS = ("FullAttentionCacheAllocator", "SlidingAttentionCacheAllocator", "MLACacheAllocator")
 # The mask and `is_causal` only repeat what the prefix sums say.
 _BATCH_OPTIONS = {
     *("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "read_index", "write_index"),
@@ -23,39 +18,10 @@ _BATCH_OPTIONS = {
 }
 
 
-def is_paged(cache: Any) -> bool:
-    return type(cache) is getattr(sys.modules.get(_PACKAGE), "PagedAttentionCache", None)
-
-
 def plain_call(implementation: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """The attention's own name, which continuous batching changes, and the arguments that do not describe the batch."""
     others = {name: value for name, value in options.items() if name not in _BATCH_OPTIONS}
     return "eager" if implementation == "paged|eager" else implementation, others
-
-
-@functools.cache
-def _is_original(kind: type, update: Any) -> bool:
-    return kind.__module__.startswith(_PACKAGE) and origins.is_original(
-        kind.__module__, kind.__name__, "update", update
-    )
-
-
-def _allocator_of(cache: Any, index: int) -> Any:
-    allocator = cache.layer_to_allocator.get(index)
-    if type(allocator).__name__ not in _ALLOCATORS:
-        raise Decline(f"the cache has a {type(allocator).__name__}")
-    for each in (cache, allocator):
-        if "update" in vars(each) or not _is_original(type(each), type(each).update):
-            raise Decline("something has replaced a method of the cache")
-    return allocator
-
-
-def _views_of(allocator: Any, index: int) -> Sequence[torch.Tensor]:
-    """A layer's keys and values. The keys of latent attention are the latents followed by the rotary keys."""
-    if allocator.rows_per_token == 2:
-        return allocator._kv_token_views[index]
-    rows = allocator.cache_tensor[allocator.layer_indices.index(index) * allocator.tokens_per_page :, None]
-    return rows, rows[..., : allocator.kv_lora_rank]
 
 
 class Batch(NamedTuple):
@@ -116,26 +82,9 @@ def pages_of(cache: Any, indices: Sequence[int], x: torch.Tensor, options: dict[
     batches: dict[int, Batch] = {}
     pages = []
     for index in indices:
-        allocator = _allocator_of(cache, index)
+        allocator = allocator_of(cache, index)
         if allocator.index not in batches:
             batches[allocator.index] = _batch_of(allocator, x.shape[1], options)
-        keys, values = _views_of(allocator, index)
+        keys, values = views_of(allocator, index)
         pages.append(Pages(keys, values, batches[allocator.index]))
     return pages
-
-
-@contextlib.contextmanager
-def restoring_slots(cache: Any, options: dict[str, Any]) -> Iterator[list[torch.Tensor]]:
-    """Undoes what a call writes to a paged cache, which is too large to copy. The list then holds what that was."""
-    places = []
-    for index, allocator in cache.layer_to_allocator.items() if is_paged(cache) else ():
-        slots = options["write_index"][allocator.index]
-        places += [(view, slots[slots != allocator.write_trash_index]) for view in _views_of(allocator, index)]
-    before = [view[slots] for view, slots in places]
-    written: list[torch.Tensor] = []
-    try:
-        yield written
-    finally:
-        written += [view[slots] for view, slots in places]
-        for (view, slots), rows in zip(places, before):
-            view[slots] = rows

@@ -13,6 +13,7 @@ from torch import nn
 from .._errors import Decline
 from .._guard import refuse_gradients
 from .._origins import is_in_library
+from .._paged_cache import is_paged
 from .._replay import Replay, Replays
 from .._rules import Builder
 from .._stock_code import stock_code_of
@@ -92,7 +93,7 @@ class DecoderStack(FusedModule):
         return types
 
     def _applies(self, input_ids: Any = None, *args: Any, **options: Any) -> bool:
-        if paged.is_paged(cache_in(options)):
+        if is_paged(cache_in(options)):
             return input_ids is not None and not args and options.get("inputs_embeds") is None
         given: Any = options.get("inputs_embeds") if input_ids is None else input_ids
         is_batch = isinstance(given, torch.Tensor) and given.dim() == 2 + (input_ids is None) and given.numel() > 0
@@ -127,7 +128,7 @@ class DecoderStack(FusedModule):
         cache = cache_in(options)
         x = options["inputs_embeds"] if input_ids is None else self.module.embed_tokens(input_ids)
         self._check_embedded(x)
-        if paged.is_paged(cache):
+        if is_paged(cache):
             return self._result(last_hidden_state=self._run_paged(x, cache, options)[None])
         y = self._run_call(x, cache, options)
         result = self._result(last_hidden_state=y.view(x.shape), cache=cache)
@@ -141,7 +142,7 @@ class DecoderStack(FusedModule):
     def _check_options(self, options: dict[str, Any]) -> None:
         config = self.module.config
         implementation, given = config._attn_implementation, options
-        if paged.is_paged(cache_in(options)):
+        if is_paged(cache_in(options)):
             implementation, given = paged.plain_call(implementation, options)
         refuse_extra_outputs(config, options, "output_hidden_states", "output_attentions", "output_router_logits")
         for name in given.keys() - _INPUTS - _WITHOUT_EFFECT:

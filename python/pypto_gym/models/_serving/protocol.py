@@ -83,6 +83,7 @@ class _Message(_Object):
     tool_call_id: str | None = None
     # OpenAI's client adds these to an answer, which its user then sends back.
     refusal: None = None
+    parsed: None = None
     audio: None = None
     function_call: None = None
     annotations: Annotated[list[Any], Meta(max_length=0)] | None = None

@@ -50,7 +50,12 @@ class BatchRunner(OutputRouter):  # type: ignore[misc]
         )
         self._manager = model.init_continuous_batching(GenerationConfig(do_sample=False, eos_token_id=-1), config)
         self._manager.output_router = self
-        self._manager.warmup()
+        try:
+            self._manager.warmup()
+        except RuntimeError as error:
+            if "allocate" not in str(error):  # PyTorch has no class of its own for this on a CPU.
+                raise
+            raise ModelError(f"there is not enough memory for a cache of {cache_tokens} tokens") from error
         self._manager.batch_processor.model_runner._sample = self._sample
         self._manager.start()
 
@@ -176,7 +181,7 @@ class SerialRunner:
         self._thread.shutdown()
 
     def _run(self, number: int) -> None:
-        outcome = None
+        outcome: Exception | None = None
         try:
             if found := self._jobs.get(number):
                 _generate(self._model, *found)
