@@ -12,6 +12,7 @@ import pypto
 import tilewright
 from helpers import assert_close, assert_same, interpreting, raises_at
 from pypto import DT_FP16, DYNAMIC, Packed, Quantized, Tensor
+from pypto._kernel import huge_pages
 from quantized_matrices import KINDS, random_matrix, rounded_by_groups
 
 
@@ -147,3 +148,11 @@ def test_bad_uses_of_a_packed_matrix(mode):
         linear(torch.ones(1, 64), Packed(packed.words[..., :-1], packed.layout))
     with pytest.raises(tilewright.UnsupportedError, match="by a later Tilewright"):
         linear(torch.ones(1, 64), Packed(packed.words, dataclasses.replace(packed.layout, version=2)))
+
+
+def test_a_reserve_is_filled_before_weights_are_written_to_it():
+    huge_pages.reserve(64 << 20)
+    words = huge_pages.empty_words((15 << 20,))
+    words[-1] = 7
+    huge_pages._arena.filler.join()
+    assert words[-1] == 7 and not words[:-1].any()

@@ -4,6 +4,7 @@ In a virtual machine on Zen 5, a token's matmuls read such memory up to a tenth 
 """
 
 import contextlib
+import ctypes
 import math
 import mmap
 import threading
@@ -19,6 +20,7 @@ _MAPPING_BYTES = 64 << 20
 class _Arena(threading.local):
     mapping: mmap.mmap | None = None
     used = 0
+    filler: threading.Thread | None = None
 
 
 _arena = _Arena()
@@ -31,11 +33,22 @@ def _map(size: int) -> mmap.mmap:
     return mapping
 
 
+def reserve(size: int) -> None:
+    """Has another thread touch the memory for weights to come. In a virtual machine that can take 5 s a gigabyte."""
+    mapping = _arena.mapping = _map(size)
+    _arena.used = 0
+    # ctypes lets go of the GIL for the whole call.
+    _arena.filler = threading.Thread(target=ctypes.memset, args=((ctypes.c_char * size).from_buffer(mapping), 0, size))
+    _arena.filler.start()
+
+
 def empty_words(shape: tuple[int, ...]) -> Any:
     """An INT32 array, whose pages go back to the system with it."""
     count = math.prod(shape)
     if 4 * count < _SMALLEST:
         return numpy.empty(shape, numpy.int32)
+    if _arena.filler:
+        _arena.filler.join()
     size = -(-4 * count // mmap.PAGESIZE) * mmap.PAGESIZE
     if _arena.mapping is None or _arena.used + size > len(_arena.mapping):
         _arena.mapping, _arena.used = _map(max(size, _MAPPING_BYTES)), 0

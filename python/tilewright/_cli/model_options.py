@@ -64,19 +64,22 @@ def set_up(is_fetched: bool) -> None:
         logging.disable_progress_bar()
 
 
-def _spare_imports(source: str) -> None:
-    """transformers imports these if they are installed, for half a second and 90 MB. No GGUF file's model uses them."""
-    if host.has_torch() and "transformers" not in sys.modules:
-        from pypto_gym.models._gguf import is_gguf
+def _prepare_for_gguf(source: str) -> None:
+    """What must be done before the seconds in which transformers is imported."""
+    from pypto_gym.models import _gguf
 
-        for name in ("accelerate", "torchvision", "triton") if is_gguf(source) else ():
+    if _gguf.is_gguf(source):
+        _gguf.reserve_memory(source)
+        # It imports these if they are installed, for half a second and 90 MB. No GGUF file's model uses them.
+        for name in ("accelerate", "torchvision", "triton"):
             sys.modules.setdefault(name, None)  # type: ignore[arg-type]
 
 
 @_starting_up()
 def read_config(source: str, options: argparse.Namespace) -> Any:
     """Refuses a model that has no adapter."""
-    _spare_imports(source)
+    if host.has_torch() and "transformers" not in sys.modules:
+        _prepare_for_gguf(source)
     set_up(is_fetched=not os.path.exists(source))
     from pypto_gym.models._adapters import require_adapter
     from pypto_gym.models._loading import read_config

@@ -29,6 +29,13 @@ def read_config(source: Source) -> Any:
     return architectures.read_config(file.GgufFile(source))
 
 
+def reserve_memory(source: Source) -> None:
+    """For a caller that has other work to do before it calls `load`, on the same thread."""
+    from . import file, weights
+
+    weights.reserve_memory(file.GgufFile(source))
+
+
 def load_tokenizer(source: Source) -> Any:
     from . import file, tokenizer
 

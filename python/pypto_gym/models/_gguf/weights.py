@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from pypto._kernel import huge_pages
+
 from ..._kernels.gguf_formats import FORMATS
 from .._errors import ModelError
 from .file import GgufFile
@@ -20,6 +22,7 @@ _JOINED = {
     "attn_qkv_gate": ("attn_qkv", "attn_gate"),
     "ssm_beta_alpha": ("ssm_beta", "ssm_alpha"),
 }
+_SMALLEST_RESERVE, _LARGEST_RESERVE = 1 << 26, 1 << 30
 _IN_CONFIG = ("rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight")
 
 
@@ -99,3 +102,11 @@ def default_dtype(file: GgufFile) -> str:
     if any(tensor.kind not in sizes for tensor in file.tensors.values()):
         del sizes["F32"]  # Only routers and the like, which converters always widen.
     return FLOATS[max(sizes, key=sizes.__getitem__)]
+
+
+def reserve_memory(file: GgufFile) -> None:
+    """It leaves room for the file's pages of the tensor that is being repacked, so the peak does not rise."""
+    sizes = [tensor.nbytes for tensor in file.tensors.values() if tensor.kind in FORMATS]
+    largest = max(sizes, default=0)
+    if (size := min(sum(sizes) - largest, _LARGEST_RESERVE)) > max(1.5 * largest, _SMALLEST_RESERVE):
+        huge_pages.reserve(size)
