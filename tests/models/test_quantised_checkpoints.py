@@ -92,6 +92,13 @@ def test_a_sharded_checkpoint_runs_fused(tmp_path, name, layout):
     assert_runs_fused(model, expected)
 
 
+@pytest.mark.parametrize("rows", [3, 21])
+def test_fp8_blocks_multiply_bf16(tmp_path, rows):
+    _, expected = save_quantised(tiny("qwen3", **ALIGNED), tmp_path, LAYOUTS["fp8, blocks"])
+    layer, x = load(tmp_path, dtype=torch.bfloat16).get_submodule(UP), torch.randn(rows, 64).bfloat16()
+    assert_close(layer(x).float(), expected.get_submodule(UP)(x.float()), 0.02)
+
+
 def test_fp8_experts_may_be_stored_as_stacks(tmp_path):
     tensors, expected = save_quantised(tiny("qwen3_moe", **ALIGNED), tmp_path, fp8([16, 32]))
     for layer, part in itertools.product(range(2), ("", "_scale_inv")):

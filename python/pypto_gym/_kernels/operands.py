@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Optional
 import pypto
 from pypto import Packed, Quantized, Tensor
 
-from .annotations import Batches, Matrix, Vector
+from .annotations import Batches, Matrix, Rows, Vector
 from .quantisation import quantise_weight
 from .quantisers import quantise
 from .tensors import fp32
@@ -29,7 +29,7 @@ class Operand(NamedTuple):
     """
 
     elements: Optional[Matrix] = None  # noqa: UP045
-    scale: Optional[Matrix] = None  # noqa: UP045
+    scale: Optional[Rows] = None  # noqa: UP045
     group_size: int | None = None
     rounding: str | None = None
     words: Optional[Batches] = None  # noqa: UP045
@@ -69,8 +69,10 @@ def integer_codes(operand: Operand) -> Packed | Quantized | None:
 def scaled(codes: Tensor, scale: Tensor, group_size: int | None) -> Tensor:
     if group_size is None:
         return fp32(codes) * scale
-    groups = pypto.reshape(fp32(codes), [*scale.shape, group_size])
-    return pypto.reshape(groups * scale[:, :, None], codes.shape)
+    rows, count = scale.shape
+    # The count is static, and so then is K, which makes a matmul of one row twice as fast.
+    groups = pypto.reshape(fp32(codes), [rows, count, group_size])
+    return pypto.reshape(groups * scale[:, :, None], [rows, count * group_size])
 
 
 @pypto.frontend.jit
