@@ -6,6 +6,7 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import save_file
+from servers import save_chatty, serving
 from tiny_models import SIZES, assert_close, tiny, tokens
 
 import pypto_gym
@@ -210,3 +211,13 @@ def test_sampling(oracle, folder):
 def test_bad_arguments_of_generate(folder, options, message):
     with pytest.raises(ModelError, match=message):
         load(folder).generate(tokens(1, 5), **options)
+
+
+def test_the_server_answers_by_diffusion(folder, tmp_path):
+    model, tokenizer = load(folder), save_chatty(tmp_path)[1]
+    expected = tokenizer.decode(model.generate(torch.tensor([[5, 6, 7]]), max_new_tokens=10)[0, 3:])
+    with serving(model, tokenizer) as server:
+        assert server.ask({"prompt": [5, 6, 7], "max_tokens": 10})[1]["choices"][0]["text"] == expected
+        assert (
+            server.ask({"prompt": [5], "min_p": 0.1})[0] == server.ask({"prompt": [5], "presence_penalty": 1})[0] == 400
+        )
