@@ -47,7 +47,7 @@ std::string first_position(const Sym& position, const Sym& index, Names& names) 
   for (const int lanes : kLaneCounts) {
     const Sym first = substitute(position, {{index.id(), vector * lanes}});
     if (mentions(first, vector)) continue;
-    const std::string fixed = names(first);
+    std::string fixed = names(first);
     if (lanes == kLaneCounts[0]) return fixed;
     return cat("kLanes >= ", lanes, " ? ", fixed, " : ", names(position));
   }
