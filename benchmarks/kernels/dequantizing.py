@@ -1,12 +1,14 @@
 """Linear layers whose [outputs, inputs] weights are stored in 4 or 8 bits, each written as a user would."""
 
+from typing import Any
+
 import pypto
 from pypto import DT_FP4E2M1, DT_FP8E8M0, DT_FP32, DT_INT4, DYNAMIC, Tensor
 
-Rows = Tensor([DYNAMIC, ...])
-Fixed = Tensor([...])
-Int4 = Tensor([...], DT_INT4)
-Fp4 = Tensor([...], DT_FP4E2M1)
+Rows: Any = Tensor([DYNAMIC, ...])
+Fixed: Any = Tensor([...])
+Int4: Any = Tensor([...], DT_INT4)
+Fp4: Any = Tensor([...], DT_FP4E2M1)
 
 
 def _linear(x: Tensor, weights: Tensor) -> Tensor:

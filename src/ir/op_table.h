@@ -114,7 +114,7 @@ enum class OpCode : std::uint8_t {
   ScanInto,    ///< (value). target[index] = `combiner` of the values so far along the one reduction axis.
   SortInto,    ///< (value, a Load). As Sort along the one reduction axis; it writes the first `count` positions.
   MatmulInto,  ///< (a, b). target[index] = the sum of a * b over the one reduction axis. Both are Loads, except
-               ///< that b may be computed in the block until `stage_operands`.
+               ///< that b may be computed in the block.
   /// (a, word, [scale]), all Loads, with the `packing` in its `Access`. As PackedMatmul, over a domain that ends in
   /// [M, P, blocks, block, 16] and is never tiled. The last two axes load each of a block's words at least once.
   PackedMatmulInto,

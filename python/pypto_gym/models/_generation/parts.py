@@ -37,7 +37,8 @@ def _fused_module_of(module: Any, kind: type) -> Any:
     if not isinstance(forward, Replacement) or not _is_called_plainly(module):
         raise Decline("it is not called through its patch")
     fused: Any = forward.current(module)
-    if type(fused) is not kind or not fused._only_launches:
+    is_of_kind = type(fused) is kind
+    if not is_of_kind or not fused._only_launches:
         raise Decline("it does more than launch kernels")
     return fused
 
