@@ -57,8 +57,8 @@ class Driver {
   /// A band's records stay in the second-level cache.
   static constexpr i64 kBandBytes = 576 << 10;
   static constexpr i64 kFewestRows = 32;
-  /// On Zen 5, anything from 2 to 8 KiB reads at the bandwidth.
-  static constexpr i64 kPrefetchBytes = 3072;
+  /// On Zen 5, anything from 2 to 8 KiB reads at the bandwidth. A block's factors lie last, and are needed first.
+  static constexpr i64 kPrefetchBytes = 2560 + 4 * P::kWords;
   static constexpr int kRuns = P::kBlock / kRun;
 
   /// A band's records are [step, row].
