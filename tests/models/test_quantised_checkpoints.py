@@ -186,6 +186,17 @@ def test_an_unknown_layout_is_named(tmp_path, settings, message):
         load(tmp_path)
 
 
+def test_a_zero_point_that_could_be_read_in_two_ways_is_refused(tmp_path):
+    settings, encode = gptq()
+    settings |= {"meta": {"quantizer": ["gptqmodel:2.0.0"]}}
+    tensors, expected = save_quantised(tiny("qwen3", **ALIGNED), tmp_path, (settings, encode))
+    assert_same_weights(load(tmp_path), expected)
+    name = "model.layers.0.mlp.up_proj.qzeros"
+    write(tmp_path, tensors | {name: tensors[name] | 15}, 1)
+    with pytest.raises(ModelError, match=r"up_proj\.qzeros has a 0, .*'gptq_v2'"):
+        load(tmp_path)
+
+
 EXPERT = "model.layers.1.mlp.experts.3.up_proj"
 DAMAGE = {
     "up_proj.qweight lacks its 'qzeros'": lambda tensors: tensors.pop(f"{EXPERT}.qzeros"),

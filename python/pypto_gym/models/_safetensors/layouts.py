@@ -177,6 +177,9 @@ class QuantisedMatrix:
         scale, size = self._scale("scales", rows, columns, is_transposed=True)
         stored = self._part("qzeros", ["I32"], (scale.shape[1], _words_for(rows, bits))).read()
         zeros = _unpacked_rows(stored.T, bits, rows) + self.scheme.stored_zero_bias & (1 << bits) - 1
+        if self.scheme.may_borrow and zeros.min() == 0:
+            advice = "Save the model in the 'gptq_v2' format"
+            raise self.parts["qzeros"].error(f"has a 0, which GPTQModel's releases store in different ways. {advice}")
         if self.scheme.is_symmetric and zeros.min() == zeros.max():
             zeros = int(zeros[0, 0])
         groups = self._groups("g_idx", columns, scale.shape[1], size)

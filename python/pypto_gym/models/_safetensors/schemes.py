@@ -23,6 +23,7 @@ class Scheme:
         widths: the bits of its integer codes.
         row_groups, column_groups: how many rows and columns share a scale, unless one or all do.
         stored_zero_bias: how far its zero points are stored below their values.
+        may_borrow: whether its writer may have taken that from whole words, so that a 0 borrows from its neighbour.
         reorders: whether the groups' columns may be scattered.
     """
 
@@ -32,6 +33,7 @@ class Scheme:
     column_groups: tuple[int, ...] = ()
     is_symmetric: bool = False
     stored_zero_bias: int = 0
+    may_borrow: bool = False
     reorders: bool = False
 
 
@@ -94,6 +96,7 @@ def _gptq(settings: _Settings) -> Scheme:
         column_groups=settings.sizes("group_size"),
         is_symmetric=bool(settings.values.get("sym", True)),
         stored_zero_bias=int(version == "gptq"),
+        may_borrow=version == "gptq" and "gptqmodel" in str(settings.values.get("meta")).lower(),
         reorders=bool(settings.values.get("desc_act")),
     )
 
