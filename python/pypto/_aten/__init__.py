@@ -1,0 +1,1 @@
+"""The lowerings of ATen's operators to the language. Importing this imports PyTorch."""
