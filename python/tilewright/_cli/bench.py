@@ -45,8 +45,8 @@ def _rounds(text: str) -> int:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    suites = (*_SUITES, "cuda", *_MODEL_SUITES)
-    parser.add_argument("suite", nargs="?", choices=suites, help="the suite to run; by default, all but the last four")
+    suites = (*_SUITES, "cuda", "compile", *_MODEL_SUITES)
+    parser.add_argument("suite", nargs="?", choices=suites, help="the suite to run; by default, all but the last five")
     parser.add_argument("name", nargs="?", help=f"after `ops`: {NAME_HELP}. After `model`: {model_options.MODEL_HELP}")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results, with every sample")
     parser.add_argument("--rows", type=_pattern, default="", metavar="REGEX", help="run only the rows that match")
@@ -112,6 +112,8 @@ def _chosen_rows(suite: Any, pattern: re.Pattern[str]) -> list[str]:
 def _suite(name: str, options: argparse.Namespace) -> Any:
     if name in _MODEL_SUITES:
         return _model_suite(name, options)
+    if name == "compile":
+        model_options.set_up(is_fetched=False)
     module = importlib.import_module(f"tilewright._benchmarks.{name}")
     return module.Suite(select(options.name)) if name == "ops" else module
 
