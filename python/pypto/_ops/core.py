@@ -226,6 +226,17 @@ def repeated(trips: Int) -> Iterator[Int]:
     builder().close_construct()
 
 
+@contextlib.contextmanager
+def only_if(condition: bool | Int | Tensor) -> Iterator[None]:
+    """A run-time branch that sets no names."""
+    if condition is True:
+        yield
+        return
+    builder().open_branch(sym(integer(condition) != 0))
+    yield
+    builder().close_construct()
+
+
 def product(sizes: Ints) -> Int:
     result: Int = 1
     for size in sizes:

@@ -4,6 +4,7 @@ from typing import Any
 
 import pypto
 from pypto import Tensor
+from pypto._algorithms.flash_attention import check_lengths as check_lengths
 
 
 def check_prefix_sums(starts: Tensor, rows: Any) -> None:
@@ -13,11 +14,6 @@ def check_prefix_sums(starts: Tensor, rows: Any) -> None:
     runs = starts.shape[0] - 1
     pypto.check(starts[1:] >= starts[:runs], "prefix sums must not decrease")
     pypto.check(starts[runs] == rows, "prefix sums must end at the number of rows")
-
-
-def check_lengths(lengths: Tensor, capacity: Any) -> None:
-    pypto.check(lengths >= 0, "a length is negative")
-    pypto.check(lengths <= capacity, "a length is past the end of its cache or sequence")
 
 
 def check_pages(block_table: Tensor, lengths: Tensor, pages: Any, page_size: Any) -> None:

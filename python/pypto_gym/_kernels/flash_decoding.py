@@ -12,12 +12,12 @@ from typing import Any
 
 import pypto
 from pypto import DT_FP32, SymbolicScalar, Tensor
+from pypto._algorithms.patterns import apply_mask
+from pypto._algorithms.softmax import NEG_INF, reciprocal_or_zero, unnormalised_softmax
 
 from .annotations import Batches, Heads, Mask, Rows
 from .checks import check_pages, paged_length
 from .kv_cache import span_of
-from .patterns import apply_mask
-from .softmax import NEG_INF, reciprocal_or_zero, unnormalised_softmax
 from .tensors import fp32, materialise
 
 SPLIT = 512

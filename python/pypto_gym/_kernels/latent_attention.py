@@ -9,13 +9,13 @@ from typing import Any
 
 import pypto
 from pypto import DT_FP32, DT_INT64, SymbolicScalar, Tensor
+from pypto._algorithms.softmax import OnlineSoftmax
 
 from .annotations import Batches, Fixed, Heads, Mask
 from .flash_decoding import decode_head
 from .kv_cache import span_of, store
 from .norm import rms
 from .rope import rotate_pair, rotate_trailing
-from .softmax import OnlineSoftmax
 from .tensors import fp32
 
 TILE = 256

@@ -9,11 +9,11 @@ from typing import Any
 
 import pypto
 from pypto import Tensor
+from pypto._algorithms.flash_attention import tile_at
+from pypto._algorithms.softmax import NEG_INF, OnlineSoftmax
 
 from .annotations import Fixed, Heads, Rows
-from .flash_attention import tile_at
 from .flash_decoding import SPLIT, Reader, decode, dot_scores
-from .softmax import NEG_INF, OnlineSoftmax
 from .tensors import fp32
 
 _TILE = 256

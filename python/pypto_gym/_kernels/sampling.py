@@ -4,9 +4,9 @@ from typing import Any
 
 import pypto
 from pypto import DT_INT64, SymbolicScalar, Tensor
+from pypto._algorithms.softmax import NEG_INF
 
 from .annotations import Matrix, Vector
-from .softmax import NEG_INF
 from .tensors import fp32, materialise
 
 UNDECIDED = -1

@@ -4,17 +4,11 @@ from typing import Any
 
 import pypto
 from pypto import DT_FP32, Tensor
+from pypto._algorithms.memory import materialise as materialise
 
 
 def fp32(x: Tensor) -> Tensor:
     return pypto.cast(x, DT_FP32)
-
-
-def materialise(value: Tensor) -> Tensor:
-    """A contiguous copy, for a value that would otherwise be computed, or gathered, each time that it is read."""
-    copy = pypto.tensor(value.shape, value.dtype)
-    copy[:] = value
-    return copy
 
 
 def plus(x: Tensor, *terms: Tensor | None) -> Tensor:

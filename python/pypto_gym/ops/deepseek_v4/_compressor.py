@@ -8,12 +8,12 @@ import torch.nn.functional as F
 
 import pypto
 from pypto import DT_FP32, DT_INT64, Tensor
+from pypto._algorithms.softmax import NEG_INF
 
 from ..._kernels.annotations import Batches, Fixed, Rows
 from ..._kernels.checks import check_lengths
 from ..._kernels.linear import project
 from ..._kernels.norm import rms
-from ..._kernels.softmax import NEG_INF
 from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, FP32, INDICES, match, require_rotary_width, require_shape

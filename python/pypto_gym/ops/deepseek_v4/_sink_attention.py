@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 
 import pypto
+from pypto._algorithms.softmax import OnlineSoftmax
 
 from ..._kernels.annotations import Batches, Fixed, Rows
 from ..._kernels.checks import check_lengths, check_pages, check_prefix_sums, paged_length
 from ..._kernels.latent_attention import TILE, slots_at, without_padding
-from ..._kernels.softmax import OnlineSoftmax
 from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, INDICES, match, require, require_shape, rows_per_sequence

@@ -3,9 +3,9 @@
 import torch
 
 import pypto
+from pypto._algorithms.softmax import reciprocal_or_zero, unnormalised_softmax
 
 from ..._kernels.annotations import Batches
-from ..._kernels.softmax import reciprocal_or_zero, unnormalised_softmax
 from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, match

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import torch
 
 import pypto
+from pypto._algorithms.flash_attention import KeyValueGradients, tile_at
+from pypto._algorithms.patterns import Pattern
 
 from ..._kernels.annotations import Rows
 from ..._kernels.checks import check_lengths
-from ..._kernels.flash_attention import KeyValueGradients, tile_at, varlen_flash_attention
-from ..._kernels.patterns import Pattern
+from ..._kernels.flash_attention import varlen_flash_attention
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, FP32, INDICES, match, require_shape
 from .._attention_arguments import new_results, scale_for

@@ -10,11 +10,11 @@ import torch
 
 import pypto
 from pypto import Tensor
+from pypto._algorithms.flash_attention import PaddedBatch
+from pypto._algorithms.patterns import Pattern
+from pypto._algorithms.softmax import NEG_INF
 
 from ..._kernels.annotations import Batches, Heads, Scores
-from ..._kernels.flash_attention import PaddedBatch
-from ..._kernels.patterns import Pattern
-from ..._kernels.softmax import NEG_INF
 from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, FP32, Dtypes, require

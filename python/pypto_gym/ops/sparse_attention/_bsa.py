@@ -10,10 +10,10 @@ import torch.nn.functional as F
 
 import pypto
 from pypto import DT_FP32, Tensor
+from pypto._algorithms.flash_attention import PaddedBatch
+from pypto._algorithms.patterns import Pattern
 
 from ..._kernels.annotations import Heads, Rows, Scores
-from ..._kernels.flash_attention import PaddedBatch
-from ..._kernels.patterns import Pattern
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, FP32, INDICES, Dtypes, require, require_shape
 from .._attention_arguments import MASKS, match_heads, new_gradients, scale_for

@@ -3,11 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-import pypto
-from pypto import DT_BOOL, Tensor
+from pypto import _symbolic
+from pypto._ops import reduction
+from pypto._ops.binary import logical_and, logical_or, where
+from pypto._ops.casting import cast
+from pypto._ops.core import relabel, widened
+from pypto._ops.creation import arange
+from pypto._tensor import Tensor
+from pypto._types import DT_BOOL
 
 from .softmax import NEG_INF
-from .tensors import fp32
 
 # transformers masks a key by adding its dtype's lowest number. This is fp16's.
 _MASKING_BIAS = -65504.0
@@ -48,23 +53,23 @@ class Causal(Pattern):
     tile_rows = 96
 
     def key_limit(self, rows: slice, keys: Any) -> Any:
-        return pypto.min(rows.stop + self.offset, keys)
+        return _symbolic.min(rows.stop + self.offset, keys)
 
     def modify_scores(self, scores: Tensor, rows: slice, columns: slice) -> Tensor:
-        last_seen = pypto.arange(scores.shape[-2])[:, None] + (rows.start + self.offset - columns.start)
-        return pypto.where(pypto.arange(scores.shape[-1]) <= last_seen, scores, NEG_INF)
+        last_seen = arange(scores.shape[-2])[:, None] + (rows.start + self.offset - columns.start)
+        return where(arange(scores.shape[-1]) <= last_seen, scores, NEG_INF)
 
 
 def is_seen(mask: Tensor) -> Tensor:
-    return mask if mask.dtype == DT_BOOL else fp32(mask) > _MASKING_BIAS
+    return mask if mask.dtype == DT_BOOL else widened(mask) > _MASKING_BIAS
 
 
 def apply_mask(scores: Tensor, mask: Tensor) -> Tensor:
     """A row that floats mask wholly still attends, as in PyTorch, where rounding leaves all its scores equal."""
     if mask.dtype == DT_BOOL:
-        return pypto.where(mask, scores, NEG_INF)
-    biased = scores + fp32(mask)
-    return pypto.where(is_seen(mask), biased, fp32(pypto.cast(biased, mask.dtype)))
+        return where(mask, scores, NEG_INF)
+    biased = scores + widened(mask)
+    return where(is_seen(mask), biased, widened(cast(biased, mask.dtype)))
 
 
 @dataclass
@@ -77,8 +82,33 @@ class Masked(Pattern):
     tile_rows = Causal.tile_rows
 
     def sees(self, rows: slice, columns: slice) -> Any:
-        is_needed = pypto.any(is_seen(self.mask[rows, columns]))
-        return is_needed if self.sees_any is None else pypto.logical_or(is_needed, ~pypto.all(self.sees_any[rows]))
+        is_needed = reduction.any(is_seen(self.mask[rows, columns]))
+        return is_needed if self.sees_any is None else logical_or(is_needed, ~reduction.all(self.sees_any[rows]))
 
     def modify_scores(self, scores: Tensor, rows: slice, columns: slice) -> Tensor:
         return apply_mask(scores, self.mask[rows, columns])
+
+
+@dataclass
+class Biased(Pattern):
+    """Another pattern under a mask of `scaled_dot_product_attention`: True where a key is seen, or floats to add."""
+
+    inner: Pattern
+    mask: Tensor
+
+    def __post_init__(self) -> None:
+        self.tile_rows, self.tile_columns = self.inner.tile_rows, self.inner.tile_columns
+
+    def key_limit(self, rows: slice, keys: Any) -> Any:
+        return self.inner.key_limit(rows, keys)
+
+    def sees(self, rows: slice, columns: slice) -> Any:
+        keys, is_needed = self.mask.shape[1], self.inner.sees(rows, columns)
+        if isinstance(keys, int) and keys <= self.tile_columns:
+            return is_needed
+        tile = self.mask[rows, columns]
+        return logical_and(reduction.any(tile if tile.dtype == DT_BOOL else tile != NEG_INF), is_needed)
+
+    def modify_scores(self, scores: Tensor, rows: slice, columns: slice) -> Tensor:
+        tile, scores = self.mask[rows, columns], self.inner.modify_scores(scores, rows, columns)
+        return where(tile, scores, NEG_INF) if tile.dtype == DT_BOOL else scores + relabel(tile, scores.dtype)

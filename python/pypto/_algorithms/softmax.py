@@ -1,10 +1,16 @@
 """Online softmax: Milakov and Gimelshein, "Online normalizer calculation for softmax" (2018)."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
-import pypto
-from pypto import DT_FP32, Tensor
+from pypto._ops import reduction
+from pypto._ops.binary import maximum, where
+from pypto._ops.creation import full, zeros
+from pypto._ops.matrix import matmul
+from pypto._ops.unary import exp
+from pypto._tensor import Tensor
+from pypto._types import DT_DOUBLE, DT_FP32, DataType
 
 NEG_INF = float("-inf")
 # Finite, so that masked scores get the weight 0 even before any other is seen.
@@ -13,13 +19,13 @@ LOWEST = -3.4028234663852886e38
 
 def reciprocal_or_zero(row_sum: Tensor) -> Tensor:
     """So that a row with no unmasked score gives zeros."""
-    return pypto.where(row_sum == 0, 0.0, 1.0 / row_sum)
+    return where(row_sum == 0, 0.0, 1.0 / row_sum)
 
 
 def unnormalised_softmax(scores: Tensor, max_so_far: Any = LOWEST) -> tuple[Tensor, Tensor]:
     """`exp(scores - row_max)`, and `row_max`."""
-    row_max = pypto.maximum(pypto.amax(scores, -1, keepdim=True), max_so_far)
-    return pypto.exp(scores - row_max), row_max
+    row_max = maximum(reduction.amax(scores, -1, keepdim=True), max_so_far)
+    return exp(scores - row_max), row_max
 
 
 class OnlineSoftmax:
@@ -29,21 +35,21 @@ class OnlineSoftmax:
     under those weights. Rows that are not valid in a tile keep their state.
     """
 
-    def __init__(self, rows: Sequence[Any], width: Any) -> None:
-        self.row_max = pypto.full([*rows, 1], LOWEST, DT_FP32)
-        self.row_sum = pypto.zeros(*rows, 1)
-        self.acc = pypto.zeros(*rows, width)
+    def __init__(self, rows: Sequence[Any], width: Any, dtype: DataType = DT_FP32) -> None:
+        self.row_max = full([*rows, 1], -sys.float_info.max if dtype is DT_DOUBLE else LOWEST, dtype)
+        self.row_sum = zeros(*rows, 1, dtype=dtype)
+        self.acc = zeros(*rows, width, dtype=dtype)
 
     def add_scores(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the tile's weights, and the factor by which `acc` must be rescaled."""
         weights, row_max = unnormalised_softmax(scores, self.row_max)
-        rescale = pypto.exp(self.row_max - row_max)
-        self.row_sum[..., 0:] = self.row_sum * rescale + pypto.sum(weights, -1, keepdim=True)
+        rescale = exp(self.row_max - row_max)
+        self.row_sum[..., 0:] = self.row_sum * rescale + reduction.sum(weights, -1, keepdim=True)
         self.row_max[..., 0:] = row_max
         return weights, rescale
 
     def add_values(self, weights: Tensor, rescale: Tensor, values: Tensor) -> None:
-        self.acc[..., 0:] = self.acc * rescale + pypto.matmul(weights, values, DT_FP32)
+        self.acc[..., 0:] = self.acc * rescale + matmul(weights, values, self.acc.dtype)
 
     def update(self, scores: Tensor, values: Tensor) -> None:
         self.add_values(*self.add_scores(scores), values)
@@ -53,4 +59,4 @@ class OnlineSoftmax:
 
     def statistics(self) -> tuple[Tensor, Tensor]:
         """`row_max` and `row_sum`, which are -inf and 0 for a row that saw no key."""
-        return pypto.where(self.row_sum == 0, NEG_INF, self.row_max), self.row_sum
+        return where(self.row_sum == 0, NEG_INF, self.row_max), self.row_sum

@@ -1,0 +1,153 @@
+"""FlashAttention, forward and backward: attention over keys that lie in order, holding one tile of scores at a time.
+
+Dao et al., "FlashAttention" (2022). The forward pass has the loop order of Dao, "FlashAttention-2" (2023).
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pypto import _symbolic
+from pypto._ops import reduction
+from pypto._ops.binary import check, where
+from pypto._ops.core import only_if, repeated, widened
+from pypto._ops.creation import zeros
+from pypto._ops.layout import expand_clone
+from pypto._ops.unary import exp
+from pypto._tensor import Tensor
+
+from .memory import materialise
+from .patterns import Biased, Causal, Pattern
+from .softmax import NEG_INF, OnlineSoftmax, reciprocal_or_zero
+
+
+def tile_at(start: Any, size: int, end: Any) -> slice:
+    return slice(start, start + _symbolic.min(size, end - start))
+
+
+@contextlib.contextmanager
+def _tiles(end: Any, size: int) -> Iterator[slice]:
+    with repeated((end + size - 1) // size) as number:
+        yield tile_at(number * size, size, end)
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, rows: slice, scale: Any, pattern: Pattern) -> tuple[Tensor, ...]:
+    """For some rows of the heads that share these keys: the results, `row_max` and `row_sum`."""
+    queries = widened(q[..., rows, :]) * scale
+    softmax = OnlineSoftmax(queries.shape[:-1], v.shape[-1], queries.dtype)
+    limit = pattern.key_limit(rows, k.shape[0])
+    with _tiles(limit, pattern.tile_columns) as columns, only_if(pattern.sees(rows, columns)):
+        weights, rescale = softmax.add_scores(pattern.modify_scores(queries @ k[columns].T, rows, columns))
+        softmax.add_values(pattern.dropout(weights, rows, columns), rescale, v[columns])
+    return softmax.result(), *softmax.statistics()
+
+
+def store_given(outputs: Sequence[Tensor | None], at: tuple[Any, ...], values: Sequence[Any]) -> None:
+    for output, value in zip(outputs, values):
+        if output is not None:
+            output[at] = value
+
+
+class KeyValueGradients:
+    """Sums the gradients of one head of keys and values, over the queries that read it.
+
+    The sums are kept transposed, so that no tile of scores has to be.
+    """
+
+    def __init__(self, k: Tensor, v: Tensor, scale: Any) -> None:
+        self.k, self.v, self.scale = k, v, scale
+        self.dk_t, self.dv_t = (zeros(each.shape[1], each.shape[0], dtype=widened(k).dtype) for each in (k, v))
+
+    def add_rows(self, saved: Sequence[Tensor], rows: slice, pattern: Pattern) -> Tensor:
+        """Adds the share of some rows, and returns their `dq`. `saved` is a head's `q`, `do` and forward results."""
+        q, do, o, row_max, row_sum = (each[rows] for each in saved)
+        queries = widened(q) * self.scale
+        # Dividing here spares each weight its division.
+        grad_out = widened(do) * reciprocal_or_zero(row_sum)
+        delta = reduction.sum(grad_out * widened(o), -1, keepdim=True)
+        shift = where(row_max == NEG_INF, 0.0, row_max)
+        queries_t, grad_out_t = materialise(queries.T), materialise(grad_out.T)
+        dq = zeros(*queries.shape, dtype=queries.dtype)
+        limit = pattern.key_limit(rows, self.k.shape[0])
+        with _tiles(limit, pattern.tile_columns) as columns, only_if(pattern.sees(rows, columns)):
+            keys, values = self.k[columns], self.v[columns]
+            weights = exp(pattern.modify_scores(queries @ keys.T, rows, columns) - shift)
+            self.dv_t[:, columns] += grad_out_t @ pattern.dropout(weights, rows, columns)
+            dscores = weights * (pattern.dropout(grad_out @ values.T, rows, columns) - delta)
+            self.dk_t[:, columns] += queries_t @ dscores
+            dq += dscores @ keys
+        return dq * self.scale
+
+
+def length_of(padded: Tensor, lengths: Tensor | None, sequence: Any) -> Any:
+    return padded.shape[2] if lengths is None else lengths[sequence]
+
+
+@dataclass
+class PaddedBatch:
+    """Sequences whose tensors are [batch, head, position, channel].
+
+    Each has the whole length, unless `q_len` or `kv_len` gives it less. `pattern_of` takes a sequence and a head.
+    """
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    scale: Any
+    pattern_of: Callable[[Any, Any], Pattern]
+    q_len: Tensor | None = None
+    kv_len: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        self.group = self.q.shape[1] // _symbolic.max(self.k.shape[1], 1)
+        for lengths, padded in ((self.q_len, self.q), (self.kv_len, self.k)):
+            if lengths is not None:
+                check_lengths(lengths, padded.shape[2])
+
+    def forward(self, o: Tensor, row_max: Tensor | None, row_sum: Tensor | None) -> None:
+        outputs = o, row_max, row_sum
+        with repeated(self.q.shape[0]) as sequence:
+            queries, keys = length_of(self.q, self.q_len, sequence), length_of(self.k, self.kv_len, sequence)
+            with repeated(self.q.shape[1]) as head:
+                k, v = (each[sequence, head // _symbolic.max(self.group, 1), :keys] for each in (self.k, self.v))
+                pattern = self.pattern_of(sequence, head)
+                with _tiles(queries, pattern.tile_rows) as rows:
+                    results = attend(self.q[sequence, head], k, v, rows, self.scale, pattern)
+                    store_given(outputs, (sequence, head, rows), results)
+                if self.q_len is not None:
+                    store_given(outputs, (sequence, head, slice(queries, None)), (0.0, NEG_INF, 0.0))
+
+    def backward(
+        self, do: Tensor, o: Tensor, row_max: Tensor, row_sum: Tensor, dq: Tensor, dk: Tensor, dv: Tensor
+    ) -> None:
+        with repeated(self.q.shape[0]) as sequence:
+            queries, keys = length_of(self.q, self.q_len, sequence), length_of(self.k, self.kv_len, sequence)
+            with repeated(self.k.shape[1]) as kv_head:
+                own = sequence, kv_head, slice(None, keys)
+                sums = KeyValueGradients(self.k[own], self.v[own], self.scale)
+                with repeated(self.group) as member:
+                    head = kv_head * self.group + member
+                    pattern = self.pattern_of(sequence, head)
+                    with _tiles(queries, pattern.tile_rows) as rows:
+                        saved = [each[sequence, head] for each in (self.q, do, o, row_max, row_sum)]
+                        dq[sequence, head, rows] = sums.add_rows(saved, rows, pattern)
+                    if self.q_len is not None:
+                        dq[sequence, head, queries:] = 0.0
+                dk[own], dv[own] = sums.dk_t.T, sums.dv_t.T
+                if self.kv_len is not None:
+                    dk[sequence, kv_head, keys:], dv[sequence, kv_head, keys:] = 0.0, 0.0
+
+
+def check_lengths(lengths: Tensor, capacity: Any) -> None:
+    check(lengths >= 0, "a length is negative")
+    check(lengths <= capacity, "a length is past the end of its cache or sequence")
+
+
+def dense_batch(q: Tensor, k: Tensor, v: Tensor, scale: Any, causal: bool, mask: Tensor | None) -> PaddedBatch:
+    """As `scaled_dot_product_attention` has it: the mask broadcasts, and a causal query `i` sees the keys up to `i`."""
+    pattern = Causal(0) if causal else Pattern()
+    if mask is None:
+        return PaddedBatch(q, k, v, scale, lambda _sequence, _head: pattern)
+    whole = expand_clone(mask, [*q.shape[:3], k.shape[2]])
+    return PaddedBatch(q, k, v, scale, lambda sequence, head: Biased(pattern, whole[sequence, head]))
