@@ -1,1 +1,19 @@
 """The lowerings of ATen's operators to the language. Importing this imports PyTorch."""
+
+from . import (  # noqa: F401  Importing a module enters its lowerings.
+    activations,
+    copies,
+    creation,
+    dtypes,
+    indexing,
+    matmuls,
+    pointwise,
+    reductions,
+    sorting,
+    views,
+)
+from .decomposing import decompositions
+from .lowering import lower
+from .table import LOWERINGS, Kind, NotLowered
+
+__all__ = ["LOWERINGS", "Kind", "NotLowered", "decompositions", "dtypes", "lower"]

@@ -43,3 +43,16 @@ def lowers(kind: Kind, *overloads: Any) -> Callable[[_Function], _Function]:
         return function
 
     return enter
+
+
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
+
+
+def decomposes(*overloads: Any) -> Callable[[_Function], _Function]:
+    """Enters a function of PyTorch's tensors that takes an operator's place, unless it returns `NotImplemented`."""
+
+    def enter(function: _Function) -> _Function:
+        DECOMPOSITIONS.update(dict.fromkeys(overloads, function))
+        return function
+
+    return enter

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from pypto import _integer_types, _symbolic
@@ -82,11 +83,11 @@ def read(tensor: Tensor, key: Any) -> Tensor | Int:
     items = _items(key)
     if any(map(_is_selector, items)):
         basic, dims, indices = _split(tensor, items)
-        return take(tensor if all(map(is_whole, basic)) else _window(tensor, basic), dims, indices)
+        return take(tensor if all(map(is_whole, basic)) else window(tensor, basic), dims, indices)
     if len(items) == tensor.dim and all(map(_is_position, items)) and tensor.dtype not in {*FLOATS, DT_UINT64}:
         element = builder().read_element(tensor._value, syms(items))
         return _symbolic.from_sym(element, _integer_types.of_element(tensor.dtype.name))
-    return _window(tensor, items)
+    return window(tensor, items)
 
 
 def write(tensor: Tensor, key: Any, value: Operand) -> None:
@@ -96,11 +97,16 @@ def write(tensor: Tensor, key: Any, value: Operand) -> None:
     elif any(map(_is_selector, items := _items(key))):
         _write_selected(tensor, items, value)
     else:
-        builder().write_subscript(tensor._value, subscripts(items), operand(value))
+        write_window(tensor, items, value)
 
 
-def _window(tensor: Tensor, items: list[Any]) -> Tensor:
+def window(tensor: Tensor, items: Sequence[Any]) -> Tensor:
+    """For a subscript with no tensors in it."""
     return wrap(builder().subscript(tensor._value, subscripts(items)))
+
+
+def write_window(tensor: Tensor, items: Sequence[Any], value: Operand) -> None:
+    builder().write_subscript(tensor._value, subscripts(items), operand(value))
 
 
 def _is_mask(item: Any) -> bool:
@@ -158,6 +164,6 @@ def _write_selected(tensor: Tensor, items: list[Any], value: Operand) -> None:
     if all(item is ... or is_whole(item) for item in basic):
         put(tensor, dims, indices, value)
         return
-    part = _window(tensor, basic)
+    part = window(tensor, basic)
     put(part, dims, indices, value)
-    builder().write_subscript(tensor._value, subscripts(basic), operand(part))
+    write_window(tensor, basic, part)
