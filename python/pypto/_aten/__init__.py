@@ -2,13 +2,17 @@
 
 from . import (  # noqa: F401  Importing a module enters its lowerings.
     activations,
+    attention,
     copies,
     creation,
     dtypes,
     indexing,
+    losses,
     matmuls,
+    norms,
     pointwise,
     reductions,
+    softmax,
     sorting,
     views,
 )

@@ -1,0 +1,49 @@
+"""Softmax and its logarithm, forward and backward."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from pypto._ops import activations, reduction
+from pypto._ops.binary import where
+from pypto._ops.casting import cast
+from pypto._ops.core import Tensor, widened
+from pypto._ops.unary import exp, reciprocal
+
+from .dtypes import from_torch
+from .table import Kind, lowers
+
+aten = torch.ops.aten
+
+
+@lowers(Kind.REDUCTION, aten._softmax.default)
+def softmax(self: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    return activations.softmax(widened(self), dim)
+
+
+@lowers(Kind.REDUCTION, aten._safe_softmax.default)
+def safe_softmax(self: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    """A row that is all -inf gives zeros."""
+    x = widened(self if dtype is None else cast(self, from_torch(dtype)))
+    row_max = reduction.amax(x, dim, keepdim=True)
+    weights = exp(x - row_max)
+    return where(row_max == -math.inf, 0.0, weights * reciprocal(reduction.sum(weights, dim, keepdim=True)))
+
+
+@lowers(Kind.REDUCTION, aten._log_softmax.default)
+def log_softmax(self: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    return activations.log_softmax(widened(self), dim)
+
+
+@lowers(Kind.REDUCTION, aten._softmax_backward_data.default)
+def softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Tensor:
+    grad, weights = widened(grad_output), widened(output)
+    return weights * (grad - reduction.sum(grad * weights, dim, keepdim=True))
+
+
+@lowers(Kind.REDUCTION, aten._log_softmax_backward_data.default)
+def log_softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Tensor:
+    grad = widened(grad_output)
+    return grad - exp(widened(output)) * reduction.sum(grad, dim, keepdim=True)
