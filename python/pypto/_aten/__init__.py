@@ -3,8 +3,10 @@
 from . import (  # noqa: F401  Importing a module enters its lowerings.
     activations,
     attention,
+    bags,
     copies,
     creation,
+    distances,
     dtypes,
     indexing,
     losses,
@@ -14,6 +16,8 @@ from . import (  # noqa: F401  Importing a module enters its lowerings.
     reductions,
     softmax,
     sorting,
+    special,
+    strided,
     views,
 )
 from .decomposing import decompositions

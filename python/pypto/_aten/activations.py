@@ -9,6 +9,7 @@ import torch
 from pypto._ops import activations, binary, unary
 from pypto._ops.core import Operand, Tensor, is_float
 
+from . import dtypes
 from .table import Kind, NotLowered, lowers
 
 aten = torch.ops.aten
@@ -29,7 +30,8 @@ def hardtanh(input: Tensor, min_val: Any = -1, max_val: Any = 1) -> Tensor:
         return binary.clip(input, min_val, max_val)
     if not all(isinstance(each, int | float) for each in (min_val, max_val)):
         raise NotLowered("the bounds of an integer hardtanh must be constants")
-    return binary.clip(input, int(min_val), int(max_val))
+    lowest = torch.iinfo(dtypes.to_torch(input.dtype)).min
+    return binary.clip(input, max(int(min_val), lowest), int(max_val))
 
 
 @lowers(Kind.POINTWISE, aten.elu.default)

@@ -9,11 +9,11 @@ import torch
 from pypto._ops import creation
 from pypto._ops.core import Int, Ints, Operand, Tensor
 from pypto._ops.layout import expand_clone
-from pypto._types import DataType
+from pypto._types import FLOATS, DataType
 
 from . import dtypes
 from .operands import converted, result_type, scalar
-from .table import Kind, lowers
+from .table import Kind, NotLowered, lowers
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -60,9 +60,8 @@ def empty(size: Ints, *order: Ints, dtype: torch.dtype | None = None, **placemen
 @lowers(Kind.VIEW, aten.arange.start_step, aten.arange.start)
 def arange(start: Any, end: Any, step: Any = 1, *, dtype: torch.dtype | None = None, **placement: Any) -> Tensor:
     wanted = _chosen(dtype, result_type(start, end, step))
-    if dtype is torch.int64:
-        # PyTorch converts the bounds first.
-        start, end, step = (int(each) if isinstance(each, float) else each for each in (start, end, step))
+    if wanted not in FLOATS and any(isinstance(each, float) and not each.is_integer() for each in (start, step)):
+        raise NotLowered("PyTorch's releases disagree on a range of integers with a fractional start or step")
     return creation.arange(start, end, step, dtype=wanted)
 
 

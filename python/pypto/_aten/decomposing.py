@@ -31,6 +31,7 @@ _BEYOND_CORE = [
     aten.dist,
     aten.grid_sampler_2d,
     aten.lcm,
+    aten.ldexp,
     aten.narrow_copy,
     aten.native_batch_norm,
     aten.native_group_norm,
@@ -48,7 +49,7 @@ _BEYOND_CORE = [
 ]
 """Operators that are core ATen themselves, or that PyTorch keeps whole for export."""
 
-_KEPT_WHOLE = {"mvlgamma", "special_log_ndtr", "resize_as"}
+_KEPT_WHOLE = {"special_log_ndtr", "resize_as"}
 """Their decompositions end in operators that PyTorch would have to run anyway."""
 
 

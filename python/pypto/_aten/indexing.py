@@ -8,13 +8,14 @@ from typing import Any
 import torch
 
 from pypto._ops import binary, core, creation, indexing, layout, reduction
-from pypto._ops.core import Int, Operand, Tensor, is_constant, product
+from pypto._ops.core import Int, Operand, Tensor, is_constant, product, relabel
+from pypto._ops.subscripts import window
 from pypto._ops.unary import clone
 from pypto._types import DT_BOOL, DT_INT32, DT_INT64, DT_UINT8
 from tilewright._core import Combiner
 
 from . import dtypes
-from .operands import axis_of, converted, resized, scalar, with_a_dim
+from .operands import axis_of, converted, is_empty, resized, scalar, with_a_dim
 from .table import Kind, NotLowered, lowers
 
 aten = torch.ops.aten
@@ -31,8 +32,9 @@ _COMBINERS = {
 }
 
 
-def _is_empty(input: Tensor) -> bool:
-    return any(is_constant(size, 0) for size in input.shape)
+def _copy_to_write(input: Tensor, *, combines: bool) -> Tensor:
+    """A store cannot combine into BOOL."""
+    return clone(relabel(with_a_dim(input), DT_INT32) if combines and input.dtype is DT_BOOL else with_a_dim(input))
 
 
 @lowers(Kind.POINTWISE, aten.embedding.default)
@@ -63,7 +65,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 @lowers(Kind.POINTWISE, aten.gather.default)
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    if _is_empty(index):
+    if is_empty(index):
         return creation.zeros(index.shape, dtype=input.dtype)
     gathered = indexing.gather(with_a_dim(input), dim, with_a_dim(index))
     return gathered if index.dim else layout.reshape(gathered, [])
@@ -106,15 +108,21 @@ def index_put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, a
     spare = values.dim - (input.dim - len(dims) + max(each.dim for each in positions))
     if spare > 0:
         values = layout.reshape(values, values.shape[spare:])
-    result = clone(input)
+    result = _copy_to_write(input, combines=accumulate)
     indexing.put(result, dims, positions, values, accumulate)
     return result
 
 
+@lowers(Kind.REDUCTION, aten.put.default)
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    flat, positions, values = (layout.reshape(each, [product(each.shape)]) for each in (input, index, source))
+    return layout.reshape(index_put(flat, [positions], values, accumulate), input.shape)
+
+
 def _scattered(input: Tensor, dim: int, index: Tensor, src: Tensor, combiner: Combiner) -> Tensor:
-    if _is_empty(index):
+    if is_empty(index):
         return input
-    result = clone(with_a_dim(input))
+    result = _copy_to_write(input, combines=combiner is not Combiner.Replace)
     core.builder().scatter(result._value, dim, with_a_dim(index)._value, core.operand(src), combiner)
     return result if input.dim else layout.reshape(result, [])
 
@@ -153,7 +161,7 @@ def scatter_reduce(
 
 
 def _put_slices(input: Tensor, dim: int, index: Tensor, source: Tensor, *, accumulate: bool = False) -> Tensor:
-    result = clone(with_a_dim(input))
+    result = _copy_to_write(input, combines=accumulate)
     indexing.put(result, [axis_of(input, dim)], [with_a_dim(index)], source, accumulate)
     return result if input.dim else layout.reshape(result, [])
 
@@ -183,8 +191,20 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     shape = core.from_syms(core.builder().broadcast_shapes(core.syms(input.shape), core.syms(mask.shape)))
     chosen = layout.reshape(layout.expand_clone(mask, shape), [product(shape)])
     count = product(source.shape)
-    # The positions that are not chosen read one element more, so that an empty source serves too.
+    # What is not chosen reads the padding, which even an empty source has.
     supply = layout.pad(layout.reshape(source, [count]), [1, 0])
     places = binary.where(chosen, reduction.cumsum(chosen, 0), 0)
     binary.check(places <= count, "the source of masked_scatter has fewer elements than the mask has ones")
     return binary.where(mask, layout.reshape(indexing.index_select(supply, 0, places), shape), input)
+
+
+@lowers(Kind.REDUCTION, aten.repeat_interleave.Tensor)
+def repeat_interleave(repeats: Tensor, *, output_size: Int | None = None) -> Tensor:
+    """Each position counts the runs that have ended by then."""
+    if output_size is None:
+        raise NotLowered("without output_size, its shape depends on data")
+    binary.check(repeats >= 0, "repeats cannot be negative")
+    binary.check(reduction.sum(repeats) == output_size, "output_size is not the sum of the repeats")
+    ends = creation.zeros(output_size + 1, dtype=DT_INT64)
+    indexing.put(ends, [0], [reduction.cumsum(repeats, 0)], 1, accumulate=True)
+    return reduction.cumsum(window(ends, [slice(0, output_size)]), 0)

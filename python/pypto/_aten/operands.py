@@ -83,6 +83,11 @@ def axis_of(input: Tensor, dim: int) -> int:
     return core.builder().normalize_dim(core.constant(dim, "dim"), max(input.dim, 1))
 
 
+def is_empty(input: Tensor) -> bool:
+    """Whether it is sure to have no elements."""
+    return any(core.is_constant(size, 0) for size in input.shape)
+
+
 def with_a_dim(input: Tensor) -> Tensor:
     return input if input.dim else reshape(input, [1])
 
@@ -103,8 +108,9 @@ def clamped(value: Int, low: Int, high: Int) -> Int:
 def slice_bounds(size: Int, start: Int | None, end: Int | None, step: Int = 1) -> slice:
     """The bounds of a slice, inside the dim."""
     first = 0 if start is None else clamped(from_front(start, size), 0, size)
-    reaches_the_end = end is None or (isinstance(end, int) and end >= 2**62)
-    return slice(first, size if end is None or reaches_the_end else clamped(from_front(end, size), 0, size), step)
+    if end is None or (isinstance(end, int) and end >= 2**62):
+        return slice(first, size, step)
+    return slice(first, clamped(from_front(end, size), 0, size), step)
 
 
 def along(axis: int, item: Any) -> tuple[Any, ...]:

@@ -10,9 +10,10 @@ import torch
 
 from pypto._ops import binary, casting, unary
 from pypto._ops.core import Operand, Tensor, is_constant, is_float, is_tensor, relabel
-from pypto._types import DT_BOOL
+from pypto._ops.creation import full
+from pypto._types import DT_BOOL, DT_INT64, FLOATS, DataType, bytes_of
 
-from .operands import converted, promoted, promoted_to_float, real, result_type, rounded, scalar
+from .operands import converted, is_empty, promoted, promoted_to_float, real, result_type, rounded, scalar
 from .table import Kind, NotLowered, lowers
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -34,10 +35,25 @@ def _named(module: Any, names: str) -> dict[str, _Function]:
     return {name: getattr(module, name) for name in names.split()}
 
 
+def _stored_as(operand: Operand, dtype: DataType) -> Any:
+    """PyTorch converts both sides of a comparison, so in UINT8, -1 equals 255."""
+    if is_tensor(operand):
+        return rounded(converted(operand, dtype))
+    if dtype in FLOATS or dtype is DT_BOOL or bytes_of(dtype) == 8:
+        return operand
+    return converted(full([], operand, DT_INT64), dtype)
+
+
+def _dividing(*operands: Operand) -> list[Any]:
+    dividend, divisor = map(rounded, promoted(*operands))
+    # With no elements, nothing is divided by zero.
+    return [dividend, 1 if is_tensor(dividend) and is_empty(dividend) and not is_tensor(divisor) else divisor]
+
+
 def _compared(function: _Function) -> _Function:
     def lowering(*operands: Operand) -> Tensor:
         dtype = result_type(*operands)
-        return function(*[rounded(converted(each, dtype)) if is_tensor(each) else each for each in operands])
+        return function(*[_stored_as(each, dtype) for each in operands])
 
     return lowering
 
@@ -86,7 +102,7 @@ _enter(
 _enter(
     _named(binary, "fmod remainder"),
     _TWO,
-    lambda function: lambda *operands: function(*map(rounded, promoted(*operands))),
+    lambda function: lambda *operands: function(*_dividing(*operands)),
 )
 _enter(
     _named(binary, "maximum minimum gcd")
@@ -133,7 +149,7 @@ def rsub(input: Operand, other: Operand, alpha: Operand = 1) -> Tensor:
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
         return binary.div(*promoted_to_float(input, other))
-    dividend, divisor = map(rounded, promoted(input, other))
+    dividend, divisor = _dividing(input, other)
     if rounding_mode == "floor":
         return binary.floor_div(dividend, divisor)
     if is_float(dividend if is_tensor(dividend) else divisor):
@@ -174,6 +190,12 @@ def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
 @lowers(Kind.POINTWISE, aten.masked_fill.Scalar, aten.masked_fill.Tensor)
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     return binary.where(mask, scalar(value, input.dtype), input)
+
+
+@lowers(Kind.POINTWISE, aten.angle.default)
+def angle(input: Tensor) -> Tensor:
+    x = real(input)
+    return binary.where(unary.isnan(x), x, binary.where(x < 0, math.pi, full([], 0, x.dtype)))
 
 
 @lowers(Kind.POINTWISE, aten.logaddexp.default)

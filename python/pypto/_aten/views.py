@@ -68,13 +68,13 @@ def collapse(input: Tensor, start: int, end: int) -> Tensor:
     return layout.reshape(input, [*shape[:start], product(shape[start : end + 1]), *shape[end + 1 :]])
 
 
-@lowers(Kind.VIEW, aten.slice.Tensor)
+@lowers(Kind.VIEW, aten.slice.Tensor, aten.slice_copy.Tensor)
 def slice_of(input: Tensor, dim: int = 0, start: Int | None = None, end: Int | None = None, step: Int = 1) -> Tensor:
     axis = axis_of(input, dim)
     return window(input, along(axis, slice_bounds(input.shape[axis], start, end, step)))
 
 
-@lowers(Kind.VIEW, aten.select.int)
+@lowers(Kind.VIEW, aten.select.int, aten.select_copy.int)
 def select(input: Tensor, dim: int, index: Int) -> Tensor:
     axis = axis_of(input, dim)
     return window(input, along(axis, from_front(index, input.shape[axis])))
