@@ -20,6 +20,7 @@ from ._errors import (
 )
 
 if TYPE_CHECKING:
+    from ._backend.explaining import explain
     from ._export.loading import load
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "ToolchainError",
     "UnsupportedError",
     "cmake_dir",
+    "explain",
     "load",
 ]
 
@@ -49,9 +51,13 @@ def cmake_dir() -> _Path:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """`load` needs the native module, which the build imports this package without."""
-        if name != "load":
-            raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
-        from ._export.loading import load
+        """The build imports this package without the native module, and `explain` needs PyTorch too."""
+        if name == "load":
+            from ._export.loading import load
 
-        return load
+            return load
+        if name == "explain":
+            from ._backend.explaining import explain
+
+            return explain
+        raise AttributeError(f"module 'tilewright' has no attribute {name!r}")

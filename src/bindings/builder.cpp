@@ -51,7 +51,7 @@ std::vector<std::pair<std::string, int>> shrinking_lines(const Program& program)
 
 void bind_signature(nb::class_<Builder>& builder) {
   builder.def("add_tensor_parameter", &add_tensor_parameter, "name"_a, "dtype"_a, "dims"_a)
-      .def("add_integer_parameter", &add_integer_parameter, "name"_a)
+      .def("add_integer_parameter", &add_integer_parameter, "name"_a, "lower"_a = nb::none())
       .def("add_float_parameter", &add_float_parameter, "name"_a)
       .def("add_result", &add_result, "value"_a)
       .def("note_rebinding", &note_rebinding, "name"_a, "previous"_a, "value"_a.none())

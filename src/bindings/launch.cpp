@@ -2,6 +2,7 @@
 #include "bindings/compiler/call.h"
 #include "bindings/compiler/toolkit.h"
 #include "bindings/launch/graph.h"
+#include "bindings/launch/launch_graph.h"
 #include "bindings/launch/launcher.h"
 #include "bindings/launch/specialisation.h"
 #include "bindings/launch/torch.h"
@@ -16,6 +17,7 @@ void bind_launch(nanobind::module_& module) {
   bind_specialisation(module);
   bind_launcher(module);
   bind_graph(module);
+  bind_launch_graph(module);
   bind_torch(module);
 }
 

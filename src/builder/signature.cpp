@@ -62,21 +62,21 @@ void zero_unless_whole(BuilderState& state, TensorId result, TensorId source) {
 }  // namespace
 
 Value add_tensor_parameter(Builder& builder, const std::string& name, DType dtype,
-                           const std::vector<std::optional<std::int64_t>>& dims) {
+                           const std::vector<std::optional<Sym>>& dims) {
   if (dims.size() > tl::kMaxRank) {
     builder.fail(ErrorKind::Shape, cat('\'', name, "' has ", dims.size(), " dims; the most is ", tl::kMaxRank));
   }
   Shape shape;
-  for (const std::optional<std::int64_t>& dim : dims) {
-    shape.push_back(dim ? Sym(*dim) : parameter_symbol(builder.state(), cat(name, ".shape[", shape.size(), ']'), 0));
+  for (const std::optional<Sym>& dim : dims) {
+    shape.push_back(dim ? *dim : parameter_symbol(builder.state(), cat(name, ".shape[", shape.size(), ']'), 0));
   }
   const TensorId tensor =
       add_memory(builder.state(), Parameter::Kind::Tensor, {.dtype = dtype, .shape = shape, .name = name});
   return builder.add({.tensor = tensor, .dtype = dtype, .shape = shape});
 }
 
-Sym add_integer_parameter(Builder& builder, const std::string& name) {
-  Sym symbol = parameter_symbol(builder.state(), name, std::nullopt);
+Sym add_integer_parameter(Builder& builder, const std::string& name, std::optional<Sym> lower) {
+  Sym symbol = parameter_symbol(builder.state(), name, std::move(lower));
   builder.state().program.parameters.push_back({.kind = Parameter::Kind::Integer, .symbol = symbol});
   return symbol;
 }

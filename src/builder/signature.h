@@ -10,10 +10,10 @@
 
 namespace tw {
 
-/// A missing dim is dynamic.
+/// A missing dim is dynamic. One that is not constant must follow from integer parameters.
 Value add_tensor_parameter(Builder& builder, const std::string& name, DType dtype,
-                           const std::vector<std::optional<std::int64_t>>& dims);
-Sym add_integer_parameter(Builder& builder, const std::string& name);
+                           const std::vector<std::optional<Sym>>& dims);
+Sym add_integer_parameter(Builder& builder, const std::string& name, std::optional<Sym> lower = {});
 Value add_float_parameter(Builder& builder, const std::string& name);
 
 /// Returns the value from the kernel, with zeros outside its valid corner. Gives the position of its parameter.

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "driver/arguments/examples.h"
+#include "ir/parameters.h"
 #include "ir/verifier.h"
 #include "support/text.h"
 
@@ -45,7 +46,8 @@ void check_parameters(const Program& program) {
 Kernel::Kernel(Program program, std::span<const std::pair<Sym, Sym>> equal_dims, KernelOptions options)
     : program_(std::move(program)), options_(std::move(options)) {
   verify(program_);
-  check_parameters(program_);
+  if (!options_.has_size_parameters) check_parameters(program_);
+  list_required_dims();
   infos_ = describe_arguments(program_);
   for (const Parameter& parameter : program_.parameters) {
     if (parameter.kind != Parameter::Kind::Result) continue;
@@ -66,6 +68,39 @@ Kernel::Kernel(Program program, std::span<const std::pair<Sym, Sym>> equal_dims,
 Kernel::~Kernel() {
   std::unique_ptr<const Variant> variant(variants_.load());
   while (variant) variant.reset(variant->next);
+}
+
+void Kernel::list_required_dims() {
+  const auto require = [&](ArgumentDim where, const Sym& size) {
+    std::optional<LaunchValue> value = LaunchValue::of(size, program_);
+    if (!value) internal_error(cat("the dim ", size, " of an argument does not follow from the others"));
+    required_dims_.push_back({where, std::move(*value)});
+  };
+  for (int position = 0; position < std::ssize(program_.parameters); ++position) {
+    const Parameter& parameter = program_.parameters[position];
+    if (parameter.kind == Parameter::Kind::Integer) {
+      if (const std::optional<Sym>& least = parameter.symbol.lower()) require({position, -1}, *least);
+    } else if (parameter.kind == Parameter::Kind::Tensor) {
+      const Shape& shape = program_[parameter.tensor].shape;
+      for (int dim = 0; dim < std::ssize(shape); ++dim) {
+        if (!is_own_symbol(program_, shape[dim])) require({position, dim}, shape[dim]);
+      }
+    }
+  }
+}
+
+void Kernel::check_dims(std::span<const tl::Argument> arguments) const {
+  for (const auto& [where, size] : required_dims_) {
+    const tl::Argument& argument = arguments[where.parameter];
+    const std::int64_t wanted = size(arguments);
+    if (where.dim < 0 && *static_cast<const std::int64_t*>(argument.data) < wanted) {
+      throw Error(ErrorKind::Shape, cat("a size that '", program_.name, "' takes must be at least ", wanted));
+    }
+    if (where.dim >= 0 && argument.shape[where.dim] != wanted) {
+      throw Error(ErrorKind::Shape, cat(argument_name(where.parameter), " must have the size ", wanted, " in dim ",
+                                        where.dim, ", but has ", argument.shape[where.dim]));
+    }
+  }
 }
 
 void Kernel::assume_equal(const Sym& dim, const Sym& other) {

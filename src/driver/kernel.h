@@ -44,6 +44,9 @@ class Kernel {
   /// a recording in which those dims are static.
   [[nodiscard]] std::vector<ArgumentDim> broadcast_dims(std::span<const tl::Argument> arguments) const;
 
+  /// Refuses arguments whose dims are not what the program's parameters say, and integers below their bounds.
+  void check_dims(std::span<const tl::Argument> arguments) const;
+
   /// Refuses memory that cannot be used, and gives each result its shape and strides. The caller then allocates them.
   void prepare(std::span<tl::Argument> arguments) const;
 
@@ -74,6 +77,12 @@ class Kernel {
     std::optional<LaunchValue> other;
   };
 
+  struct RequiredDim {
+    ArgumentDim where;
+    LaunchValue size;  ///< Of an integer argument, the least.
+  };
+
+  void list_required_dims();
   void assume_equal(const Sym& dim, const Sym& other);
   void check_memory(std::size_t parameter, const tl::Argument& argument) const;
   [[nodiscard]] std::vector<Example> examples(const Target& target, std::span<const tl::Argument> arguments) const;
@@ -86,6 +95,7 @@ class Kernel {
   std::vector<ArgumentInfo> infos_;
   std::vector<std::vector<LaunchValue>> result_shapes_;
   std::vector<Assumption> assumptions_;
+  std::vector<RequiredDim> required_dims_;
   std::atomic<const Variant*> variants_ = nullptr;  ///< A list that only grows, at its head.
 };
 

@@ -20,6 +20,9 @@ class Profile;
 struct KernelOptions {
   std::int64_t workspace_limit = 0;  ///< In bytes. 0 is no limit.
   bool debug_info = false;
+  /// Integer parameters may have lower bounds, and tensors' dims may be expressions of them. Only a `LaunchGraph`
+  /// checks that, so nothing else may launch the kernel.
+  bool has_size_parameters = false;
   /// If set, CPU code is compiled to time itself, and its launches are recorded here.
   std::shared_ptr<Profile> profile;
 };

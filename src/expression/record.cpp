@@ -64,8 +64,8 @@ class Recorder {
                                                      : add_integer_parameter(builder_, name));
       return;
     }
-    std::vector<std::optional<std::int64_t>> sizes;
-    for (const std::int64_t size : dims) sizes.push_back(size == kDynamic ? std::nullopt : std::optional(size));
+    std::vector<std::optional<Sym>> sizes;
+    for (const std::int64_t size : dims) sizes.push_back(size == kDynamic ? std::nullopt : std::optional<Sym>(size));
     parameters_.emplace_back(add_tensor_parameter(builder_, name, dtype_of(node), sizes));
   }
 

@@ -27,16 +27,6 @@ char* align_up(char* address, std::uintptr_t alignment) {
   return address + (-reinterpret_cast<std::uintptr_t>(address) & (alignment - 1));
 }
 
-/// Most of the time spent filling a large fresh result goes on page faults, and huge pages take far fewer.
-void advise_huge_pages([[maybe_unused]] char* data, [[maybe_unused]] std::int64_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr std::int64_t kHugePage = 2 << 20;
-  if (bytes < 2 * kHugePage) return;
-  char* first = align_up(data, kHugePage);
-  madvise(first, (data + bytes - first) & -kHugePage, MADV_HUGEPAGE);
-#endif
-}
-
 /// PyTorch adopts our memory in a third of the time that `torch.empty` takes.
 nb::object allocate_for_torch(const dlpack::ExchangeApi& api, const ArgumentInfo& info, tl::Argument& result,
                               std::int64_t bytes) {
@@ -73,6 +63,15 @@ PyObject* result_allocator(nb::handle launcher, bool for_torch, DType dtype) {
 }
 
 }  // namespace
+
+void advise_huge_pages([[maybe_unused]] char* data, [[maybe_unused]] std::int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::int64_t kHugePage = 2 << 20;
+  if (bytes < 2 * kHugePage) return;
+  char* first = align_up(data, kHugePage);
+  madvise(first, (data + bytes - first) & -kHugePage, MADV_HUGEPAGE);
+#endif
+}
 
 nb::object allocate_result(nb::handle launcher, Library library, DeviceId device, const ArgumentInfo& info,
                            tl::Argument& result) {

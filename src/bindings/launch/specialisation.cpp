@@ -143,17 +143,19 @@ void bind_specialisation(nb::module_& module) {
   bind_guards(module);
 
   const auto construct = [](KernelHandle* self, const Program& program, nb::handle equal_dims,
-                            std::int64_t workspace_limit, bool debug_info, const ProfileHandle* handle) {
+                            std::int64_t workspace_limit, bool debug_info, const ProfileHandle* handle,
+                            bool has_size_parameters) {
     std::vector<std::pair<Sym, Sym>> pairs;
     for (const nb::handle pair : equal_dims) pairs.emplace_back(nb::cast<Sym>(pair[0]), nb::cast<Sym>(pair[1]));
     const KernelOptions options{.workspace_limit = workspace_limit,
                                 .debug_info = debug_info,
+                                .has_size_parameters = has_size_parameters,
                                 .profile = handle != nullptr ? handle->profile : nullptr};
     new (self) KernelHandle{std::make_shared<Kernel>(program, pairs, options)};
   };
   nb::class_<KernelHandle>(module, "Kernel", "A recorded program and its compiled variants.")
       .def("__init__", construct, "program"_a, "equal_dims"_a, "workspace_limit"_a, "debug_info"_a,
-           "profile"_a = nb::none())
+           "profile"_a = nb::none(), "has_size_parameters"_a = false)
       .def(
           "programs", [](const KernelHandle& self) { return variant_programs(*self.kernel); },
           "A program.json for each variant.");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/parameters.h"
 #include "ir/walk.h"
 #include "passes/analysis/addressing.h"
 #include "passes/analysis/matmuls.h"
@@ -66,7 +67,8 @@ class CpuEmitter {
       for (const auto& [field, values] : {std::pair("shape", &tensor.shape), std::pair("strides", &tensor.strides)}) {
         for (std::size_t dim = 0; dim < values->size(); ++dim) {
           const Sym& value = (*values)[dim];
-          if (value.is_symbol()) out_.line("const i64 ", names_(value), " = ", argument, '.', field, '[', dim, "];");
+          if (is_own_symbol(program_, value))
+            out_.line("const i64 ", names_(value), " = ", argument, '.', field, '[', dim, "];");
         }
       }
     }

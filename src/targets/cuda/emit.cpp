@@ -3,6 +3,7 @@
 
 #include "abi.h"
 #include "cuda/abi.h"
+#include "ir/parameters.h"
 #include "ir/walk.h"
 #include "passes/analysis/addressing.h"
 #include "passes/analysis/matmuls.h"
@@ -78,7 +79,7 @@ class Emitter {
       for (const auto& [field, values] :
            {std::pair(Field::Dim, &tensor.shape), std::pair(Field::Stride, &tensor.strides)}) {
         for (std::size_t dim = 0; dim < values->size(); ++dim) {
-          if ((*values)[dim].is_symbol())
+          if (is_own_symbol(program_, (*values)[dim]))
             out_.line("const i64 ", names_((*values)[dim]), " = ", word(position, field, dim), ';');
         }
       }
