@@ -5,6 +5,7 @@ JOBS ?= $(shell nproc)
 PYTEST_ARGS ?=
 
 VENV := $(CURDIR)/.venv
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 SITE_PACKAGES := $$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check
 PYTEST := .venv/bin/python -m pytest
@@ -120,9 +121,14 @@ clean:
 	$(PIP) --ignore-installed "cmake>=3.24" ninja
 	touch $@
 
+# PyTorch finds the back end by its entry point.
 .venv/build.done: .venv/base.done requirements/build.txt
 	$(PIP) -r requirements/build.txt
 	echo "$(CURDIR)/python" > "$(SITE_PACKAGES)/tilewright.pth"
+	mkdir -p "$(SITE_PACKAGES)/tilewright.egg-info"
+	printf 'Metadata-Version: 2.1\nName: tilewright\nVersion: $(VERSION)\n' > "$(SITE_PACKAGES)/tilewright.egg-info/PKG-INFO"
+	printf '[torch_dynamo_backends]\ntilewright = tilewright._backend:backend\n' \
+	  > "$(SITE_PACKAGES)/tilewright.egg-info/entry_points.txt"
 	printf '#!/bin/sh\nexec "$$(dirname "$$0")/python" -m tilewright "$$@"\n' > .venv/bin/tilewright
 	chmod +x .venv/bin/tilewright
 	touch $@

@@ -58,13 +58,17 @@ class Partition:
         self._waiting: dict[Group, None] = {}
         """Groups that have no place yet, since they may join the kernel that first needs them."""
         self._written = {write.args[1] for write in roles.writes}
+        last = []
         for node in graph.nodes:
-            if node in roles.fallbacks:
+            if node in roles.fallbacks and mutates(node) and not roles.has_early_writes:
+                last.append(node)
+            elif node in roles.fallbacks:
                 self._add_fallback(node)
             elif node in roles.lowered and not self.is_recomputed(node):
                 self._add_lowered(node)
         self._close()
         self._add_writes()
+        self.steps += last
         self._find_results()
 
     @property
@@ -189,7 +193,7 @@ class Partition:
             argument, value = write.args[:2]
             group = self._groups.get(value)
             old, new = example(argument), example(value)
-            is_needed = argument in self._roles.read_by_fallbacks or argument in self._written
+            is_needed = argument in self._roles.read_by_fallbacks
             if group and not is_needed and last_reads.get(argument, 0) <= positions[group]:
                 group.writes[argument] = value
                 if old.dtype == new.dtype and str(old.shape) == str(new.shape):

@@ -58,11 +58,10 @@ def _merge_repeats(graph: Graph) -> None:
     kept = _outputs_and_their_bases(graph)
     first: dict[Hashable, Node] = {}
     for node in list(graph.nodes):
-        lowering = LOWERINGS.get(operator_node(node).target)
-        if lowering is None or (node in kept and not (lowering.kind is Kind.VIEW and is_alias(node))):
+        if operator_node(node).target not in LOWERINGS or node in kept:
             continue
         same = first.setdefault(call_key(node, id), node)
-        if same is not node and node not in kept:
+        if same is not node:
             node.replace_all_uses_with(same)
             graph.erase_node(node)
 
@@ -82,8 +81,22 @@ def writes_before_the_end(graph: Graph) -> bool:
     return False
 
 
+def _clone_written_values(graph: Graph) -> None:
+    """Each value that goes into an argument gets a node of its own, which no write can change."""
+    for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        value = write.args[1]
+        lowering = LOWERINGS.get(operator_node(value).target)
+        if isinstance(example(value), torch.Tensor) and (lowering is None or lowering.kind is Kind.VIEW):
+            with graph.inserting_before(write):
+                clone = graph.call_function(aten.clone.default, (value,))
+            with example(write.args[0]).fake_mode:
+                clone.meta = write.meta | {"val": example(value).clone()}
+            write.update_arg(1, clone)
+
+
 def rewrite(module: GraphModule) -> None:
     _describe_constants(module)
     _move_scalars(module.graph)
     if not writes_before_the_end(module.graph):
         _merge_repeats(module.graph)
+        _clone_written_values(module.graph)

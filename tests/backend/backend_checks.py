@@ -1,0 +1,31 @@
+"""Compares a function under the back end with the same function in eager PyTorch."""
+
+import copy
+
+import torch
+
+import tilewright
+
+
+def with_backend(function, **options):
+    return torch.compile(function, backend="tilewright", **options)
+
+
+def assert_like_eager(function, *inputs, fallbacks=(), tolerance=1e-4):
+    """Results with their strides, and arguments afterwards. Gives the report."""
+    ours, theirs = copy.deepcopy(inputs), copy.deepcopy(inputs)
+    torch.manual_seed(1)
+    expected = function(*theirs)
+    torch.manual_seed(1)
+    actual = with_backend(function, fullgraph=True)(*ours)
+    close = {"rtol": tolerance, "atol": tolerance, "equal_nan": True}
+    torch.testing.assert_close(actual, expected, check_stride=True, **close)
+    torch.testing.assert_close(ours, theirs, **close)
+    report = tilewright.explain(function, *copy.deepcopy(inputs))
+    assert report.kernels
+    assert {each.operator for each in report.fallbacks} == set(fallbacks)
+    return report
+
+
+def launches(report):
+    return sum(kernel.launches for kernel in report.kernels)
