@@ -20,7 +20,10 @@ def explain(model: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> Repo
     The call is a real one, in the current grad mode. A later `torch.compile` reuses what it compiled.
     """
     if not callable(model):
-        fail(KernelTypeError, f"explain takes a module or a function, and then its inputs, but got {type(model).__name__}")
+        fail(
+            KernelTypeError,
+            f"explain takes a module or a function, and then its inputs, but got {type(model).__name__}",
+        )
     seen: list[Summary] = []
     token = graphs_seen.set(seen)
     try:
