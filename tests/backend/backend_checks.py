@@ -23,7 +23,7 @@ def assert_like_eager(function, *inputs, fallbacks=(), tolerance=1e-4):
     torch.testing.assert_close(ours, theirs, **close)
     report = tilewright.explain(function, *copy.deepcopy(inputs))
     assert report.kernels
-    assert {each.operator for each in report.fallbacks} == set(fallbacks)
+    assert {each.operator for each in report.fallbacks} == set(fallbacks), report
     return report
 
 

@@ -25,7 +25,7 @@ LAYOUTS = {
 def test_results_have_eagers_strides(layout, interpreted):
     def function(x):
         y = x * 2
-        return y, y.clone(), y.contiguous(), y.permute(3, 1, 0, 2)[1:], y.sum(1, keepdim=True), x.flip(0)
+        return y, y.clone(), y.contiguous(), y.permute(3, 1, 0, 2)[1:], y.sum(1, keepdim=True), x.sin()
 
     assert_like_eager(function, LAYOUTS[layout](torch.randn(2, 3, 4, 5)))
 

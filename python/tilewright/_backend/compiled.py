@@ -25,9 +25,8 @@ from .wrapper import Kernels, write_wrapper
 
 
 class CompiledGraph:
-    _boxed_call = True
-
     def __init__(self, module: fx.GraphModule, direction: str, graph_break: report.GraphBreak | None = None) -> None:
+        self._boxed_call = True  # It takes a list. AOTAutograd copies only an instance's attributes to its wrappers.
         rewrite(module)
         roles, partition, layouts, kernels = _plan(module.graph)
         if not _core.interpreter_requested():

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sympy
 import torch
 from torch.fx import Node
 from torch.utils._sympy import functions
+from torch.utils._sympy.printers import PythonPrinter
 
 from pypto import _symbolic
 
@@ -70,6 +72,12 @@ def from_atoms(expression: Expression, atoms: Mapping[Expression, Any]) -> Any:
     if found := _factors(expression):
         return functools.reduce(found[0], (from_atoms(part, atoms) for part in found[1]))
     return int(expression) if expression.is_Integer else atoms[expression]
+
+
+def as_function(expression: Expression, symbols: Sequence[Expression]) -> Callable[..., Any]:
+    modules = [{"math": math, "torch": torch}]
+    function: Callable[..., Any] = sympy.lambdify(symbols, expression, modules, PythonPrinter(), use_imps=False)
+    return function
 
 
 class Source(NamedTuple):

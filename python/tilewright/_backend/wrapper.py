@@ -9,8 +9,6 @@ from typing import Any
 import torch
 from torch import fx
 from torch.fx import Node
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from tilewright import _core
 
@@ -20,7 +18,7 @@ from .nodes import example, is_item, is_number
 from .partition import Group, Partition, Segment
 from .recording import Recorded, Subgraph
 from .roles import Roles, is_size_query
-from .symbols import Expression, expression_of
+from .symbols import Expression, as_function, expression_of
 
 Kernels = Mapping[Group, tuple[Subgraph, Recorded]]
 
@@ -38,7 +36,6 @@ class _Writer:
     def __init__(self, roles: Roles, partition: Partition, layouts: Layouts, kernels: Kernels) -> None:
         self.graph = fx.Graph()
         self._roles, self._partition, self._layouts, self._kernels = roles, partition, layouts, kernels
-        self._tracer = fx.proxy.GraphAppendingTracer(self.graph)
         self._values: dict[Node, Any] = {}
         self._expressions: dict[Expression, Any] = {}
         self._last_segments = {
@@ -89,9 +86,9 @@ class _Writer:
                 node, method, dim = self._roles.symbols.sources[expression]
                 value = self.graph.call_method(method, (self._value(node), dim)) if method else self._value(node)
             else:
-                symbols = {each: fx.Proxy(self._evaluate(each), self._tracer) for each in expression.free_symbols}
-                result = sympy_interp(PythonReferenceAnalysis, symbols, expression)
-                value = result.node if isinstance(result, fx.Proxy) else result
+                symbols = sorted(expression.free_symbols, key=str)
+                function = as_function(expression, symbols)
+                value = self.graph.call_function(function, tuple(map(self._evaluate, symbols))) if symbols else function()
             self._expressions[expression] = value
         return self._expressions[expression]
 
