@@ -27,6 +27,7 @@
 #include "passes/tile/hoist_extents.h"
 #include "passes/tile/inline_unpacking.h"
 #include "passes/tile/merge_k_loops.h"
+#include "passes/tile/merge_row_axes.h"
 #include "passes/tile/peel_loops.h"
 #include "passes/tile/retile_loops.h"
 #include "passes/tile/return_in_place.h"

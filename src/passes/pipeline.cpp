@@ -51,6 +51,7 @@ std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& la
       {"split_reductions", for_machine(machine, split_reductions)},
       // Before tiling, which would split a block apart from the reduction that reads it.
       {"fuse_neighbours", fuse},
+      {"merge_row_axes", merge_row_axes},
       {"tile_matmuls", for_machine(machine, tile_matmuls)},
       {"stage_operands", for_machine(machine, stage_operands)},
       {"tile", for_machine(machine, tile)},

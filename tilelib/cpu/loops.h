@@ -183,6 +183,12 @@ struct Transposed {
 #pragma GCC unroll 16
       for (int column = 0; column < kLanes; ++column) rows[column] = load(corner + column * column_stride, All{});
       transpose(rows);
+    } else if (height.count > 2) {
+#pragma GCC unroll 16
+      for (int column = 0; column < kLanes; ++column) {
+        rows[column] = load(corner + min(column, width.count - 1) * column_stride, height);
+      }
+      transpose(rows);
     } else {
       for (i64 row = 0; row < height.count; ++row) rows[row] = load_strided(corner + row, column_stride, width);
     }

@@ -31,6 +31,22 @@ Sym address(const Program& program, const Op& access) {
   return address(program[access.code == OpCode::Load ? access.inputs[0] : access.target], access.as<Access>().index);
 }
 
+unsigned dims_along(std::span<const Sym> index, int axis) {
+  unsigned dims = 0;
+  for (std::size_t dim = 0; dim < index.size(); ++dim) {
+    if (mentions(index[dim], Sym::axis(axis))) dims |= 1U << dim;
+  }
+  return dims;
+}
+
+Sym position_in(const Shape& shape, std::span<const Sym> index, unsigned dims) {
+  Sym position = 0;
+  for (std::size_t dim = 0; dim < index.size(); ++dim) {
+    if (((dims >> dim) & 1U) != 0) position = position * shape[dim] + index[dim];
+  }
+  return position;
+}
+
 bool is_copy(const Program& program, const Op& op) {
   if (op.code != OpCode::Block || op.regions[0].size() != 2) return false;
   const Op& load = op.regions[0][0];

@@ -11,6 +11,11 @@ Sym address(const Tensor& tensor, std::span<const Sym> index);
 /// Of a load, store or reduction, without its indirect part.
 Sym address(const Program& program, const Op& access);
 
+/// The dims of an index that mention the axis, a bit for each.
+unsigned dims_along(std::span<const Sym> index, int axis);
+/// The row-major position among just those dims of a shape.
+Sym position_in(const Shape& shape, std::span<const Sym> index, unsigned dims);
+
 /// The op that ends a block, and says what kind it is.
 inline const Op& sink_of(const Op& block) { return block.regions[0].back(); }
 

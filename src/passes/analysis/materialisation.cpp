@@ -1,6 +1,7 @@
 #include "passes/analysis/materialisation.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 
 #include "passes/analysis/dependence.h"
@@ -103,6 +104,7 @@ class Materialiser {
       }
       if (!stored_[number(op.result)] && (op.code != OpCode::Remap || facts.reader == kMany)) reader = facts.reader;
       if (op.code == OpCode::Remap && repeating_axes(op) != 0 && !only_adds_rows(op, facts.reader)) reader = kMany;
+      if (op.code == OpCode::Remap && overlaps(op)) reader = kMany;
     }
     for (const TensorId input : value_inputs(op)) {
       Facts& facts = values_[number(input)];
@@ -137,6 +139,17 @@ class Materialiser {
       if (((mentioned >> axis) & 1U) == 0 && !provably_le(shape[axis], 1)) repeating |= 1U << axis;
     }
     return repeating;
+  }
+
+  /// Whether it reads its input's elements several times along axes that do move it, as sliding windows do.
+  [[nodiscard]] bool overlaps(const Op& remap) const {
+    const auto typical_size = [&](TensorId tensor) {
+      constexpr std::int64_t kTypicalDim = 64;
+      return evaluate(product(program_[tensor].shape), [](SymbolId) { return kTypicalDim; });
+    };
+    const auto slides = [](const Sym& index) { return std::popcount(index.axes()) > 1; };
+    return repeating_axes(remap) == 0 && std::ranges::any_of(remap.as<Mapping>().index, slides) &&
+           typical_size(remap.result) / 2 >= typical_size(remap.inputs[0]);
   }
 
   /// Makes a value a view of memory.

@@ -13,30 +13,32 @@ namespace {
 constexpr int kMostBlocksPassed = 8;
 constexpr std::size_t kMostMembers = 64;
 
-/// A footprint, with its index in the dims where the tiled axis alone tells its elements apart.
+/// A footprint, with its position in each dim, or set of dims, where the tiled axis alone tells its elements apart.
 struct Slice {
   Footprint footprint;
-  std::vector<std::optional<Sym>> keys;
+  std::map<unsigned, Sym> keys;
 };
 
-Slice slice_along(const Footprint& footprint, int axis) {
-  Slice slice{footprint, std::vector<std::optional<Sym>>(footprint.index.size())};
-  for (int dim = 0; dim < std::ssize(footprint.index); ++dim) {
-    const Sym& index = footprint.index[dim];
-    if (footprint.is_indirect(dim) || index.axes() != Sym::axis(axis).axes()) continue;
-    const std::optional<Sym> step = slope(index, Sym::axis(axis));
-    if (step && step->constant()) slice.keys[dim] = index + *step * (Sym::axis(0) - Sym::axis(axis));
+Slice slice_along(const Program& program, const Footprint& footprint, int axis) {
+  Slice slice{footprint, {}};
+  const auto add_key = [&](unsigned dims) {
+    if (std::ranges::any_of(footprint.indirect_dims, [&](unsigned dim) { return ((dims >> dim) & 1U) != 0; })) return;
+    const Sym position = position_in(program[footprint.tensor].shape, footprint.index, dims);
+    if (position.axes() != Sym::axis(axis).axes()) return;
+    const std::optional<Sym> step = slope(position, Sym::axis(axis));
+    if (step && step->constant()) slice.keys[dims] = position + *step * (Sym::axis(0) - Sym::axis(axis));
+  };
+  const unsigned dims = dims_along(footprint.index, axis);
+  for (unsigned dim = 1; dim <= dims; dim <<= 1U) {
+    if ((dims & dim) != 0) add_key(dim);
   }
+  if (slice.keys.empty()) add_key(dims);
   return slice;
 }
 
 /// Whether an element that both touch is in the same tile for both.
 bool aligned(const Slice& a, const Slice& b) {
-  if (a.footprint.tensor != b.footprint.tensor) return false;
-  for (std::size_t dim = 0; dim < a.keys.size(); ++dim) {
-    if (a.keys[dim] && a.keys[dim] == b.keys[dim]) return true;
-  }
-  return false;
+  return a.footprint.tensor == b.footprint.tensor && std::ranges::find_first_of(a.keys, b.keys) != a.keys.end();
 }
 
 /// The level at which an axis of a matmul is split. Its K has none.
@@ -55,7 +57,7 @@ std::vector<int> splittable_axes(const Program& program, const TileItem& item, T
     if (domain.forced(axis) == Domain::kWhole || (is_matmul(item.op) && level_of({program, item.op}, axis) != level))
       continue;
     const bool tiles_write_apart = std::ranges::all_of(touched, [&](const Footprint& access) {
-      const Slice slice = slice_along(access, axis);
+      const Slice slice = slice_along(program, access, axis);
       return !access.writes() || aligned(slice, slice);
     });
     if (tiles_write_apart) axes.push_back(axis);
@@ -115,7 +117,7 @@ class GroupBuilder {
     for (const int axis : splittable_axes(program_, items_[position], level_)) {
       bool fits = depends || is_twin(block, axis);
       for (std::size_t access = 0; fits && access < touched.size(); ++access) {
-        const Slice slice = slice_along(touched[access], axis);
+        const Slice slice = slice_along(program_, touched[access], axis);
         fits = std::ranges::all_of(ordered[access], [&](const Slice* rival) { return aligned(slice, *rival); });
       }
       if (!fits) continue;
@@ -135,7 +137,7 @@ class GroupBuilder {
   void join(std::size_t position, int axis) {
     group_.members.push_back({position, axis});
     for (const Footprint& access : footprints(program_, items_[position].op)) {
-      slices_[memory_of(program_, access.tensor)].push_back(slice_along(access, axis));
+      slices_[memory_of(program_, access.tensor)].push_back(slice_along(program_, access, axis));
     }
   }
 
