@@ -111,6 +111,15 @@ void bind_ir(nb::module_& module) {
       .def(nb::init_implicit<std::int64_t>(), "value"_a)
       .def_static(
           "symbol", [](std::string name) { return Sym::symbol(std::move(name)); }, "name"_a)
+      .def_static("axis", &Sym::axis, "number"_a)
+      .def("__add__", [](const Sym& a, const Sym& b) { return a + b; })
+      .def("__sub__", [](const Sym& a, const Sym& b) { return a - b; })
+      .def("__mul__", [](const Sym& a, const Sym& b) { return a * b; })
+      .def("__floordiv__", [](const Sym& a, const Sym& b) { return floor_div(a, b); })
+      .def("__mod__", [](const Sym& a, const Sym& b) { return floor_mod(a, b); })
+      .def("is_between", [](const Sym& value, const Sym& low,
+                            const Sym& high) { return logical_and(le(low, value), le(value, high)); })
+      .def("clamp", [](const Sym& value, const Sym& low, const Sym& high) { return clamp(value, low, high); })
       .def_prop_ro("constant", &Sym::constant)
       .def_prop_ro("is_symbol", &Sym::is_symbol)
       .def_prop_ro("is_flag", [](const Sym& value) { return provably_le(0, value) && provably_le(value, 1); })

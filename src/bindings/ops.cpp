@@ -10,6 +10,7 @@
 #include "builder/ops/cast.h"
 #include "builder/ops/creation.h"
 #include "builder/ops/elementwise.h"
+#include "builder/ops/index_maps.h"
 #include "builder/ops/indirect.h"
 #include "builder/ops/layout.h"
 #include "builder/ops/matmul.h"
@@ -150,6 +151,9 @@ void bind_op_movement(nb::class_<Builder>& builder) {
       .def("pad", &ops::pad)
       .def("fillpad", &ops::fillpad)
       .def("unfold", &ops::unfold)
+      .def("reindex", &ops::reindex)
+      .def("tabulate", &ops::tabulate)
+      .def("memory_order", &ops::memory_order)
       .def("reshape", &ops::reshape, "input"_a, "shape"_a, "valid"_a.none())
       .def("merge_dims", &ops::merge_dims)
       .def("reshape_corner", &ops::reshape_corner)
