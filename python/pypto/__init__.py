@@ -1,8 +1,11 @@
 """PyPTO's tile language. Kernels written in it compile to native code; docs/language.md is the reference."""
 
+import typing as _typing
+
 from . import (
     _control,
     _kernel,
+    _namespace,
     _options,
     _symbolic,
     data_type,
@@ -416,3 +419,7 @@ __all__ += _control.__all__
 __all__ += _kernel.__all__
 __all__ += _options.__all__
 __all__ += _symbolic.__all__
+
+_namespace.accept_pytorchs_calls(globals(), __all__)
+if not _typing.TYPE_CHECKING:  # A checker would otherwise accept any name.
+    __getattr__ = _namespace.finder(__all__)

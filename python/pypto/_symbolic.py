@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn, SupportsIndex, TypeVar
 from pypto import _integer_types, _ratios
 from pypto._integer_types import IntegerType
 from pypto._ratios import Ratio
-from pypto._session import context
+from pypto._session import context, pytorch
 from tilewright import _core
 from tilewright._core import ErrorKind
 
@@ -49,6 +49,7 @@ class _Number:
 
     __slots__ = ()
     __array_ufunc__ = None  # A NumPy scalar on the left then defers to the reflected operator.
+    __torch_function__ = classmethod(pytorch.torch_function)
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import numbers
+import types
 from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, overload
@@ -31,8 +32,22 @@ from ._ops import (
 )
 from ._ops.core import Int, Ints, Operand
 from ._ops.keywords import also_named
-from ._session import context
-from ._types import DT_BOOL, DT_FP32, DYNAMIC, CachePolicy, DataType, Declaration, Dim, TileOpFormat, data_type_of
+from ._ops.spellings import or_pytorchs
+from ._session import context, pytorch
+from ._shape import Rank, Shape
+from ._types import (
+    DT_BOOL,
+    DT_DOUBLE,
+    DT_FP32,
+    DYNAMIC,
+    CachePolicy,
+    DataType,
+    Declaration,
+    Dim,
+    TileOpFormat,
+    data_type_of,
+    from_torch_dtype,
+)
 
 _ids = itertools.count()
 
@@ -72,6 +87,7 @@ def _declared_dim(size: object) -> int | Dim | EllipsisType:
 
 
 def _declare(shape: Any = None, dtype: Any = None, name: Any = "", format: Any = TileOpFormat.TILEOP_ND) -> Declaration:
+    shape, dtype = from_torch_dtype(shape), from_torch_dtype(dtype)
     if isinstance(shape, DataType) and dtype is None:
         shape, dtype = None, shape
     if shape is ...:
@@ -125,6 +141,7 @@ class Tensor:
     """Of a carried tensor: the number that it stands for in the first iteration, and whether this is that one."""
     # NumPy's scalars then leave `scalar * tensor` to the tensor.
     __array_ufunc__ = None
+    __torch_function__ = classmethod(pytorch.torch_function)
 
     def __init__(
         self,
@@ -137,7 +154,7 @@ class Tensor:
         ori_shape: Sequence[int] | None = None,
     ) -> None:
         if context.active() and not _is_open(shape):
-            self._value = core.builder().tensor(core.syms(shape), core.element_type(dtype or DT_FP32))
+            self._value = core.builder().tensor(core.syms(shape), core.element_type(from_torch_dtype(dtype) or DT_FP32))
             self.name, self._format = name, format
         else:
             self._take(_declare(shape, dtype, name, format))
@@ -158,12 +175,19 @@ class Tensor:
 
     if not TYPE_CHECKING:
 
-        def __getattr__(self, name: str) -> NoReturn:
+        def __getattr__(self, name: str) -> Any:
             if name == "_value":
                 core.fail(
                     ErrorKind.Type,
                     f"{self!r} only describes an argument; declare a local tensor in the kernel, with all its sizes",
                 )
+            if (
+                not name.startswith("_")
+                and context.active()
+                and not self._is_declared_only()
+                and pytorch.is_installed()
+            ):
+                return pytorch.spelling().member(self, name)
             raise AttributeError(f"a pypto.Tensor has no attribute {name!r}", name=name, obj=self)
 
     @classmethod
@@ -180,19 +204,22 @@ class Tensor:
         """The sizes, as a new list. A dynamic dim is a `SymbolicScalar`."""
         if self._declaration is not None and self._is_declared_only():
             return [size if isinstance(size, int) else -1 for size in self._declaration.shape or ()]
-        return core.from_syms(core.builder().shape_of(self._value))
+        return Shape(map(_symbolic.from_sym, core.builder().shape_of(self._value)))
 
     @property
     def valid_shape(self) -> list[Int]:
         """How far the real data reaches along each dim, at this line."""
-        return core.from_syms(core.builder().valid_shape_of(self._value))
+        return Shape(map(_symbolic.from_sym, core.builder().valid_shape_of(self._value)))
 
     @property
-    def dim(self) -> int:
-        """The rank. Unlike PyTorch's, it is a property."""
+    def ndim(self) -> int:
+        """The rank."""
         return len(self.shape)
 
-    ndim = dim
+    @property
+    def dim(self) -> Rank:
+        """The rank. It can also be called, as PyTorch's method."""
+        return Rank(len(self.shape))
 
     @property
     def dtype(self) -> DataType:
@@ -232,9 +259,12 @@ class Tensor:
         """Whether that hint is set."""
         return core.choice(policy, CachePolicy) in self._cache_policies
 
-    def item(self) -> Int:
-        """The one element of an integer or BOOL tensor, as a run-time integer."""
+    def item(self) -> Any:
+        """The one element, as a run-time integer or float."""
         single = self if self.dim == 0 else layout.reshape(self, [])
+        if core.is_float(self):
+            factors = [core.relabel(single, DT_DOUBLE)._value, core.builder().float_constant(1.0)]
+            return _symbolic.RuntimeFloat(core.builder().float_operation("mul", factors))
         type = IntegerType.BOOL if self.dtype is DT_BOOL else IntegerType.INT
         return _symbolic.from_sym(core.builder().read_element(single._value, []), type)
 
@@ -524,6 +554,9 @@ class Tensor:
 
 
 core.set_tensor_class(Tensor)
+for _name, _method in list(vars(Tensor).items()):
+    if isinstance(_method, types.FunctionType) and not _name.startswith("_"):
+        setattr(Tensor, _name, or_pytorchs(_method, _name, is_method=True))
 
 
 def tensor(

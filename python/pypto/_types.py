@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import enum
+import sys
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import Final
+from typing import Any, Final
 
 from tilewright import KernelTypeError, UnsupportedError
 from tilewright._core import DType, ElementType, Nibble
@@ -43,6 +44,24 @@ class DataType(_Named):
     DT_FP4E2M1 = enum.auto()
     DT_FP4_E2M1X2 = DT_FP4E2M1
     DT_FP4_E2M1 = DT_FP4E2M1
+
+    def __eq__(self, other: object) -> bool:
+        """It equals PyTorch's dtype for the same elements."""
+        if type(other) is DataType:
+            return self is other
+        return self is from_torch_dtype(other) if is_torch_dtype(other) else NotImplemented
+
+    __hash__ = enum.Enum.__hash__
+
+    @property
+    def is_floating_point(self) -> bool:
+        """As on PyTorch's dtypes."""
+        return self in FLOATS
+
+    @property
+    def itemsize(self) -> int:
+        """`bytes_of`, by PyTorch's name."""
+        return bytes_of(self)
 
 
 DT_INT4: Final = DataType.DT_INT4
@@ -245,6 +264,31 @@ _INSTEAD_OF_UNDEFINED: Final = {DT_FP8: "DT_FP8E4M3 or DT_FP8E5M2", DT_HF4: "DT_
 FLOATS: Final = frozenset(
     {DT_FP4E2M1, DT_FP8E4M3, DT_FP8E5M2, DT_FP8E8M0, DT_HF8, DT_FP16, DT_BF16, DT_FP32, DT_DOUBLE}
 )
+_TORCH_NAMES: Final = {
+    **{dtype: dtype.name[3:].lower() for dtype in _PLAIN if dtype not in FLOATS},
+    DT_FP8E4M3: "float8_e4m3fn",
+    DT_FP8E5M2: "float8_e5m2",
+    DT_FP8E8M0: "float8_e8m0fnu",
+    DT_FP16: "float16",
+    DT_BF16: "bfloat16",
+    DT_FP32: "float32",
+    DT_DOUBLE: "float64",
+}
+_BY_TORCH_NAME: Final = {f"torch.{name}": dtype for dtype, name in _TORCH_NAMES.items()}
+
+
+def is_torch_dtype(given: object) -> bool:
+    return type(given).__name__ == "dtype" and type(given).__module__ == "torch"
+
+
+def from_torch_dtype(given: Any) -> Any:
+    """Anything but a dtype of PyTorch's that the language has stays as it is."""
+    return _BY_TORCH_NAME.get(str(given), given) if is_torch_dtype(given) else given
+
+
+def to_torch_dtype(given: Any) -> Any:
+    """The inverse of `from_torch_dtype`."""
+    return getattr(sys.modules.get("torch"), _TORCH_NAMES.get(given, ""), given) if type(given) is DataType else given
 
 
 def refusal(dtype: DataType) -> str | None:
@@ -276,6 +320,7 @@ def data_type_of(dtype: DType, nibble: Nibble = Nibble.No) -> DataType:
 
 def bytes_of(dtype: DataType) -> int:
     """The bytes that one element takes. It is 1 for the four-bit types, whose elements come in pairs."""
+    dtype = from_torch_dtype(dtype)
     if not isinstance(dtype, DataType):
         raise KernelTypeError(f"bytes_of takes a dtype such as pypto.DT_FP32, not {dtype!r}")
     return _PLAIN[dtype][1] if dtype in _PLAIN else 1
@@ -287,6 +332,9 @@ class Element:
 
     dtype: DataType
     value: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", from_torch_dtype(self.dtype))
 
 
 def element(dtype: DataType, value: float) -> Element:

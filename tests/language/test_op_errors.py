@@ -13,11 +13,13 @@ import pypto
 import tilewright
 from pypto import DT_FP32
 
+WEIGHTS = torch.ones(6)
+
 # x is FP32 [4, 6], and n is INT32 [3]: 0, 4, -1.
 WHILE_RECORDING = [
     (lambda x, n: x + n, ValueError, r"shapes \[4, 6\] and \[3\] do not broadcast"),
     (lambda x, n: x + "1", TypeError, "expected a tensor or a number, but got '1'"),
-    (lambda x, n: x * torch.ones(6), TypeError, "got a torch.Tensor; pass it to the kernel"),
+    (lambda x, n: x * WEIGHTS, TypeError, "got a torch.Tensor; pass it to the kernel"),
     (lambda x, n: x & 1, TypeError, "takes integers, not DT_FP32"),
     (lambda x, n: -(x > 0), TypeError, "DT_BOOL cannot be subtracted or negated"),
     (lambda x, n: n + n.to(pypto.DT_UINT64), TypeError, "no dtype holds both DT_INT32 and DT_UINT64"),
@@ -28,8 +30,7 @@ WHILE_RECORDING = [
     (lambda x, n: pypto.axpy_(n, 0.5), TypeError, "DT_FP32 result cannot be written in place into a DT_INT32"),
     (lambda x, n: pypto.where(x, 1, 2), TypeError, "the condition of where is DT_FP32"),
     (lambda x, n: bool(x), ValueError, "24 elements has no truth value"),
-    (lambda x, n: x.sum().item(), TypeError, "integer or DT_BOOL tensor"),
-    (lambda x, n: x.to(torch.float16), TypeError, "expected a dtype such as pypto.DT_FP32"),
+    (lambda x, n: x.to("half"), TypeError, "expected a dtype such as pypto.DT_FP32"),
     (lambda x, n: x.to(pypto.DT_FP8), NotImplementedError, "DT_FP8 is not supported.*use DT_FP8E4M3"),
     (lambda x, n: x.to(pypto.DT_HF4), NotImplementedError, "DT_HF4 is not supported"),
     (lambda x, n: x.to(pypto.DT_FP4_E1M2X2), NotImplementedError, "DT_FP4_E1M2X2 is not supported"),
@@ -48,11 +49,11 @@ WHILE_RECORDING = [
     (lambda x, n: x[1.0], TypeError, "expected an integer, but got 1.0"),
     (lambda x, n: x[x], TypeError, "an index must be an integer tensor"),
     (lambda x, n: x[n > 0], ValueError, "the mask must have size 4 in dim 0, not 3"),
-    (lambda x, n: x.view([24]), TypeError, "to change a shape, use reshape"),
+    (lambda x, n: pypto.view(x, [24]), TypeError, "to change a shape, use reshape"),
     (lambda x, n: x.view([2], [0, 0]), ValueError, "each needs 2 entries"),
     (lambda x, n: x.view([2, 2], [-1, 0]), IndexError, "offset -1 in dim 0 is negative"),
     (lambda x, n: x.view([2, 2], [0, 0], [1]), ValueError, "valid_shape has 1 entries"),
-    (lambda x, n: x.view(-1, 3), TypeError, "to change a shape, use reshape"),
+    (lambda x, n: pypto.view(x, -1, 3), TypeError, "to change a shape, use reshape"),
     (lambda x, n: x.reshape(24).move(1), ValueError, "never read"),
     (lambda x, n: x.move(n), ValueError, r"\[3\] does not broadcast to \[4, 6\]"),
     (lambda x, n: x.__setitem__(slice(0, 2), x), ValueError, "slice has 2 elements in dim 0, but the value has 4"),

@@ -11,7 +11,7 @@ from tilewright._caller import fail
 from tilewright._interop import arrays
 
 from .._tensor import Tensor
-from .._types import DataType, Declaration, TileOpFormat, bytes_of, data_type_of, is_packed, refusal
+from .._types import DataType, Declaration, TileOpFormat, bytes_of, data_type_of, from_torch_dtype, is_packed, refusal
 
 
 class Marks(NamedTuple):
@@ -50,7 +50,7 @@ def from_torch(
     """
     if not arrays.is_instance(tensor, "torch", "Tensor") and not arrays.is_instance(tensor, "numpy", "ndarray"):
         fail(KernelTypeError, f"from_torch takes a PyTorch tensor or a NumPy array, not a {type(tensor).__name__}")
-    chosen = _choose_dtype(tensor, dtype)
+    chosen = _choose_dtype(tensor, from_torch_dtype(dtype))
     shape = list(tensor.shape)
     if shape and is_packed(chosen):
         shape[-1] *= 2

@@ -19,6 +19,7 @@ from tilewright._caller import Line, calling_line, fail
 from .._ops.casting import cast
 from .._options import store
 from .._session import context
+from .._shape import Shape
 from .._symbolic import RuntimeFloat, SymbolicScalar, to_sym
 from .._tensor import Tensor
 from . import values as run_time
@@ -90,7 +91,7 @@ def add(purpose: Purpose, items: Sequence[Any], condition: int | SymbolicScalar 
         if isinstance(item, SymbolicScalar):
             integers.append(to_sym(item))
             return _Late.INTEGER
-        return [defer(part) for part in item] if type(item) is list else item
+        return [defer(part) for part in item] if type(item) in (list, Shape) else item
 
     probe = Probe(purpose, calling_line(), defer(list(items)), store.get("print_options"))
     probes = _collected.get([])

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeAlias, TypeGuard, TypeVar
 import numpy
 
 from pypto import _symbolic, _types
-from pypto._session import context
+from pypto._session import context, factories
 from pypto._symbolic import RuntimeFloat, SymbolicScalar
 from pypto._types import DataType, Element
 from tilewright._core import Builder, ElementType, ErrorKind, Sym
@@ -52,6 +52,7 @@ def _refuse(wanted: str, given: object) -> NoReturn:
     if is_tensor(given):
         fail(ErrorKind.Type, f"expected {wanted}, but got {given!r}")
     if hasattr(given, "__dlpack__"):
+        factories.need(given)
         name = f"{type(given).__module__}.{type(given).__name__}"
         fail(ErrorKind.Type, f"expected {wanted}, but got a {name}; pass it to the kernel as an argument")
     fail(ErrorKind.Type, f"expected {wanted}, but got {given!r:.80}")

@@ -126,7 +126,7 @@ def _split(tensor: Tensor, items: list[Any]) -> tuple[list[Any], list[int], list
     for item, count in zip(items, named):
         if _is_selector(item):
             sizes = tensor.shape[source : source + count]
-            indices += _positions_of_true(item, sizes) if _is_mask(item) else [from_either_end(item, sizes[0])]
+            indices += positions_of_true(item, sizes) if _is_mask(item) else [from_either_end(item, sizes[0])]
             dims += range(result, result + count)
             basic += [slice(None)] * count
         else:
@@ -137,7 +137,7 @@ def _split(tensor: Tensor, items: list[Any]) -> tuple[list[Any], list[int], list
     return basic, dims, indices
 
 
-def _positions_of_true(mask: Tensor, shape: Ints) -> list[Tensor]:
+def positions_of_true(mask: Tensor, shape: Ints) -> list[Tensor]:
     check_rank(mask, range(1, 9), "a mask")
     check_shape(mask, shape, "the mask")
     flat = reshape_corner(fillpad(mask), [-1])

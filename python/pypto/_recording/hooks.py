@@ -21,10 +21,11 @@ from pypto._recording.guards import hooks as reads
 from pypto._recording.guards.accesses import class_member, is_users
 from pypto._recording.guards.guard_set import current
 from pypto._recording.guards.kinds import is_immutable, member_of, namespace_of
-from pypto._recording.guards.libraries import is_display, receiver_of
+from pypto._recording.guards.libraries import is_display, is_pytorchs, receiver_of
 from pypto._recording.objects import values
 from pypto._recording.objects.places import cells_of
 from pypto._recording.objects.watch import Statement, Watch
+from pypto._recording.overloads import torch_calls
 from pypto._recording.overloads.comparisons import COMPARISONS
 from pypto._recording.overloads.lookups import Lookup
 from pypto._recording.overloads.replacements import REPLACEMENTS, as_loop
@@ -32,6 +33,7 @@ from pypto._recording.rewriting.control_flow import HOOKS
 from pypto._recording.rewriting.liveness import Site
 from pypto._recording.rewriting.rewriter import rewritten
 from pypto._session import context
+from pypto._shape import Rank
 from pypto._symbolic import SymbolicScalar
 from tilewright._core import ErrorKind, GuardKind, Sym
 from tilewright._library_code import is_library_class, is_library_namespace
@@ -40,6 +42,7 @@ __all__ = ["choose", "loop_condition", "negate", "reads", "truth"]
 
 Truth = bool | SymbolicScalar
 
+_INTS = (int, Rank)
 _ERROR_KINDS = {
     TypeError: ErrorKind.Type,
     ValueError: ErrorKind.Value,
@@ -152,6 +155,8 @@ def outside(value: Any) -> Any:
 def callee(function: Any) -> Any:
     """What to call in place of `function`."""
     target, guards = _callee(function), current()
+    if context.active() and is_pytorchs(function):
+        return functools.partial(torch_calls.call, function, target, reads.used)
     is_foreign = guards is not None and installed.is_foreign(function) and not is_display(function)
     return installed.guarded(guards, function, target) if guards is not None and is_foreign else target
 
@@ -251,7 +256,7 @@ def returning(value: Any) -> Any:
 
 def divide(a: Any, b: Any) -> Any:
     """A quotient of two ints, too, floors as a bound, so that a static dim does what a dynamic one does."""
-    return _symbolic.KnownQuotient.of(a / b, Ratio(a, b)) if type(a) is type(b) is int else a / b
+    return _symbolic.KnownQuotient.of(a / b, Ratio(a, b)) if type(a) in _INTS and type(b) in _INTS else a / b
 
 
 def indexable(container: Any) -> Any:
@@ -269,4 +274,4 @@ def variable_or_name(name: str, read: Callable[[], Any]) -> Any:
 
 def with_scalar_methods(value: Any) -> Any:
     """Lets `n.min(8)` work whether `n` is a dynamic dim or a static one."""
-    return SymbolicScalar(value) if type(value) is int else value
+    return SymbolicScalar(value) if type(value) in _INTS else value

@@ -23,7 +23,9 @@ from pypto._recording.objects.places import UndefinedVariables, unbound_name
 from pypto._recording.rewriting.control_flow import HOOKS
 from pypto._recording.rewriting.jumps import RESULT
 from pypto._recording.tracers import Tracers
-from pypto._session import context
+from pypto._session import context, factories
+from pypto._session.factories import Factories, Site, StartAgain
+from pypto._shape import Rank
 from pypto._symbolic import KnownQuotient, RuntimeFloat, SymbolicScalar
 from pypto._tensor import Tensor
 from tilewright import _core
@@ -79,7 +81,8 @@ def _add_results(returned: Any) -> Any:
                 f"a kernel cannot return tensors or run-time numbers inside a {type(leaf).__name__}. Return them in a "
                 "tuple, a named tuple, a list or a dict",
             )
-        return float(leaf) if isinstance(leaf, KnownQuotient) else leaf
+        factories.need(leaf)
+        return float(leaf) if isinstance(leaf, KnownQuotient) else int(leaf) if isinstance(leaf, Rank) else leaf
 
     returns = structure.map_leaves(returned, add, objects=False)
     if _holds_recorded_value(returns):
@@ -116,6 +119,7 @@ def _explained(error: NameError) -> Exception:
     undefined = context.state(UndefinedVariables).named_in(error)
     if undefined is None:
         return error
+    context.state(Factories).need_all()  # Two of PyTorch's tensors cannot be merged, and two of the kernel's can.
     name, last = unbound_name(error), list(_tracebacks(error))[-1]
     position = (last.tb_frame.f_code.co_filename, last.tb_lineno)
     subject = "the returned value" if name == RESULT else f"`{name}`"
@@ -185,11 +189,15 @@ def record_body(
     signature: inspect.Signature | None = None,
 ) -> Recording:
     """With no signature, `body` takes the arguments by position. Errors about it as a whole point to `where`."""
-    try:
-        return _record(body, name, where, arguments, signature)
-    except Exception as error:
-        error.__traceback__ = _without_our_frames(error)
-        raise error  # In Python 3.10, a bare `raise` would restore the frames.
+    recorded_factories: frozenset[Site] = frozenset()
+    while True:
+        try:
+            return _record(body, name, where, arguments, signature, recorded_factories)
+        except StartAgain as request:
+            recorded_factories = request.recorded
+        except Exception as error:
+            error.__traceback__ = _without_our_frames(error)
+            raise error  # In Python 3.10, a bare `raise` would restore the frames.
 
 
 def _record(
@@ -198,8 +206,10 @@ def _record(
     where: tuple[str, int],
     arguments: Mapping[str, Argument],
     signature: inspect.Signature | None,
+    recorded_factories: frozenset[Site],
 ) -> Recording:
     with recording(name) as session:
+        context.state(Factories).recorded = recorded_factories
         session.move_to(*where)
         tracers = Tracers(arguments)
         args, kwargs = tuple(tracers.given.values()), {}

@@ -78,6 +78,12 @@ def module_of(function: Any) -> str:
     return str(type(function).__module__)
 
 
+def is_pytorchs(function: Any) -> bool:
+    """Whether it is a function or a class of PyTorch's, or a method of one of its tensors."""
+    receiver = receiver_of(function)
+    return module_of(function).partition(".")[0] == "torch" if receiver is None else kinds.is_torch_tensor(receiver)
+
+
 def is_memoised(function: object) -> bool:
     return kinds.full_name(type(function)) == "functools._lru_cache_wrapper"
 

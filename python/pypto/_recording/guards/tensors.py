@@ -10,6 +10,9 @@ from typing import Any
 
 from pypto._recording.guards import kinds
 from pypto._recording.guards.guard_set import GuardSet, current
+from pypto._recording.overloads.torch_calls import has_recorded_value
+from pypto._session import context, pytorch
+from pypto._session.factories import Factories
 from tilewright._core import Guard, GuardKind
 
 _METADATA = frozenset(
@@ -109,10 +112,17 @@ def _run(guards: GuardSet, function: Any, arguments: tuple[Any, ...], keywords: 
 def _mode_class() -> Any:
     class Mode(sys.modules["torch"].overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(self, function: Any, _: object, arguments: Any = (), keywords: Any = None) -> Any:
+            keywords = keywords or {}
+            if not context.active():
+                return function(*arguments, **keywords)
+            factories, given = context.state(Factories), (*arguments, *keywords.values())
+            operands = _tensors_in(given)
+            if has_recorded_value(given) or (not operands and factories.is_recorded_here()):
+                return pytorch.spelling().call(function, arguments, keywords)
             guards = current()
-            if guards is None:
-                return function(*arguments, **(keywords or {}))
-            return _run(guards, function, arguments, keywords or {})
+            result = function(*arguments, **keywords) if guards is None else _run(guards, function, arguments, keywords)
+            factories.note(operands, _tensors_in(result))
+            return result
 
     return Mode
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pypto._recording.interface import ABSENT
-from pypto._session import context
+from pypto._session import context, factories
 from tilewright._core import ErrorKind
 
 _LARGEST_COMPARED_ARRAY = 1 << 20
@@ -137,6 +137,7 @@ class Data(Place):
         return self.holder.tobytes() if self.holder.nbytes <= _LARGEST_COMPARED_ARRAY else None
 
     def set(self, value: Any) -> None:
+        factories.need(self.holder)
         context.fail(
             ErrorKind.Unsupported, f"{self.name} is a host array, which a run-time loop or branch cannot change"
         )

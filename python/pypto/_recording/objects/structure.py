@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from pypto._shape import Shape
 from pypto._symbolic import SymbolicScalar
 from tilewright._library_code import is_library_class
 
@@ -33,7 +34,9 @@ def _is_plain_object(value: object) -> bool:
 
 def parts(value: Any) -> _Parts | None:
     """None for a leaf."""
-    if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make")):
+    if type(value) in (list, Shape):
+        return _Parts((list, len(value)), value)
+    if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_make")):
         return _Parts((type(value), len(value)), value)
     if type(value) is dict:
         return _Parts((dict, list(value)), list(value.values()))

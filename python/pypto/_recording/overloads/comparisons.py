@@ -13,6 +13,7 @@ from pypto._recording.objects.values import Kind, kind_of
 from pypto._recording.overloads.replacements import quantify
 from pypto._session import context
 from pypto._symbolic import RuntimeFloat, SymbolicScalar
+from pypto._types import DataType, from_torch_dtype, is_torch_dtype, to_torch_dtype
 from tilewright._core import ErrorKind
 
 
@@ -29,6 +30,8 @@ def _is(a: Any, b: Any) -> Any:
         return a is b
     if a is None or b is None:
         return _is_none(b if a is None else a)
+    if DataType in (type(a), type(b)):
+        return from_torch_dtype(a) is from_torch_dtype(b)
     if kind_of(a) is kind_of(b) is Kind.TENSOR:
         return truth(SymbolicScalar._wrap(context.builder().identical(a._value, b._value)))
     for scalar, other in ((a, b), (b, a)):
@@ -40,6 +43,8 @@ def _is(a: Any, b: Any) -> Any:
 
 
 def _in(item: Any, container: Any) -> Any:
+    if (type(item) is DataType or is_torch_dtype(item)) and isinstance(container, set | frozenset | dict):
+        return from_torch_dtype(item) in container or to_torch_dtype(item) in container
     is_symbolic = isinstance(item, SymbolicScalar) and not item.is_concrete()
     if is_symbolic and isinstance(container, range):
         offset, step = item - container.start, container.step

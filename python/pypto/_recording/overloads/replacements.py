@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,6 +17,7 @@ from pypto._recording.control_flow.ranges import Loop, Range
 from pypto._recording.control_flow.regions import regions
 from pypto._recording.objects import values
 from pypto._session import context
+from pypto._shape import Rank, Shape
 from pypto._symbolic import RuntimeFloat, SymbolicScalar, is_known, to_runtime_float, to_sym
 from pypto._tensor import Tensor
 from tilewright._core import ErrorKind
@@ -43,6 +45,7 @@ _MATH_OPS = {
     )
     if hasattr(math, name)
 } | {"fabs": "abs"}
+_PLAIN_TYPES = {id(_symbolic.KnownQuotient): float, id(Rank): int, id(Shape): list}
 
 
 def _is_run_time(value: object) -> bool:
@@ -119,12 +122,15 @@ def quantify(decisive: bool, iterable: Iterable[Any]) -> Any:
 
 def _int(*arguments: Any, **keywords: Any) -> Any:
     value = arguments[0] if len(arguments) == 1 else None
+    if isinstance(value, Tensor):
+        return _int(value.item())
     if isinstance(value, SymbolicScalar) and not value.is_concrete():
         return SymbolicScalar._wrap(value._sym, is_python_int=True)
     return math.trunc(value) if isinstance(value, RuntimeFloat) else int(*arguments, **keywords)
 
 
 def _float(value: Any = 0.0) -> Any:
+    value = value.item() if isinstance(value, Tensor) else value
     return float(value) if is_known(value) else to_runtime_float(value)
 
 
@@ -139,6 +145,8 @@ def _isinstance(value: Any, kinds: Any) -> bool:
         return isinstance(0.0, kinds)
     if _symbolic.type_of(value) is IntegerType.BOOL and isinstance(False, kinds):
         return True
+    if isinstance(value, Tensor) and "torch" in sys.modules and issubclass(sys.modules["torch"].Tensor, kinds):
+        return True
     stands_for_int = isinstance(value, SymbolicScalar) and value._is_python_int
     return isinstance(value, kinds) or (stands_for_int and isinstance(0, kinds))
 
@@ -147,7 +155,8 @@ def _type(*arguments: Any, **keywords: Any) -> Any:
     value = arguments[0] if len(arguments) == 1 else None
     if _is_run_time(value):
         return next((kind for kind in (float, bool, int) if _isinstance(value, kind)), SymbolicScalar)
-    return float if isinstance(value, _symbolic.KnownQuotient) else type(*arguments, **keywords)
+    kind = type(*arguments, **keywords)
+    return _PLAIN_TYPES.get(id(kind), kind)
 
 
 def _next(iterator: Any, *default: Any) -> Any:
@@ -155,7 +164,8 @@ def _next(iterator: Any, *default: Any) -> Any:
     return next(iterator, *default)
 
 
-def _math(name: str, *arguments: Any) -> Any:
+def _math(name: str, *given: Any) -> Any:
+    arguments = [each.item() if isinstance(each, Tensor) else each for each in given]
     if all(map(is_known, arguments)):
         return getattr(math, name)(*arguments)
     if name == "log" and len(arguments) == 2:

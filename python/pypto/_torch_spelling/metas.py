@@ -1,0 +1,40 @@
+"""PyTorch's meta functions, which check an operator's arguments and give the dtypes of its results."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from . import guards, numbers
+from .proxies import leaves, map_leaves
+
+aten = torch.ops.aten
+
+# The builder checks all that these do, and has less trouble with run-time sizes.
+_SELF_CHECKING = {aten.view.default, aten._unsafe_view.default, aten.slice.Tensor, aten.select.int, aten.expand.default}
+
+
+def _on_meta(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
+    return torch.device("meta") if isinstance(value, torch.device) else numbers.for_meta(value)
+
+
+def _is_symbolic(value: Any) -> bool:
+    return any(map(_is_symbolic, value.shape)) if isinstance(value, torch.Tensor) else isinstance(value, torch.SymInt)
+
+
+def expected(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, is_exact: bool = False) -> Any:
+    """PyTorch's results. With `is_exact` their shapes are right, and not only their dtypes."""
+    if op in _SELF_CHECKING and not is_exact and any(map(_is_symbolic, leaves(args))):
+        return args[0]
+    if any(each.name == "device" and each.kwarg_only for each in op._schema.arguments):
+        kwargs = {**kwargs, "device": torch.device("meta")}
+
+    def run() -> Any:
+        with torch._C._EnablePythonDispatcher():
+            return op(*map_leaves(_on_meta, args), **map_leaves(_on_meta, kwargs))
+
+    return guards.accepted(run, is_exact=is_exact)
