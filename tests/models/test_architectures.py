@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("error::tilewright.KernelWarning")
 
 # A prompt, steps of decoding, a continued prompt, and one more step. The windows are shorter than the first.
 CHUNKS = [11, 1, 1, 1, 4, 1]
-WITH_TOWERS = ["gemma4", "qwen2_5_vl", "qwen3_vl", "qwen3_5"]
+WITH_TOWERS = ["gemma3", "gemma4", "qwen2_5_vl", "qwen3_vl", "qwen3_5"]
 
 
 def test_every_adapter_has_a_model_here():

@@ -53,6 +53,26 @@ def test_it_gives_the_stock_tokens(name):
     assert not report.fallbacks
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("gemma2", "gpt_oss"),
+        *(pytest.param(name, marks=pytest.mark.slow) for name in "mistral mixtral smollm3 granite olmo2".split()),
+        pytest.param("gemma3_text", marks=pytest.mark.slow),
+    ],
+)
+def test_each_sequence_has_the_probabilities_that_it_would_have_alone(name):
+    """The stock `generate_batch` is no oracle here: its eager attention drops Gemma 2's soft cap."""
+    model, stock, report = pair(name)
+    generation = transformers.GenerationConfig(max_new_tokens=11, do_sample=True, top_k=0)
+    config = transformers.ContinuousBatchingConfig(**SMALL, return_logprobs=True, seed=1)
+    for prompt, result in zip(prompts(), model.generate_batch(prompts(), generation, config).values(), strict=True):
+        ids = torch.tensor(prompt + result.generated_tokens)
+        expected = stock(ids[None, :-1]).logits[0, -11:].log_softmax(-1).gather(1, ids[-11:, None])[:, 0]
+        torch.testing.assert_close(torch.tensor(result.logprobs), expected, atol=1e-4, rtol=0)
+    assert not report.fallbacks
+
+
 def test_eager_attention_and_prompts_of_one_token():
     model, stock = (tiny("qwen3", attn_implementation="eager") for _ in range(2))
     report = pypto_gym.patch(model)

@@ -8,7 +8,7 @@ import weakref
 import pytest
 import torch
 import transformers
-from tiny_models import VOCABULARY, assert_close, left_padded, logits_in_chunks, pair, tiny, tokens
+from tiny_models import IMAGE, VOCABULARY, assert_close, left_padded, logits_in_chunks, pair, tiny, tokens, with_image
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pypto_gym
@@ -58,7 +58,13 @@ def test_the_tokens_and_the_generator_are_the_stock_ones(options):
     assert not report.fallbacks
 
 
-@pytest.mark.parametrize("name", ["qwen2", "qwen3_moe", "deepseek_v2", "qwen3_5_text"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("qwen2", "qwen3_moe", "deepseek_v2", "qwen3_5_text"),
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("mixtral", "gemma2", "gemma3", "gpt_oss")),
+    ],
+)
 def test_a_long_answer_outgrows_its_buffers_and_its_window(name):
     model, stock, report = pair(name)
     given = left_padded(9, 4)
@@ -86,6 +92,53 @@ def test_a_token_is_one_replay_with_no_python_for_a_layer(replays, monkeypatch):
     assert counts[1:] == [(2 + 2 * 2, 1)] * 2
     # Six launches for each layer; the embedding, the last norm and the head; the penalty and the choice.
     assert {len(graph) for graph in replays} == {6 * 2 + 3 + 2}
+
+
+@pytest.mark.parametrize(
+    "name",
+    "mistral mixtral smollm3 granite olmo2 gpt_oss phi3 gemma2 gemma3_text gemma3 gemma4_text gemma4".split(),
+)
+def test_each_family_takes_one_graph_for_a_token(name, replays, monkeypatch):
+    model, stock, report = pair(name)
+    inputs = dict(zip(("input_ids", "attention_mask"), left_padded(9, 4)))
+    inputs = with_image(model) if hasattr(model.config, "vision_config") else inputs
+    calls, prepare = [], pypto_gym.models.DecoderStack._run_call
+    monkeypatch.setattr(pypto_gym.models.DecoderStack, "_run_call", lambda *given: calls.append(1) or prepare(*given))
+    options = inputs | {"max_new_tokens": 10, "output_logits": True, "return_dict_in_generate": True}
+    options |= {"do_sample": False, "suppress_tokens": list(range(IMAGE, VOCABULARY))}
+    actual, expected = (torch.stack(each.generate(**options).logits) for each in (model, stock))
+    assert_close(actual, expected)
+    assert len(replays) == 10 - 3 and len(calls) <= 1 and not report.fallbacks
+
+
+@pytest.mark.parametrize("name", ["gemma3", "gemma4"])
+def test_a_chosen_token_that_stands_for_an_image(name):
+    model, stock, _ = pair(name)
+    force = [lambda ids, scores: scores.index_fill(1, torch.tensor(IMAGE), 1e4) if ids.shape[1] == 9 else scores]
+    options = {"logits_processor": force, "output_logits": True, "return_dict_in_generate": True}
+    ids = tokens(2, 5)
+    actual, expected = (generated(each, ids, **options)[0] for each in (model, stock))
+    assert_close(torch.stack(actual.logits), torch.stack(expected.logits))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["granite", "gemma2"])
+def test_factors_and_caps_are_rounded_as_in_forward(name):
+    model, ids = pair(name, torch.bfloat16)[0], tokens(2, 5)
+    options = {"output_logits": True, "return_dict_in_generate": True}
+    ordinary = generated(model, ids, custom_generate=transformers.GenerationMixin._sample, **options)[0]
+    assert torch.equal(torch.stack(generated(model, ids, **options)[0].logits), torch.stack(ordinary.logits))
+
+
+def test_phi_3_fills_its_cache_again_once_it_is_long(replays):
+    factors = {"short_factor": [1.0] * 10, "long_factor": [4.0] * 10}
+    settings = {"original_max_position_embeddings": 12, "rope_parameters": {"rope_type": "longrope", **factors}}
+    model, stock = (tiny("phi3", hidden_size=80, **settings) for _ in range(2))
+    pypto_gym.patch(model)
+    ids, options = tokens(2, 5), {"output_logits": True, "return_dict_in_generate": True}
+    actual, expected = (generated(each, ids, **options)[0] for each in (model, stock))
+    assert_close(torch.stack(actual.logits), torch.stack(expected.logits))
+    assert len(replays) >= 8
 
 
 def test_ties_in_16_bits_fall_as_in_pytorch():

@@ -55,7 +55,7 @@ def test_the_guide_adapts_a_new_model():
     for code in re.findall(r"```python\n(.*?)```", guide, re.DOTALL):
         exec(code, scope)
     assert scope["report"].replaced["model"] == "DecoderStack" and not scope["report"].fallbacks
-    model = randomise(transformers.MistralForCausalLM(transformers.MistralConfig(**SIZES, sliding_window=5)))
+    model = randomise(transformers.MinistralForCausalLM(transformers.MinistralConfig(**SIZES, sliding_window=5)))
     ids = tokens(1, 12)
     expected = model(ids).logits
     pypto_gym.patch(model, rules=scope["RULES"])

@@ -9,6 +9,10 @@ import pypto_gym
 from tilewright import KernelWarning
 
 KINDS = ["qwen3", "gemma4_text", "deepseek_v2", "qwen3_5_text"]
+KINDS += [
+    pytest.param(name, marks=pytest.mark.slow)
+    for name in "mistral mixtral smollm3 granite olmo2 gemma2 gemma3_text gemma3 gpt_oss".split()
+]
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -22,7 +26,7 @@ def test_generate_gives_the_stock_tokens(name, beams):
     assert not report.fallbacks
 
 
-@pytest.mark.parametrize("name", ["qwen3", "gemma4_text"])
+@pytest.mark.parametrize("name", ["qwen3", "gemma4_text", pytest.param("gpt_oss", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("chunks", [(3, 1, 1, 1, 1, 1, 1, 4, 1), (4, 5, 1, 4), (9, 1, 1, 1, 2)])
 def test_the_cache_ends_as_the_stock_code_leaves_it(name, chunks):
     """The chunks fill, cross and pass a window of 6, and then fill the cache to its last place."""

@@ -1,5 +1,6 @@
 """A small model of each architecture, with random weights. They share their sizes, and so their compiled kernels."""
 
+import copy
 import statistics
 
 import tokenizers
@@ -46,6 +47,15 @@ GEMMA = SIZES | {
     "hidden_size_per_layer_input": 0,
     "final_logit_softcapping": 30.0,
 }
+WINDOWS = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 6}
+GEMMA2 = SIZES | WINDOWS | {"query_pre_attn_scalar": 9, "attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}
+LOCAL_AND_GLOBAL = {
+    "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
+    "full_attention": {"rope_type": "linear", "rope_theta": 1e4, "factor": 8.0},
+}
+GEMMA3 = GEMMA2 | {"rope_parameters": LOCAL_AND_GLOBAL}  # Its attention holds the cap, and does not apply it.
+GRANITE = {"embedding_multiplier": 3.0, "residual_multiplier": 0.6, "attention_multiplier": 0.4, "logits_scaling": 1.7}
+LOCAL_EXPERTS = SIZES | {"num_local_experts": 8, "num_experts_per_tok": 3}
 GLM = SIZES | EXPERTS | {"n_routed_experts": 8, "n_group": 4, "topk_group": 2, "routed_scaling_factor": 2.5}
 YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 40.0, "mscale": 0.707, "mscale_all_dim": 0.707}
 DEEPSEEK = (SIZES | EXPERTS) | {
@@ -79,6 +89,25 @@ MODELS = {
     "qwen2": ("Qwen2ForCausalLM", SIZES | {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1}),
     "qwen3": ("Qwen3ForCausalLM", SIZES | {"tie_word_embeddings": True}),
     "phi3": ("Phi3ForCausalLM", SIZES | {"sliding_window": 9}),
+    "mistral": ("MistralForCausalLM", SIZES | {"sliding_window": 6}),
+    "smollm3": (
+        "SmolLM3ForCausalLM",
+        SIZES | {"no_rope_layers": [0, 1], "use_sliding_window": True, "sliding_window": 6},
+    ),
+    "granite": ("GraniteForCausalLM", SIZES | GRANITE),
+    "olmo2": ("Olmo2ForCausalLM", SIZES),
+    "gemma2": ("Gemma2ForCausalLM", GEMMA2),
+    "gemma3_text": ("Gemma3ForCausalLM", GEMMA3),
+    "gemma3": (
+        "Gemma3ForConditionalGeneration",
+        {
+            "text_config": GEMMA3,
+            "vision_config": {"hidden_size": 48, "intermediate_size": 44, "num_hidden_layers": 1, "patch_size": 4}
+            | {"num_attention_heads": 4, "image_size": 24, "vision_use_head": False},
+            "mm_tokens_per_image": 9,
+            "image_token_index": IMAGE,
+        },
+    ),
     "gemma4_text": ("Gemma4ForCausalLM", GEMMA),
     "gemma4": (
         "Gemma4ForConditionalGeneration",
@@ -89,6 +118,8 @@ MODELS = {
             "image_token_id": IMAGE,
         },
     ),
+    "mixtral": ("MixtralForCausalLM", LOCAL_EXPERTS | {"intermediate_size": 28, "sliding_window": 6}),
+    "gpt_oss": ("GptOssForCausalLM", LOCAL_EXPERTS | WINDOWS | {"swiglu_limit": 0.8}),
     "qwen3_moe": ("Qwen3MoeForCausalLM", SIZES | EXPERTS | {"num_experts": 8, "norm_topk_prob": True}),
     "deepseek_v2": ("DeepseekV2ForCausalLM", DEEPSEEK),
     "deepseek_v2_grouped": (
@@ -127,6 +158,8 @@ def randomise(model):
     for name, tensor in model.state_dict().items():
         if name.endswith("bias"):
             tensor.normal_(0, 0.2)
+        elif name.endswith("sinks"):
+            tensor.uniform_(-1, 3)
         elif name.endswith("A_log"):
             tensor.uniform_(-5, -2)  # A slow decay, so that what entered a state by mistake still shows.
         elif tensor.dim() == 1:
@@ -142,7 +175,7 @@ def tiny(name, dtype=torch.float32, **changes):
     kind = getattr(transformers, class_name)
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        return randomise(kind._from_config(kind.config_class(**(settings | changes)), dtype=dtype))
+        return randomise(kind._from_config(kind.config_class(**copy.deepcopy(settings | changes)), dtype=dtype))
 
 
 def tokens(batch, length):
@@ -190,8 +223,10 @@ def pair(name, dtype=torch.float32, **options):
 
 
 def with_image(model, before=3, after=4):
-    """Inputs with one image of 4 by 6 patches, or for Gemma of 6 by 9."""
-    if model.config.model_type == "gemma4":
+    """Inputs with one image of 4 by 6 patches, for Gemma 3 of 6 by 6, and for Gemma 4 of 6 by 9."""
+    if model.config.model_type == "gemma3":
+        image, count = {"pixel_values": torch.rand(1, 3, 24, 24)}, 9
+    elif model.config.model_type == "gemma4":
         places = torch.cartesian_prod(torch.arange(6), torch.arange(9)).flip(1)
         image, count = {"pixel_values": torch.rand(1, 54, 3 * 16), "image_position_ids": places[None]}, 6
     else:
@@ -200,7 +235,7 @@ def with_image(model, before=3, after=4):
     return {
         "input_ids": ids,
         "attention_mask": torch.ones_like(ids),
-        "mm_token_type_ids": (ids == IMAGE).int(),
+        "token_type_ids" if model.config.model_type == "gemma3" else "mm_token_type_ids": (ids == IMAGE).int(),
         **image,
     }
 

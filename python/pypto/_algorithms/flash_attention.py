@@ -19,7 +19,7 @@ from pypto._tensor import Tensor
 
 from .memory import materialise
 from .patterns import Biased, Causal, Pattern
-from .softmax import NEG_INF, OnlineSoftmax, reciprocal_or_zero
+from .softmax import NEG_INF, OnlineSoftmax, reciprocal_or_zero, soft_capped
 
 
 def tile_at(start: Any, size: int, end: Any) -> slice:
@@ -38,9 +38,10 @@ def attend(q: Tensor, k: Tensor, v: Tensor, rows: slice, scale: Any, pattern: Pa
     softmax = OnlineSoftmax(queries.shape[:-1], v.shape[-1], queries.dtype)
     limit = pattern.key_limit(rows, k.shape[0])
     with _tiles(limit, pattern.tile_columns) as columns, only_if(pattern.sees(rows, columns)):
-        weights, rescale = softmax.add_scores(pattern.modify_scores(queries @ k[columns].T, rows, columns))
+        scores = soft_capped(queries @ k[columns].T, pattern.cap)
+        weights, rescale = softmax.add_scores(pattern.modify_scores(scores, rows, columns))
         softmax.add_values(pattern.dropout(weights, rows, columns), rescale, v[columns])
-    return softmax.result(), *softmax.statistics()
+    return softmax.result(pattern.sink), *softmax.statistics()
 
 
 def store_given(outputs: Sequence[Tensor | None], at: tuple[Any, ...], values: Sequence[Any]) -> None:

@@ -25,6 +25,9 @@ class Pattern:
     """
 
     tile_rows, tile_columns = 192, 256
+    # These are for the forward pass only. Scores are capped before they are modified.
+    cap: float | None = None
+    sink: Tensor | None = None
 
     def key_limit(self, rows: slice, keys: Any) -> Any:
         """No key from here on is seen."""

@@ -8,7 +8,7 @@ from pypto._ops import reduction
 from pypto._ops.binary import maximum, where
 from pypto._ops.creation import full, zeros
 from pypto._ops.matrix import matmul
-from pypto._ops.unary import exp
+from pypto._ops.unary import exp, tanh
 from pypto._tensor import Tensor
 from pypto._types import DT_DOUBLE, DT_FP32, DataType
 
@@ -20,6 +20,15 @@ LOWEST = -3.4028234663852886e38
 def reciprocal_or_zero(row_sum: Tensor) -> Tensor:
     """So that a row with no unmasked score gives zeros."""
     return where(row_sum == 0, 0.0, 1.0 / row_sum)
+
+
+def soft_capped(scores: Tensor, cap: float | None) -> Tensor:
+    return scores if cap is None else tanh(scores * (1 / cap)) * cap
+
+
+def with_sink(row_sum: Tensor, row_max: Tensor, sink: Tensor | None) -> Tensor:
+    """A sink is the score of a further key, whose value is zero."""
+    return row_sum if sink is None else row_sum + exp(sink - row_max)
 
 
 def unnormalised_softmax(scores: Tensor, max_so_far: Any = LOWEST) -> tuple[Tensor, Tensor]:
@@ -54,8 +63,8 @@ class OnlineSoftmax:
     def update(self, scores: Tensor, values: Tensor) -> None:
         self.add_values(*self.add_scores(scores), values)
 
-    def result(self) -> Tensor:
-        return self.acc * reciprocal_or_zero(self.row_sum)
+    def result(self, sink: Tensor | None = None) -> Tensor:
+        return self.acc * reciprocal_or_zero(with_sink(self.row_sum, self.row_max, sink))
 
     def statistics(self) -> tuple[Tensor, Tensor]:
         """`row_max` and `row_sum`, which are -inf and 0 for a row that saw no key."""

@@ -4,7 +4,7 @@ No token is dropped or padded, as in Gale et al., "MegaBlocks" (2022).
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pypto
 from pypto import DT_INT32, SymbolicScalar, Tensor
@@ -13,7 +13,23 @@ from .annotations import Rows
 from .linear import project, project_all
 from .mlp import glu
 from .operands import Operand
-from .tensors import halves
+from .tensors import evens_and_odds, halves, plus
+
+
+class ClampedGate(NamedTuple):
+    """The SwiGLU of gpt-oss. Gates are the even outputs of a layer, and what they gate the odd ones."""
+
+    alpha: float
+    limit: float
+
+
+def _hidden_units(both: Sequence[Tensor], activation: str | ClampedGate) -> Tensor:
+    if isinstance(activation, str):
+        gate, up = both if len(both) == 2 else halves(both[0])
+        return glu(gate, up, activation)
+    alpha, limit = activation
+    gate, up = (pypto.minimum(each, limit) for each in evens_and_odds(both[0]))
+    return (pypto.maximum(up, -limit) + 1) * gate * pypto.sigmoid(gate * alpha)
 
 
 def grouped_mlp(
@@ -22,11 +38,13 @@ def grouped_mlp(
     gate_up: Sequence[Operand],
     down: Operand,
     out: Tensor,
-    activation: str = "silu",
+    activation: str | ClampedGate = "silu",
+    biases: Sequence[Tensor] = (),
 ) -> None:
     """Expert `e` takes the rows `starts[e]:starts[e + 1]`. Its weights are read once, and not at all if it has none.
 
-    The weights are stacks. `gate_up` is two of them, or one whose first half of rows is the gate.
+    The weights are stacks. `gate_up` is two of them, or one whose first half of rows is the gate. With one, there
+    may be `biases` for it and for `down`, as [expert, output].
     """
     experts = down.shape[0]
     active = pypto.arange(experts)[starts[1 : experts + 1] > starts[:experts]]
@@ -34,9 +52,9 @@ def grouped_mlp(
         expert = active[index]
         rows = slice(starts[expert], starts[expert + 1])
         x = read_rows(rows)
-        both = project_all(x, [stack.select(expert) for stack in gate_up])
-        gate, up = both if len(both) == 2 else halves(both[0])
-        out[rows] = project(pypto.cast(glu(gate, up, activation), x.dtype), down.select(expert))
+        first_bias, down_bias = [each[expert] for each in biases] or (None, None)
+        both = [plus(each, first_bias) for each in project_all(x, [stack.select(expert) for stack in gate_up])]
+        out[rows] = project(pypto.cast(_hidden_units(both, activation), x.dtype), down.select(expert), down_bias)
 
 
 @pypto.frontend.jit
@@ -45,9 +63,10 @@ def mixture_of_experts(
     weights: Rows,
     ids: Rows,
     first_expert: SymbolicScalar,
-    activation: str,
+    activation: Any,
     gate_up: Any,
     down: Any,
+    biases: Any = (),
 ) -> Any:
     """Each token's weighted sum of its experts' outputs, in FP32. Only the experts that are held here take part."""
     tokens, k = ids.shape
@@ -60,6 +79,6 @@ def mixture_of_experts(
         return pypto.index_select(x, 0, order[rows] // k)
 
     outputs = pypto.tensor([tokens * k, width], x.dtype)
-    grouped_mlp(read_rows, starts, gate_up, down, outputs, activation)
+    grouped_mlp(read_rows, starts, gate_up, down, outputs, activation, biases)
     places = pypto.reshape(pypto.argsort(order, 0, descending=False), [tokens, k])
     return pypto.sum(pypto.index_select(outputs, 0, places) * weights[:, :, None], 1)

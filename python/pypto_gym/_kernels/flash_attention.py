@@ -7,8 +7,9 @@ from pypto import DT_BOOL, Tensor
 from pypto._algorithms.flash_attention import PaddedBatch, attend, length_of, store_given, tile_at
 from pypto._algorithms.patterns import Causal, Masked, Pattern, is_seen
 
-from .annotations import Heads, Mask, Rows
+from .annotations import Fixed, Heads, Mask, Rows
 from .checks import check_prefix_sums
+from .tensors import fp32
 
 
 def prompts(
@@ -20,6 +21,18 @@ def prompts(
         return Causal(length_of(k, kv_len, sequence) - length_of(q, q_len, sequence)) if causal else Pattern()
 
     return PaddedBatch(q, k, v, scale, pattern_of, q_len, kv_len)
+
+
+def _adjusted(batch: PaddedBatch, cap: float | None, sinks: Tensor | None) -> PaddedBatch:
+    plain = batch.pattern_of
+
+    def pattern_of(sequence: Any, head: Any) -> Pattern:
+        pattern = plain(sequence, head)
+        pattern.cap, pattern.sink = cap, None if sinks is None else fp32(sinks[head : head + 1])
+        return pattern
+
+    batch.pattern_of = pattern_of
+    return batch
 
 
 @pypto.frontend.jit
@@ -34,20 +47,24 @@ def flash_attention(
     kv_len: Rows = None,
     row_max: Heads = None,
     row_sum: Heads = None,
+    cap: float | None = None,
+    sinks: Fixed = None,
 ) -> None:
-    """Prefill of a padded batch."""
-    prompts(q, k, v, scale, causal, q_len, kv_len).forward(o, row_max, row_sum)
+    """Prefill of a padded batch. `cap` is a soft cap on the scores, and `sinks` has a further score for each head."""
+    _adjusted(prompts(q, k, v, scale, causal, q_len, kv_len), cap, sinks).forward(o, row_max, row_sum)
 
 
 @pypto.frontend.jit
-def masked_flash_attention(q: Heads, k: Heads, v: Heads, o: Heads, scale: float, mask: Mask) -> None:
+def masked_flash_attention(
+    q: Heads, k: Heads, v: Heads, o: Heads, scale: float, mask: Mask, cap: float | None = None, sinks: Fixed = None
+) -> None:
     """Prefill under a mask of transformers."""
     sees_any = None if mask.dtype == DT_BOOL else pypto.any(is_seen(mask), -1)
 
     def pattern_of(sequence: Any, _head: Any) -> Pattern:
         return Masked(mask[sequence], None if sees_any is None else sees_any[sequence])
 
-    PaddedBatch(q, k, v, scale, pattern_of).forward(o, None, None)
+    _adjusted(PaddedBatch(q, k, v, scale, pattern_of), cap, sinks).forward(o, None, None)
 
 
 @pypto.frontend.jit

@@ -13,9 +13,9 @@ from typing import Any
 import pypto
 from pypto import DT_FP32, SymbolicScalar, Tensor
 from pypto._algorithms.patterns import apply_mask
-from pypto._algorithms.softmax import NEG_INF, reciprocal_or_zero, unnormalised_softmax
+from pypto._algorithms.softmax import NEG_INF, reciprocal_or_zero, soft_capped, unnormalised_softmax, with_sink
 
-from .annotations import Batches, Heads, Mask, Rows
+from .annotations import Batches, Fixed, Heads, Mask, Rows
 from .checks import check_pages, paged_length
 from .kv_cache import span_of
 from .tensors import fp32, materialise
@@ -44,8 +44,13 @@ def whole_pages(page_size: int) -> int:
     return math.ceil(SPLIT / page_size) * page_size
 
 
-def dot_scores(queries: Tensor, keys: Reader) -> Reader:
-    return lambda position, count: queries @ keys(position, count).mT
+def dot_scores(queries: Tensor, keys: Reader, cap: float | None = None) -> Reader:
+    return lambda position, count: soft_capped(queries @ keys(position, count).mT, cap)
+
+
+def sinks_of(sinks: Tensor | None, heads: slice) -> Tensor | None:
+    """As [head, 1]."""
+    return None if sinks is None else fp32(sinks[heads])[:, None]
 
 
 def decode(
@@ -57,6 +62,7 @@ def decode(
     split_size: int,
     seen: Tensor | None = None,
     rounding: Callable[[Tensor], Tensor] | None = None,
+    sink: Tensor | None = None,
 ) -> Tensor:
     """The results, in FP32, for `queries` of [head, row, channel]. A row that sees no key gets zeros.
 
@@ -64,6 +70,7 @@ def decode(
         score: Gives the scores of a run of keys, as [head, row, position].
         seen: [row, 1]. How many keys each row sees, if that is not always `length`.
         rounding: Changes a split's weights after they are summed, and before they multiply the values.
+        sink: [row, 1]. The score of a further key, whose value is zero.
     """
     heads, rows, width = queries.shape
     run, splits = math.gcd(page_size, split_size), (length + split_size - 1) // split_size
@@ -84,12 +91,13 @@ def decode(
             filled = pypto.min(run, count - at)
             acc += weights[:, :, at : at + filled] @ values(first + at, filled)
         accs[split] = acc
-    return _join_splits(row_maxes, row_sums, accs)
+    return _join_splits(row_maxes, row_sums, accs, sink)
 
 
-def _join_splits(row_maxes: Tensor, row_sums: Tensor, accs: Tensor) -> Tensor:
-    rescale = pypto.exp(row_maxes - pypto.amax(row_maxes, 0))
-    row_sum = pypto.sum(row_sums * rescale, 0)
+def _join_splits(row_maxes: Tensor, row_sums: Tensor, accs: Tensor, sink: Tensor | None) -> Tensor:
+    row_max = pypto.amax(row_maxes, 0)
+    rescale = pypto.exp(row_maxes - row_max)
+    row_sum = with_sink(pypto.sum(row_sums * rescale, 0), row_max, sink)
     return pypto.sum(accs * rescale, 0) * reciprocal_or_zero(row_sum)
 
 
@@ -110,7 +118,9 @@ def decode_head(pairs: list[tuple[Tensor, Tensor]], values: Tensor, mask: Tensor
     return decode(pairs[0][0][None], score, read, values.shape[0], SPLIT, SPLIT)[0]
 
 
-def _decode_tokens(queries: Tensor, cache: list[Tensor], mask: Tensor | None) -> Tensor:
+def _decode_tokens(
+    queries: Tensor, cache: list[Tensor], mask: Tensor | None, cap: float | None, sink: Tensor | None
+) -> Tensor:
     """`queries` and the result are [token, head, channel], for heads that share their keys. `mask` is [token, key].
 
     `cache` has those keys, their values and, if they are integers, the scales of each.
@@ -125,19 +135,28 @@ def _decode_tokens(queries: Tensor, cache: list[Tensor], mask: Tensor | None) ->
     for split in pypto.loop(splits):
         own = slice(split * size, split * size + pypto.min(size, length - split * size))
         keys, values, *scales = (each[own] for each in cache)
-        scores = (queries @ fp32(keys).T) * scales[0].T if is_scaled else queries @ keys.T
+        scores = soft_capped((queries @ fp32(keys).T) * scales[0].T if is_scaled else queries @ keys.T, cap)
         if mask is not None:
             by_token = pypto.reshape(scores, [tokens, group, scores.shape[1]])
             scores = pypto.reshape(materialise(apply_mask(by_token, mask[:, None, own])), scores.shape)
         weights, row_max = unnormalised_softmax(scores)
         row_maxes[split], row_sums[split] = row_max, pypto.sum(weights, -1, keepdim=True)
         accs[split] = (weights * scales[1].T) @ fp32(values) if is_scaled else weights @ values
-    return pypto.reshape(_join_splits(row_maxes, row_sums, accs), [tokens, group, width])
+    if sink is not None:
+        sink = pypto.reshape(pypto.expand_clone(sink[None], [tokens, group, 1]), [rows, 1])
+    return pypto.reshape(_join_splits(row_maxes, row_sums, accs, sink), [tokens, group, width])
 
 
 @pypto.frontend.jit
 def flash_decode(
-    q: Batches, cache: Sequence[Heads], start: SymbolicScalar, end: SymbolicScalar, scale: float, mask: Mask = None
+    q: Batches,
+    cache: Sequence[Heads],
+    start: SymbolicScalar,
+    end: SymbolicScalar,
+    scale: float,
+    mask: Mask = None,
+    cap: float | None = None,
+    sinks: Fixed = None,
 ) -> Any:
     """A few tokens' attention to the positions from `start` to `end` of a cache that lies in order.
 
@@ -151,13 +170,14 @@ def flash_decode(
     for sequence in pypto.loop(q.shape[0]):
         for head in pypto.loop(cache[0].shape[1]):
             own, heads = [span[sequence, head] for span in spans], slice(head * group, (head + 1) * group)
+            softmax = cap, sinks_of(sinks, heads)
             if mask is None:
-                out[sequence, :, heads] = _decode_tokens(fp32(q[sequence, :, heads]) * scale, own, None)
+                out[sequence, :, heads] = _decode_tokens(fp32(q[sequence, :, heads]) * scale, own, None, *softmax)
             else:
                 for first in pypto.loop(0, q.shape[1], at_once):
                     tokens = slice(first, first + pypto.min(at_once, q.shape[1] - first))
                     queries = fp32(q[sequence, tokens, heads]) * scale
-                    out[sequence, tokens, heads] = _decode_tokens(queries, own, mask[sequence, tokens])
+                    out[sequence, tokens, heads] = _decode_tokens(queries, own, mask[sequence, tokens], *softmax)
     return out
 
 

@@ -113,10 +113,19 @@ def iq4_xs(raw: Tensor) -> Quantized:
     return Quantized(_unpack(codes, 4, 16), (_fp16(d), scales), bits=4, table=_NONLINEAR)
 
 
+def _microscaled(codes: Tensor, exponents: Tensor) -> Quantized:
+    scale = _flat(pypto.view(exponents, dtype=DT_FP8E8M0)), pypto.full([codes.shape[0], 1], 0.5, DT_FP16)
+    return Quantized(codes, scale, bits=4, table=_TWICE_E2M1)
+
+
 def mxfp4(raw: Tensor) -> Quantized:
     exponent, codes = _fields(raw, 1, 16)
-    scale = _flat(pypto.view(exponent, dtype=DT_FP8E8M0)), pypto.full([raw.shape[0], 1], 0.5, DT_FP16)
-    return Quantized(_unpack(codes, 4, 16), scale, bits=4, table=_TWICE_E2M1)
+    return _microscaled(_unpack(codes, 4, 16), exponent)
+
+
+def mxfp4_in_pairs(pairs: Tensor, exponents: Tensor) -> Quantized:
+    """As safetensors checkpoints have it: a byte holds two neighbours, and the exponents lie apart."""
+    return _microscaled(_unpack(_fields(pairs, 16)[0], 4, 1), exponents)
 
 
 FORMATS: dict[str, Callable[[Tensor], Quantized]] = {

@@ -10,10 +10,10 @@ from typing import Any
 import pypto
 from pypto import Tensor
 from pypto._algorithms.flash_attention import tile_at
-from pypto._algorithms.softmax import NEG_INF, OnlineSoftmax
+from pypto._algorithms.softmax import NEG_INF, OnlineSoftmax, soft_capped
 
 from .annotations import Fixed, Heads, Rows
-from .flash_decoding import SPLIT, Reader, decode, dot_scores
+from .flash_decoding import SPLIT, Reader, decode, dot_scores, sinks_of
 from .tensors import fp32
 
 _TILE = 256
@@ -31,7 +31,16 @@ def _gather(cache: Tensor, head: Any, slots: Tensor, first: Any, count: Any) -> 
 
 
 @pypto.frontend.jit
-def paged_decode(q: Rows, keys: Rows, values: Rows, slots: Rows, k_starts: Rows, scale: float) -> Any:
+def paged_decode(
+    q: Rows,
+    keys: Rows,
+    values: Rows,
+    slots: Rows,
+    k_starts: Rows,
+    scale: float,
+    cap: float | None = None,
+    sinks: Fixed = None,
+) -> Any:
     """One token of each sequence, which is already stored."""
     group = q.shape[1] // keys.shape[1]
     out = pypto.tensor([*q.shape[:2], values.shape[2]], q.dtype)
@@ -45,8 +54,9 @@ def paged_decode(q: Rows, keys: Rows, values: Rows, slots: Rows, k_starts: Rows,
         for head in pypto.loop(keys.shape[1]):
             served = sequence, slice(head * group, (head + 1) * group)
             queries = fp32(q[served])[None] * scale
-            score, read = dot_scores(queries, reader(keys, head, start)), reader(values, head, start)
-            out[served] = decode(queries[..., : out.shape[2]], score, read, length, _TILE, SPLIT)[0]
+            score, read = dot_scores(queries, reader(keys, head, start), cap), reader(values, head, start)
+            sink = sinks_of(sinks, served[1])
+            out[served] = decode(queries[..., : out.shape[2]], score, read, length, _TILE, SPLIT, sink=sink)[0]
     return out
 
 
@@ -68,6 +78,8 @@ def paged_prefill(
     k_starts: Rows,
     scale: float,
     window: int | None,
+    cap: float | None = None,
+    sinks: Fixed = None,
 ) -> Any:
     """Any number of tokens of each sequence. They are stored afterwards, since a window's slots are reused."""
     group = q.shape[1] // keys.shape[1]
@@ -84,14 +96,16 @@ def paged_prefill(
                 softmax = OnlineSoftmax(queries.shape[:-1], values.shape[2])
                 for column in pypto.loop(0, past, _TILE):
                     run = head, slots, start + column, pypto.min(_TILE, past - column)
-                    scores = queries @ _gather(keys, *run).T
+                    scores = soft_capped(queries @ _gather(keys, *run).T, cap)
                     if window is not None:
                         scores = _within_reach(scores, row - first + past - column, window)
                     softmax.update(scores, _gather(values, *run))
                 for column in pypto.loop(first, rows.stop, _TILE):
                     new = 0, head, tile_at(column, _TILE, rows.stop)
-                    softmax.update(_within_reach(queries @ new_keys[new].T, row - column, window), new_values[new])
-                out[rows, heads] = pypto.transpose(softmax.result(), 0, 1)
+                    scores = soft_capped(queries @ new_keys[new].T, cap)
+                    softmax.update(_within_reach(scores, row - column, window), new_values[new])
+                sink = None if sinks is None else fp32(sinks[heads])[:, None, None]
+                out[rows, heads] = pypto.transpose(softmax.result(sink), 0, 1)
     return out
 
 

@@ -17,13 +17,17 @@ from .tensors import as_heads, fp32
 
 
 class HeadConfig(NamedTuple):
-    """What is done to each head. With `mean_heads`, so many neighbouring heads of keys and of values become one."""
+    """What is done to each head. With `mean_heads`, so many neighbouring heads of keys and of values become one.
+
+    The first `rotated` channels are rotated.
+    """
 
     q_norm: Norm | None
     k_norm: Norm | None
     v_norm: Norm | None
     has_gate: bool
     mean_heads: int
+    rotated: int
 
 
 @pypto.frontend.jit
@@ -56,7 +60,7 @@ def prepare_heads(
     """
 
     def rotated(x: Tensor) -> Tensor:
-        return rotate_leading(x, cos[:, :, None], sin[:, :, None], cos.shape[2])
+        return rotate_leading(x, cos[:, :, None], sin[:, :, None], config.rotated) if config.rotated else x
 
     width = cache[0].shape[3]
     kv_heads = k.shape[2] // width

@@ -67,9 +67,9 @@ def route(
 
 
 @pypto.frontend.jit
-def router(x: Rows, weight: Fixed, routing: Routing, scale: float, bias: Fixed = None) -> Any:
-    """Each token's weights and experts, from its logits `x @ weight.T`."""
-    logits = project(x, weight.T)
+def router(x: Rows, weight: Fixed, routing: Routing, scale: float, bias: Fixed = None, logit_bias: Fixed = None) -> Any:
+    """Each token's weights and experts, from its logits `x @ weight.T + logit_bias`."""
+    logits = project(x, weight.T, logit_bias)
     weights, ids = (pypto.tensor([x.shape[0], routing.k], dtype) for dtype in (DT_FP32, DT_INT32))
     route(logits, routing, scale, weights, ids, bias)
     return weights, ids

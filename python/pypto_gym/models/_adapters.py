@@ -35,6 +35,8 @@ _HYBRID: _Rows = {
     "*Attention": partial(Attention, gated=True),
     "*GatedDeltaNet": GatedDeltaNet,
 }
+_WINDOW_IN_CONFIG: _Rows = {"*Attention": partial(Attention, window_in_config=True)}
+_OFFSET_NORMS: _Rows = {"*RMSNorm": partial(RmsNorm, offset=1.0)}
 _VISION: _Rows = {"*VisionAttention": VisionAttention, "*VisionPatchEmbed": PatchEmbedding}
 
 
@@ -52,17 +54,34 @@ ADAPTERS = dict(
         _adapter("llama", "Llama"),
         _adapter("qwen2", "Qwen2"),
         _adapter("qwen3", "Qwen3"),
+        _adapter("mistral", "Mistral", _WINDOW_IN_CONFIG),
+        _adapter("smollm3", "SmolLM3"),
+        _adapter("granite", "Granite"),
+        _adapter("olmo2", "Olmo2", {"*Attention": partial(Attention, norms_span_heads=True)}),
+        _adapter("phi3", "Phi3", _WINDOW_IN_CONFIG, {"*MLP": partial(GatedMlp, activation="activation_fn")}),
+        _adapter("gemma2", "Gemma2", _OFFSET_NORMS),
         _adapter(
-            "phi3",
-            "Phi3",
-            {"*Attention": partial(Attention, window_in_config=True)},
-            {"*MLP": partial(GatedMlp, activation="activation_fn")},
+            "gemma3",
+            "Gemma3",
+            _OFFSET_NORMS,
+            {"*Model": partial(DecoderStack, rotates_by_layer_type=True)},
+            text_model="*TextModel",
         ),
         _adapter(
             "gemma4",
             "Gemma4Text",
             {"Gemma4RMSNorm": RmsNorm, "*Attention": partial(Attention, may_average=True)},
             {"*Model": partial(DecoderStack, result="Gemma4TextModelOutputWithPast", rotates_by_layer_type=True)},
+        ),
+        _adapter(
+            "mixtral", "Mixtral", _SPARSE, _WINDOW_IN_CONFIG, {"*SparseMoeBlock": partial(Mixture, renormalise=True)}
+        ),
+        _adapter(
+            "gpt_oss",
+            "GptOss",
+            _SPARSE,
+            {"*Attention": partial(Attention, table_by_pair=True)},
+            {"*MLP": partial(Mixture, renormalise=True, router="router", biased_logits=True, returns_weights=True)},
         ),
         _adapter("qwen3_moe", "Qwen3Moe", _SPARSE, {"*SparseMoeBlock": Mixture}),
         _adapter("deepseek_v2", "DeepseekV2", _SPARSE, {"*Attention": LatentAttention, "*Moe": Mixture}),

@@ -4,6 +4,7 @@ An attribute that is not here is not ignored: it must keep the value that it had
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from torch import nn
 
 from ._errors import Decline
+from ._expert_layouts import FLAGS, has_usual_flags
 from ._origins import is_in_library
 from ._shards import local
 from ._stock_code import EXPERTS, stock_code_of
@@ -32,10 +34,6 @@ def _count(module: Any, value: Any) -> bool:
 
 def _off(module: Any, value: Any) -> bool:
     return not value
-
-
-def _on(module: Any, value: Any) -> bool:
-    return bool(value)
 
 
 def _has(module: Any, name: str) -> bool:
@@ -90,8 +88,11 @@ def _each(names: str, test: _Test) -> dict[str, _Test]:
 _TESTS: dict[str, _Test] = {
     # The fused modules read these, or check them as they are built.
     **_each("variance_epsilon eps scaling routed_scaling_factor", _number),
+    **_each("residual_multiplier embedding_multiplier", _number),
+    **_each("alpha limit", lambda m, value: _number(m, value) and _has(m, "gate_up_proj_bias")),
+    "attn_logit_softcapping": lambda m, cap: cap is None or (_number(m, cap) and 0 < cap < math.inf),
     **_each("head_dim num_key_value_groups num_key_value_heads num_heads top_k", _count),
-    **_each("config is_causal sliding_window norm_topk_prob num_group topk_group activation", _anything),
+    **_each("config is_causal sliding_window norm_topk_prob num_group topk_group activation use_rope", _anything),
     **_each("q_proj v_proj q_a_proj q_a_layernorm q_b_proj", lambda m, child: isinstance(child, nn.Module | None)),
     "layer_idx": lambda m, index: index is None or (isinstance(index, int) and index >= 0),
     "topk_method": lambda m, method: method in ("greedy", "group_limited_greedy"),
@@ -103,8 +104,7 @@ _TESTS: dict[str, _Test] = {
     **_each("_attn_implementation _is_expert_parallel _hf_hook stride _reversed_padding_repeated_twice", _anything),
     # These choose between branches of the stock code.
     **_each("enable_moe_block hidden_size_per_layer_input is_kv_shared_layer", _off),
-    **_each("has_bias has_post_expert_norm is_transposed", _off),
-    **_each("has_gate is_concatenated", _on),
+    **dict.fromkeys(FLAGS, has_usual_flags),
     "with_scale": lambda m, is_on: bool(is_on) == _has(m, "weight"),
     "use_qk_norm": lambda m, is_on: bool(is_on) == _has(m, "q_norm"),
     "q_lora_rank": lambda m, rank: (rank is not None) == _has(m, "q_a_proj"),
@@ -125,6 +125,7 @@ READ_BY_FUSED_MODULES = frozenset(_TESTS)
 _FOLLOWED_IN_THE_CONFIG = {
     *("_attn_implementation", "_experts_implementation", "is_causal", "sliding_window", "layer_types", "hidden_size"),
     *("num_hidden_layers", "num_attention_heads", "return_dict", "output_attentions", "tie_last_hidden_states"),
+    "use_bidirectional_attention",
 }
 _OF_EVERY_MODULE = {*vars(nn.Module()), "forward", "config"}
 

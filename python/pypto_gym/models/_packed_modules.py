@@ -11,13 +11,11 @@ import pypto
 
 from .._kernels.linear import linear
 from .._kernels.operands import Operand
+from . import _expert_layouts as layouts
 from ._errors import ModelError
 from ._packed_weight import PackedWeight, in_floats, operand_of
 
 _GATE_AND_UP = ("gate_proj", "up_proj")
-# The flags with which transformers describes experts, as they are for a plain gated MLP.
-_PLAIN_EXPERTS = {"has_gate": True, "is_concatenated": True}
-_PLAIN_EXPERTS |= dict.fromkeys(("has_bias", "is_transposed", "has_post_expert_norm"), False)
 
 
 class _Projection(torch.autograd.Function):  # type: ignore[misc]
@@ -76,12 +74,24 @@ class PackedEmbedding(nn.Embedding):  # type: ignore[misc]
 
 
 class PackedExperts(nn.Module):  # type: ignore[misc]
-    """Stacks of weights: `gate_up_proj`, or `gate_proj` and `up_proj`; and `down_proj`. Some may still be floats."""
+    """Stacks of weights: `gate_up_proj`, or `gate_proj` and `up_proj`; and `down_proj`. Some may still be floats.
+
+    Each matrix is [outputs, inputs]. gpt-oss's experts have biases, `alpha` and `limit`, and the others `act_fn`.
+    """
 
     def __init__(self, stock: nn.Module) -> None:
         super().__init__()
-        self.num_experts = len(stock.down_proj)
-        self.gate_up_proj, self.down_proj, self.act_fn = stock.gate_up_proj, stock.down_proj, stock.act_fn
+        self.num_experts, is_clamped = len(stock.down_proj), layouts.is_clamped(stock)
+        self.gate_up_proj, self.down_proj = (
+            nn.Parameter(each.detach().mT, each.requires_grad) if is_clamped else each
+            for each in (stock.gate_up_proj, stock.down_proj)
+        )
+        for name in (*layouts.BIASES, "alpha", "limit") if is_clamped else ("act_fn",):
+            setattr(self, name, getattr(stock, name))
+
+    @property
+    def has_clamped_gate(self) -> bool:
+        return hasattr(self, "limit")
 
     def weight_names(self) -> list[str]:
         return [*(("gate_up_proj",) if hasattr(self, "gate_up_proj") else _GATE_AND_UP), "down_proj"]
@@ -99,11 +109,19 @@ class PackedExperts(nn.Module):  # type: ignore[misc]
         total = torch.zeros_like(hidden_states, dtype=torch.float32)
         for expert in top_k_index.unique().tolist():
             tokens, places = torch.where(top_k_index == expert)
-            both = [_project(hidden_states[tokens], stack.select(expert)) for stack in gate_up]
-            gate, up = both if len(both) == 2 else both[0].chunk(2, 1)
-            y = _project(self.act_fn(gate) * up, down.select(expert))
+            biases = (self.gate_up_proj_bias, self.down_proj_bias) if self.has_clamped_gate else ()
+            first_bias, down_bias = [each[expert] for each in biases] or (None, None)
+            both = [_project(hidden_states[tokens], stack.select(expert), first_bias) for stack in gate_up]
+            y = _project(self._hidden_units(both), down.select(expert), down_bias)
             total.index_add_(0, tokens, y.float() * top_k_weights[tokens, places, None].float())
         return total.to(hidden_states.dtype)
+
+    def _hidden_units(self, both: list[torch.Tensor]) -> torch.Tensor:
+        if self.has_clamped_gate:
+            gate, up = both[0].clamp(max=self.limit).unflatten(1, (-1, 2)).unbind(2)
+            return (up.clamp(min=-self.limit) + 1) * gate * (gate * self.alpha).sigmoid()
+        gate, up = both if len(both) == 2 else both[0].chunk(2, 1)
+        return self.act_fn(gate) * up
 
 
 def _is_plain_embedding(module: nn.Module) -> bool:
@@ -111,19 +129,12 @@ def _is_plain_embedding(module: nn.Module) -> bool:
     return (type(module) is nn.Embedding or is_scaled) and module.max_norm is None
 
 
-def _is_plain_experts(module: nn.Module) -> bool:
-    has_plain_gate = getattr(getattr(module, "_apply_gate", None), "__name__", "") == "_default_apply_gate"
-    has_plain_flags = all(getattr(module, flag, plain) == plain for flag, plain in _PLAIN_EXPERTS.items())
-    held = {name for name, _ in (*module.named_parameters(), *module.named_children())}
-    return has_plain_gate and has_plain_flags and held == {"gate_up_proj", "down_proj", "act_fn"}
-
-
 def can_be_packed(model: nn.Module, name: str) -> bool:
     """Other weights, such as a router's, are read as floats. So is the one that latent attention absorbs."""
     path, _, attribute = name.rpartition(".")
     module = model.get_submodule(path)
     if attribute != "weight":
-        return isinstance(module, PackedExperts) or _is_plain_experts(module)
+        return attribute not in layouts.BIASES and (isinstance(module, PackedExperts) or layouts.is_known(module))
     if type(module) in (nn.Linear, PackedLinear):
         return not path.endswith("kv_b_proj")
     return isinstance(module, PackedEmbedding) or _is_plain_embedding(module)

@@ -71,7 +71,7 @@ def patch(
     report.replaced = {name: type(fused).__name__ for name, fused in fused_modules.items()}
     report.left = _explain_the_rest(model, builder, fused_modules.values())
     if weights:
-        _make_copies([(local(each), format) for each, format in builder._matrices if not obstacle_of(local(each))])
+        _make_copies([(local(each), *how) for each, *how in builder._matrices if not obstacle_of(local(each))])
     _remove_patches(model, keeps_copies=bool(weights))
     replacements = [
         Replacement(name, fused, fused.module is head, options, report) for name, fused in fused_modules.items()
@@ -90,10 +90,10 @@ def unpatch(model: nn.Module) -> None:
     _remove_patches(model, keeps_copies=False)
 
 
-def _make_copies(matrices: list[tuple[torch.Tensor, str]]) -> None:
+def _make_copies(matrices: list[tuple[torch.Tensor, str, bool]]) -> None:
     with progress_bar("quantising", len(matrices)) as bar:
-        for matrix, format in matrices:
-            _rounded_copies.copy_of(matrix, format)
+        for matrix, format, is_transposed in matrices:
+            _rounded_copies.copy_of(matrix, format, is_transposed)
             bar.update()
 
 

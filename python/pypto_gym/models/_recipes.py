@@ -12,6 +12,7 @@ from torch import nn
 
 from .._kernels.quantisers import QUANTISERS
 from ._errors import ModelError, warn
+from ._expert_layouts import outputs_by_inputs
 
 WEIGHTS = ("int8", "q8_0", "q4_0", "q4_k_m")
 
@@ -67,12 +68,12 @@ class Recipe:
         return layer not in range(first, last) or (layer - first) % 3 == 2
 
     def warn_of_unfit_rows(self, model: nn.Module) -> None:
-        matrices = {name: each for name, each in model.named_parameters() if each.dim() > 1 and "conv" not in name}
-        unfit = [
-            name
-            for name, matrix in matrices.items()
-            if self._first_choice(name) and not self.format_for(name, matrix.shape[-1])
-        ]
+        inputs = {
+            name: outputs_by_inputs(model, name, each.shape)[-1]
+            for name, each in model.named_parameters()
+            if each.dim() > 1 and "conv" not in name and not name.endswith("bias")
+        }
+        unfit = [name for name in inputs if self._first_choice(name) and not self.format_for(name, inputs[name])]
         if unfit:
             warn(f"{len(unfit)} weights stay in floats, such as {unfit[0]}: {self.name} needs rows that 32 divides")
 

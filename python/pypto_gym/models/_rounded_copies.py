@@ -23,8 +23,8 @@ _lock = threading.Lock()
 _copies_made = 0
 
 
-def _layout_of(weight: torch.Tensor) -> tuple[Any, ...]:
-    return weight.dtype, weight.shape, weight.stride(), weight.storage_offset()
+def _layout_of(weight: torch.Tensor, is_transposed: bool) -> tuple[Any, ...]:
+    return weight.dtype, weight.shape, weight.stride(), weight.storage_offset(), is_transposed
 
 
 def _take_charge_of(weight: torch.Tensor) -> bool:
@@ -39,18 +39,18 @@ def _take_charge_of(weight: torch.Tensor) -> bool:
     return True
 
 
-def copy_of(weight: torch.Tensor, format: str) -> Operand | None:
-    """None if the weight must be rounded afresh for each use."""
+def copy_of(weight: torch.Tensor, format: str, is_transposed: bool = False) -> Operand | None:
+    """None if the weight must be rounded afresh for each use. The copy is always [outputs, inputs]."""
     global _copies_made
     with _lock:
-        copy = _copies.get(weight.untyped_storage())
-        if copy is None or not memory.is_unwritten(weight) or copy[:2] != (_layout_of(weight), format):
+        copy, layout = _copies.get(weight.untyped_storage()), _layout_of(weight, is_transposed)
+        if copy is None or not memory.is_unwritten(weight) or copy[:2] != (layout, format):
             if copy is not None:
                 del _copies[weight.untyped_storage()], copy
                 _copies_made += 1
             if not _take_charge_of(weight):
                 return None
-            copy = _Copy(_layout_of(weight), format, quantise(weight.detach(), format))
+            copy = _Copy(layout, format, quantise(weight.detach().mT if is_transposed else weight.detach(), format))
             memory.watch_for_writes(weight)  # The launch counted as one.
             _copies[weight.untyped_storage()] = copy
             _copies_made += 1

@@ -131,7 +131,7 @@ class Builder:
         self._has_taken_cache_format = False
         self._output_head = getattr(model, "lm_head", None)
         self._built: dict[nn.Module, Block | None] = {}
-        self._matrices: list[tuple[torch.Tensor, str]] = []
+        self._matrices: list[tuple[torch.Tensor, str, bool]] = []
         self._reasons: dict[nn.Module, str] = {}
 
     def _rule_for(self, module: nn.Module) -> Rule | None:
@@ -192,11 +192,12 @@ class Builder:
             for child in module.children():
                 self._require_stock_inside(child)
 
-    def _format_for(self, module: nn.Module, weight: str) -> str | None:
+    def _format_for(self, module: nn.Module, weight: str, is_transposed: bool = False) -> str | None:
         """That to which the patch rounds this weight of the module."""
         if self._recipe is None:
             return None
-        return self._recipe.format_for(f"{self._names[module]}.{weight}", local(getattr(module, weight)).shape[-1])
+        inputs = local(getattr(module, weight)).shape[-2 if is_transposed else -1]
+        return self._recipe.format_for(f"{self._names[module]}.{weight}", inputs)
 
     def _take_cache_format(self) -> str | None:
         self._has_taken_cache_format = True

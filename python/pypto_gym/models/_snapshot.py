@@ -17,6 +17,7 @@ from tilewright._interop import arrays
 
 from . import _memory as memory
 from ._assumptions import READ_BY_FUSED_MODULES, unaccounted
+from ._expert_layouts import BIASES, STACKS
 from ._origins import is_in_library, package_of
 from ._shards import is_exchange, local
 from ._stock_code import StockCode, describe, stock_code_of
@@ -48,7 +49,9 @@ def obstacle_of(tensor: torch.Tensor) -> str | None:
 def _must_match_input(module: nn.Module, name: str, tensor: torch.Tensor) -> bool:
     """Whether the stock code promotes, or fails, unless it has the input's dtype. It widens other tensors itself."""
     is_fp32_router = tensor.dtype is torch.float32 and hasattr(module, "top_k")
-    return name in ("weight", "bias", "gate_up_proj", "down_proj") and not (is_fp32_router and name == "weight")
+    # transformers keeps gpt-oss's norms in FP32 in a model of FP16, and they cast their result.
+    is_widened = is_fp32_router or type(module).__name__ == "GptOssRMSNorm"
+    return name in ("weight", "bias", *STACKS, *BIASES) and not (is_widened and name == "weight")
 
 
 def _recorder_of(hook: Any) -> tuple[Any, str] | None:

@@ -17,9 +17,10 @@ from .._errors import Decline
 from .._guard import refuse_gradients
 from .._paged_cache import is_paged
 from .._rules import Builder
+from .._shards import local
 from .._stock_code import ATTENTIONS, stock_code_of
 from . import paged
-from .base import FusedModule, refuse_extra_outputs, rows_of
+from .base import FusedModule, refuse_extra_outputs, rows_of, setting_of
 from .caches import KeysAndValues, Slot
 from .linear import Linear, keeps_shards
 from .mixer import Mixer, MixerInputs, by_name, cache_in
@@ -76,14 +77,16 @@ def mask_for(mask: Any, batch: int, tokens: int, keys: int) -> torch.Tensor | No
     return mask[:, 0].expand(batch, tokens, keys).contiguous()
 
 
-def prefill(q: torch.Tensor, kv: Sequence[torch.Tensor], scale: float, inputs: MixerInputs) -> torch.Tensor:
-    """`q` and the result are [batch, token, head, channel]."""
+def prefill(
+    q: torch.Tensor, kv: Sequence[torch.Tensor], scale: float, inputs: MixerInputs, **softmax: Any
+) -> torch.Tensor:
+    """`q` and the result are [batch, token, head, channel]. `softmax` may have a `cap` and `sinks`."""
     keys, values = kv
     out = q.new_empty(*q.shape[:3], values.shape[3])
     if inputs.mask is None:
-        flash_attention(q.transpose(1, 2), keys, values, out.transpose(1, 2), scale, inputs.is_causal)
+        flash_attention(q.transpose(1, 2), keys, values, out.transpose(1, 2), scale, inputs.is_causal, **softmax)
     else:
-        masked_flash_attention(q.transpose(1, 2), keys, values, out.transpose(1, 2), scale, inputs.mask)
+        masked_flash_attention(q.transpose(1, 2), keys, values, out.transpose(1, 2), scale, inputs.mask, **softmax)
     return out
 
 
@@ -132,13 +135,15 @@ class Attention(SoftmaxMixer):
     """Grouped-query attention, with a rotation of the halves of each head's first channels.
 
     The module has `q_proj`, `k_proj` and `v_proj`, or `qkv_proj`; `o_proj`; and perhaps `q_norm`, `k_norm` and
-    `v_norm`. Without `v_proj`, the values come from `k_proj`.
+    `v_norm`. Without `v_proj`, the values come from `k_proj`. Where its code reads them, `use_rope` turns the
+    rotation off, `attn_logit_softcapping` caps the scores, and `sinks` has a further score for each head.
 
     Args:
         gated: each head of `q_proj` is followed by the gate of its result.
         norms_span_heads: `q_norm` and `k_norm` take all heads together.
         window_in_config: `sliding_window` is an attribute of the config, and not of the module.
         may_average: `kv_head_mean` applies, if the layer has a window.
+        table_by_pair: the RoPE table has an entry for each pair of channels, and not for each channel.
     """
 
     def __init__(
@@ -150,6 +155,7 @@ class Attention(SoftmaxMixer):
         norms_span_heads: bool = False,
         window_in_config: bool = False,
         may_average: bool = False,
+        table_by_pair: bool = False,
     ) -> None:
         super().__init__(module, builder)
         if getattr(module.config, "num_kv_shared_layers", 0) and (
@@ -173,6 +179,13 @@ class Attention(SoftmaxMixer):
         self._require_fitting_heads()
         self._mean_heads = builder._head_mean_for(self._key_heads) if may_average and self._window else 1
         self._is_cache_int8 = builder._take_cache_format() == "int8"
+        self._channels_per_entry = (1 + table_by_pair) * bool(setting_of(module, "use_rope", True))
+        cap = setting_of(module, "attn_logit_softcapping")
+        self._cap, self._has_sinks = None if cap is None else float(cap), self._has("sinks")
+        if self._has_sinks and local(self._take("sinks")).shape != (self._query_width // module.head_dim,):
+            raise Decline("it does not have one sink for each head")
+        if (self._has_sinks or self._cap is not None) and module.config._attn_implementation == "sdpa":
+            raise Decline("its attention is sdpa, which has neither sinks nor a soft cap")
 
     def _require_fitting_heads(self) -> None:
         module, queries = self.module, self._output._inputs
@@ -217,17 +230,20 @@ class Attention(SoftmaxMixer):
         q, k, v = (part.view(inputs.batch, inputs.tokens, -1) for part in self._project(x, norm))
         q_norm, k_norm, v_norm = [None] * 3 if self._norms_span_heads else self._norms
         q_config, k_config, v_config = (each._config if each else None for each in (q_norm, k_norm, v_norm))
-        config = HeadConfig(q_config, k_config, v_config, self._gated, 1 if inputs.pages else self._mean_heads)
+        mean_heads = 1 if inputs.pages else self._mean_heads
+        rotated = inputs.cos.shape[2] * self._channels_per_entry if inputs.cos is not None else 0
+        config = HeadConfig(q_config, k_config, v_config, self._gated, mean_heads, rotated)
         gains = (each._gain if each else None for each in (q_norm, k_norm))
         state, span = (inputs.pages.new_rows(len(x)), (0, len(x))) if inputs.pages else (inputs.state, inputs.span)
         q, gate = prepare_heads(q, k, v, inputs.cos, inputs.sin, tuple(state), span[1], config, *gains)
         scale = float(self.module.scaling)
+        softmax = {"cap": self._cap, "sinks": local(self.module.sinks) if self._has_sinks else None}
         if inputs.pages:
-            out = inputs.pages.attend(q[0], state[0], state[1], scale)
+            out = inputs.pages.attend(q[0], state[0], state[1], scale, **softmax)
         elif inputs.is_decoding:
-            out = flash_decode(q, tuple(state), *span, scale, inputs.mask)
+            out = flash_decode(q, tuple(state), *span, scale, inputs.mask, **softmax)
         else:
-            out = prefill(q, _in_floats(state, span, q), scale, inputs)
+            out = prefill(q, _in_floats(state, span, q), scale, inputs, **softmax)
         out = out.view(len(x), -1)
         return self._output._run(apply_gate(gate.view(len(x), -1), out, "sigmoid") if self._gated else out, residual)
 

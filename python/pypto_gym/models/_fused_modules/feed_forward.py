@@ -35,8 +35,8 @@ class FeedForward(FusedModule):
     def _run(self, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
         raise NotImplementedError
 
-    def _run_after(self, norm: RmsNorm, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
-        return self._run(norm._run(x), residual)
+    def _run_after(self, norm: RmsNorm | None, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
+        return self._run(norm._run(x) if norm else x, residual)
 
     def _activation_of(self, function: nn.Module) -> str:
         kind = type(function)

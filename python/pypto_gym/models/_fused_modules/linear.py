@@ -21,28 +21,31 @@ _SHARED = "a weight is rounded to {} in every call, which is slow, because anoth
 
 
 class Weight:
-    """A module's matrix, or stack of matrices: as it lies, or rounded as the patch asks."""
+    """A module's matrix, or stack of matrices: as it lies, or rounded as the patch asks.
 
-    def __init__(self, module: nn.Module, name: str, builder: Builder) -> None:
-        self._module, self._name = weakref.ref(module), name
+    One that `is_transposed` is stored as [inputs, outputs].
+    """
+
+    def __init__(self, module: nn.Module, name: str, builder: Builder, *, is_transposed: bool = False) -> None:
+        self._module, self._name, self._is_transposed = weakref.ref(module), name, is_transposed
         self._has_warned = False
         held = getattr(module, name)
         self.shard = shard_of(held)
-        self._format = None if isinstance(held, PackedWeight) else builder._format_for(module, name)
+        self._format = None if isinstance(held, PackedWeight) else builder._format_for(module, name, is_transposed)
         if self._format:
-            builder._matrices.append((held, self._format))
+            builder._matrices.append((held, self._format, is_transposed))
 
     def operand(self, bias: torch.Tensor | None = None) -> Operand:
         weight = local(getattr(self._module(), self._name))
         if not self._format:
-            return operand_of(weight, bias)
-        copy = _rounded_copies.copy_of(weight, self._format)
+            return operand_of(weight.mT if self._is_transposed else weight, bias)
+        copy = _rounded_copies.copy_of(weight, self._format, self._is_transposed)
         if copy is not None:
             return copy if bias is None else copy._replace(bias=bias)
         if not self._has_warned:
             self._has_warned = True
             warn(_SHARED.format(self._format))
-        return Operand(weight, rounding=self._format, bias=bias)
+        return Operand(weight.mT if self._is_transposed else weight, rounding=self._format, bias=bias)
 
 
 class Linear(FusedModule):

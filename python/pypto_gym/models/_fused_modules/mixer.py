@@ -56,9 +56,9 @@ class Mixer(FusedModule):
         raise NotImplementedError
 
     def _run_after(
-        self, norm: RmsNorm, x: torch.Tensor, inputs: MixerInputs, residual: torch.Tensor | None = None
+        self, norm: RmsNorm | None, x: torch.Tensor, inputs: MixerInputs, residual: torch.Tensor | None = None
     ) -> torch.Tensor:
-        return self._run(norm._run(x), inputs, residual)
+        return self._run(norm._run(x) if norm else x, inputs, residual)
 
     def _prepare(self, x: torch.Tensor, options: dict[str, Any]) -> tuple[Slot, MixerInputs]:
         if x.dim() != 3 or x.numel() == 0:

@@ -58,13 +58,15 @@ class Pages(NamedTuple):
     values: torch.Tensor
     batch: Batch
 
-    def attend(self, q: torch.Tensor, new_keys: torch.Tensor, new_values: torch.Tensor, scale: float) -> torch.Tensor:
+    def attend(
+        self, q: torch.Tensor, new_keys: torch.Tensor, new_values: torch.Tensor, scale: float, **softmax: Any
+    ) -> torch.Tensor:
         """Also stores the new tokens. `q` and the result are [token, head, channel]."""
         keys, values, (slots, new_slots, k_starts, q_starts, window) = self
         if q_starts is None:
             store_in_slots(keys, values, new_keys, new_values, new_slots)
-            return paged_decode(q, keys, values, slots, k_starts, scale)
-        out = paged_prefill(q, new_keys, new_values, keys, values, slots, q_starts, k_starts, scale, window)
+            return paged_decode(q, keys, values, slots, k_starts, scale, **softmax)
+        out = paged_prefill(q, new_keys, new_values, keys, values, slots, q_starts, k_starts, scale, window, **softmax)
         store_in_slots(keys, values, new_keys, new_values, new_slots)
         return out
 

@@ -19,7 +19,7 @@ from .._rules import Builder
 from .._stock_code import stock_code_of
 from . import paged
 from .attention import SoftmaxMixer, mask_for, rope_table
-from .base import FusedModule, refuse_extra_outputs, rows_of
+from .base import FusedModule, refuse_extra_outputs, rows_of, setting_of
 from .layer import DecoderLayer
 from .mixer import FEW_TOKENS, MixerInputs, by_name, cache_in
 from .norm import RmsNorm
@@ -35,7 +35,7 @@ class DecoderStack(FusedModule):
     """`embed_tokens`, `rotary_emb`, `layers` and `norm`. A step of decoding runs all the layers in one native call.
 
     Calls with no cache, or with several tokens and more than padding to heed, take the stock `forward`, whose layers
-    are patched.
+    are patched. Where its code reads it, `embedding_multiplier` scales the input.
 
     Args:
         result: the name of the class that the stock `forward` returns, in its own Python module.
@@ -59,6 +59,10 @@ class DecoderStack(FusedModule):
             self._take(name)
         self._result = getattr(importlib.import_module(type(module).__module__), result)
         self._rotates_by_layer_type = rotates_by_layer_type
+        self._multiplier = float(setting_of(module, "embedding_multiplier", 1.0))
+        may_look_ahead = "use_bidirectional_attention" in stock_code_of(module).config_fields
+        if may_look_ahead and getattr(module.config, "use_bidirectional_attention", None):
+            raise Decline("its attention is bidirectional, so it has no steps of decoding")
         self._types = self._find_types()
         self._mixers = mixers = [layer._mixer for layer in self._layers]
         indices = [each.module.layer_idx for each in mixers]
@@ -127,17 +131,18 @@ class DecoderStack(FusedModule):
         self._check_options(options)
         cache = cache_in(options)
         x = options["inputs_embeds"] if input_ids is None else self.module.embed_tokens(input_ids)
-        self._check_embedded(x)
+        x = self._input_from(x)
         if is_paged(cache):
             return self._result(last_hidden_state=self._run_paged(x, cache, options)[None])
         y = self._run_call(x, cache, options)
         result = self._result(last_hidden_state=y.view(x.shape), cache=cache)
         return result if options.get("return_dict", self.module.config.return_dict) is not False else result.to_tuple()
 
-    def _check_embedded(self, x: torch.Tensor) -> None:
-        self._guard.check_tensor(x)
-        self._guard.check_dtype(x)
-        refuse_gradients(x)
+    def _input_from(self, embedded: torch.Tensor) -> torch.Tensor:
+        self._guard.check_tensor(embedded)
+        self._guard.check_dtype(embedded)
+        refuse_gradients(embedded)
+        return embedded if self._multiplier == 1 else embedded * self._multiplier
 
     def _check_options(self, options: dict[str, Any]) -> None:
         config = self.module.config

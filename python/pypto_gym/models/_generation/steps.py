@@ -17,7 +17,8 @@ from .._fused_modules.step import Rotation, Step
 from .._guard import check_modes
 from .._replay import Replay
 from .._requirements import import_transformers
-from .parts import Surroundings, current_parts, take_embeddings
+from .ends import take_embeddings
+from .parts import Surroundings, arguments_for_the_prompt, current_parts
 from .sampler import Sampler
 from .sequences import Sequences
 
@@ -28,12 +29,14 @@ _POSITIONS_AHEAD = 64
 class _RopeTables:
     """The stock module makes them for many positions at a time, so that they have its bits and cost a step nothing."""
 
-    def __init__(self, stack: DecoderStack, like: torch.Tensor, position: torch.Tensor, kinds: list[str]) -> None:
-        tables = stack._rotations(like, position + torch.arange(_POSITIONS_AHEAD, device="cpu"), kinds)
+    def __init__(
+        self, stack: DecoderStack, like: torch.Tensor, position: torch.Tensor, kinds: list[str], count: int
+    ) -> None:
+        tables = stack._rotations(like, position + torch.arange(count, device="cpu"), kinds)
         by_step = [zip(*(each.transpose(0, 1).contiguous()[:, :, None] for each in table)) for table in tables]
         self._steps: Iterator[Any] = zip(*by_step)
-        self._frequencies = [(buffer, buffer.clone()) for buffer in stack.module.rotary_emb.buffers()]
-        self._kinds, self._left = kinds, _POSITIONS_AHEAD
+        self._frequencies = [(each, each.clone()) for each in stack.module.rotary_emb.buffers()] if count > 1 else []
+        self._kinds, self._left = kinds, count
 
     def has_more(self, kinds: list[str]) -> bool:
         return self._left > 0 and kinds == self._kinds
@@ -89,8 +92,9 @@ class _Graph:
 
     def run(self, sequences: Sequences, shows_the_cache: bool) -> tuple[torch.Tensor, bool]:
         """If it `shows_the_cache`, the user's code may look at that, or change it, between two steps."""
-        stack, head, sampler = self._stack, self._around.head, self._sampler
-        x = None if self._around.is_embedding_in_graph else self._embed()
+        stack, around, head, sampler = self._stack, self._around, self._around.head, self._sampler
+        around.require_plain_step(sequences.length, sampler.tokens)
+        x = None if around.is_embedding_in_graph else self._embed()
         is_changed = self._cache_snapshot is not None and not self._cache_snapshot.holds(self._cache)
         if self._step is None or self._step.taken > self._step.room or is_changed:
             self.commit()
@@ -101,7 +105,9 @@ class _Graph:
         settings = None if sampler.needs_python else sampler.settings()
 
         def launch(layers: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
-            logits = head._run(layers(take_embeddings(stack.module.embed_tokens, sampler.tokens) if x is None else x))
+            embedding = stack.module.embed_tokens
+            rows = take_embeddings(embedding, sampler.tokens, *around.embedding_factors) if x is None else x
+            logits = around.logits_scaling.apply(head._run(layers(rows)))
             if settings:
                 sampler.launch(logits, settings)
             return logits
@@ -145,8 +151,7 @@ class _Graph:
 
     def _embed(self) -> torch.Tensor:
         x = self._stack.module.embed_tokens(self._sampler.tokens[:, None].clone())
-        self._stack._check_embedded(x)
-        return x[:, 0].contiguous()
+        return self._stack._input_from(x)[:, 0].contiguous()
 
     def _begin(self) -> Step:
         stack, like, mask = self._stack, self._like, self._arguments.get("attention_mask")
@@ -162,7 +167,8 @@ class _Graph:
         kinds = [group.kind for group in step.groups]
         if self._tables is None or not self._tables.has_more(kinds):
             position = self._arguments["position_ids"][:, -1:] + step.taken
-            self._tables = _RopeTables(self._stack, self._like, position, kinds)
+            count = _POSITIONS_AHEAD if self._around.has_fixed_rope else 1
+            self._tables = _RopeTables(self._stack, self._like, position, kinds, count)
         return self._tables.take()
 
 
@@ -180,7 +186,8 @@ class Steps:
         self._calls_the_user = calls_the_user
         self._shows_the_cache = calls_the_user and getattr(self.cache, "_is_user_defined", False)
         self._graph: _Graph | None = None
-        positions, others = arguments.get("position_ids"), (arguments[name] for name in arguments.keys() - _FOLLOWED)
+        positions = arguments.get("position_ids")
+        others = (arguments[name] for name in arguments.keys() - _FOLLOWED - {*arguments_for_the_prompt(model)})
         self._may_be_graphs = (
             type(self.cache).__name__ == "DynamicCache"
             and arguments["use_cache"]

@@ -12,6 +12,7 @@ import torch
 import pypto
 from tilewright import CheckError
 
+from ..._kernels.gguf_formats import mxfp4_in_pairs
 from ..._kernels.integer_formats import grouped_integers, unpack_columns, unpack_rows
 from ..._kernels.operands import Operand
 from .._errors import ModelError
@@ -20,9 +21,9 @@ from .schemes import Scheme
 
 # A module's tensor, or a stack of experts, and then what belongs to that.
 _NAME = re.compile(r"(.*\.experts\.(?:gate_up|down)_proj)(_\w+)?|(.*)\.(\w+)")
-_CODES = ("qweight", "weight_packed", "weight")
+_CODES = ("qweight", "weight_packed", "weight_blocks", "weight")
 _PARTS = {*_CODES, "qzeros", "scales", "g_idx", "weight_g_idx", "weight_shape", "weight_zero_point"}
-_PARTS |= {"weight_scale", "weight_scale_inv"}
+_PARTS |= {"weight_scale", "weight_scale_inv", "weight_scales"}
 # Activations are scaled as they come, and the cache is not quantised by these.
 _UNUSED = re.compile(r"(input|output|activation|kv?|v|q)_(scale|zero_point|scale_ub)")
 # The bits of a word at which AWQ puts eight neighbouring rows.
@@ -104,6 +105,8 @@ class QuantisedMatrix:
         method, codes = self.scheme.method, self.codes
         if codes.kind in FP8:
             return self._fp8(rows, columns)
+        if method == "mxfp4" and "weight_blocks" in self.parts:
+            return self._mxfp4(rows, columns)
         reader = {
             ("gptq", "qweight"): self._gptq,
             ("awq", "qweight"): self._awq,
@@ -219,6 +222,16 @@ class QuantisedMatrix:
         codes = self._part("weight", ["I8"], (rows, columns)).read().view(torch.uint8)
         return self._compressed(codes.add_(1 << bits - 1), bits, 8, columns)
 
+    def _mxfp4(self, rows: int, columns: int) -> Operand:
+        if columns % 32:
+            raise self.codes.error(f"has blocks of 32, but the config makes its rows {columns} long")
+        blocks = self._part("weight_blocks", ["U8"], (rows, columns // 32, 16)).read()
+        exponents = (part := self._part("weight_scales", ["U8"], (rows, columns // 32))).read()
+        if exponents.max() == 255 or (not exponents.any() and blocks.any()):
+            raise part.error("is damaged: its scales are all zero, or are not finite")
+        words, layout = pypto.repack(mxfp4_in_pairs, blocks.flatten(1), exponents)
+        return Operand(words=words, layout=layout)
+
     def _fp8(self, rows: int, columns: int) -> Operand:
         """Despite its name, a `weight_scale_inv` multiplies."""
         elements = self._part("weight", list(FP8), (rows, columns)).read()
@@ -234,7 +247,7 @@ class QuantisedMatrix:
 
 def require_floats(names: Iterable[str], source: str) -> None:
     """For a checkpoint that has no scheme. Its codes would be taken for weights, with no scales."""
-    signs = ("qweight", "weight_packed", "weight_scale", "_scale_inv")
+    signs = ("qweight", "weight_packed", "weight_scale", "_scale_inv", "_proj_blocks")
     if found := min((name for name in names if name.endswith(signs)), default=None):
         raise ModelError(
             f"'{source}' has quantised tensors, such as {found}, but its config has no quantization_config"
@@ -253,7 +266,7 @@ def find_matrices(tensors: dict[str, Stored], scheme: Scheme) -> dict[str, Store
         if not any(parts[each].kind not in FLOATS for each in _CODES if each in parts):
             found |= {tensor.name: tensor for tensor in parts.values()}
             continue
-        if bias := parts.pop("bias", None):
+        if bias := parts.pop("bias", None) or parts.pop("weight_bias", None):
             found[bias.name] = bias
         if unknown := sorted(parts.keys() - _PARTS):
             raise parts[unknown[0]].error(f"is no part of a layout that '{scheme.method}' is known to have")

@@ -16,6 +16,7 @@ from tilewright._progress import progress_bar
 
 from ..._kernels.operands import Operand
 from .._errors import ModelError
+from .._expert_layouts import is_transposed, outputs_by_inputs
 from .._memory import release_freed_memory
 from .._packed_modules import can_be_packed, install_packed
 from .._packing import format_in_model
@@ -33,7 +34,13 @@ class _GateAndUp(NamedTuple):
     up: Stored
 
 
-_Matrix = Stored | QuantisedMatrix | _GateAndUp
+class _Transposed(NamedTuple):
+    """An expert's matrix in floats, which is stored as [inputs, outputs]."""
+
+    stored: Stored
+
+
+_Matrix = Stored | QuantisedMatrix | _GateAndUp | _Transposed
 _Source = Stored | QuantisedMatrix | dict[int, _Matrix]
 """For a stack of experts, it may have a matrix for each."""
 
@@ -52,7 +59,7 @@ def _halves(name: str) -> list[str]:
 
 
 def _stored(matrix: _Matrix) -> Stored:
-    return matrix if isinstance(matrix, Stored) else matrix.gate if isinstance(matrix, _GateAndUp) else matrix.codes
+    return matrix if isinstance(matrix, Stored) else matrix.codes if isinstance(matrix, QuantisedMatrix) else matrix[0]
 
 
 def _matrices_of(source: _Source) -> list[_Matrix]:
@@ -75,6 +82,9 @@ def _read_matrix(matrix: _Matrix, shape: tuple[int, ...], format: str | None) ->
     if isinstance(matrix, _GateAndUp):
         joined = torch.cat([_read_matrix(half, (shape[0] // 2, shape[1]), None).elements for half in matrix])
         return quantise(joined, format) if format else Operand(joined)
+    if isinstance(matrix, _Transposed):
+        rows = _read_matrix(matrix.stored, shape[::-1], None).data.T.contiguous()
+        return quantise(rows, format) if format else Operand(rows)
     if matrix.shape != shape:
         raise matrix.error(f"is {list(matrix.shape)}, but the config makes it {list(shape)}")
     if format is None:
@@ -106,7 +116,7 @@ class _Plan:
     """
 
     def __init__(self, skeleton: nn.Module, found: dict[str, Any]) -> None:
-        self.held = skeleton.state_dict()
+        self._skeleton, self.held = skeleton, skeleton.state_dict()
         self.sources: dict[str, _Source] = {}
         self.converted: dict[str, Stored | QuantisedMatrix] = {}
         loading = importlib.import_module("transformers.core_model_loading")
@@ -141,8 +151,9 @@ class _Plan:
                 del self.sources[half]
 
     def shape_of(self, name: str) -> tuple[int, ...]:
+        """A matrix's is [outputs, inputs]."""
         if name in self.held:
-            return tuple(self.held[name].shape)
+            return outputs_by_inputs(self._skeleton, name, self.held[name].shape)
         experts, rows, columns = self.held[_whole(name)].shape
         return experts, rows // 2, columns
 
@@ -173,7 +184,13 @@ class _Plan:
                 yield name, torch.cat([self.read(part, None).elements for part in parts], 1)
 
     def read(self, name: str, format: str | None) -> Operand:
-        return _read(name, self.sources[name], self.shape_of(name), format)
+        source = self.sources[name]
+        if is_transposed(self._skeleton, name):
+            if isinstance(source, Stored):
+                source = {index: _Transposed(source.select(index)) for index in range(next(iter(source.shape), 0))}
+            elif not isinstance(source, QuantisedMatrix) or "weight_blocks" not in source.parts:
+                raise _stored(_matrices_of(source)[0]).error("is quantised, but these experts are read only in MXFP4")
+        return _read(name, source, self.shape_of(name), format)
 
 
 def _default_dtype(config: Any, tensors: dict[str, Stored]) -> torch.dtype:

@@ -19,7 +19,7 @@ class Scheme:
     """A checkpoint may mix several widths and sizes.
 
     Attributes:
-        method: "gptq", "awq", "compressed-tensors" or "fp8".
+        method: "gptq", "awq", "compressed-tensors", "fp8" or "mxfp4".
         widths: the bits of its integer codes.
         row_groups, column_groups: how many rows and columns share a scale, unless one or all do.
         stored_zero_bias: how far its zero points are stored below their values.
@@ -146,6 +146,7 @@ _READERS: dict[str, Callable[[_Settings], Scheme]] = {
     "compressed-tensors": _compressed_tensors,
     "fp8": _fp8,
     "fbgemm_fp8": _fp8,
+    "mxfp4": lambda _: Scheme("mxfp4"),
 }
 
 
