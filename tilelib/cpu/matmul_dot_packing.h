@@ -175,13 +175,24 @@ TL_INLINE void pack_groups(const Groups<T>& source, const Packed& to, i32 flip) 
 __attribute__((noinline)) inline i64 least_exponent(const i32* data, i64 runs, i64 pitch, i64 words) {
   using Keys = Lanes<u16, 2 * kLanes>;
   Keys least = ~Keys{};
-  for (i64 run = 0; run < runs; ++run) {
-    for (i64 word = 0; word < words; word += kLanes) {
-      // The shift drops the sign, and the subtraction turns a zero into the greatest key.
-      const Keys keys = (read<Keys>(data + run * pitch + word) << 1) - 1;
-      least = keys < least ? keys : least;
+  Keys other = least;
+  // The shift drops the sign, and the subtraction turns a zero into the greatest key.
+  const auto lower = [](Keys& so_far, Vec<i32> pairs) TL_LAMBDA {
+    const Keys keys = (as<Keys>(pairs) << 1) - 1;
+    so_far = keys < so_far ? keys : so_far;
+  };
+  for (i64 run = 0; run < runs; ++run, data += pitch) {
+    i64 word = 0;
+    for (; word + 2 * kLanes <= words; word += 2 * kLanes) {
+      lower(least, read<Vec<i32>>(data + word));
+      lower(other, read<Vec<i32>>(data + word + kLanes));
+    }
+    for (; word < words; word += kLanes) {
+      const Few n{min(words - word, kLanes)};
+      lower(least, keep(load(data + word, n), n, Vec<i32>{}));
     }
   }
+  least = other < least ? other : least;
   return (fold_halves<Min>(as<Vec<i32>>(least)) + 1) >> 8;
 }
 

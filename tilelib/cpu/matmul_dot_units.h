@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dot_instructions.h"
+#include "matmul_lookahead.h"
 
 namespace tl::gemm {
 
@@ -17,7 +18,9 @@ struct DotTile {
   i64 words;          ///< Along K. Zeros follow, up to a multiple of the unit's kWords.
   Sum* sums;
   i64 sums_pitch;
-  bool adds;  ///< Otherwise the sums are overwritten.
+  bool adds;          ///< Otherwise the sums are overwritten.
+  i64 rows, columns;  ///< Those that are wanted.
+  Lookahead* lookahead;
 };
 
 /// Keeps a tile of sums in vector registers, beside a row of the panel and a word of a. AVX2 has 16 registers, and the
@@ -32,6 +35,8 @@ class VectorUnit {
   static constexpr int kRows = kHeight;
   static constexpr int kColumns = kRegisters * kLanes;
   static constexpr int kWords = 1;
+  /// It touches only the wanted rows and sums, so neither a nor c needs a padded copy.
+  static constexpr bool kStaysInside = true;
   /// Rows of a that are packed at a time: whole tiles, and whole squares of a transpose.
   static constexpr int kStripRows = kLanes == 16 ? 48 : 24;
 
@@ -50,28 +55,52 @@ class VectorUnit {
     for (int j = 0; j < kRegisters; ++j) write(excess + j * kLanes, sum[j]);
   }
 
-  __attribute__((noinline)) void multiply(const DotTile<Sum>& given) {
-    const DotTile<Sum> tile = given;  // Stores could change the original, for all the compiler knows.
-    Vec<Sum> sum[kRows][kRegisters] = {};
-    for (i64 word = 0; word < tile.words; ++word) {
-      Vec<i32> columns[kRegisters];
-#pragma GCC unroll 4
-      for (int j = 0; j < kRegisters; ++j) columns[j] = read<Vec<i32>>(tile.b + word * kColumns + j * kLanes);
-#pragma GCC unroll 8
-      for (int i = 0; i < kRows; ++i) {
-        const auto factor = filled<Vec<i32>>(tile.a[i * tile.a_pitch + word]);
-#pragma GCC unroll 4
-        for (int j = 0; j < kRegisters; ++j) sum[i][j] = Dot::add_products(factor, columns[j], sum[i][j]);
-      }
+  TL_INLINE void multiply(const DotTile<Sum>& tile) {
+    if (tile.columns > kColumns - kLanes) {
+      return 2 * tile.rows > kRows ? multiply_part<kRows, kRegisters>(tile, 0)
+                                   : multiply_part<(kRows + 1) / 2, kRegisters>(tile, 0);
     }
+    i64 column = 0;
+    for (; column + kLanes < tile.columns; column += 2 * kLanes) multiply_part<kRows, 2>(tile, column);
+    if (column < tile.columns) multiply_part<kRows, 1>(tile, column);
+  }
+
+ private:
+  template <int kHigh, int kWide>
+  __attribute__((noinline)) static void multiply_part(const DotTile<Sum>& given, i64 column) {
+    const DotTile<Sum> tile = given;  // Stores could change the original, for all the compiler knows.
+    Lookahead lookahead = *tile.lookahead;
+    Vec<Sum> sum[kHigh][kWide] = {};
+    // Past the edge, the last row is read again, and its sums dropped.
+    const i32* rows[kHigh];
+#pragma GCC unroll 8
+    for (int i = 0; i < kHigh; ++i) rows[i] = tile.a + min(i, tile.rows - 1) * tile.a_pitch;
+    const i32* b = tile.b + column;
+    for (i64 word = 0; word < tile.words; ++word, b += kColumns) {
+      Vec<i32> columns[kWide];
+#pragma GCC unroll 4
+      for (int j = 0; j < kWide; ++j) columns[j] = read<Vec<i32>>(b + j * kLanes);
+#pragma GCC unroll 8
+      for (int i = 0; i < kHigh; ++i) {
+        const auto factor = filled<Vec<i32>>(read<i32>(rows[i] + word));
+#pragma GCC unroll 4
+        for (int j = 0; j < kWide; ++j) sum[i][j] = Dot::add_products(factor, columns[j], sum[i][j]);
+      }
+      prefetch_next_strip<kRows>(tile.a, tile.a_pitch, word);
+      lookahead.step();
+    }
+    *tile.lookahead = lookahead;
+    const Few last{min(tile.columns - column - (kWide - 1) * kLanes, kLanes)};
     const auto finish = [&](bool adds) TL_LAMBDA {
 #pragma GCC unroll 8
-      for (int i = 0; i < kRows; ++i) {
+      for (int i = 0; i < kHigh; ++i) {
+        if (i == tile.rows) break;
 #pragma GCC unroll 4
-        for (int j = 0; j < kRegisters; ++j) {
-          Sum* const p = tile.sums + i * tile.sums_pitch + j * kLanes;
-          const Vec<Sum> exact = kBiased ? sum[i][j] - read<Vec<Sum>>(tile.excess + j * kLanes) : sum[i][j];
-          write(p, adds ? read<Vec<Sum>>(p) + exact : exact);
+        for (int j = 0; j < kWide; ++j) {
+          Sum* const p = tile.sums + i * tile.sums_pitch + column + j * kLanes;
+          const Vec<Sum> exact = kBiased ? sum[i][j] - read<Vec<Sum>>(tile.excess + column + j * kLanes) : sum[i][j];
+          const auto put = [&](auto n) TL_LAMBDA { store(p, adds ? load(p, n) + exact : exact, n); };
+          j + 1 < kWide ? put(All{}) : put(last);
         }
       }
     };
@@ -92,6 +121,7 @@ class TileUnit {
   static constexpr int kColumns = 2 * kSide;
   static constexpr int kWords = kSide;
   static constexpr int kStripRows = kRows;
+  static constexpr bool kStaysInside = false;
 
   static bool is_permitted() { return Tiles::is_permitted(); }
 
@@ -134,7 +164,8 @@ template <class Unit>
 void multiply_widened(DotTile<f32> tile) {
   constexpr int kRows = Unit::kRows % 8 == 0 ? 8 : 3;  // Few enough to leave registers for both halves of each word.
   static_assert(Unit::kRows % kRows == 0);
-  for (int row = 0; row < Unit::kRows; row += kRows) {
+  for (i64 left = tile.rows; left > 0; left -= kRows) {
+    tile.rows = min(left, kRows);
     VectorUnit<WidenedBf16Dot, kRows, Unit::kColumns / kLanes>().multiply(tile);
     tile.a += kRows * tile.a_pitch;
     tile.sums += kRows * tile.sums_pitch;

@@ -1,6 +1,7 @@
 // The innermost loops of matmul, which keep a tile of sums in registers.
 #pragma once
 
+#include "matmul_lookahead.h"
 #include "matmul_operands.h"
 
 namespace tl::gemm {
@@ -87,10 +88,11 @@ struct Strip {
   i64 tiles;
   Rows<Word<T>> sums;
   bool adds;  ///< Otherwise the sums are overwritten.
+  Lookahead* lookahead = nullptr;
 };
 
 template <int kRows, int kTiles, int kElementsInWord, class T>
-TL_INLINE void multiply_tiles(const Strip<T>& strip, i64 first) {
+TL_INLINE void multiply_tiles(const Strip<T>& strip, i64 first, Lookahead& lookahead) {
   constexpr int kColumns = kTiles * kTileRegisters;
   constexpr int kRegistersInLine = kCacheLine / (kWords<T> * sizeof(T));
   Words<T> sum[kRows][kColumns] = {};
@@ -116,6 +118,10 @@ TL_INLINE void multiply_tiles(const Strip<T>& strip, i64 first) {
 #pragma GCC unroll 16
       for (int j = 0; j < kColumns; ++j) sum[i][j] = multiply_add<kElementsInWord>(factor, columns[j], sum[i][j]);
     }
+    if constexpr (kRows == kTileRows) {
+      prefetch_next_strip<kRows>(strip.a.data, strip.a.pitch, a - strip.a.data);
+      lookahead.step();
+    }
   }
   const auto finish = [&](bool adds) TL_LAMBDA {
 #pragma GCC unroll 8
@@ -134,14 +140,16 @@ TL_INLINE void multiply_tiles(const Strip<T>& strip, i64 first) {
 template <int kRows, int kElementsInWord, class T>
 __attribute__((noinline)) void outer_products(const Strip<T>& given) {
   const Strip<T> strip = given;  // Stores could change the original, for all the compiler knows.
+  Lookahead lookahead = strip.lookahead == nullptr ? Lookahead{} : *strip.lookahead;
   i64 tile = 0;
   if constexpr (kRows == 2) {
     // One tile has too few sums to hide the latency of their additions.
     for (; strip.b_tile_stride == kTileColumns<T> && tile + 2 <= strip.tiles; tile += 2) {
-      multiply_tiles<kRows, 2, kElementsInWord>(strip, tile);
+      multiply_tiles<kRows, 2, kElementsInWord>(strip, tile, lookahead);
     }
   }
-  for (; tile < strip.tiles; ++tile) multiply_tiles<kRows, 1, kElementsInWord>(strip, tile);
+  for (; tile < strip.tiles; ++tile) multiply_tiles<kRows, 1, kElementsInWord>(strip, tile, lookahead);
+  if (strip.lookahead != nullptr) *strip.lookahead = lookahead;
 }
 
 template <int kElementsInWord, int kRows = kTileRows, class T>

@@ -76,15 +76,18 @@ class Panels {
     const i64 band = p_.a.is_transposed() ? kTransposedRows : kTileRows;
     const Rows<W> packed_a = P::take_rows(scratch, band, slice_words);
     if (packed_a.data == nullptr) return false;
-    const Rows<W> panels = P::take_rows(scratch, tiles, slice_words * P::kTile);
+    // Processors with AVX-512 have enough ways in their first cache for a crowded strip.
+    const bool shares_a = kSame<A, W> && p_.a.k_stride == 1 && (kLanes == 16 || !is_crowded<A>(p_.a.line_stride));
+    const i64 width = min(shares_a ? P::columns_at_once(slice_words) : kBlockColumns, tiles * P::kTile);
+    const Rows<W> panels = P::take_rows(scratch, width / P::kTile, slice_words * P::kTile);
     if (panels.data == nullptr) return false;
-    const bool shares_a = !is_crowded<A>(p_.a.line_stride);
 
-    i64 start = 0;
-    do {
-      if (is_interrupted(context)) return false;
+    const auto multiply_slice = [&](const Block& part, i64 start) TL_LAMBDA {
       const i64 k_size = min(kSliceK, p_.k - start);
-      pack_panels<P::kTile>(p_.b.from(block.column, start), block.columns, k_size, panels.data, panels.pitch);
+      const i64 words = divide_up(k_size, P::kPair);
+      const i64 count = divide_up(part.columns, P::kTile);
+      pack_panels<P::kTile>(p_.b.from(part.column, start), part.columns, k_size, panels.data, panels.pitch);
+      Lookahead lookahead = p_.lookahead(block, part, start, kSliceK, (block.rows / kTileRows - 1) * count * words);
       Rows<const W> a{};
       for (i64 done = 0, rows = 0, ready = 0; done < block.rows; done += rows, ready -= rows, a = a.from(rows, 0)) {
         const i64 row = block.row + done;
@@ -93,15 +96,19 @@ class Panels {
           a = p_.words_of_a(row, ready, start, k_size, packed_a, shares_a);
         }
         rows = next_rows(ready, kTileRows);
-        prefetch_strip(row + rows, start, k_size);
-        const Rows<W> strip_sums = sums.from(reuses_sums ? 0 : done, 0);
-        outer_products<P::kPair>(
-            rows, Strip<W>{a, panels.data, P::kTile, panels.pitch, 8 * P::kTile, divide_up(k_size, P::kPair), tiles,
-                           strip_sums, start > 0 || (in_place && p_.adds)});
-        if (!in_place && start + k_size == p_.k) p_.store_sums(strip_sums, {row, rows, block.column, block.columns});
+        if (!shares_a) prefetch_strip(row + rows, start, k_size);
+        const Rows<W> strip_sums = sums.from(reuses_sums ? 0 : done, part.column - block.column);
+        outer_products<P::kPair>(rows, Strip<W>{a, panels.data, P::kTile, panels.pitch, 8 * P::kTile, words, count,
+                                                strip_sums, start > 0 || (in_place && p_.adds), &lookahead});
+        if (!in_place && start + k_size == p_.k) p_.store_sums(strip_sums, {row, rows, part.column, part.columns});
       }
-      start += k_size;
-    } while (start < p_.k);
+    };
+    for (i64 start = 0; start < max(p_.k, 1); start += kSliceK) {
+      if (is_interrupted(context)) return false;
+      for (i64 left = 0; left < block.columns; left += width) {
+        multiply_slice({block.row, block.rows, block.column + left, min(width, block.columns - left)}, start);
+      }
+    }
     return true;
   }
 

@@ -33,6 +33,27 @@ struct Problem {
   /// Too small to be worth offering to the workers.
   TL_INLINE bool is_small() const { return m * n < (1 << 16) && m * n * k < (1 << 16); }
 
+  /// K in equal slices of at most `most`, a multiple of `unit`.
+  TL_INLINE i64 slice_of_k(i64 most, i64 unit) const {
+    return k <= most ? k : round_up(divide_up(k, divide_up(k, most)), unit);
+  }
+
+  /// For what follows `part` of a block in this slice: its next columns, its next slice, or the next block. Past the
+  /// last column there usually lie those of the caller's next tile.
+  TL_INLINE Lookahead lookahead(const Block& block, const Block& part, i64 start, i64 slice, i64 steps) const {
+    constexpr i64 kLeastColdElements = 1 << 15;
+    if (n * k < kLeastColdElements) return {};
+    i64 column = part.column + part.columns;
+    if (column == block.column + block.columns) {
+      start = start + slice < k ? start + slice : 0;
+      if (start > 0) column = block.column;
+    }
+    return {b, column, part.columns, start, min(slice, k - start), steps};
+  }
+
+  /// How many columns of b to pack at a time, if a needs no packing. A few are soon ready, and leave the cache to a.
+  static TL_INLINE i64 columns_at_once(i64 words) { return words <= 64 ? 256 : words <= 128 ? 128 : 64; }
+
   /// Room for rows of words. Their pitch is an odd number of cache lines, which spreads them over the cache's sets.
   static TL_INLINE Rows<W> take_rows(Scratch& scratch, i64 rows, i64 words) {
     const i64 pitch = round_up(words, 32) + 16;

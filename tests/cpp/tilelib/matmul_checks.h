@@ -8,12 +8,12 @@ namespace tl::test {
 
 enum class Layout { RowMajor, ColumnMajor, Reversed, Repeated };
 
-/// A matrix that ends at a guard page, with gaps between its rows or columns.
+/// A matrix that ends at a guard page, with odd or even gaps between its rows or columns.
 template <class T>
 class Operand {
  public:
   Operand(i64 rows, i64 columns, Layout layout)
-      : row_stride_(layout == Layout::RowMajor      ? columns + 3
+      : row_stride_(layout == Layout::RowMajor      ? columns + 3 + rows / 2 % 2
                     : layout == Layout::ColumnMajor ? 1
                     : layout == Layout::Reversed    ? -2 * columns
                                                     : 0),

@@ -73,13 +73,14 @@ void check_shapes() {
   EXPECT_TRUE(gemm::passes_trial<Unit>());
   auto random = seeded(1);
   const auto layout = [&](unsigned choices) { return static_cast<Layout>(random() % choices); };
-  for (const i64 m : {1, 13, 32, 49}) {
+  for (const i64 m : {1, 14, 32, 51}) {
     for (const i64 n : {1, 16, 33, 64, 77}) {
       for (const i64 k : {1, 2, 3, 15, 64, 71, 130}) check<Unit>({m, n, k}, layout(4), layout(4), layout(3));
     }
   }
   // More than one slice, block or panel, along each axis.
-  for (const Shape shape : {Shape{50, 20, 1031}, {13, 300, 1025}, {800, 3, 1027}, {400, 70, 9}}) {
+  for (const Shape shape :
+       {Shape{50, 20, 1031}, {13, 300, 1025}, {800, 3, 1027}, {400, 70, 9}, {22, 300, 1100}, {15, 333, 200}}) {
     check<Unit>(shape, Layout::RowMajor, Layout::ColumnMajor, Layout::RowMajor);
     check<Unit>(shape, Layout::ColumnMajor, Layout::RowMajor, layout(3));
   }
@@ -123,7 +124,7 @@ TYPED_TEST(Int8Unit, ReportsALackOfScratchMemory) {
   for (const std::size_t chunks : {0, 1, 2}) {
     TestContext context(1, chunks);
     const Matrix<const i8> a{&one, 0, 0};
-    EXPECT_FALSE(multiply<TypeParam>(&context, {1, 1, 9}, a, a, Matrix<i32>{&sum, 1, 1}));
+    EXPECT_FALSE(multiply<TypeParam>(&context, {1, 1, 9}, a, a, Matrix<i32>{&sum, 1, 2}));
     EXPECT_EQ(context.fault.message, Fault::kOutOfMemory);
   }
 }
@@ -155,7 +156,7 @@ struct Bf16Matmul {
 };
 
 TYPED_TEST(Bf16Unit, HowWorkIsSharedChangesNoBit) {
-  Bf16Matmul<TypeParam> problem({14, 200, 531});
+  Bf16Matmul<TypeParam> problem({14, 200, 1062});
   ASSERT_TRUE(problem.run());
   const std::vector<f32> whole = problem.c;
   for (const i64 grain : {1, 3}) {
@@ -195,7 +196,7 @@ TYPED_TEST(Bf16Unit, IsExactAroundTheSubnormals) {
 }
 
 TYPED_TEST(Bf16Unit, ASubnormalSumSurvivesLaterSlicesAndLeavesDistantTilesAlone) {
-  Bf16Matmul<TypeParam> problem({100, 130, 515});
+  Bf16Matmul<TypeParam> problem({100, 130, 1030});
   const i64 n = problem.shape.n;
   const i64 k = problem.shape.k;
   const i64 row = 59;
