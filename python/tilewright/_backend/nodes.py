@@ -64,7 +64,9 @@ def mutates(node: Node) -> bool:
 
 
 def name_of(node: Node) -> str:
-    target = operator_node(node).target
+    call = operator_node(node)
+    # Operators with side effects, and those that write their arguments, come inside higher-order ones.
+    target = next((each for each in call.args if isinstance(each, torch._ops.OpOverload)), call.target)
     if isinstance(target, torch._ops.OpOverload):
         return str(target.overloadpacket)
     return getattr(target, "__name__", str(target))

@@ -77,6 +77,7 @@ def from_atoms(expression: Expression, atoms: Mapping[Expression, Any]) -> Any:
 def as_function(expression: Expression, symbols: Sequence[Expression]) -> Callable[..., Any]:
     modules = [{"math": math, "torch": torch}]
     function: Callable[..., Any] = sympy.lambdify(symbols, expression, modules, PythonPrinter(), use_imps=False)
+    function.__module__ = __name__  # FX asks.
     return function
 
 
