@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from backend_checks import assert_like_eager, launches, with_backend
-from helpers import assert_close
 
 import pypto
 import tilewright
+from helpers import assert_close
 
 LAYOUTS = {
     "transposed": lambda x: x.transpose(0, 2),

@@ -4,10 +4,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from backend_checks import assert_like_eager, launches, with_backend
-from helpers import assert_close
 from torch import nn
 
 import tilewright
+from helpers import assert_close
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 

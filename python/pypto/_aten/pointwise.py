@@ -145,7 +145,14 @@ def rsub(input: Operand, other: Operand, alpha: Operand = 1) -> Tensor:
     return sub(other, input, alpha)
 
 
-@lowers(Kind.POINTWISE, aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
+@lowers(
+    Kind.POINTWISE,
+    aten.div.Tensor,
+    aten.div.Scalar,
+    aten.true_divide.Tensor,
+    aten.div.Tensor_mode,
+    aten.div.Scalar_mode,
+)
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
         return binary.div(*promoted_to_float(input, other))

@@ -12,8 +12,7 @@ from torch import fx
 
 from tilewright import _core
 
-from . import report
-from .host import Host, gpu_of
+from . import host, report
 from .layouts import Layouts
 from .nodes import example, signature
 from .partition import Partition
@@ -84,7 +83,9 @@ def _compile(kernels: Iterable[tuple[Subgraph, Recorded]], roles: Roles) -> None
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:
         jobs = [
-            pool.submit(_core.compile_ahead, kernel.kernel, Host, _examples(subgraph, roles), gpu_of(subgraph.device))
+            pool.submit(
+                _core.compile_ahead, kernel.kernel, host.Host, _examples(subgraph, roles), host.gpu_of(subgraph.device)
+            )
             for kernel, subgraph in distinct.items()
         ]
         for job in jobs:

@@ -74,6 +74,8 @@ def name_of(node: Node) -> str:
 
 def line_of(node: Node) -> tuple[str, int]:
     """The innermost line outside PyTorch that led to it."""
+    while not node.meta.get("stack_trace") and node.users:  # AOTAutograd adds nodes that have none.
+        node = next(iter(node.users))
     frames = [(file, int(number)) for file, number in _FRAME.findall(node.meta.get("stack_trace") or "")]
     outside = [frame for frame in frames if not frame[0].startswith(_PYTORCH + "/")]
     return (outside or frames or [("<torch.compile>", 0)])[-1]

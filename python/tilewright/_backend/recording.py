@@ -11,9 +11,11 @@ from torch.fx import Node, map_arg
 
 import pypto
 from pypto import _aten, _symbolic, _types
+from pypto._kernel.toolkit import run_files
 from pypto._ops import core
 from pypto._recording.recorder import finish, recording
 from tilewright import Error, _core
+from tilewright._toolkit import runs
 
 from .layouts import Layouts, Order
 from .nodes import call_key, example, is_item, is_number, key_of, kind_of, line_of, name_of, operands, operator_node
@@ -100,7 +102,8 @@ class Subgraph:
                     session.builder.add_result(_permuted(values[node], order)._value)
                 blamed = [*self.body, *(user for node in self.writes for user in node.users)]
                 self._write(values)
-            return _core.Kernel(finish(session), [], 0, False, has_size_parameters=True)
+            profile = run_files.current().profile if runs.is_profiled() else None
+            return _core.Kernel(finish(session), [], 0, False, profile, has_size_parameters=True)
         except (_aten.NotLowered, Error) as error:
             raise Refused(blamed, error) from error
 

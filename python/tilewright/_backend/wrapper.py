@@ -12,7 +12,7 @@ from torch.fx import Node
 
 from tilewright import _core
 
-from .host import Host, gpu_of
+from . import host
 from .layouts import Layouts, Order
 from .nodes import example, is_item, is_number
 from .partition import Group, Partition, Segment
@@ -27,7 +27,7 @@ def _launcher(graph: _core.LaunchGraph) -> Callable[[tuple[Any, ...]], None]:
     run = graph.run
 
     def launch(operands: tuple[Any, ...]) -> None:
-        run(Host, operands)
+        run(host.Host, operands)
 
     return launch
 
@@ -88,7 +88,9 @@ class _Writer:
             else:
                 symbols = sorted(expression.free_symbols, key=str)
                 function = as_function(expression, symbols)
-                value = self.graph.call_function(function, tuple(map(self._evaluate, symbols))) if symbols else function()
+                value = (
+                    self.graph.call_function(function, tuple(map(self._evaluate, symbols))) if symbols else function()
+                )
             self._expressions[expression] = value
         return self._expressions[expression]
 
@@ -119,7 +121,7 @@ class _Writer:
             (recorded.kernel, [ids[each] for each in (*part.integers, *part.floats, *part.operands, *part.results)])
             for part, recorded in kernels
         ]
-        graph = _core.LaunchGraph(launches, [order for _, order in given.values()], gpu_of(segment[0].device))
+        graph = _core.LaunchGraph(launches, [order for _, order in given.values()], host.gpu_of(segment[0].device))
         self.graph.call_function(_launcher(graph), (tuple(value for value, _ in given.values()),))
 
 
