@@ -11,15 +11,17 @@ from typing import Any
 from pypto import _symbolic
 from pypto._ops import reduction
 from pypto._ops.binary import check, where
-from pypto._ops.core import only_if, repeated, widened
+from pypto._ops.core import only_if, relabel, repeated, widened
 from pypto._ops.creation import zeros
 from pypto._ops.layout import expand_clone
+from pypto._ops.matrix import matmul
 from pypto._ops.unary import exp
 from pypto._tensor import Tensor
+from pypto._types import DT_BF16, DT_FP16
 
 from .memory import materialise
 from .patterns import Biased, Causal, Pattern
-from .softmax import NEG_INF, OnlineSoftmax, reciprocal_or_zero, soft_capped
+from .softmax import NEG_INF, OnlineSoftmax, lowest, reciprocal_or_zero, soft_capped, unnormalised_softmax
 
 
 def tile_at(start: Any, size: int, end: Any) -> slice:
@@ -32,15 +34,36 @@ def _tiles(end: Any, size: int) -> Iterator[slice]:
         yield tile_at(number * size, size, end)
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, rows: slice, scale: Any, pattern: Pattern) -> tuple[Tensor, ...]:
-    """For some rows of the heads that share these keys: the results, `row_max` and `row_sum`."""
-    queries = widened(q[..., rows, :]) * scale
-    softmax = OnlineSoftmax(queries.shape[:-1], v.shape[-1], queries.dtype)
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, rows: slice, scale: Any, pattern: Pattern, rounds: bool = False
+) -> tuple[Tensor, ...]:
+    """For some rows of the heads that share these keys: the results, `row_max` and `row_sum`.
+
+    With `rounds`, the weights are rounded to the values' dtype, and so both matmuls take 16-bit operands as they are.
+    """
+    queries = q[..., rows, :] if rounds else widened(q[..., rows, :]) * scale
+    working = widened(queries).dtype
     limit = pattern.key_limit(rows, k.shape[0])
+
+    def scores_of(columns: slice) -> Tensor:
+        products = matmul(queries, k[columns].T, working)
+        return pattern.modify_scores(soft_capped(products * scale if rounds else products, pattern.cap), rows, columns)
+
+    def as_operand(weights: Tensor, columns: slice) -> Tensor:
+        kept = pattern.dropout(weights, rows, columns)
+        return relabel(kept, v.dtype) if rounds else kept
+
+    is_one_tile = isinstance(k.shape[0], int) and k.shape[0] <= pattern.tile_columns
+    if is_one_tile and pattern.sink is None and pattern.sees(rows, slice(0, k.shape[0])) is True:
+        columns = slice(0, _symbolic.max(limit, 0))
+        weights, row_max = unnormalised_softmax(scores_of(columns), lowest(working))
+        row_sum = reduction.sum(weights, -1, keepdim=True)
+        result = matmul(as_operand(weights, columns), v[columns], working) * reciprocal_or_zero(row_sum)
+        return result, where(row_sum == 0, NEG_INF, row_max), row_sum
+    softmax = OnlineSoftmax(queries.shape[:-1], v.shape[-1], working)
     with _tiles(limit, pattern.tile_columns) as columns, only_if(pattern.sees(rows, columns)):
-        scores = soft_capped(queries @ k[columns].T, pattern.cap)
-        weights, rescale = softmax.add_scores(pattern.modify_scores(scores, rows, columns))
-        softmax.add_values(pattern.dropout(weights, rows, columns), rescale, v[columns])
+        weights, rescale = softmax.add_scores(scores_of(columns))
+        softmax.add_values(as_operand(weights, columns), rescale, v[columns])
     return softmax.result(pattern.sink), *softmax.statistics()
 
 
@@ -99,6 +122,7 @@ class PaddedBatch:
     pattern_of: Callable[[Any, Any], Pattern]
     q_len: Tensor | None = None
     kv_len: Tensor | None = None
+    rounds: bool = False
 
     def __post_init__(self) -> None:
         self.group = self.q.shape[1] // _symbolic.max(self.k.shape[1], 1)
@@ -114,7 +138,7 @@ class PaddedBatch:
                 k, v = (each[sequence, head // _symbolic.max(self.group, 1), :keys] for each in (self.k, self.v))
                 pattern = self.pattern_of(sequence, head)
                 with _tiles(queries, pattern.tile_rows) as rows:
-                    results = attend(self.q[sequence, head], k, v, rows, self.scale, pattern)
+                    results = attend(self.q[sequence, head], k, v, rows, self.scale, pattern, self.rounds)
                     store_given(outputs, (sequence, head, rows), results)
                 if self.q_len is not None:
                     store_given(outputs, (sequence, head, slice(queries, None)), (0.0, NEG_INF, 0.0))
@@ -148,7 +172,9 @@ def check_lengths(lengths: Tensor, capacity: Any) -> None:
 def dense_batch(q: Tensor, k: Tensor, v: Tensor, scale: Any, causal: bool, mask: Tensor | None) -> PaddedBatch:
     """As `scaled_dot_product_attention` has it: the mask broadcasts, and a causal query `i` sees the keys up to `i`."""
     pattern = Causal(0) if causal else Pattern()
-    if mask is None:
-        return PaddedBatch(q, k, v, scale, lambda _sequence, _head: pattern)
-    whole = expand_clone(mask, [*q.shape[:3], k.shape[2]])
-    return PaddedBatch(q, k, v, scale, lambda sequence, head: Biased(pattern, whole[sequence, head]))
+    whole = None if mask is None else expand_clone(mask, [*q.shape[:3], k.shape[2]])
+
+    def pattern_of(sequence: Any, head: Any) -> Pattern:
+        return pattern if whole is None else Biased(pattern, whole[sequence, head])
+
+    return PaddedBatch(q, k, v, scale, pattern_of, rounds=q.dtype in (DT_BF16, DT_FP16))

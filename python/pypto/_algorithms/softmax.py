@@ -17,6 +17,10 @@ NEG_INF = float("-inf")
 LOWEST = -3.4028234663852886e38
 
 
+def lowest(dtype: DataType) -> float:
+    return -sys.float_info.max if dtype is DT_DOUBLE else LOWEST
+
+
 def reciprocal_or_zero(row_sum: Tensor) -> Tensor:
     """So that a row with no unmasked score gives zeros."""
     return where(row_sum == 0, 0.0, 1.0 / row_sum)
@@ -45,7 +49,7 @@ class OnlineSoftmax:
     """
 
     def __init__(self, rows: Sequence[Any], width: Any, dtype: DataType = DT_FP32) -> None:
-        self.row_max = full([*rows, 1], -sys.float_info.max if dtype is DT_DOUBLE else LOWEST, dtype)
+        self.row_max = full([*rows, 1], lowest(dtype), dtype)
         self.row_sum = zeros(*rows, 1, dtype=dtype)
         self.acc = zeros(*rows, width, dtype=dtype)
 
