@@ -73,3 +73,12 @@ def test_a_check_on_data_still_fails(interpreted):
         assert ours(torch.tensor(4)).tolist() == [2] * 4
         with pytest.raises(RuntimeError):
             ours(torch.tensor(5))
+
+
+def test_a_size_that_depends_on_a_floats_last_digit(interpreted):
+    def function(x):
+        return torch.ones(int(x.shape[0] * (1 / 3))) + x.sum()
+
+    ours = with_backend(function, dynamic=True)
+    for x in (torch.randn(10), torch.randn(9), torch.randn(300)):
+        torch.testing.assert_close(ours(x), function(x))

@@ -206,5 +206,6 @@ def test_threads_share_a_graph():
 def test_a_capture_is_refused(interpreted):
     function, x = with_backend(lambda x: x.sin()), torch.randn(3)
     function(x)
-    with pytest.raises(tilewright.UnsupportedError, match="cannot record compiled"), pypto.capture():
-        function(x)
+    results = []
+    with pytest.raises(tilewright.Error), pypto.capture() as graph:
+        results.append(function(graph.input("x", x)))

@@ -61,13 +61,13 @@ def test_work_on_a_weight_joins_the_kernel_that_needs_it():
 
 def test_an_operator_with_no_lowering_runs_between_kernels():
     def function(x):
-        return torch.linalg.inv(x @ x.T + torch.eye(5)).exp()
+        return torch.linalg.matrix_exp(x @ x.T / 9).sin()
 
     report = assert_like_eager(
-        function, torch.randn(5, 5), fallbacks=["aten.linalg_inv_ex", "aten._linalg_check_errors"]
+        function, torch.randn(5, 5), fallbacks=["aten.linalg_matrix_exp"]
     )
     assert report.fallbacks[0][1:] == ("it has no lowering", 1, __file__, function.__code__.co_firstlineno + 1)
-    assert "aten.linalg_inv_ex, because it has no lowering" in str(report)
+    assert "aten.linalg_matrix_exp, because it has no lowering" in str(report)
 
 
 def test_complex_numbers_are_left_to_pytorch():
@@ -146,3 +146,16 @@ def test_modes_are_accepted_and_options_refused():
     assert with_backend(torch.neg, mode="reduce-overhead")(torch.ones(1)) == -1
     with pytest.raises(Exception, match=r"has no options, but was given 'triton\.cudagraphs'"):
         with_backend(torch.neg, options={"triton.cudagraphs": True})(torch.ones(1))
+
+
+def test_the_default_dtype_counts_even_where_no_result_shows_it(interpreted):
+    def function(x):
+        return (x / 1).long()
+
+    x = torch.tensor([2**24 + 1])
+    assert_like_eager(function, x)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert with_backend(function)(x) == x
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -12,6 +12,10 @@ ROOT = Path(__file__).parents[2]
 MINOR = int(re.search(r'^torch = \["torch>=2\.(\d+)"\]', (ROOT / "pyproject.toml").read_text(), re.MULTILINE)[1])
 VERSION = f"2.{MINOR}.0"
 SUITES = [
+    "backend/test_backward.py",
+    "backend/test_dynamic_shapes.py",
+    "backend/test_memory.py",
+    "backend/test_partitions.py",
     "host_scripts",
     "launch",
     "operator_classes",

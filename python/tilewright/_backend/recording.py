@@ -63,21 +63,21 @@ class Subgraph:
         self.integers, self.floats = self._numbers()
         self._bounds = [symbols.lower_bound(atom) for atom in self.integers]
 
-    def _numbers(self) -> tuple[list[Expression], list[Expression]]:
+    def _numbers(self) -> tuple[list[Expression], dict[Expression, Node]]:
         given = [each for node in self.body for each in node.all_input_nodes if is_number(each)]
         numbers = list(symbolic_in([example(node) for node in (*self.inputs, *given, *self.results)]))
         integers = (atoms_of(expression_of(each)) for each in numbers if isinstance(each, torch.SymInt))
-        floats = (expression_of(each) for each in numbers if isinstance(each, torch.SymFloat))
+        floats = {expression_of(example(node)): node for node in given if isinstance(example(node), torch.SymFloat)}
         atoms = dict.fromkeys(atom for each in integers for atom in each)
-        return list(atoms), [each for each in dict.fromkeys(floats) if each.free_symbols]
+        return list(atoms), floats
 
     def key(self) -> Hashable:
         """Equal for subgraphs that one kernel serves."""
         place = self._places.__getitem__
         return (
             key_of([example(node) for node in self.inputs], place),
-            tuple((call_key(node, place), _line_if_checked(node)) for node in self.body),
-            key_of([self.results, [example(node) for node in self.results], list(self.writes.items())], place),
+            tuple((call_key(node, place), key_of(example(node), place), _line_if_checked(node)) for node in self.body),
+            key_of([self.results, list(self.writes.items())], place),
             (*self.orders, *self.result_orders, *self._bounds),
         )
 
@@ -144,8 +144,7 @@ def _permuted(tensor: pypto.Tensor, order: Order) -> pypto.Tensor:
 
 def _number(value: Any, numbers: dict[Expression, Any]) -> Any:
     if isinstance(value, torch.SymFloat):
-        expression = expression_of(value)
-        return numbers[expression] if expression.free_symbols else float(expression)
+        return numbers[expression_of(value)]
     return from_atoms(expression_of(value), numbers) if isinstance(value, torch.SymInt) else value
 
 

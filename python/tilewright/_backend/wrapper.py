@@ -111,8 +111,9 @@ class _Writer:
         self._values.update({node: self._allocate(node) for node in results if node not in temporaries})
         given: dict[Any, tuple[Any, Order | None]] = {}
         for subgraph, _ in kernels:
-            for number in (*subgraph.integers, *subgraph.floats):
-                given[number] = self._evaluate(number), None
+            given |= {atom: (self._evaluate(atom), None) for atom in subgraph.integers}
+            # From their nodes, since SymPy may have reordered their arithmetic.
+            given |= {number: (self._value(node), None) for number, node in subgraph.floats.items()}
             for node, order in zip(subgraph.operands + subgraph.results, subgraph.orders + subgraph.result_orders):
                 if node not in temporaries:
                     given[node] = self._value(node), order
