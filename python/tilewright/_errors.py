@@ -78,12 +78,12 @@ class ShapeError(Error, ValueError, FeError):
     """Ranks or dims that do not fit together."""
 
 
-class KernelIndexError(Error, IndexError, FeError, PyptoRtError):
-    """An index or offset out of range."""
+class KernelIndexError(Error, IndexError, RuntimeError, FeError, PyptoRtError):
+    """An index or offset out of range. PyTorch raises IndexError for some operators, and RuntimeError for others."""
 
 
-class KernelZeroDivisionError(Error, ZeroDivisionError, FeError, PyptoRtError):
-    """An integer division by zero."""
+class KernelZeroDivisionError(Error, ZeroDivisionError, RuntimeError, FeError, PyptoRtError):
+    """An integer division by zero, which in PyTorch is a RuntimeError."""
 
 
 class CheckError(Error, RuntimeError, PyptoRtError):

@@ -64,3 +64,23 @@ def test_a_result_may_be_changed_in_place_before_the_backward(interpreted):
     y = with_backend(lambda x: x.T * 2)(x)
     y.mul_(3).sum().backward()
     assert torch.equal(x.grad, torch.full_like(x, 6))
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_an_optimisers_step_is_one_launch_for_each_weight(foreach, interpreted):
+    def stepper(weights):
+        optimiser = torch.optim.AdamW(weights, 0.1, foreach=foreach)
+        return lambda: (nn.utils.clip_grad_norm_(weights, 1.0, foreach=foreach), optimiser.step())
+
+    theirs = [torch.randn(3, 5, requires_grad=True) for _ in range(6)]
+    ours = copy.deepcopy(theirs)
+    our_step, their_step = stepper(ours), stepper(theirs)
+    for _ in range(2):
+        for mine, other in zip(ours, theirs):
+            mine.grad = torch.randn(3, 5)
+            other.grad = mine.grad.clone()
+        report = tilewright.explain(our_step)
+        their_step()
+    torch.testing.assert_close(ours, theirs)
+    assert not report.fallbacks
+    assert sum(kernel.launches for kernel in report.kernels if "aten.sqrt" in kernel.operators) == 6

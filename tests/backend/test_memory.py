@@ -101,6 +101,16 @@ def test_a_write_waits_for_pytorchs_reads(interpreted):
     assert_like_eager(write_what_pytorch_reads_later, *arguments, fallbacks=["aten.linalg_matrix_exp"])
 
 
+def test_a_write_waits_for_the_readers_of_pytorchs_views(interpreted):
+    def function(a, b):
+        old = torch.view_as_real(torch.view_as_complex(a.view(4, 2, 2))).view(4, 4).clone()
+        a.mul_(2)
+        return (a @ b) @ old
+
+    fallbacks = ["aten.view_as_complex", "aten.view_as_real"]
+    assert_like_eager(function, torch.randn(4, 4), torch.randn(4, 4), fallbacks=fallbacks)
+
+
 def test_a_write_that_pytorch_makes_comes_last(interpreted):
     def function(a, b):
         old = a.clone()

@@ -63,9 +63,7 @@ def test_an_operator_with_no_lowering_runs_between_kernels():
     def function(x):
         return torch.linalg.matrix_exp(x @ x.T / 9).sin()
 
-    report = assert_like_eager(
-        function, torch.randn(5, 5), fallbacks=["aten.linalg_matrix_exp"]
-    )
+    report = assert_like_eager(function, torch.randn(5, 5), fallbacks=["aten.linalg_matrix_exp"])
     assert report.fallbacks[0][1:] == ("it has no lowering", 1, __file__, function.__code__.co_firstlineno + 1)
     assert "aten.linalg_matrix_exp, because it has no lowering" in str(report)
 
@@ -129,6 +127,24 @@ def test_a_branch_on_data():
 
     for x in (torch.rand(4), -torch.rand(4)):
         assert_close(with_backend(function, fullgraph=True)(x), function(x))
+    report = tilewright.explain(function, x)
+    assert ("aten.cos",) in [kernel.operators for kernel in report.kernels]
+    assert not report.fallbacks
+
+
+def test_a_loop_on_data():
+    def function(x):
+        return torch.while_loop(lambda x: x.sum() < 100, lambda x: (x * 2 + 1,), (x,))[0]
+
+    with torch.no_grad():
+        assert with_backend(function, fullgraph=True)(torch.ones(3)).tolist() == [63] * 3
+
+
+def test_run_time_errors_have_pytorchs_classes():
+    with pytest.raises(RuntimeError, match="out of range"):
+        with_backend(lambda x, index: x.gather(0, index))(torch.randn(3), torch.tensor([3]))
+    with pytest.raises(RuntimeError, match="division by zero"):
+        with_backend(torch.floor_divide)(torch.tensor([3]), torch.tensor([0]))
 
 
 def test_an_index_out_of_range_is_an_error_at_its_own_line():

@@ -8,8 +8,10 @@ from typing import Any
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._inductor import inductor_prims
 
 from pypto import _aten
+from pypto._aten.table import lowers
 from tilewright import KernelValueError
 
 from .compiled import CompiledGraph
@@ -17,6 +19,9 @@ from .report import graph_break_of
 
 # Inductor's. Nothing is left for them to choose, and scripts that name one should run.
 _MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+# Dynamo writes `addcmul_` with this operator, which exists only once Inductor has been imported.
+lowers(_aten.Kind.POINTWISE, inductor_prims.fma)(lambda a, b, c: a * b + c)
 
 
 def backend(

@@ -17,6 +17,7 @@ from .layouts import Layouts
 from .nodes import example, signature
 from .partition import Partition
 from .recording import Recorded, Refused, Subgraph, recorded
+from .regions import compile_bodies
 from .rewrites import rewrite
 from .roles import Roles
 from .symbols import Symbols
@@ -26,6 +27,7 @@ from .wrapper import Kernels, write_wrapper
 class CompiledGraph:
     def __init__(self, module: fx.GraphModule, direction: str, graph_break: report.GraphBreak | None = None) -> None:
         self._boxed_call = True  # It takes a list. AOTAutograd copies only an instance's attributes to its wrappers.
+        compile_bodies(module, lambda body: CompiledGraph(body, "a branch, a loop or a region"))
         rewrite(module)
         roles, partition, layouts, kernels = _plan(module.graph)
         if not _core.interpreter_requested():

@@ -23,6 +23,7 @@ from .roles import Roles
 _MOST_NODES = 48
 _MOST_REDUCTIONS = 4
 _MOST_INPUTS = 32
+_FEW_USERS = 3
 
 
 @dataclass(eq=False)
@@ -53,6 +54,7 @@ class Partition:
         self._roles = roles
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
         self._sources: dict[Node, list[Node]] = {}
+        self._users: dict[Node, list[Node]] = {}
         self._groups: dict[Node, Group] = {}
         self._open: Segment = []
         self._waiting: dict[Group, None] = {}
@@ -114,12 +116,13 @@ class Partition:
         sources = self._sources_of(node)
         group = self._groups[node] = Group(tensors_in(example(node))[0].device, [node], set(sources))
         is_matmul = kind_of(node) is Kind.MATMUL
-        follows_open = not is_matmul and self._latest(self._groups_of(sources)) and not self._expands(node, sources)
+        own = self._groups_of(each for each in sources if not self._is_shared(each, node))
+        follows_open = not is_matmul and self._latest(own) and not self._expands(node, sources)
         for earlier in self._groups_of(sources):
             if earlier not in self._waiting:
                 continue
             is_welcome = self._only_feeds(earlier, node) and not earlier.count(Kind.REDUCTION) if is_matmul else True
-            if is_welcome and self._fit(earlier, group):
+            if is_welcome and earlier in own and self._fit(earlier, group):
                 del self._waiting[earlier]
                 self._merge(earlier, group)
             else:
@@ -134,22 +137,26 @@ class Partition:
 
     def _expands(self, node: Node, sources: Iterable[Node]) -> bool:
         """Such a result is better computed where it is used."""
+        return kind_of(node) is not Kind.REDUCTION and self._count(node) > 2 * sum(map(self._count, sources))
 
-        def count(each: Node) -> int:
-            shapes = (map(self._roles.symbols.example_of, tensor.shape) for tensor in tensors_in(example(each)))
-            return sum(map(math.prod, shapes))
+    def _is_shared(self, source: Node, user: Node) -> bool:
+        """Such as a RoPE table, or a learning rate. Its many users would not come out alike, if one computed it."""
+        return len(self._users_of(source)) > _FEW_USERS and self._count(source) < self._count(user)
 
-        return kind_of(node) is not Kind.REDUCTION and count(node) > 2 * sum(map(count, sources))
+    def _count(self, node: Node) -> int:
+        shapes = (map(self._roles.symbols.example_of, tensor.shape) for tensor in tensors_in(example(node)))
+        return sum(map(math.prod, shapes))
+
+    def _users_of(self, node: Node) -> list[Node]:
+        """Through views."""
+        if node not in self._users:
+            found = (self._users_of(each) if self.is_recomputed(each) else [each] for each in node.users)
+            self._users[node] = list(dict.fromkeys(itertools.chain.from_iterable(found)))
+        return self._users[node]
 
     def _only_feeds(self, group: Group, user: Node) -> bool:
-        pending = list(group.nodes)
-        while pending:
-            for each in pending.pop().users:
-                if self.is_recomputed(each):
-                    pending.append(each)
-                elif each is not user and self._groups.get(each) is not group:
-                    return False
-        return True
+        users = (each for node in group.nodes for each in self._users_of(node))
+        return all(each is user or self._groups.get(each) is group for each in users)
 
     @staticmethod
     def _fit(a: Group, b: Group) -> bool:
@@ -193,7 +200,8 @@ class Partition:
             argument, value = write.args[:2]
             group = self._groups.get(value)
             old, new = example(argument), example(value)
-            is_needed = argument in self._roles.read_by_fallbacks
+            roles, is_last = self._roles, group in self._open
+            is_needed = argument in (roles.viewed_by_fallbacks if is_last else roles.read_by_fallbacks)
             if group and not is_needed and last_reads.get(argument, 0) <= positions[group]:
                 group.writes[argument] = value
                 if old.dtype == new.dtype and str(old.shape) == str(new.shape):

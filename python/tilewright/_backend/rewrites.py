@@ -86,7 +86,8 @@ def _clone_written_values(graph: Graph) -> None:
     for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
         value = write.args[1]
         lowering = LOWERINGS.get(operator_node(value).target)
-        if isinstance(example(value), torch.Tensor) and (lowering is None or lowering.kind is Kind.VIEW):
+        is_new = lowering.kind is not Kind.VIEW if lowering else value.op == "call_function" and not is_alias(value)
+        if isinstance(example(value), torch.Tensor) and not is_new:
             with graph.inserting_before(write):
                 clone = graph.call_function(aten.clone.default, (value,))
             with example(write.args[0]).fake_mode:

@@ -11,6 +11,7 @@ from pypto._aten import LOWERINGS, Kind, NotLowered, dtypes
 
 from .layouts import is_dense
 from .nodes import aten, example, is_alias, is_item, is_number, kind_of, operands, operator_node, signature, tensors_in
+from .regions import only_calls_bodies
 from .rewrites import writes_before_the_end
 from .symbols import Symbols, symbolic_in
 
@@ -51,6 +52,7 @@ class Roles:
         self.exposed: set[Node] = set()
         """What PyTorch reads or returns. If that is a view, PyTorch takes it of its base, which is exposed too."""
         self.read_by_fallbacks: set[Node] = set()
+        self.viewed_by_fallbacks: set[Node] = set()
         self.has_early_writes = writes_before_the_end(graph)
         self._refusals = refusals
         for node in graph.nodes:
@@ -92,7 +94,7 @@ class Roles:
     def _obstacle(self, node: Node) -> str | None:
         if is_item(node):
             return None if node.args[0] in self.lowered else ""
-        if not tensors_in(example(node)) and (is_size_query(node) or not operands(node)):
+        if only_calls_bodies(node) or (not tensors_in(example(node)) and (is_size_query(node) or not operands(node))):
             return ""
         is_write = node.target is aten.copy_.default and not self.has_early_writes
         if node.target not in LOWERINGS and not is_write:
@@ -119,6 +121,8 @@ class Roles:
             self.exposed.update(operands(node))
         if node in self.fallbacks or (passes_on and node in self.read_by_fallbacks):
             self.read_by_fallbacks.update(operands(node))
+        if is_alias(node) and (node in self.fallbacks or node in self.viewed_by_fallbacks):
+            self.viewed_by_fallbacks.update(operands(node))
 
     def _can_expose(self, node: Node) -> bool:
         parts = [user for user in node.users if is_item(user)] or [node]

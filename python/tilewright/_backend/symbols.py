@@ -74,15 +74,9 @@ def from_atoms(expression: Expression, atoms: Mapping[Expression, Any]) -> Any:
     return int(expression) if expression.is_Integer else atoms[expression]
 
 
-class _Printer(PythonPrinter):  # type: ignore[misc]
-    def _print_Float(self, number: Expression) -> str:
-        """SymPy would print 15 digits, and a size that is truncated can depend on the rest."""
-        return repr(float(number))
-
-
 def as_function(expression: Expression, symbols: Sequence[Expression]) -> Callable[..., Any]:
     modules = [{"math": math, "torch": torch}]
-    function: Callable[..., Any] = sympy.lambdify(symbols, expression, modules, _Printer(), use_imps=False)
+    function: Callable[..., Any] = sympy.lambdify(symbols, expression, modules, PythonPrinter(), use_imps=False)
     function.__module__ = __name__  # FX asks.
     return function
 
@@ -116,8 +110,9 @@ class Symbols:
                 continue
             self.sources[symbol], self._shape_env = source, number.node.shape_env
             hint = number.node.hint
-            self._examples[symbol] = sympy.sympify(_GUESS if hint is None else hint)
-            if hint is None:
+            has_hint = isinstance(hint, (int, float))
+            self._examples[symbol] = sympy.sympify(hint if has_hint else _GUESS)
+            if not has_hint:
                 self._from_data.add(symbol)
 
     def knows(self, number: Any) -> bool:
