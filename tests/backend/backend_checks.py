@@ -1,6 +1,7 @@
 """Compares a function under the back end with the same function in eager PyTorch."""
 
 import copy
+import random
 
 import torch
 
@@ -29,3 +30,21 @@ def assert_like_eager(function, *inputs, fallbacks=(), tolerance=1e-4):
 
 def launches(report):
     return sum(kernel.launches for kernel in report.kernels)
+
+
+def check_random_graph(seed, choices):
+    """Each choice makes a 4 by 4 matrix from two earlier ones."""
+    draw = random.Random(seed)
+    steps = [(draw.choice(choices), draw.randrange(3 + step), draw.randrange(3 + step)) for step in range(12)]
+    returned = draw.sample(range(15), 4)
+
+    def function(*values):
+        values = list(values)
+        for step, a, b in steps:
+            values.append(step(values[a], values[b]))
+        return [values[each] for each in returned]
+
+    theirs = [torch.randn(4, 4) for _ in range(3)]
+    ours = [each.clone() for each in theirs]
+    actual = with_backend(function, fullgraph=True)(*ours), ours
+    torch.testing.assert_close(actual, (function(*theirs), theirs), rtol=1e-4, atol=1e-4)

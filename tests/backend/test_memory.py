@@ -1,12 +1,11 @@
 """Mutation, aliasing and strides are as in eager."""
 
-import random
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from backend_checks import assert_like_eager, launches, with_backend
+from backend_checks import assert_like_eager, check_random_graph, launches, with_backend
 
 import pypto
 import tilewright
@@ -168,19 +167,7 @@ STEPS = [
 
 @pytest.mark.parametrize("seed", [*range(12), *(pytest.param(each, marks=pytest.mark.slow) for each in range(12, 300))])
 def test_random_graphs_with_views_writes_and_fallbacks(seed, interpreted):
-    draw = random.Random(seed)
-    steps = [(draw.choice(STEPS), draw.randrange(3 + step), draw.randrange(3 + step)) for step in range(12)]
-    returned = draw.sample(range(15), 4)
-
-    def function(*values):
-        values = list(values)
-        for step, a, b in steps:
-            values.append(step(values[a], values[b]))
-        return [values[each] for each in returned]
-
-    theirs = [torch.randn(4, 4) for _ in range(3)]
-    ours = [each.clone() for each in theirs]
-    torch.testing.assert_close((with_backend(function, fullgraph=True)(*ours), ours), (function(*theirs), theirs))
+    check_random_graph(seed, STEPS)
 
 
 def test_temporaries_share_memory(interpreted, monkeypatch):

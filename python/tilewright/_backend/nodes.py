@@ -72,6 +72,14 @@ def name_of(node: Node) -> str:
     return getattr(target, "__name__", str(target))
 
 
+def users_kernel(node: Node) -> str | None:
+    """The name of the `pypto.jit` kernel that it calls, if it calls one."""
+    if is_item(node) or not name_of(node).startswith("tilewright.launch_"):
+        return None
+    call: str = node.kwargs.get("call") or node.args[0]
+    return call.partition(".")[0]
+
+
 def line_of(node: Node) -> tuple[str, int]:
     """The innermost line outside PyTorch that led to it."""
     while not node.meta.get("stack_trace") and node.users:  # AOTAutograd adds nodes that have none.

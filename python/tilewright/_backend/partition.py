@@ -16,6 +16,7 @@ from torch.fx import Graph, Node
 
 from pypto._aten import Kind
 
+from .in_place import call_in_place
 from .nodes import example, is_item, kind_of, mutates, operands, tensors_in
 from .roles import Roles
 
@@ -102,7 +103,7 @@ class Partition:
         needed = self._groups_of(self._sources_of(node))
         for group in needed:
             self._place(group)
-        if mutates(node):
+        if mutates(node) or node.target is call_in_place:
             self._close()
         elif self._latest(needed):
             self._end_segment()

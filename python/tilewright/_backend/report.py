@@ -13,7 +13,7 @@ from torch import fx
 
 from pypto._aten import Kind
 
-from .nodes import is_item, kind_of, line_of, name_of
+from .nodes import is_item, kind_of, line_of, name_of, users_kernel
 from .partition import Partition
 from .roles import Roles
 from .wrapper import Kernels
@@ -77,6 +77,8 @@ def summarise(
         shown = [node for node in calls if kind_of(node) is not Kind.VIEW] or calls
         operators = tuple(map(name_of, shown)) + ("aten.copy_",) * len(subgraph.writes)
         fused.append(FusedKernel(operators, launches.pop(kernel), *line_of((shown or subgraph.inputs)[0])))
+    own = Counter((users_kernel(node), line_of(node)) for node in roles.fallbacks if users_kernel(node) is not None)
+    fused += [FusedKernel((f"the kernel '{name}'",), calls, *line) for (name, line), calls in own.items()]
     left = Counter((name_of(node), reason, line_of(node)) for node, reason in roles.fallbacks.items() if reason)
     fallbacks = [Fallback(operator, reason, calls, *line) for (operator, reason, line), calls in left.items()]
     return Summary(direction, sum(isinstance(step, list) for step in partition.steps), fused, fallbacks, graph_break)

@@ -10,6 +10,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from pypto._aten import LOWERINGS, Kind
 
+from .in_place import may_share_memory, write_in_place
 from .nodes import aten, call_key, example, is_alias, is_item, mutates, operands, operator_node
 
 
@@ -86,7 +87,9 @@ def _clone_written_values(graph: Graph) -> None:
     for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
         value = write.args[1]
         lowering = LOWERINGS.get(operator_node(value).target)
-        is_new = lowering.kind is not Kind.VIEW if lowering else value.op == "call_function" and not is_alias(value)
+        is_new = (
+            lowering.kind is not Kind.VIEW if lowering else value.op == "call_function" and not may_share_memory(value)
+        )
         if isinstance(example(value), torch.Tensor) and not is_new:
             with graph.inserting_before(write):
                 clone = graph.call_function(aten.clone.default, (value,))
@@ -100,4 +103,5 @@ def rewrite(module: GraphModule) -> None:
     _move_scalars(module.graph)
     if not writes_before_the_end(module.graph):
         _merge_repeats(module.graph)
+        write_in_place(module.graph)
         _clone_written_values(module.graph)

@@ -9,8 +9,21 @@ from torch.fx import Graph, Node
 
 from pypto._aten import LOWERINGS, Kind, NotLowered, dtypes
 
+from .in_place import may_share_memory
 from .layouts import is_dense
-from .nodes import aten, example, is_alias, is_item, is_number, kind_of, operands, operator_node, signature, tensors_in
+from .nodes import (
+    aten,
+    example,
+    is_alias,
+    is_item,
+    is_number,
+    kind_of,
+    operands,
+    operator_node,
+    signature,
+    tensors_in,
+    users_kernel,
+)
 from .regions import only_calls_bodies
 from .rewrites import writes_before_the_end
 from .symbols import Symbols, symbolic_in
@@ -46,7 +59,7 @@ class Roles:
         self.symbols = Symbols()
         self.lowered: set[Node] = set()
         self.fallbacks: dict[Node, str] = {}
-        """What PyTorch runs, in the graph's order, and why. The reason is empty where no tensor is computed."""
+        """What PyTorch runs, in the graph's order, and why. The reason is empty where PyTorch computes no tensor."""
         self.writes: list[Node] = []
         """The copies into arguments that kernels make, once nothing needs the old values."""
         self.exposed: set[Node] = set()
@@ -96,6 +109,8 @@ class Roles:
             return None if node.args[0] in self.lowered else ""
         if only_calls_bodies(node) or (not tensors_in(example(node)) and (is_size_query(node) or not operands(node))):
             return ""
+        if users_kernel(node) is not None:
+            return ""
         is_write = node.target is aten.copy_.default and not self.has_early_writes
         if node.target not in LOWERINGS and not is_write:
             is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
@@ -121,7 +136,7 @@ class Roles:
             self.exposed.update(operands(node))
         if node in self.fallbacks or (passes_on and node in self.read_by_fallbacks):
             self.read_by_fallbacks.update(operands(node))
-        if is_alias(node) and (node in self.fallbacks or node in self.viewed_by_fallbacks):
+        if may_share_memory(node) and (node in self.fallbacks or node in self.viewed_by_fallbacks):
             self.viewed_by_fallbacks.update(operands(node))
 
     def _can_expose(self, node: Node) -> bool:
