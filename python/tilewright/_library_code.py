@@ -24,7 +24,7 @@ _PACKAGES = frozenset(
     }
 )
 # The rest of `tilewright`, such as the benchmarks, has kernels of its own.
-_BELOW_FRONT_ENDS = ("tilewright._caller", "tilewright._export", "tilewright._interop", "tilewright._npu")
+_OWN_MODULES = tuple(f"tilewright.{name}" for name in ("_backend", "_caller", "_export", "_interop", "_npu"))
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 
 
@@ -34,7 +34,7 @@ def _is_library(module: str, file: str | None) -> bool:
     if package in sys.stdlib_module_names:
         # The user may have a `test` or `code` module of their own.
         return file is None or file.startswith(_STANDARD_LIBRARY)
-    return package in _PACKAGES or module.startswith(_BELOW_FRONT_ENDS)
+    return package in _PACKAGES or module.startswith(_OWN_MODULES)
 
 
 def is_library_namespace(namespace: dict[str, object]) -> bool:
@@ -47,7 +47,7 @@ def is_library_namespace(namespace: dict[str, object]) -> bool:
 def is_own_namespace(namespace: dict[str, object]) -> bool:
     """Whether these are the globals of the language, or of what it runs on."""
     name = str(namespace.get("__name__"))
-    return name.partition(".")[0] == "pypto" or name.startswith(_BELOW_FRONT_ENDS)
+    return name.partition(".")[0] == "pypto" or name.startswith(_OWN_MODULES)
 
 
 def is_library_class(kind: type) -> bool:

@@ -111,7 +111,8 @@ class Subgraph:
         """The parameters are the integers, the floats and the inputs. An input has its dims in memory's order."""
         numbers: dict[Expression, Any] = {}
         for position, (atom, bound) in enumerate(zip(self.integers, self._bounds)):
-            numbers[atom] = _symbolic.SymbolicScalar._wrap(builder.add_integer_parameter(f"size{position}", bound))
+            least = None if bound is None else _core.Sym(bound)
+            numbers[atom] = _symbolic.SymbolicScalar._wrap(builder.add_integer_parameter(f"size{position}", least))
         for position, number in enumerate(self.floats):
             numbers[number] = _symbolic.RuntimeFloat(builder.add_float_parameter(f"number{position}"))
         values: dict[Any, Any] = {}
