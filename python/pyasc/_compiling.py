@@ -18,6 +18,7 @@ from tilewright import KernelTypeError, KernelValueError, ShapeError, Unsupporte
 from tilewright._caller import fail
 from tilewright._export import description, loading
 from tilewright._interop import arrays
+from tilewright._interop.tracers import is_under_dynamo
 
 from ._arrays import call_on_arrays, call_on_tensors
 from ._config import CompileConfig
@@ -138,6 +139,10 @@ class CompiledOperator:
         return source
 
     def _call(self, method: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if is_under_dynamo() and not (self._config.python_only or self._config.validate_results):
+            from pypto._kernel.tracing import dynamo
+
+            return dynamo.trace(method, args, kwargs)
         arguments = args if not kwargs and len(args) == len(method.inputs) else method.bind(args, kwargs)
         if not (self._config.python_only or self._config.validate_results or Tensor in map(type, arguments)):
             return self._run_native(method, *arguments)

@@ -135,8 +135,13 @@ class Method:
                 else Parameter(each.name, is_integer=each.kind is int)
                 for each in self.inputs
             ]
-            self._kernels[ranks] = TracedKernel(self.operator_name, parameters, self.record_body, self.line[:2])
+            self._kernels[ranks] = TracedKernel(
+                self.operator_name, parameters, self.record_body, self.line[:2], signature=self.signature
+            )
         return self._kernels[ranks]
+
+    def _kernel_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> TracedKernel:
+        return self.kernel(self.bind(args, kwargs))
 
 
 def _infer(method: Callable[..., Any], arguments: Sequence[Any]) -> Any:

@@ -59,6 +59,7 @@ struct ParameterView {
   DType dtype;
   std::vector<std::optional<std::int64_t>> shape;
   bool is_written;
+  Shape dims;
 };
 
 std::vector<ParameterView> parameters_of(const Program& program) {
@@ -66,11 +67,12 @@ std::vector<ParameterView> parameters_of(const Program& program) {
   std::vector<ParameterView> views;
   for (const Parameter& parameter : program.parameters) {
     if (parameter.kind == Parameter::Kind::Integer) {
-      views.push_back({std::string(parameter.symbol.name()), parameter.kind, DType::I64});
+      views.push_back(
+          {std::string(parameter.symbol.name()), parameter.kind, DType::I64, {}, false, {parameter.symbol}});
       continue;
     }
     const Tensor& tensor = program[parameter.tensor];
-    views.push_back({tensor.name, parameter.kind, tensor.dtype, {}, written[number(parameter.tensor)]});
+    views.push_back({tensor.name, parameter.kind, tensor.dtype, {}, written[number(parameter.tensor)], tensor.shape});
     for (const Sym& dim : tensor.shape) views.back().shape.push_back(dim.constant());
   }
   return views;
@@ -92,6 +94,7 @@ void bind_program(nb::module_& module) {
       .def_ro("kind", &ParameterView::kind)
       .def_ro("dtype", &ParameterView::dtype)
       .def_ro("shape", &ParameterView::shape, "None is a dim that is not static.")
+      .def_ro("dims", &ParameterView::dims, "The same as expressions. An integer has its symbol here.")
       .def_ro("is_written", &ParameterView::is_written);
   nb::class_<Program>(module, "Program")
       .def_ro("name", &Program::name)
@@ -107,6 +110,16 @@ void bind_program(nb::module_& module) {
 void bind_ir(nb::module_& module) {
   bind_enums(module);
 
+  nb::enum_<Sym::Kind>(module, "SymKind")
+      .value("Constant", Sym::Kind::Constant)
+      .value("Symbol", Sym::Kind::Symbol)
+      .value("Sum", Sym::Kind::Sum)
+      .value("Product", Sym::Kind::Product)
+      .value("FloorDiv", Sym::Kind::FloorDiv)
+      .value("Min", Sym::Kind::Min)
+      .value("Max", Sym::Kind::Max)
+      .value("NonNegative", Sym::Kind::NonNegative)
+      .value("IsZero", Sym::Kind::IsZero);
   nb::class_<Sym>(module, "Sym", "A symbolic integer. `==` compares forms, not values.")
       .def(nb::init_implicit<std::int64_t>(), "value"_a)
       .def_static(
@@ -121,6 +134,12 @@ void bind_ir(nb::module_& module) {
                             const Sym& high) { return logical_and(le(low, value), le(value, high)); })
       .def("clamp", [](const Sym& value, const Sym& low, const Sym& high) { return clamp(value, low, high); })
       .def_prop_ro("constant", &Sym::constant)
+      .def_prop_ro("kind", &Sym::kind)
+      .def_prop_ro("offset", &Sym::offset)
+      .def_prop_ro("operands", [](const Sym& value) { return Shape(value.operands().begin(), value.operands().end()); })
+      .def_prop_ro(
+          "coefficients",
+          [](const Sym& value) { return std::vector(value.coefficients().begin(), value.coefficients().end()); })
       .def_prop_ro("is_symbol", &Sym::is_symbol)
       .def_prop_ro("is_flag", [](const Sym& value) { return provably_le(0, value) && provably_le(value, 1); })
       .def(

@@ -154,6 +154,7 @@ def under_a_mode(function):
 
 DERIVED = {"operator", "lists"}
 OPERATORS = DERIVED | {"writer", "torch.ops"}
+TRACED = OPERATORS | {"kernel", "output"}
 # Each use, and the ways for which it must work.
 USES = {
     "backward": (gradient, DERIVED | {"module"}),
@@ -168,13 +169,13 @@ USES = {
     "vjp": (late_vjp, {"operator"}),
     "jacrev": (lambda f: func.jacrev(f)(X), DERIVED),
     "vmap": (lambda f: func.vmap(f, in_dims=1)(torch.stack([X, T], 1)), OPERATORS),
-    "make_fx": (lambda f: make_fx(Around(f))(X)(T), OPERATORS),
-    "before dispatch": (lambda f: make_fx(Around(f), pre_dispatch=True)(X)(T), OPERATORS),
+    "make_fx": (lambda f: make_fx(Around(f))(X)(T), TRACED),
+    "before dispatch": (lambda f: make_fx(Around(f), pre_dispatch=True)(X)(T), TRACED),
     "jit.trace": (lambda f: jit_trace(Around(f), X, check_trace=False)(T), OPERATORS),
     "symbolic_trace": (lambda f: torch.fx.symbolic_trace(Around(f))(T), OPERATORS),
-    "export": (lambda f: torch.export.export(Around(f), (X,), strict=False).module()(T), OPERATORS),
-    "fake": (fake_shape, OPERATORS),
-    "dispatch mode": (under_a_mode, OPERATORS | {"kernel", "output", "library", "module", "eager", "replay"}),
+    "export": (lambda f: torch.export.export(Around(f), (X,), strict=False).module()(T), TRACED),
+    "fake": (fake_shape, TRACED),
+    "dispatch mode": (under_a_mode, TRACED | {"library", "module", "eager", "replay"}),
 }
 
 
@@ -192,8 +193,8 @@ def test_an_answer_is_pytorchs_or_is_refused(squarers, interpreted, name):
 
 
 def test_a_tracer_is_named_at_the_launch(interpreted):
-    with raises_at(tilewright.UnsupportedError, "squared(x)", match="'squared' cannot run under make_fx.*custom_op"):
-        make_fx(lambda x: squared(x))(X)
+    with raises_at(tilewright.UnsupportedError, "squared(x)", match="'squared' cannot run under torch.jit.*custom_op"):
+        jit_trace(lambda x: squared(x), X)
 
 
 def test_a_compiled_write_runs_forwards_and_refuses_a_gradient(interpreted):

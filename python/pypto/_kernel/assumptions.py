@@ -20,6 +20,9 @@ class Assumptions:
         self.kernel = kernel
         # Unlike single guards, these show the garbage collector what they hold.
         self.reads = [(_core.Guards([read.guard]), read.file, read.line) for read in reads]
+        self.subjects = [
+            (read.guard.kind, read.guard.holder, read.guard.key, f"{read.file}:{read.line}") for read in reads
+        ]
 
     def first_change(self) -> str | None:
         """The line that read something that has changed since."""

@@ -9,12 +9,13 @@ import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, overload
+from typing import Any, Literal, NoReturn, TypeVar, overload
 
 from tilewright import KernelTypeError, KernelValueError, UnsupportedError, _core
 from tilewright._caller import announce, at_caller, calling_line, fail, warn
 from tilewright._interop import arrays, npu
 from tilewright._interop.gradients import guard_gradients
+from tilewright._interop.tracers import is_traced_value, is_under_dynamo, takes_operators
 
 from .._options.given import Given, Overrides
 from .._recording import Argument, Recording
@@ -53,6 +54,7 @@ class BaseKernel(_core.Launcher):
 
     __name__: str
     _options: Given
+    _candidates: Sequence[BaseKernel] = ()  # Those that tuning chooses among.
 
     def _declare(
         self, signature: inspect.Signature, parameters: list[Parameter], guards: Sequence[_core.Guard] = ()
@@ -75,9 +77,16 @@ class BaseKernel(_core.Launcher):
     def _with_options(self, options: Overrides) -> BaseKernel:
         raise NotImplementedError
 
-    if TYPE_CHECKING:
+    def _kernel_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> BaseKernel:
+        return self
 
-        def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Dynamo traces this. An ordinary call goes straight to the native launch."""
+        if is_under_dynamo():
+            from .tracing import dynamo
+
+            return dynamo.trace(self, args, kwargs)
+        return _core.Launcher.__call__(self, *args, **kwargs)  # type: ignore[no-untyped-call]
 
     @overload
     def compile(self, /, *example_args: Any, target: Literal["cpu"] = ..., **example_kwargs: Any) -> CpuKernel: ...
@@ -179,9 +188,21 @@ class BaseKernel(_core.Launcher):
     def _skipped(self, /, *args: Any, **kwargs: Any) -> Skipped:
         return skip(self, args, kwargs)
 
+    def _is_traced(self, /, *args: Any, **kwargs: Any) -> bool:
+        if context.active() or not takes_operators():
+            return False
+        from .tracing import calls
+
+        return calls.has_tensors(args, kwargs)
+
+    def _traced(self, /, *args: Any, **kwargs: Any) -> Any:
+        from .tracing import calls
+
+        return calls.trace(self, args, kwargs)
+
     def _adapt(self, parameter: Parameter, value: Any) -> arrays.Adapted:
         what = subject(self.__name__, parameter)
-        if context.active():
+        if context.active() or is_traced_value(value._array if isinstance(value, HostTensor) else value):
             return arrays.Adapted(value, is_array=False)
         if parameter.is_integer:
             absent = value is None and parameter.accepts_none

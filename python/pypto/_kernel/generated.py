@@ -43,18 +43,22 @@ class TracedKernel(BaseKernel):
         body: Callable[..., Any],
         where: tuple[str, int],
         options: Given | None = None,
+        signature: inspect.Signature | None = None,
     ) -> None:
         self.__name__, self._body, self._where, self._options = name, body, where, options or Given()
-        self._declare(_signature_of(parameters), parameters)
+        self._declare(signature or _signature_of(parameters), parameters)
 
     def _record(self, arguments: Mapping[str, Argument]) -> Recording:
         return record_body(self._body, self.__name__, self._where, arguments)
 
     def _inline(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._body(*self.__signature__.bind(*args, **kwargs).args)
+        bound = self.__signature__.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return self._body(*bound.args)
 
     def _with_options(self, options: Overrides) -> TracedKernel:
-        return TracedKernel(self.__name__, self._parameters, self._body, self._where, self._options | options)
+        given = self._options | options
+        return TracedKernel(self.__name__, self._parameters, self._body, self._where, given, self.__signature__)
 
 
 class ProgramKernel(BaseKernel):

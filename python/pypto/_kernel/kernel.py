@@ -11,6 +11,7 @@ from typing import Any, SupportsIndex, overload
 
 from tilewright import KernelTypeError, _core
 from tilewright._caller import fail
+from tilewright._interop.tracers import is_under_dynamo
 
 from .._options.given import Given, Overrides
 from .._recording import Argument, Recording, hooks, record
@@ -37,6 +38,7 @@ class Kernel(BaseKernel):
             vars(self).pop(name, None)  # A decorator may have copied another kernel's.
         written = inspect.unwrap(self.__wrapped__)
         guards = [_core.Guard(_core.GuardKind.Function, written)] if inspect.isfunction(written) else []
+        self._is_method = next(iter(signature.parameters), None) == "self"
         self._declare(signature, parameters, guards)
 
     def _with_options(self, options: Overrides) -> Kernel:
@@ -83,8 +85,9 @@ class Kernel(BaseKernel):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """A kernel in a class is a method only if its first parameter is `self`."""
-        is_method = instance is not None and next(iter(self.__signature__.parameters), None) == "self"
-        return types.MethodType(self, instance) if is_method else self
+        if instance is None or not self._is_method:
+            return self
+        return functools.partial(self, instance) if is_under_dynamo() else types.MethodType(self, instance)
 
     def _redefine(self) -> None:
         """The function is new, or has been given other code or defaults, as by IPython's %autoreload."""

@@ -1,4 +1,4 @@
-"""What the debug modes know of a recording."""
+"""What the debug modes and the tracers know of a recording."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 from tilewright import _core
 
+from .assumptions import Assumptions
 from .calling import Calling
 from .probes import Probe
 
@@ -28,6 +29,8 @@ class Notes:
     probes: list[Probe]
     chip: str | None  # What the simulator is, if the kernel runs on it.
     calling: Calling
+    program: _core.Program
+    assumptions: Assumptions
     seen: Seen = field(default_factory=Seen)
 
     @property

@@ -56,7 +56,8 @@ def make_plan(kernel: Recordable, specialise: Callable[[], Mapping[str, Argument
     tensors = [slot for slot, (_, argument) in enumerate(slots) if isinstance(argument, TensorArgument)]
     limit = settings.max_workspace_kb * 1024
     calling = Calling(kernel.__signature__, arguments, recording.specialised_floats, recording.returns, limit)
-    notes = Notes(kernel.__name__, [name for name, _ in slots], tensors, collected, settings.chip, calling)
+    names, assumptions = [name for name, _ in slots], Assumptions(kernel.__name__, recording.reads)
+    notes = Notes(kernel.__name__, names, tensors, collected, settings.chip, calling, recording.program, assumptions)
     inherited = [_core.Guard(_core.GuardKind.Entry, store.process_values, *entry) for entry in scope.inherited.items()]
     files = run_files.current() if settings.is_profiled else None
     return Plan(
@@ -70,7 +71,7 @@ def make_plan(kernel: Recordable, specialise: Callable[[], Mapping[str, Argument
         shapes=[argument.shape if isinstance(argument, TensorArgument) else None for _, argument in given],
         keyed=[not isinstance(each, FloatArgument) or name in recording.specialised_floats for name, each in given],
         guards=[*(read.guard for read in recording.reads), *inherited, *given_dicts],
-        assumptions=Assumptions(kernel.__name__, recording.reads),
+        assumptions=assumptions,
         returns=recording.returns,
         action=modes.action_for(settings, notes, files),
         notes=notes,

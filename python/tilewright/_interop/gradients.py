@@ -65,8 +65,8 @@ def zero_or_refusal() -> Any:
 class MissingBackward:
     """The backward of a call that has none."""
 
-    def __init__(self, message: str, inputs: Sequence[Any]) -> None:
-        self._message, self._line = message, calling_line()
+    def __init__(self, message: str, inputs: Sequence[Any], line: Line | None = None) -> None:
+        self._message, self._line = message, line or calling_line()
         self._forms = [
             (each.shape, each.dtype, each.device) if getattr(each, "requires_grad", False) else None for each in inputs
         ]
@@ -89,11 +89,11 @@ def _overwritten() -> Callable[..., Any]:
     return node_maker("Kernel", forward, lambda context, gradient: (*context.missing([gradient]), None))
 
 
-def _attach(subject: str, inputs: Sequence[Any], output: Any) -> Any:
+def _attach(subject: str, inputs: Sequence[Any], line: Line | None, output: Any) -> Any:
     if not output.is_floating_point():
         return output
     tensors = [output, *(tensor for tensor in inputs if tensor is not output)]
-    missing = MissingBackward(f"{subject} has no backward, but a gradient reached it. {_ADVICE}", tensors)
+    missing = MissingBackward(f"{subject} has no backward, but a gradient reached it. {_ADVICE}", tensors, line)
     return _overwritten()(*tensors, missing)
 
 
@@ -104,14 +104,16 @@ def refuse_tangents(subject: str, arguments: Sequence[tuple[str, Any, bool]]) ->
             fail(UnsupportedError, f"the argument '{name}' has a tangent, but {subject} has no forward-mode derivative")
 
 
-def mark_writes(subject: str, arguments: Sequence[tuple[str, Any, bool]]) -> Callable[[Any], Any]:
+def mark_writes(
+    subject: str, arguments: Sequence[tuple[str, Any, bool]], line: Line | None = None
+) -> Callable[[Any], Any]:
     """Takes each tensor argument's name, value and whether it is written. Gives a function to apply to each result."""
     is_recorded = sys.modules["torch"].is_grad_enabled()
     inputs = [tensor for _, tensor, _ in arguments if is_recorded and tensor.requires_grad]
     written = [(name, tensor) for name, tensor, is_written in arguments if is_written]
     if not inputs:
         return lambda result: result
-    attach = functools.partial(hidden_from_dynamo(_attach), subject, inputs)
+    attach = functools.partial(hidden_from_dynamo(_attach), subject, inputs, line)
     for name, tensor in written:
         root = tensor if tensor._base is None else tensor._base
         if any(candidate.is_leaf and candidate.requires_grad for candidate in (tensor, root)):
@@ -119,12 +121,13 @@ def mark_writes(subject: str, arguments: Sequence[tuple[str, Any, bool]]) -> Cal
                 KernelValueError,
                 f"{subject} writes the argument '{name}', which is a leaf that requires grad, or a view "
                 "of one. Call it under torch.no_grad(), or pass a clone",
+                line,
             )
     for name, tensor in written:
         try:
             attach(tensor)
         except RuntimeError as error:
-            fail(KernelValueError, f"autograd forbids writing the argument '{name}': {error} {_ADVICE}")
+            fail(KernelValueError, f"autograd forbids writing the argument '{name}': {error} {_ADVICE}", line)
     return attach
 
 

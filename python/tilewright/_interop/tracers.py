@@ -1,4 +1,4 @@
-"""PyTorch's tracers record its operators. A launch is none, so a trace would hold the launch's result as a constant."""
+"""PyTorch's tracers record its operators. Of a launch that is none, they would hold the result as a constant."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from tilewright._caller import fail
 from tilewright._errors import UnsupportedError
 
 _ADVICE = "Launch kernels from a function that pypto.custom_op makes an operator"
+_TORCHSCRIPT = "torch.jit.trace"
 
 
 _hidden: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -25,11 +26,16 @@ def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     return _hidden[function]
 
 
+def is_under_dynamo() -> bool:
+    """True only in code that Dynamo is tracing."""
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
 def _active_tracer() -> str | None:
     torch = sys.modules["torch"]
     native, keys = torch._C, torch._C._TorchDispatchModeKey
     if native._is_tracing():
-        return "torch.jit.trace"
+        return _TORCHSCRIPT
     if native._get_dispatch_mode(keys.PROXY) is not None or (
         native._dispatch_tls_is_dispatch_key_included(native.DispatchKey.PreDispatch)
         and torch._ops._get_dispatch_mode_pre_dispatch(keys.PROXY) is not None
@@ -38,6 +44,20 @@ def _active_tracer() -> str | None:
     if native._get_dispatch_mode(keys.FAKE) is not None:
         return "FakeTensorMode"
     return None if native._get_dispatch_mode(keys.FUNCTIONAL) is None else "FunctionalTensorMode"
+
+
+def takes_operators() -> bool:
+    """Whether this thread is under a tracer to which a kernel's call can be given as an operator."""
+    return _core.torch_may_intercept() and _active_tracer() not in (None, _TORCHSCRIPT)
+
+
+def is_traced_value(value: object) -> bool:
+    """Whether it is such a tracer's stand-in for a tensor or a number."""
+    if not takes_operators():
+        return False
+    torch = sys.modules["torch"]
+    tensors = torch._subclasses.FakeTensor, torch._subclasses.functional_tensor.FunctionalTensor
+    return isinstance(value, (*tensors, torch.SymInt, torch.SymFloat))
 
 
 def is_intercepted(ignored_modes: int = 0) -> bool:

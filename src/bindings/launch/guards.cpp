@@ -194,6 +194,9 @@ void bind_guards(nb::module_& module) {
                     "object, which counts by its contents.")
       .def("__init__", of_nothing, "kind"_a, "holder"_a, "key"_a = nb::none())
       .def("__init__", of_value, "kind"_a, "holder"_a, "key"_a.none(), "value"_a.none(), "is_copy"_a = false)
+      .def_prop_ro("kind", &Guard::kind)
+      .def_prop_ro("holder", &Guard::holder)
+      .def_prop_ro("key", &Guard::key)
       .def("holds", &Guard::holds);
 
   static const auto slots = std::to_array<PyType_Slot>({{Py_tp_traverse, reinterpret_cast<void*>(traverse_guards)},

@@ -28,6 +28,9 @@ class Guard {
   Guard(GuardKind kind, nb::object holder, nb::object key, Frozen value);
 
   [[nodiscard]] bool holds() const;
+  [[nodiscard]] GuardKind kind() const { return kind_; }
+  [[nodiscard]] nb::object holder() const { return holder_; }
+  [[nodiscard]] nb::object key() const { return key_; }
   /// The dict whose staying unchanged is enough for this to hold, or null.
   [[nodiscard]] PyObject* sole_source() const;
 

@@ -13,6 +13,7 @@
 #include "bindings/errors.h"
 #include "bindings/launch/graph.h"
 #include "bindings/launch/invocation.h"
+#include "bindings/launch/torch.h"
 
 namespace tw::bindings {
 namespace {
@@ -68,21 +69,37 @@ nb::list constants_of(const Arguments& arguments) {
   return constants;
 }
 
-nb::object launch(nb::handle self, const PythonCall& call, LaunchMode mode) {
+LauncherState& current_state(nb::handle self) {
   if (!state_of(self.ptr()).definition.hold()) self.attr("_redefine")();
-  LauncherState& state = state_of(self.ptr());
+  return state_of(self.ptr());
+}
+
+/// Null inside another kernel's body.
+std::shared_ptr<Specialisation> record(nb::handle self, LauncherState& state, const Arguments& arguments,
+                                       const PythonCall& call) {
+  std::shared_ptr<Specialisation> made = Specialisation::record(self, arguments, call.forward(self, "_choose"));
+  if (made) state.add(made);
+  return made;
+}
+
+/// Whether one of PyTorch's tracers is to be given the call, as an operator.
+bool is_traced(nb::handle self, const PythonCall& call) {
+  const Torch* torch = Torch::known();
+  return torch != nullptr && torch->may_intercept() && call.forward(self, "_is_traced").is(Py_True);
+}
+
+nb::object launch(nb::handle self, const PythonCall& call, LaunchMode mode) {
+  LauncherState& state = current_state(self);
   Arguments arguments;
   if (!arguments.bind(state.signature, call)) return call.forward(self, "_refuse_call");
   if (launches_are_skipped) return call.forward(self, "_skipped");
   const std::shared_ptr<CapturedGraph> graph = CapturedGraph::capturing();
   if (graph) graph->resolve_numbers(arguments);
   arguments.read(self);
+  if (!graph && !mode.action.is_valid() && is_traced(self, call)) return call.forward(self, "_traced");
   std::shared_ptr<Specialisation> specialisation = state.find(arguments);
-  if (!specialisation) {
-    specialisation = Specialisation::record(self, arguments, call.forward(self, "_choose"));
-    if (!specialisation) return call.forward(self, "_inline");
-    state.add(specialisation);
-  }
+  if (!specialisation) specialisation = record(self, state, arguments, call);
+  if (!specialisation) return call.forward(self, "_inline");
   if (graph && mode.writes) {
     graph->check(*specialisation, arguments);
     specialisation->assumptions().attr("note_captured")(constants_of(arguments));
@@ -135,6 +152,20 @@ PyObject* launcher_launch_with(PyObject* self, PyObject* const* values, Py_ssize
   });
 }
 
+PyObject* launcher_notes_for(PyObject* self, PyObject* const* values, Py_ssize_t count, PyObject* keywords) {
+  return catching(self, [&] {
+    const PythonCall call{values, static_cast<std::size_t>(count), keywords};
+    LauncherState& state = current_state(self);
+    Arguments arguments;
+    if (!arguments.bind(state.signature, call)) return call.forward(self, "_refuse_call");
+    arguments.read(self);
+    std::shared_ptr<Specialisation> specialisation = state.find(arguments);
+    if (!specialisation) specialisation = record(self, state, arguments, call);
+    if (!specialisation) throw Error(ErrorKind::Unsupported, "another kernel is being recorded");
+    return nb::borrow(specialisation->notes());
+  });
+}
+
 PyObject* launcher_recorded(PyObject* self, PyObject* /*unused*/) {
   return catching(self, [&] {
     nb::list recorded;
@@ -182,8 +213,9 @@ int launcher_init(PyObject* self, PyObject* values, PyObject* /*keywords*/) {
     state->earlier.reset(std::exchange(launcher.state, state));
     if (state->earlier) const auto dropped = std::exchange(state->earlier->specialisations, {});
     launcher.vectorcall = launcher_call;
-    // Before Python 3.12, a subclass inherits the vectorcall but not the flag that has it used.
-    if (Py_TYPE(self)->tp_call == PyVectorcall_Call) Py_TYPE(self)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+    // A subclass's `__call__` is for Dynamo, which looks it up by name. Python's own calls go past it.
+    Py_TYPE(self)->tp_call = PyVectorcall_Call;
+    Py_TYPE(self)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
     return nb::object(nb::none());
   }));
   return done.is_valid() ? 0 : -1;
@@ -231,6 +263,8 @@ void bind_launcher(nb::module_& module) {
   static auto methods = std::to_array<PyMethodDef>({
       {"_launch_with", reinterpret_cast<PyCFunction>(as_slot(launcher_launch_with)), METH_FASTCALL | METH_KEYWORDS,
        "_launch_with(action, writes, /, *args, **kwargs): a call in which action(Call) replaces the run."},
+      {"_notes_for", reinterpret_cast<PyCFunction>(as_slot(launcher_notes_for)), METH_FASTCALL | METH_KEYWORDS,
+       "The notes of the recording that such a call would use. The elements of its arrays are not touched."},
       {"_recorded", launcher_recorded, METH_NOARGS, "For each recording that it keeps, its notes and its Kernel."},
       {},
   });
