@@ -92,6 +92,33 @@ def test_experts_may_be_partly_floats(interpreted, tmp_path):
     assert difference(last_logits(model), LOGITS[source.name]) < 0.05
 
 
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("gemma2", {"gemma2.attn_logit_softcapping": None}),
+        ("gemma2", {"gemma2.attention.sliding_window_pattern": [False, True]}),
+        ("gemma3", {"gemma3.rope.scaling.factor": None}),
+        ("gemma3", {"gemma3.rope.freq_base_swa": 1e6}),
+        ("gemma3", {"gemma3.attention.sliding_window_pattern": 3}),
+        ("gemma3", {"gemma3.attention.sliding_window": None}),
+        ("smollm3", {"smollm3.rope.freq_base": 1e4}),
+    ],
+)
+def test_the_deep_samples_depend_on_their_fields(name, fields, tmp_path):
+    source = widened(SAMPLES / f"{name}-q8_0.gguf", tmp_path / "widened.gguf")
+    model = load(rewritten(source, tmp_path / "model.gguf", fields))
+    assert difference(last_logits(model), WIDENED[f"{name}-q8_0.gguf"]) > 0.01
+
+
+def test_gpt_oss_goes_on_after_its_reasoning(tmp_path, interpreted):
+    source = SAMPLES / "gptoss-mxfp4_moe.gguf"
+    tokens = gguf.GGUFReader(source).fields["tokenizer.ggml.tokens"].contents()
+    first, end = tokens.index("<|endoftext|>"), tokens.index("<|im_end|>")
+    tokens[first : first + 2] = "<|return|>", "<|end|>"
+    model = load(rewritten(source, tmp_path / "model.gguf", {"tokenizer.ggml.tokens": tokens}))
+    assert model.generation_config.eos_token_id == [end, first]
+
+
 def test_the_scaling_of_llama_3_is_recovered(interpreted):
     scaling = {"factor": 32, "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 8192}
     assert load(WIDE).config.rope_parameters == {"rope_type": "llama3", "rope_theta": 5e5, **scaling}

@@ -1,7 +1,7 @@
 """Makes the files beside it with llama.cpp's converter and quantiser, and records what llama.cpp makes of them.
 
     pip install llama-cpp-python sentencepiece
-    python tests/models/gguf_samples/make.py LLAMA_CPP_SOURCE
+    python tests/models/gguf_samples/make.py LLAMA_CPP_SOURCE [SAMPLE ...]
 
 They were made with llama-cpp-python 0.3.38, and the source that it comes with.
 """
@@ -49,6 +49,10 @@ HYBRID = {
     "linear_num_value_heads": 6,
     "rope_parameters": {"rope_theta": 1e2, "partial_rotary_factor": 0.5, "mrope_section": [3, 3, 2]},
 }
+NARROW = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "head_dim": 16}
+LOCAL_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 32}
+MULTIPLIERS = {"embedding_multiplier": 3.0, "residual_multiplier": 0.6, "attention_multiplier": 0.4}
+GEMMA = NARROW | {"sliding_window": 8, "query_pre_attn_scalar": 16, "final_logit_softcapping": 3.0}
 # For each file, whose name ends in its mix of formats: the model, its pre-tokenizer, and the converter's options.
 SAMPLES = {
     "llama3-q4_k_m": (
@@ -88,6 +92,24 @@ SAMPLES = {
             | {"short_factor": [1.0] * 12, "long_factor": [1.0 + index for index in range(12)]},
         },
         None,
+    ),
+    "mixtral-q8_0": ({"model_type": "mixtral"} | LOCAL_EXPERTS, None),
+    "smollm3-q8_0": (
+        {"model_type": "smollm3", "num_hidden_layers": 4, "rope_parameters": {"rope_theta": 1e2}} | NARROW,
+        "smaug-bpe",
+    ),
+    "granite-q8_0": ({"model_type": "granite", "logits_scaling": 1.7} | MULTIPLIERS | NARROW, "refact"),
+    "olmo2-q8_0": ({"model_type": "olmo2", "tie_word_embeddings": False} | NARROW, "dbrx"),
+    "gemma2-q8_0": ({"model_type": "gemma2", "num_hidden_layers": 2, "attn_logit_softcapping": 2.0} | GEMMA, None),
+    "gemma3-q8_0": (
+        {"model_type": "gemma3_text", "num_hidden_layers": 6, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+        | GEMMA,
+        None,
+    ),
+    "gptoss-mxfp4_moe": (
+        {"model_type": "gpt_oss", "num_hidden_layers": 2, "sliding_window": 8, "tie_word_embeddings": False}
+        | LOCAL_EXPERTS,
+        "gpt-4o",
     ),
 }
 
@@ -129,7 +151,13 @@ def save_model(settings, folder):
         if weight.dim() == 1:
             weight.data.uniform_(0.5, 1.5)
         else:
-            weight.data.normal_(0, weight.shape[-1] ** -0.5 * (3 if name.endswith("mlp.gate.weight") else 1))
+            is_router = name.endswith(("mlp.gate.weight", "mlp.router.weight"))
+            weight.data.normal_(0, weight.shape[-1] ** -0.5 * (3 if is_router else 1))
+        # Each layer adds less in a deep model, which would otherwise magnify the rounding of activations.
+        if config.model_type.startswith("gemma") and name.endswith("norm.weight"):
+            weight.data.mul_(0.3 if ".post_" in name else 1).sub_(1)
+        elif config.model_type == "smollm3" and name.endswith(("o_proj.weight", "down_proj.weight")):
+            weight.data.mul_(0.1)
     model.save_pretrained(folder)
 
 
@@ -154,13 +182,16 @@ def last_logits(path, ids):
     return model.scores[LENGTH - KEPT : LENGTH].astype(np.float16)
 
 
-def main(source):
+def main(source, *names):
     sys.path[:0] = source, f"{source}/gguf-py", str(HERE.parent)
     from gguf_edits import widened
 
     ids = np.random.default_rng(0).integers(VOCABULARY - 7, size=LENGTH)
     logits, tokens = {"ids": ids}, {}
-    for name, (settings, pre_tokenizer, *options) in SAMPLES.items():
+    if names:
+        logits, tokens = dict(np.load(HERE / "logits.npz")), json.loads((HERE / "tokens.json").read_text())
+    for name in names or SAMPLES:
+        settings, pre_tokenizer, *options = SAMPLES[name]
         with tempfile.TemporaryDirectory() as place:
             save_model(settings, Path(place))
             (save_byte_level if pre_tokenizer else save_sentencepiece)(Path(place))
@@ -175,4 +206,4 @@ def main(source):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -76,10 +76,18 @@ def _qwen3(file: GgufFile) -> Settings:
     return _qwen2(file) | {"attention_bias": _has(file, "attn_output.bias")}
 
 
-def _llama(file: GgufFile) -> Settings:
+def _with_biases(file: GgufFile) -> Settings:
+    return _qwen3(file) | {"mlp_bias": _has(file, "ffn_down.bias")}
+
+
+def _refuse_own_scale(file: GgufFile) -> None:
     if file.setting("attention.scale", float, None):
         raise ModelError(f"'{file.path}' has its own scale of attention, which transformers' Llama cannot have")
-    return _qwen3(file) | {"mlp_bias": _has(file, "ffn_down.bias")}
+
+
+def _llama(file: GgufFile) -> Settings:
+    _refuse_own_scale(file)
+    return _with_biases(file)
 
 
 def _restore_llama(name: str, rows: torch.Tensor, config: Any) -> torch.Tensor:
@@ -87,6 +95,84 @@ def _restore_llama(name: str, rows: torch.Tensor, config: Any) -> torch.Tensor:
     if ".q_proj." not in name and ".k_proj." not in name:
         return rows
     return rows.unflatten(0, (-1, config.head_dim // 2, 2)).transpose(1, 2).flatten(0, 2)
+
+
+def _mixtral(file: GgufFile) -> Settings:
+    _refuse_own_scale(file)
+    return _with_full_rope(file, _decoder(file)) | _local_experts(file)
+
+
+def _granite(file: GgufFile) -> Settings:
+    if not file.setting("rope.scaling.finetuned", bool, True):
+        raise ModelError(f"'{file.path}' has no RoPE, which transformers' Granite cannot do without")
+    settings = _with_biases(file)
+    return settings | {
+        "attention_multiplier": file.setting("attention.scale", float, settings["head_dim"] ** -0.5),
+        "embedding_multiplier": file.setting("embedding_scale", float, 1.0),
+        "residual_multiplier": file.setting("residual_scale", float, 1.0),
+        "logits_scaling": file.setting("logit_scale", float),
+    }
+
+
+def _olmo2(file: GgufFile) -> Settings:
+    if file.setting("attention.sliding_window", int, None):
+        raise ModelError(f"'{file.path}' has sliding windows, as OLMo 3 does, for which there is no adapter")
+    return _qwen3(file)
+
+
+def _windows(file: GgufFile, window: int | None, period: int) -> Settings:
+    """Unless the file lists the sliding layers, the last of each period is the one that does not slide."""
+    name, layers = "attention.sliding_window_pattern", file.setting("block_count")
+    if isinstance(file.fields.get(f"{file.architecture}.{name}"), Array):
+        slides = file.setting(name, Array).numbers().tolist()
+    else:
+        period = file.setting(name, int, period)
+        slides = [(layer + 1) % period for layer in range(layers)]
+    kinds = ["sliding_attention" if each and window else "full_attention" for each in slides]
+    return {"layer_types": kinds, "sliding_window": window or file.setting("context_length")}
+
+
+def _gemma(file: GgufFile, layers_of_27b: int) -> Settings:
+    """Files do not hold the scale of attention, which only the largest model takes from its width."""
+    settings = _qwen2(file)
+    is_27b = settings["num_hidden_layers"] == layers_of_27b
+    scalar = settings["hidden_size"] // settings["num_attention_heads"] if is_27b else settings["head_dim"]
+    return settings | {"query_pre_attn_scalar": scalar}
+
+
+def _require_one_rope(file: GgufFile, settings: Settings) -> Settings:
+    theta = settings["rope_parameters"]["rope_theta"]
+    if file.setting("rope.freq_base_swa", float, theta) != theta:
+        raise ModelError(f"'{file.path}' has another RoPE in its sliding layers, which {file.architecture} cannot")
+    return settings
+
+
+def _gemma2(file: GgufFile) -> Settings:
+    settings = _require_one_rope(file, _gemma(file, 46))
+    settings |= _windows(file, file.setting("attention.sliding_window", int, 4096), 2)
+    caps = {"attn_logit_softcapping": 50.0, "final_logit_softcapping": 30.0}
+    return settings | {name: file.setting(name, float, usual) for name, usual in caps.items()}
+
+
+def _gemma3(file: GgufFile) -> Settings:
+    settings = _gemma(file, 62) | _windows(file, file.setting("attention.sliding_window", int, None), 6)
+    local = {"rope_type": "default", "rope_theta": file.setting("rope.freq_base_swa", float, 1e4)}
+    return settings | {
+        "rope_parameters": {"full_attention": settings["rope_parameters"], "sliding_attention": local},
+        "final_logit_softcapping": file.setting("final_logit_softcapping", float, None),
+    }
+
+
+def _restore_gemma(name: str, rows: torch.Tensor, config: Any) -> torch.Tensor:
+    """llama.cpp has no offset in its norms."""
+    return rows.float() - 1 if name.endswith("norm.weight") else rows
+
+
+def _gpt_oss(file: GgufFile) -> Settings:
+    settings = _require_one_rope(file, _with_full_rope(file, _decoder(file)))
+    if settings["rope_parameters"]["rope_type"] == "yarn":
+        settings["rope_parameters"].setdefault("truncate", False)  # The first files left this out.
+    return settings | _local_experts(file) | _windows(file, file.setting("attention.sliding_window"), 2)
 
 
 def _phi3(file: GgufFile) -> Settings:
@@ -101,6 +187,11 @@ def _experts(file: GgufFile) -> Settings:
         raise damaged(file.path, f"it chooses {chosen} of {experts} experts")
     width = file.tensor("blk.0.ffn_down_exps.weight").shape[-1]
     return {"num_experts": experts, "num_experts_per_tok": chosen, "moe_intermediate_size": width}
+
+
+def _local_experts(file: GgufFile) -> Settings:
+    """As Mixtral's config names them."""
+    return dict(zip(("num_local_experts", "num_experts_per_tok", "intermediate_size"), _experts(file).values()))
 
 
 def _qwen3_moe(file: GgufFile) -> Settings:
@@ -138,7 +229,7 @@ def _qwen3_5_moe(file: GgufFile) -> Settings:
 def _restore_qwen3_5(name: str, rows: torch.Tensor, config: Any) -> torch.Tensor:
     """llama.cpp has no offset in its norms, and gives the heads of values to those of keys in turn."""
     if ".linear_attn." not in name:
-        return rows.float() - 1 if name.endswith("norm.weight") else rows
+        return _restore_gemma(name, rows, config)
     if ".norm." in name or ".out_proj." in name:
         return rows
     key_heads, value_heads = config.linear_num_key_heads, config.linear_num_value_heads
@@ -163,7 +254,14 @@ ARCHITECTURES = {
     "qwen35": Architecture("qwen3_5_text", _qwen3_5, _restore_qwen3_5, _qwen3_5_columns),
     "qwen35moe": Architecture("qwen3_5_moe_text", _qwen3_5_moe, _restore_qwen3_5, _qwen3_5_columns),
     "phi3": Architecture("phi3", _phi3),
+    "smollm3": Architecture("smollm3", _llama, _restore_llama),
+    "granite": Architecture("granite", _granite, _restore_llama),
+    "olmo2": Architecture("olmo2", _olmo2),
+    "gemma2": Architecture("gemma2", _gemma2, _restore_gemma),
+    "gemma3": Architecture("gemma3_text", _gemma3, _restore_gemma),
+    "gpt-oss": Architecture("gpt_oss", _gpt_oss),
 }
+_LLAMA_WITH_EXPERTS = Architecture("mixtral", _mixtral, _restore_llama)
 
 
 def architecture_of(file: GgufFile) -> Architecture:
@@ -174,7 +272,8 @@ def architecture_of(file: GgufFile) -> Architecture:
             f"'{file.path}' has the architecture {file.architecture!r}. "
             f"GGUF files are read for {', '.join(ARCHITECTURES)}"
         )
-    return ARCHITECTURES[file.architecture]
+    is_mixtral = file.architecture == "llama" and file.setting("expert_count", int, 0)
+    return _LLAMA_WITH_EXPERTS if is_mixtral else ARCHITECTURES[file.architecture]
 
 
 def read_config(file: GgufFile) -> Any:

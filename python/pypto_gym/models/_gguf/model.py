@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import mmap
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from tilewright._progress import progress_bar
 
 from ..._kernels.gguf_formats import FORMATS
 from ..._kernels.operands import Operand
+from .._errors import ModelError
+from .._expert_layouts import is_clamped, is_transposed
 from .._packed_modules import install_packed
 from .._requirements import import_transformers
 from .architectures import architecture_of, read_config
@@ -92,23 +95,29 @@ class _Loader:
         self._model, self._architecture, self._dtype = model, architecture_of(file), model.dtype
         self._mapping = functools.cache(_Mapping)
 
-    def load(self, name: str, tensor: Stored) -> None:
-        config, mapping = self._model.config, self._mapping(tensor.path)
-        stored = mapping.view(tensor)
+    def load(self, name: str, tensors: list[Stored]) -> None:
+        """Two tensors are a gate and what it gates, whose rows the model has in turn."""
+        config, tensor = self._model.config, tensors[0]
+        if tensors[-1].kind != tensor.kind:
+            raise ModelError(f"'{tensor.path}' must hold {tensor.name!r} and {tensors[-1].name!r} in the same type")
+        views = [self._mapping(each.path).view(each) for each in tensors]
+        stored = views[0] if len(views) == 1 else torch.stack(views, 2).flatten(1, 2)
         if stored.dim() == 1:
             _check_vector(tensor, stored)
         rows, order = self._architecture.restore(name, stored, config), self._architecture.column_order(name, config)
         if tensor.kind in FLOATS:
             weight = rows if order is None else rows[:, order.argsort()]
+            weight = weight.mT.contiguous() if is_transposed(self._model, name) else weight
             weight = weight.to(self._dtype, copy=weight.dim() == 1)
             self._install_floats(name, weight)
-            if weight is stored:
+            if weight is views[0]:
                 return
         else:
             words, layout = _packed(tensor, rows)
             for each in (name, _HEAD) if name == _EMBEDDING and config.tie_word_embeddings else (name,):
                 install_packed(self._model, each, Operand(words=words, layout=layout, order=order))
-        mapping.drop_pages(tensor)
+        for each_tensor in tensors:
+            self._mapping(each_tensor.path).drop_pages(each_tensor)
 
     def _install_floats(self, name: str, weight: torch.Tensor) -> None:
         path, _, attribute = name.rpartition(".")
@@ -127,18 +136,32 @@ def _empty_model(config: Any, dtype: torch.dtype) -> Any:
     with torch.device("meta"), importlib.import_module("transformers.initialization").no_init_weights():
         model = import_transformers().AutoModelForCausalLM.from_config(config, dtype=dtype)
     model.tie_weights()
+    embedding = model.model.embed_tokens
+    if hasattr(embedding, "scalar_embed_scale"):
+        embedding.embed_scale = torch.tensor(embedding.scalar_embed_scale)
     return model.eval()
+
+
+def _sources(model: Any, weights: dict[str, Stored]) -> dict[str, list[Stored]]:
+    """Files hold apart the gates that gpt-oss's experts have between their other rows."""
+    sources: dict[str, list[Stored]] = {}
+    for name, tensor in weights.items():
+        path, _, attribute = name.rpartition(".")
+        if is_clamped(model.get_submodule(path)):
+            attribute = re.sub("^(gate|up)_proj", "gate_up_proj", attribute)
+        sources.setdefault(f"{path}.{attribute}", []).append(tensor)
+    return sources
 
 
 def load_model(file: GgufFile, dtype: torch.dtype | None) -> Any:
     config = read_config(file)
     with file.explained("model"):
         model = _empty_model(config, dtype or getattr(torch, default_dtype(file)))
-    weights, loader = match_weights(file, model), _Loader(file, model)
+    weights, loader = _sources(model, match_weights(file, model)), _Loader(file, model)
     model.model.rotary_emb = type(model.model.rotary_emb)(model.config).eval()
     model.generation_config.eos_token_id = end_tokens(file, config.vocab_size) or None
     # A tensor is held twice while it is repacked, which adds nothing to the peak if the largest come first.
-    order = sorted(weights, key=lambda name: (weights[name].kind in FLOATS, -weights[name].nbytes))
+    order = sorted(weights, key=lambda name: (weights[name][0].kind in FLOATS, -weights[name][0].nbytes))
     with progress_bar("loading", len(order)) as bar:
         for name in order:
             loader.load(name, weights[name])

@@ -20,6 +20,8 @@ _TEMPLATE = "tokenizer.chat_template"
 # A file names only one or two of the tokens at which its model stops.
 _ENDS = {"<|im_end|>", "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>"}
 _ENDS |= {"</s>", "<|EOT|>", "<\uff5cend\u2581of\u2581sentence\uff5c>"}
+# Its "<|end|>" only ends its reasoning, and the answer follows.
+_ENDS_OF_GPT_OSS = {"<|return|>", "<|call|>", "<|endoftext|>"}
 
 _WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)"
 # The pre-tokenizers that transformers' table lacks. Each pattern splits what the one before it has left.
@@ -153,5 +155,6 @@ def end_tokens(file: GgufFile, vocabulary_size: int) -> list[int]:
         with file.explained("tokenizer"):
             tokens, kinds = _list(file, "tokens", True), _token_kinds(file)[:vocabulary_size]
             whole = np.flatnonzero(np.isin(kinds, (_KINDS.CONTROL, _KINDS.USER_DEFINED))).tolist()
-            ends += [index for index in whole if tokens.string(index) in _ENDS]
+            wanted = _ENDS_OF_GPT_OSS if file.architecture == "gpt-oss" else _ENDS
+            ends += [index for index in whole if tokens.string(index) in wanted]
     return [each for each in dict.fromkeys(ends) if each is not None]

@@ -11,6 +11,7 @@ from pypto._kernel import huge_pages
 
 from ..._kernels.gguf_formats import FORMATS
 from .._errors import ModelError
+from .._expert_layouts import outputs_by_inputs
 from .file import GgufFile
 from .header import Stored, gguf
 
@@ -32,16 +33,18 @@ def _wanted(file: GgufFile, model: Any) -> Iterator[tuple[str, str, tuple[int, .
     names = gguf.get_tensor_name_map(architecture, model.config.num_hidden_layers)
 
     def in_file(name: str) -> str:
-        spelled = name.replace(".dt_bias", ".dt_proj.bias") + ".weight" * name.endswith("_proj")
+        spelled = name.replace(".dt_bias", ".dt_proj.bias").replace("_proj_bias", "_proj.bias")
+        spelled += ".weight" * name.endswith(("_proj", ".sinks"))
         return str(names.get_name(spelled, try_suffixes=(".weight", ".bias")) or name)
 
     for name, parameter in model.named_parameters():
-        if name.endswith("experts.gate_up_proj") and in_file(name) not in file.tensors:
-            experts, rows, columns = parameter.shape
+        shape = outputs_by_inputs(model, name, parameter.shape)
+        if ".experts.gate_up_proj" in name and in_file(name) not in file.tensors:
+            experts, rows, *columns = shape
             for half in (name.replace("gate_up", "gate"), name.replace("gate_up", "up")):
-                yield half, in_file(half), (experts, rows // 2, columns)
+                yield half, in_file(half), (experts, rows // 2, *columns)
         else:
-            yield name, in_file(name), tuple(parameter.shape)
+            yield name, in_file(name), shape
 
 
 def _parted(tensor: Stored, shapes: dict[str, tuple[int, ...]]) -> list[Stored]:
@@ -72,10 +75,11 @@ def _fitted(tensor: Stored, shape: tuple[int, ...]) -> Stored:
             f"the tensor {tensor.name!r} of '{tensor.path}' is {list(tensor.shape)}, "
             f"but the file's fields make it {list(shape)}"
         )
-    if tensor.kind not in FLOATS and (tensor.kind not in FORMATS or len(shape) == 1):
+    is_matrix = len(shape) > 1 and not tensor.name.endswith(".bias")
+    if tensor.kind not in FLOATS and (tensor.kind not in FORMATS or not is_matrix):
         raise ModelError(
             f"'{tensor.path}' holds the tensor {tensor.name!r} in the type {tensor.kind}, which is not supported. "
-            f"The supported types are {', '.join([*FLOATS, *FORMATS] if len(shape) > 1 else FLOATS)}"
+            f"The supported types are {', '.join([*FLOATS, *FORMATS] if is_matrix else FLOATS)}"
         )
     return tensor._replace(shape=shape)
 
