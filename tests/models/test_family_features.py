@@ -164,17 +164,9 @@ def test_gpt_oss_in_fp16_has_norms_in_fp32(tmp_path):
     assert model.model.norm.weight.dtype == torch.float32 and not report.fallbacks
 
 
-NEW = ["mistral", "mixtral", "smollm3", "granite", "olmo2", "gemma2", "gemma3_text", "gpt_oss"]
-
-
-@pytest.mark.parametrize(
-    ("name", "weights"),
-    [
-        pytest.param(name, weights, marks=() if (name, weights) == ("gpt_oss", "q8_0") else pytest.mark.slow)
-        for name in NEW
-        for weights in ("int8", "q8_0")
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("weights", ["int8", "q8_0"])
+@pytest.mark.parametrize("name", "mistral mixtral smollm3 granite olmo2 gemma2 gemma3_text gpt_oss".split())
 def test_weights_are_rounded_alike_by_patch_and_by_load(name, weights, tmp_path):
     """The experts are not square, so that one which is read the wrong way round fails."""
     sizes = {key: size for key, size in ALIGNED.items() if key in MODELS[name][1]} | {"intermediate_size": 96}

@@ -171,7 +171,7 @@ def _restore_gemma(name: str, rows: torch.Tensor, config: Any) -> torch.Tensor:
 def _gpt_oss(file: GgufFile) -> Settings:
     settings = _require_one_rope(file, _with_full_rope(file, _decoder(file)))
     if settings["rope_parameters"]["rope_type"] == "yarn":
-        settings["rope_parameters"].setdefault("truncate", False)  # The first files left this out.
+        settings["rope_parameters"].setdefault("truncate", False)  # As in the original model.
     return settings | _local_experts(file) | _windows(file, file.setting("attention.sliding_window"), 2)
 
 
