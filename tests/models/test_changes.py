@@ -163,7 +163,7 @@ def test_what_fused_modules_can_follow_stays_fused():
 def test_the_adapters_account_for_all_that_the_stock_code_reads(name):
     """Anything else is only held to its value at the patch, so a change before the patch would be missed."""
     model, _, report = pair(name)
-    for path in report.replaced:
+    for path in (path for path, fused in report.replaced.items() if fused not in ("Traced", "AttentionFunction")):
         for _, module in covered_by(model.get_submodule(path), ("embed_tokens", "rotary_emb")):
             assert not unaccounted(module, is_fused=True), type(module)
 

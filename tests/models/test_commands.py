@@ -129,7 +129,7 @@ def remove(*names):
         (remove("model.safetensors"), [], "the weights of .* could not be loaded: .*no file named model.safetensors"),
         (drop_a_weight, [], "lacks 1 of the model's weights, such as model.layers.0.mlp.up_proj.weight"),
         (configure(intermediate_size=80), [], "do not have the shapes that its config gives"),
-        (configure(model_type="gpt2"), [], "no adapter for the architecture 'gpt2'"),
+        (configure(model_type="bert"), [], "the architecture 'bert' is not a decoder that continues text"),
         (configure(model_type="novel"), [], "the architecture 'novel' of .* is unknown"),
         (remove("tokenizer.json", "tokenizer_config.json"), [], "has no tokenizer"),
         (None, ["--prompt", "x" * 195], "the prompt has 200 tokens, and the model's context holds 200"),
@@ -153,7 +153,7 @@ def test_remote_code_runs_only_when_asked(folder, tmp_path):
 
     def generate(_):
         transformers.dynamic_module_utils.HF_MODULES_CACHE = str(tmp_path / "modules")
-        for more, message in [([], "only with --trust-remote-code"), (["--trust-remote-code"], "which is remote code")]:
+        for more, message in [([], "only with --trust-remote-code"), (["--trust-remote-code"], "is not a decoder")]:
             with contextlib.redirect_stderr(io.StringIO()) as said:
                 assert main(["generate", str(folder), "--prompt", "hello", *more]) == 1
             assert mark.exists() == bool(more) and message in said.getvalue()

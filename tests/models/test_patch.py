@@ -192,10 +192,7 @@ def test_a_patch_that_fails_changes_nothing(options, kind, message, is_patched):
     assert is_as_before(model, before)
 
 
-def test_an_unknown_architecture_is_named():
-    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=12, n_head=2, vocab_size=50))
-    with pytest.raises(ModelError, match="no adapter for GPT2LMHeadModel.*qwen3.*rules="):
-        pypto_gym.patch(model)
+def test_a_name_is_not_a_model():
     with pytest.raises(ModelError, match="a loaded model, but got a str"):
         pypto_gym.patch("Qwen/Qwen3-1.7B")
 

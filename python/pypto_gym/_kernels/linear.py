@@ -7,7 +7,7 @@ import pypto
 from pypto import DT_BF16, DT_FP32, Tensor
 
 from .annotations import Matrix, Rows, Vector
-from .operands import Operand, integer_codes, scaled, with_int8_rounded
+from .operands import LowRank, Operand, integer_codes, scaled, with_int8_rounded
 from .tensors import fp32, plus
 
 # From here, rounding scaled weights to BF16 repays its cost: on Zen 5 it saves 30% at 128 rows, and adds 40% at one.
@@ -25,6 +25,12 @@ def _by_floats(x: Tensor, operand: Operand) -> Tensor:
     return pypto.matmul(fp32(x), scaled(elements, scale, operand.group_size), DT_FP32, b_trans=True)
 
 
+def _by_low_rank(x: Tensor, update: LowRank) -> Tensor:
+    down, up, bias, scale = update
+    hidden = pypto.matmul(pypto.cast(x, down.dtype), down.T, DT_FP32)
+    return plus(pypto.matmul(pypto.cast(hidden, up.dtype), up.T, DT_FP32), bias) * scale
+
+
 def project_all(x: Tensor, operands: Sequence[Operand]) -> list[Tensor]:
     """The rows of `x` through each layer, with its bias, in FP32. If layers need `x` in int8, it is rounded once."""
     results, in_int8 = [], None
@@ -37,7 +43,7 @@ def project_all(x: Tensor, operands: Sequence[Operand]) -> list[Tensor]:
         else:
             in_int8 = pypto.quantize_groups(x) if in_int8 is None else in_int8
             y = pypto.matmul(in_int8, codes, b_trans=True)
-        results.append(plus(y, operand.bias))
+        results.append(plus(y, operand.bias, *(_by_low_rank(x, each) for each in operand.updates)))
     return results
 
 

@@ -14,6 +14,15 @@ TENSORS = ("elements", "scale", "words", "order")
 """The fields of an operand that hold its matrix."""
 
 
+class LowRank(NamedTuple):
+    """It adds `scale * (x @ down.T @ up.T + bias)`: Hu et al., "LoRA" (2021)."""
+
+    down: Matrix
+    up: Matrix
+    bias: Optional[Vector]  # noqa: UP045
+    scale: float
+
+
 class Operand(NamedTuple):
     """A matrix of [outputs, inputs], or a stack of them. It has either `elements` or `words`.
 
@@ -26,6 +35,7 @@ class Operand(NamedTuple):
         rounding: the name of a format to which the floats are rounded in each call.
         words, layout: the parts of a `pypto.Packed`.
         order: for each stored column, the input that it multiplies. By default they are in order.
+        updates: those of LoRA's active adapters.
     """
 
     elements: Optional[Matrix] = None  # noqa: UP045
@@ -36,6 +46,7 @@ class Operand(NamedTuple):
     layout: Any = None
     order: Optional[Vector] = None  # noqa: UP045
     bias: Optional[Vector] = None  # noqa: UP045
+    updates: tuple[LowRank, ...] = ()
 
     @property
     def data(self) -> Any:

@@ -6,17 +6,18 @@ from typing import Any
 
 from torch import nn
 
-from ._errors import ModelError
 from ._fused_modules.attention import Attention, VisionAttention
 from ._fused_modules.delta import GatedDeltaNet
 from ._fused_modules.experts import Mixture
 from ._fused_modules.feed_forward import GatedMlp
 from ._fused_modules.latent import LatentAttention
 from ._fused_modules.layer import DecoderLayer
-from ._fused_modules.linear import Linear, PatchEmbedding
+from ._fused_modules.linear import Linear, PatchEmbedding, TransposedLinear
+from ._fused_modules.lora import LoraLinear
 from ._fused_modules.norm import RmsNorm
 from ._fused_modules.stack import DecoderStack
 from ._packed_modules import PackedLinear
+from ._peft import LORA_LINEAR
 from ._rules import Block, Rule
 
 _Rows = dict[str, Callable[..., Block]]
@@ -124,18 +125,17 @@ ADAPTERS = dict(
     ]
 )
 
-RULES = [Rule(nn.Linear, Linear), Rule(PackedLinear, Linear)]
+RULES = [
+    Rule(nn.Linear, Linear),
+    Rule(PackedLinear, Linear),
+    Rule("transformers.models.falcon.modeling_falcon.FalconLinear", Linear),
+    Rule("transformers.pytorch_utils.Conv1D", TransposedLinear),
+    Rule(LORA_LINEAR, LoraLinear),
+]
 RULES += [rule for adapter in ADAPTERS.values() for rule in adapter]
 
 
-def no_adapter_for(name: str, is_remote: bool) -> str:
-    remote = ", which is remote code" if is_remote else ""
-    return f"there is no adapter for {name}{remote}. The adapters are for transformers' own {', '.join(ADAPTERS)}"
-
-
-def require_adapter(config: Any) -> None:
-    """So that a command can refuse a model before it fetches the weights."""
+def has_adapter(config: Any) -> bool:
     homes = [kind.__module__ for kind in type(config).__mro__]
     is_remote = homes[0].startswith("transformers_modules")
-    if is_remote or not any(home.startswith(f"transformers.models.{name}.") for name in ADAPTERS for home in homes):
-        raise ModelError(no_adapter_for(f"the architecture '{config.model_type}'", is_remote))
+    return not is_remote and any(home.startswith(f"transformers.models.{name}.") for name in ADAPTERS for home in homes)

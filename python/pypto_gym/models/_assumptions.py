@@ -14,6 +14,7 @@ from torch import nn
 from ._errors import Decline
 from ._expert_layouts import FLAGS, has_usual_flags
 from ._origins import is_in_library
+from ._peft import FOLLOWED_IN_LORA, is_lora
 from ._shards import local
 from ._stock_code import EXPERTS, stock_code_of
 
@@ -137,6 +138,7 @@ def reads(module: nn.Module, name: str) -> bool:
 
 def _attributes_read(module: nn.Module, names: set[str]) -> dict[str, Any]:
     """Tensors and children are not among them. The fused modules account for those one by one."""
+    names = names - FOLLOWED_IN_LORA if is_lora(module) else names
     found = {name: getattr(module, name) for name in (vars(module).keys() & names) - _OF_EVERY_MODULE}
     for name in (names & _TESTS.keys()) - vars(module).keys():
         if hasattr(module, name):
@@ -153,11 +155,15 @@ def _passes(module: nn.Module, name: str, value: Any) -> bool:
         return False
 
 
+def require_own_code(module: nn.Module) -> None:
+    if replaced := stock_code_of(module).replaced:
+        raise Decline(f"something has replaced {replaced}")
+
+
 def require_stock(module: nn.Module, is_fused: bool) -> None:
     """Declines if its code is not the library's own, or if an attribute is not as one of our fused modules needs it."""
+    require_own_code(module)
     code = stock_code_of(module)
-    if code.replaced:
-        raise Decline(f"something has replaced {code.replaced}")
     for name, value in sorted(_attributes_read(module, code.names).items()):
         is_tested = name in _TESTS and (is_fused or callable(value))
         is_method = callable(value) and is_in_library(type(module))

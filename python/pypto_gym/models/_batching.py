@@ -10,6 +10,7 @@ from typing import Any
 
 from tilewright import _core
 
+from ._adapters import has_adapter
 from ._instance_methods import InstanceMethod
 from ._requirements import import_transformers
 from ._timing import is_diffusion
@@ -37,7 +38,7 @@ def can_batch(model: Any, context: int) -> bool:
     """Whether continuous batching gives each sequence of up to `context` tokens the result that it would have alone."""
     config = model.config
     shares_keys = bool(getattr(config, "num_kv_shared_layers", None))
-    if is_diffusion(model) or config.get_text_config() is not config or shares_keys:
+    if not has_adapter(config) or is_diffusion(model) or config.get_text_config() is not config or shares_keys:
         return False
     rope = getattr(config, "rope_parameters", None) or {}
     # Its table changes for the whole batch once one sequence is long.

@@ -9,6 +9,7 @@ import torch
 
 from ._errors import ModelError
 from ._loading import explained
+from ._prompts import context_of
 from ._requirements import import_transformers
 from ._timing import is_diffusion
 
@@ -46,7 +47,7 @@ class Chat:
 
     def __init__(self, model: Any, tokenizer: Any, source: str, system: str | None, options: dict[str, Any]) -> None:
         self._model, self._tokenizer, self._source, self._options = model, tokenizer, source, options
-        self._context = model.config.get_text_config().max_position_embeddings
+        self._context = context_of(model.config)
         self._system = [] if system is None else [{"role": "system", "content": system}]
         self._turns: list[dict[str, str]] = []
         self._cache: Any = None
@@ -66,7 +67,8 @@ class Chat:
         turns, prompt = self._fit(said, min(most_tokens, self._context // 4))
         ids = torch.tensor([prompt], device=self._model.device)
         options = self._options | {"max_new_tokens": min(most_tokens, self._context - len(prompt))}
-        cache = None if is_diffusion(self._model) else self._take_cache(prompt)
+        is_usual = self._model._supports_default_dynamic_cache() and not is_diffusion(self._model)
+        cache = self._take_cache(prompt) if is_usual else None
         options |= {} if cache is None else {"cache": cache}
         self._listener = listener = _Listener(streamer)
         try:

@@ -82,6 +82,19 @@ def _auto_class(config: Any) -> Any:
     return transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
 
 
+def require_decoder(config: Any) -> None:
+    """So that a command can refuse a model that does not continue text, before it fetches the weights."""
+    transformers, auto = import_transformers(), _auto_class(config)
+    is_known = type(config) in auto._model_mapping or auto.__name__ in (getattr(config, "auto_map", None) or ())
+    # BERT and its kin have a head for generation too, but are encoders unless their config says otherwise.
+    is_other = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
+    if not is_known or is_other or config.is_encoder_decoder:
+        raise ModelError(
+            f"the architecture '{config.model_type}' is not a decoder that continues text, which the commands need. "
+            "In Python, pypto_gym.patch takes any model"
+        )
+
+
 def _check_config(file: JsonFile) -> None:
     """For when something has failed. Many a bad value passes the config's own checks, and fails in a layer."""
     transformers, kind = import_transformers(), file.settings["model_type"]

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-_LIBRARIES = ("torch", "transformers")
+_LIBRARIES = ("torch", "transformers", "peft")
 # `kernels`, if it is installed, wraps some of transformers' functions in modules.
 _PLUMBING = sys.stdlib_module_names | {"typing_extensions", "kernels"}
 
@@ -70,6 +70,11 @@ def _codes_from(loader: Any, module: str) -> dict[str, list[CodeType]]:
 
 def _loader_of(module: str) -> Any:
     return getattr(sys.modules.get(module), "__dict__", {}).get("__loader__")
+
+
+def codes_of(module: str) -> list[CodeType]:
+    """All that its source has."""
+    return [code for codes in _codes_from(_loader_of(module), module).values() for code in codes]
 
 
 def is_intact(thing: Any) -> bool:

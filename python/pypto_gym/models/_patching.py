@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 
 import torch
@@ -10,16 +11,18 @@ from torch import nn
 from tilewright._progress import progress_bar
 
 from . import _rounded_copies
-from ._adapters import ADAPTERS, RULES, no_adapter_for
+from ._adapters import RULES
 from ._batching import InitContinuousBatching
 from ._errors import ModelError
 from ._generation.hook import GenerationHook
+from ._generic import fuse_the_rest, reason_to_leave, what_an_adapter_would_add
+from ._origins import package_of
 from ._packed_weight import PackedWeight
 from ._recipes import check_weights, recipe_for
 from ._replacement import Replacement, replacements_in
 from ._report import Report
 from ._requirements import import_transformers
-from ._rules import Block, Builder, Options, Rule, full_name
+from ._rules import Block, Builder, Options, Rule
 from ._shards import local
 from ._snapshot import covered_by, obstacle_of
 from ._verifying import untested_version
@@ -53,13 +56,22 @@ def patch(
     )
     head = getattr(model, "lm_head", None)
     builder = options.builder(model, RULES)
-    built = {name: builder._fused_for(module) for name, module in model.named_modules()}
+    fused_modules = _fuse(model, builder)
+    left = _explain_the_rest(model, builder, fused_modules.values())
+    if not fused_modules:
+        reasons = "".join(
+            f". {name or 'The model'} is left, because {reason}" for name, reason in list(left.items())[:1]
+        )
+        raise ModelError(f"there is nothing to replace in this {type(model).__name__}{reasons}")
     if kv_head_mean > 1 and not builder._has_averaged:
         raise ModelError("kv_head_mean applies only to the sliding layers of Gemma 4, and this model has none")
     if kv_cache and not builder._has_taken_cache_format:
-        raise ModelError("kv_cache applies only to attention with a cache of keys and values, and this model has none")
+        raise ModelError(
+            "kv_cache applies only to attention with a cache of keys and values and a full adapter, and this model "
+            "has none"
+        )
 
-    report = Report()
+    report = Report(left=left, adapter_would_add=what_an_adapter_would_add(model, fused_modules, left))
     if options.weights:
         options.weights.warn_of_unfit_rows(model)
         report.lossy.append(f"the weights of linear layers and experts are rounded to {weights}")
@@ -67,9 +79,7 @@ def patch(
         report.lossy.append(f"the keys and values in a dynamic cache are rounded to {kv_cache}")
     if kv_head_mean > 1:
         report.lossy.append(f"sliding layers use the mean of each {kv_head_mean} heads of keys and of values")
-    fused_modules = {name: fused for name, fused in built.items() if fused is not None and fused._stands_alone()}
     report.replaced = {name: type(fused).__name__ for name, fused in fused_modules.items()}
-    report.left = _explain_the_rest(model, builder, fused_modules.values())
     if weights:
         _make_copies([(local(each), *how) for each, *how in builder._matrices if not obstacle_of(local(each))])
     _remove_patches(model, keeps_copies=bool(weights))
@@ -80,8 +90,8 @@ def patch(
         replacement.install()
     for replacement in replacements:
         replacement.prepare()
-    for method in _METHODS:
-        method.install(model)
+    for method, module in itertools.product(_METHODS, model.modules()):  # A wrapper, such as PEFT's, passes calls on.
+        method.install(module)
     return report
 
 
@@ -101,8 +111,8 @@ def _remove_patches(model: nn.Module, keeps_copies: bool) -> None:
     replacements = replacements_in(model)
     for replacement in replacements:
         replacement.remove()
-    for method in _METHODS:
-        method.remove(model)
+    for method, module in itertools.product(_METHODS, model.modules()):
+        method.remove(module)
     if not keeps_copies and any(each.options.weights for each in replacements):
         for weight in map(local, model.parameters()):
             if not obstacle_of(weight):
@@ -121,17 +131,26 @@ def _check_request(
         raise ModelError(f"kv_head_mean must be a positive integer, not {kv_head_mean!r}")
     if not all(isinstance(rule, Rule) for rule in rules):
         raise ModelError("each of the rules must be a pypto_gym.models.Rule")
-
-    present = {full_name(type(module)) for module in model.modules()}
-    if any(rule.target in present for adapter in ADAPTERS.values() for rule in adapter):
+    if any(package_of(base) == "transformers" for module in model.modules() for base in type(module).__mro__):
         import_transformers()
-    elif not any(full_name(rule.target) in present for rule in rules):
-        is_remote = type(model).__module__.startswith("transformers_modules")
-        raise ModelError(f"{no_adapter_for(type(model).__name__, is_remote)}. For another model, pass rules=")
+
+
+def _covered_by(fused_modules: Iterable[Block]) -> set[nn.Module]:
+    return {module for fused in fused_modules for _, module in covered_by(fused.module, fused._called)}
+
+
+def _fuse(model: nn.Module, builder: Builder) -> dict[str, Block]:
+    """By the rules first, and then what those have left."""
+    modules = dict(model.named_modules())
+    built = {name: builder._fused_for(module) for name, module in modules.items()}
+    found = {name: fused for name, fused in built.items() if fused is not None and fused._stands_alone()}
+    covered = _covered_by(found.values())
+    found |= fuse_the_rest(builder, ((name, module) for name, module in modules.items() if module not in covered))
+    return {name: found[name] for name in modules if name in found}
 
 
 def _explain_the_rest(model: nn.Module, builder: Builder, fused_modules: Iterable[Block]) -> dict[str, str]:
-    covered = {module for fused in fused_modules for _, module in covered_by(fused.module, fused._called)}
+    covered = _covered_by(each for each in fused_modules if not (each._is_generic and each.module in builder._reasons))
     left = {}
     for name, module in model.named_modules():
         if module in covered or isinstance(module, PackedWeight):
@@ -140,10 +159,8 @@ def _explain_the_rest(model: nn.Module, builder: Builder, fused_modules: Iterabl
             left[name] = builder._reasons[module]
         elif builder._fused_for(module):
             left[name] = "it is spread over the ranks, and the module around it is not fused"
-        elif isinstance(module, nn.Embedding):
-            left[name] = "it only copies rows"
-        elif "RotaryEmbedding" in type(module).__name__:
-            left[name] = "it only makes a small RoPE table"
+        elif reason := reason_to_leave(module):
+            left[name] = reason
         elif next(module.children(), None) is None or next(module.parameters(recurse=False), None) is not None:
             left[name] = f"there is no rule for {type(module).__name__}"
     return left

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -65,9 +66,15 @@ def load_tokenizer(source: Source, *, trust_remote_code: bool = False) -> Any:
     return Prompter(os.fspath(source), read_config(source, trust_remote_code), False, trust_remote_code).tokenizer
 
 
+def context_of(config: Any) -> int:
+    """The most tokens that the model takes. Some, such as BLOOM and Mamba, have no limit."""
+    text = config.get_text_config()
+    return getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", None) or sys.maxsize
+
+
 def room_after(inputs: dict[str, Any], config: Any) -> int:
     """How many new tokens fit in the context."""
-    length, context = inputs["input_ids"].shape[1], config.get_text_config().max_position_embeddings
+    length, context = inputs["input_ids"].shape[1], context_of(config)
     if length >= context:
         raise ModelError(f"the prompt has {length} tokens, and the model's context holds {context} with the answer")
     return int(context - length)

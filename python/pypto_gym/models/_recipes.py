@@ -13,6 +13,7 @@ from torch import nn
 from .._kernels.quantisers import QUANTISERS
 from ._errors import ModelError, warn
 from ._expert_layouts import outputs_by_inputs
+from ._peft import is_low_rank
 
 WEIGHTS = ("int8", "q8_0", "q4_0", "q4_k_m")
 
@@ -48,9 +49,11 @@ class Recipe:
         return format
 
     def _first_choice(self, weight: str) -> str | None:
+        if is_low_rank(weight):
+            return None
         if self.name == "int8":
             return self.name
-        end = _ENDS.search(weight)
+        end = _ENDS.search(weight.replace(".base_layer", ""))
         if not (end or weight.startswith(self.decoder)) or _ROUTER.search(weight):
             return None
         if self.name == "q8_0":
@@ -71,7 +74,7 @@ class Recipe:
         inputs = {
             name: outputs_by_inputs(model, name, each.shape)[-1]
             for name, each in model.named_parameters()
-            if each.dim() > 1 and "conv" not in name and not name.endswith("bias")
+            if each.dim() in (2, 3) and "conv" not in name and not name.endswith("bias")
         }
         unfit = [name for name in inputs if self._first_choice(name) and not self.format_for(name, inputs[name])]
         if unfit:
@@ -83,6 +86,7 @@ def recipe_for(model: nn.Module, weights: str) -> Recipe:
     embedding, head = (
         next((name for name in modules if name.rpartition(".")[2] == end), None) for end in ("embed_tokens", "lm_head")
     )
-    decoder = (embedding or "").removesuffix("embed_tokens")
+    has_two_halves = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
+    decoder = "" if has_two_halves else (embedding or "").removesuffix("embed_tokens")
     ends = [getattr(modules.get(name), "weight", None) for name in (embedding, head)]
     return Recipe(weights, decoder, len(modules.get(f"{decoder}layers", ())), ends[0] is ends[1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import sys
 import types
 import weakref
@@ -15,9 +16,11 @@ from torch import nn
 from ._adapters import RULES
 from ._errors import Decline, warn
 from ._fused_modules.mixer import cache_in
+from ._generic import build_generic
 from ._guard import Guard, check_modes
+from ._peft import untested_peft
 from ._report import Report
-from ._rules import Block, Options
+from ._rules import Block, Builder, Options
 from ._snapshot import ModuleSnapshot
 from ._verifying import Verifier, only_stock
 from ._wrappers import PatchedForward, is_transparent, own_forward
@@ -45,6 +48,7 @@ class Replacement(PatchedForward):
         self._module = weakref.ref(fused.module)  # The module holds this, and a cycle would keep its weights alive.
         self._hooks = fused.module._forward_hooks  # A shallow copy shares these.
         self._is_head, self._is_fused, self._called = is_head, fused._is_built_in, fused._called
+        self._is_generic, self._follows_changes = fused._is_generic, fused._follows_changes
         self._is_active = False
         self._fusion: _Fusion | None = None
         self._as_patched: dict[Any, dict[str, Any]] = {}
@@ -94,7 +98,7 @@ class Replacement(PatchedForward):
                 if self.applies(*args, **kwargs):
                     return self._checked_fused(module, args, kwargs)(*args, **kwargs)
             except Decline as decline:
-                self._note(str(decline))
+                _note(self.report, self.name, str(decline))
         if self.displaced:
             return self.displaced(*args, **kwargs)
         return type(module).forward(module, *args, **kwargs)  # In this form, torch.compile can trace it.
@@ -125,7 +129,8 @@ class Replacement(PatchedForward):
         if fusion is None or not fusion.snapshot.is_current(self.module):
             snapshot = self._snapshot()
             try:
-                self._require_unchanged(snapshot)
+                if not self._follows_changes:
+                    self._require_unchanged(snapshot)
                 fusion = self._fuse(snapshot, None if snapshot.obstacle else self._build(self.options))
             except Decline as decline:
                 fusion = _Fusion(snapshot, reason=str(decline))
@@ -150,7 +155,8 @@ class Replacement(PatchedForward):
         module = self.module
         if not is_transparent(self.displaced, module):
             raise Decline("something else has replaced its forward")
-        fused = options.builder(module, RULES, self.name)._rebuild(module, self._is_head, self.options)
+        build = build_generic if self._is_generic else Builder._build_by_rule
+        fused = options.builder(module, RULES, self.name)._rebuild(module, self._is_head, self.options, build)
         if not fused._stands_alone() or (fused._is_built_in, fused._called) != (
             self._is_fused,
             self._called,
@@ -161,22 +167,16 @@ class Replacement(PatchedForward):
     def _fuse(self, snapshot: ModuleSnapshot, fused: Block | None) -> _Fusion:
         if snapshot.obstacle or fused is None:
             return _Fusion(snapshot, reason=snapshot.obstacle or "")
-        fused._guard = Guard(snapshot, self._is_fused)
+        fused._guard, fused._note = Guard(snapshot, self._is_fused), functools.partial(_note, self.report, self.name)
         self.fused, version = fused, self.options.untested_version
-        if version is None or not fused._is_adapter:
+        release = f"transformers {version}" if version else untested_peft() if snapshot.has_lora else None
+        if release is None or not fused._is_adapter:
             return _Fusion(snapshot, fused)
         exact = fused
         if self.options.weights or self.options.kv_cache or self.options.kv_head_mean > 1:
             exact = self._build(dataclasses.replace(self.options, weights=None, kv_cache=None, kv_head_mean=1))
             exact._guard = fused._guard
-        return _Fusion(snapshot, fused, verifier=Verifier(exact, version))
-
-    def _note(self, reason: str) -> None:
-        fallbacks = self.report.fallbacks
-        is_new = (self.name, reason) not in fallbacks and all(reason != known for _, known in list(fallbacks))
-        fallbacks[self.name, reason] += 1
-        if is_new:
-            warn(f"{self.name or 'the model'} runs its stock code, because {reason}")
+        return _Fusion(snapshot, fused, verifier=Verifier(exact, release, self.module.modules()))
 
     def install(self) -> None:
         vars(self.module)["forward"] = self
@@ -201,6 +201,14 @@ class Replacement(PatchedForward):
                 del attributes[name]
             else:
                 attributes[name] = self.__wrapped__
+
+
+def _note(report: Report, name: str, reason: str) -> None:
+    fallbacks = report.fallbacks
+    is_new = (name, reason) not in fallbacks and all(reason != known for _, known in list(fallbacks))
+    fallbacks[name, reason] += 1
+    if is_new:
+        warn(f"{name or 'the model'} runs its stock code, because {reason}")
 
 
 def _has_past(arguments: dict[str, Any]) -> bool:

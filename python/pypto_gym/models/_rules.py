@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ._assumptions import require_stock
+from ._assumptions import require_own_code, require_stock
 from ._errors import Decline, ModelError
 from ._guard import Guard
 from ._recipes import Recipe
@@ -34,7 +34,13 @@ class Block:
     _is_adapter = False
     _is_built_in = False
     """Whether it is a `FusedModule`, which accounts for all that its module holds."""
+    _is_generic = False
+    """Whether no rule chose it."""
+    _follows_changes = False
+    """Whether it is made from the module's own code, so that building it anew follows any change."""
     _guard: Guard
+    _note: Callable[[str], None]
+    """Counts a fallback that comes too late for `Decline`."""
 
     def __init__(self, module: nn.Module, builder: Builder) -> None:
         self.module = module
@@ -147,24 +153,32 @@ class Builder:
             if rule := self._rule_for(module):
                 try:
                     self._require_unwrapped(module)
-                    self._built[module] = self._build(rule, module)
+                    self._built[module] = self._build(rule, module, self._is_ours(rule))
                 except Decline as decline:
                     self._reasons[module] = str(decline)
         return self._built[module]
 
-    def _rebuild(self, module: nn.Module, is_head: bool, patched_by: Options) -> Block:
+    def _rebuild(
+        self, module: nn.Module, is_head: bool, patched_by: Options, build: Callable[..., Block | None]
+    ) -> Block:
         """For a call that has reached the module's patch, through whatever wraps that."""
         self._output_head, self._patched_by = module if is_head else None, patched_by
-        rule = self._rule_for(module)
-        if rule is None:
-            raise Decline(f"there is no rule for {type(module).__name__}")
         try:
-            return self._build(rule, module)
+            fused = build(self, module)
         except ModelError as error:
             raise Decline(str(error)) from None
+        if fused is None:
+            raise Decline(f"there is no rule for {type(module).__name__}")
+        return fused
 
-    def _build(self, rule: Rule, module: nn.Module) -> Block:
-        is_built_in = any(rule is each for each in self._built_in)
+    def _build_by_rule(self, module: nn.Module) -> Block | None:
+        rule = self._rule_for(module)
+        return rule and self._build(rule, module, self._is_ours(rule))
+
+    def _is_ours(self, rule: Rule) -> bool:
+        return any(rule is each for each in self._built_in)
+
+    def _build(self, rule: Rule, module: nn.Module, is_built_in: bool) -> Block:
         try:
             fused = rule.build(module, self)
         except (ArithmeticError, AttributeError, LookupError, TypeError) as error:
@@ -173,7 +187,7 @@ class Builder:
             raise Decline(f"it is not as its fused module expects: {error}") from None
         if not isinstance(fused, Block):
             raise ModelError(f"the rule for {full_name(rule.target)} made a {type(fused).__name__}, and not a Block")
-        require_stock(module, fused._is_built_in)
+        require_own_code(module) if fused._follows_changes else require_stock(module, fused._is_built_in)
         fused._is_adapter = is_built_in and isinstance(rule.target, str)
         fused._seal()
         return fused

@@ -19,6 +19,7 @@ from . import _memory as memory
 from ._assumptions import READ_BY_FUSED_MODULES, unaccounted
 from ._expert_layouts import BIASES, STACKS
 from ._origins import is_in_library, package_of
+from ._peft import is_lora, is_low_rank
 from ._shards import is_exchange, local
 from ._stock_code import StockCode, describe, stock_code_of
 
@@ -35,11 +36,12 @@ _LAYOUT = memory.address_of, torch.Tensor.size, torch.Tensor.stride
 def obstacle_of(tensor: torch.Tensor) -> str | None:
     if type(tensor) not in _PLAIN:
         return f"a tensor is a {type(tensor).__name__}"
-    if tensor.device.type not in ("cpu", "cuda", "npu") or (tensor.is_cuda and torch.version.hip):
-        return f"a tensor is on the device '{tensor.device}', where kernels do not run"
-    if arrays.has_private_format(tensor):
-        return "a tensor is in one of the NPU's private formats, such as NZ"
-    if tensor.is_floating_point() and tensor.dtype not in _FLOATS:
+    if not tensor.is_cpu:
+        if tensor.device.type not in ("cuda", "npu") or (tensor.is_cuda and torch.version.hip):
+            return f"a tensor is on the device '{tensor.device}', where kernels do not run"
+        if arrays.has_private_format(tensor):
+            return "a tensor is in one of the NPU's private formats, such as NZ"
+    if tensor.dtype not in _FLOATS and tensor.is_floating_point():
         return f"a tensor is {tensor.dtype}"
     if tensor.layout is not torch.strided or tensor.is_nested:
         return "a tensor is sparse or nested"
@@ -54,7 +56,7 @@ def _must_match_input(module: nn.Module, name: str, tensor: torch.Tensor) -> boo
     return name in ("weight", "bias", *STACKS, *BIASES) and not (is_widened and name == "weight")
 
 
-def _recorder_of(hook: Any) -> tuple[Any, str] | None:
+def recorder_of(hook: Any) -> tuple[Any, str] | None:
     """transformers leaves hooks in place for ever, which act only while a context variable asks for their key."""
     if getattr(hook, "__globals__", {}).get("__name__") != "transformers.utils.output_capturing":
         return None
@@ -107,11 +109,11 @@ class ModuleSnapshot:
 
         hooks = [getattr(nn.modules.module, name) for name in _GLOBAL_HOOKS]
         hooks += [getattr(module, name) for module in modules[1:] for name in _HOOKS]
-        recorders = {_recorder_of(hook) for each in hooks for hook in each.values() if not is_exchange(hook)}
+        recorders = {recorder_of(hook) for each in hooks for hook in each.values() if not is_exchange(hook)}
         self.recorders = [recorder for recorder in recorders if recorder]
-        dtypes = {
-            tensor.dtype for owner, name, tensor in tensors if is_fused and _must_match_input(owner, name, tensor)
-        }
+        casting = {module for path, module in covered if is_low_rank(path)}  # LoRA casts the inputs of these.
+        dtypes = {each[2].dtype for each in tensors if is_fused and each[0] not in casting and _must_match_input(*each)}
+        self.has_lora = any(map(is_lora, modules))
         devices = {tensor.device for *_, tensor in tensors if is_fused}
         self.dtype, self.device = (next(iter(each), None) for each in (dtypes, devices))
         self.obstacle = next(filter(None, (obstacle_of(tensor) for *_, tensor in tensors)), None)
@@ -121,7 +123,10 @@ class ModuleSnapshot:
             self.obstacle = "it is in training mode, and has dropout or noise"
         elif not self.obstacle and (len(dtypes) > 1 or len(devices) > 1):
             self.obstacle = "its weights differ in dtype or device"
-        self.unaccounted = {(path, type(each).__qualname__): _describe_rest(each, is_fused) for path, each in covered}
+        self.unaccounted = {
+            (path, type(each).__qualname__, type(each).__module__): _describe_rest(each, is_fused)
+            for path, each in covered
+        }
 
     def is_current(self, root: nn.Module) -> bool:
         return (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import copy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -90,11 +90,11 @@ def _agree(actual: Any, expected: Any, tolerance: float) -> bool:
 class Verifier:
     """Runs the first call of each kind both ways. `fused` has no lossy option."""
 
-    def __init__(self, fused: Any, version: str) -> None:
+    def __init__(self, fused: Callable[..., Any], release: str, modules: Iterable[Any] = ()) -> None:
         self._fused = fused
-        weights = (each for each in fused.module.modules() if isinstance(each, PackedWeight))
+        weights = (each for each in modules if isinstance(each, PackedWeight))
         self._is_packed = any(each.words is not None for each in weights)
-        self._reason = f"its fused module does not give what transformers {version} gives"
+        self._reason = f"its fused module does not give what {release} gives"
         self._passed: set[Any] = set()
         self._failures = 0
         self._is_refuted = False

@@ -77,15 +77,20 @@ def _prepare_for_gguf(source: str) -> None:
 
 @_starting_up()
 def read_config(source: str, options: argparse.Namespace) -> Any:
-    """Refuses a model that has no adapter."""
+    """Refuses a model that does not continue text."""
     if host.has_torch() and "transformers" not in sys.modules:
         _prepare_for_gguf(source)
     set_up(is_fetched=not os.path.exists(source))
-    from pypto_gym.models._adapters import require_adapter
-    from pypto_gym.models._loading import read_config
+    from pypto_gym.models._adapters import has_adapter
+    from pypto_gym.models._loading import read_config, require_decoder
 
     config = read_config(source, options.trust_remote_code)
-    require_adapter(config)
+    if not has_adapter(config):
+        require_decoder(config)
+        if ranks() > 1:
+            raise UnsupportedError(
+                f"'{config.model_type}' has no full adapter, and cannot be spread over several ranks"
+            )
     return config
 
 
@@ -100,7 +105,11 @@ def loading_options(options: argparse.Namespace) -> dict[str, Any]:
 def load(source: str, options: argparse.Namespace, *, keeps_original: bool = False) -> Any:
     """Give `--weights` to `patch` too, which rounds a copy of whatever is still in floats."""
     from pypto_gym import models
+    from pypto_gym.models._adapters import has_adapter
+    from pypto_gym.models._loading import read_config
 
     is_shared = ranks() > 1
+    if options.weights and not keeps_original:  # Code that no adapter knows may read a weight as a tensor.
+        keeps_original = not has_adapter(read_config(source, options.trust_remote_code))
     weights = None if keeps_original or is_shared else options.weights
     return models.load(source, weights=weights, tensor_parallel=is_shared, **loading_options(options))

@@ -32,7 +32,7 @@ class LatentAttention(SoftmaxMixer):
         self._latents, self._norm = self._part("kv_a_proj_with_mqa", Linear), self._part("kv_a_layernorm", RmsNorm)
         kv_up, self._output = self._part("kv_b_proj", Linear), self._part("o_proj", Linear)
         self._joins = not keeps_shards(self._output, self._queries, kv_up)
-        if kv_up.module.bias is not None or (self._joins and kv_up._shard):
+        if type(kv_up) is not Linear or kv_up.module.bias is not None or (self._joins and kv_up._shard):
             raise Decline("its 'kv_b_proj' cannot be applied to the queries")
 
     def _reserve(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, *, windowed: bool = False) -> Slot:

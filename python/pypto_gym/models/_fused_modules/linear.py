@@ -20,6 +20,12 @@ from .base import FusedModule, rows_of, shaped_like
 _SHARED = "a weight is rounded to {} in every call, which is slow, because another tensor or array shares its memory"
 
 
+def _tensor_of(module: Any, name: str) -> Any:
+    """`getattr` takes a microsecond to find a parameter."""
+    parameters = module._parameters
+    return parameters[name] if name in parameters else getattr(module, name)
+
+
 class Weight:
     """A module's matrix, or stack of matrices: as it lies, or rounded as the patch asks.
 
@@ -36,7 +42,7 @@ class Weight:
             builder._matrices.append((held, self._format, is_transposed))
 
     def operand(self, bias: torch.Tensor | None = None) -> Operand:
-        weight = local(getattr(self._module(), self._name))
+        weight = local(_tensor_of(self._module(), self._name))
         if not self._format:
             return operand_of(weight.mT if self._is_transposed else weight, bias)
         copy = _rounded_copies.copy_of(weight, self._format, self._is_transposed)
@@ -51,13 +57,16 @@ class Weight:
 class Linear(FusedModule):
     """`torch.nn.Linear`, or one whose weight is packed."""
 
+    _is_transposed = False
+
     def __init__(self, module: nn.Module, builder: Builder) -> None:
         super().__init__(module, builder)
         self._known |= {"weight", "bias"}
-        if len(module.weight.shape) != 2 or (module.bias is not None and module.bias.shape != module.weight.shape[:1]):
+        shape = module.weight.shape[:: -1 if self._is_transposed else 1]
+        if len(shape) != 2 or (module.bias is not None and module.bias.shape != shape[:1]):
             raise Decline("its weight is not a matrix, or its bias is not a vector")
-        self._outputs, self._inputs = module.weight.shape
-        self._weight = Weight(module, "weight", builder)
+        self._outputs, self._inputs = shape
+        self._weight = Weight(module, "weight", builder, is_transposed=self._is_transposed)
         self._shard = self._weight.shard
         self._only_launches = self._shard is None
         self._is_head = module is builder._output_head
@@ -66,12 +75,15 @@ class Linear(FusedModule):
         """Only the fused module around it knows whether a shard's results are to be joined."""
         return self._shard is None or self._is_head
 
+    def _applies(self, *args: Any, **kwargs: Any) -> bool:
+        return len(args) == 1 and not kwargs if args else kwargs.keys() == {"input"}
+
     def __call__(self, input: torch.Tensor) -> torch.Tensor:
         return shaped_like(input, self._run(rows_of(input)))
 
     def _operand(self) -> Operand:
         """The weight and the bias, for `project` in any kernel. Of a layer that is spread, only `_run` makes sense."""
-        return self._weight.operand(self.module.bias)
+        return self._weight.operand(_tensor_of(self._module(), "bias"))
 
     def _run(self, x: torch.Tensor, residual: torch.Tensor | None = None, *, joins: bool = True) -> torch.Tensor:
         """Unless it `joins`, a layer whose outputs are spread over ranks returns only this rank's."""
@@ -85,6 +97,17 @@ class Linear(FusedModule):
         y = linear(x, self._weight.operand(bias))
         y = shard.join_columns(y, self._outputs) if joins else y
         return y if residual is None else add_up(y, x, residual=residual)
+
+
+class TransposedLinear(Linear):
+    """transformers' `Conv1D`, as in GPT-2, whose weight is [inputs, outputs]."""
+
+    _is_transposed = True
+
+    def __init__(self, module: nn.Module, builder: Builder) -> None:
+        super().__init__(module, builder)
+        if self._shard or module.nf != self._outputs:
+            raise Decline("it is spread over the ranks, or its 'nf' does not fit its weight")
 
 
 def keeps_shards(last: Linear, *first: Linear | None) -> bool:

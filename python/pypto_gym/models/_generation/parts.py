@@ -10,6 +10,7 @@ from torch import nn
 
 from .._errors import Decline
 from .._fused_modules.linear import Linear
+from .._fused_modules.lora import LoraLinear
 from .._fused_modules.stack import DecoderStack
 from .._replacement import Replacement
 from .._replay import Replay
@@ -41,13 +42,13 @@ def _runs_its_own_code(module: nn.Module) -> bool:
     return _runs_its_class(module) and not stock_code_of(module).replaced
 
 
-def _fused_module_of(module: Any, kind: type) -> Any:
+def _fused_module_of(module: Any, *kinds: type) -> Any:
     """The one that a call would reach now."""
     forward = getattr(module, "__dict__", {}).get("forward")
     if not isinstance(forward, Replacement) or not _is_called_plainly(module):
         raise Decline("it is not called through its patch")
     fused: Any = forward.current(module)
-    is_of_kind = type(fused) is kind
+    is_of_kind = type(fused) in kinds
     if not is_of_kind or not fused._only_launches:
         raise Decline("it does more than launch kernels")
     return fused
@@ -145,7 +146,7 @@ _known: weakref.WeakKeyDictionary[DecoderStack, Surroundings] = weakref.WeakKeyD
 def current_parts(model: Any) -> tuple[DecoderStack, Surroundings]:
     """Declines if the model does anything else. A change to the model gives other objects."""
     stack = _fused_module_of(_path_of(model)[-1], DecoderStack)
-    head = _fused_module_of(model._modules.get("lm_head"), Linear)
+    head = _fused_module_of(model._modules.get("lm_head"), Linear, LoraLinear)
     around = _known.get(stack)
     if around is None or not around.is_current(model, head):
         around = _known[stack] = Surroundings(model, stack, head)

@@ -11,6 +11,7 @@ from transformers.cli.serving.model_manager import EngineClient
 from transformers.cli.serving.utils import _StreamError, build_response_parser
 
 from .._batching import can_batch
+from .._prompts import context_of
 from .._warming import BATCHES
 from .answer import Answer
 from .errors import ApiError
@@ -43,7 +44,7 @@ class Engine(EngineClient):  # type: ignore[misc]
 
     def __init__(self, name: str, model: Any, tokenizer: Any, cache_tokens: int, max_batch: int) -> None:
         config, defaults = model.config, getattr(model, "generation_config", None)
-        self.context = min(config.get_text_config().max_position_embeddings, cache_tokens)
+        self.context = min(context_of(config), cache_tokens)
         self.vocabulary_size = config.get_text_config().vocab_size
         ends = getattr(defaults or config, "eos_token_id", None)
         self.end_tokens = sorted({*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id} - {None})

@@ -1,0 +1,50 @@
+"""Attention with all the options that transformers gives to an attention function."""
+
+from typing import Any
+
+import pypto
+from pypto import DT_BOOL, DYNAMIC, Tensor
+from pypto._algorithms.flash_attention import PaddedBatch
+from pypto._algorithms.patterns import Biased, Causal, Pattern
+
+from .annotations import Fixed, Heads
+from .tensors import fp32
+
+_Scores: Any = Tensor([DYNAMIC] * 4)
+
+
+def _joined(mask: Tensor | None, bias: Tensor | None, lowest: float) -> Tensor | None:
+    """As transformers joins them, so that a row which is wholly masked still attends."""
+    if mask is None or bias is None:
+        return bias if mask is None else mask
+    return pypto.where(mask, fp32(bias), lowest) if mask.dtype == DT_BOOL else fp32(bias) + fp32(mask)
+
+
+@pypto.frontend.jit
+def any_attention(
+    q: Heads,
+    k: Heads,
+    v: Heads,
+    o: Heads,
+    scale: float,
+    causal: bool,
+    mask: _Scores = None,
+    bias: _Scores = None,
+    lowest: float = 0.0,
+    cap: float | None = None,
+    sinks: Fixed = None,
+) -> None:
+    """`mask` and `bias` are [batch, head, query, key].
+
+    A causal query `i` sees the keys up to `i`. Where `mask` is False, `lowest` takes the place of the bias.
+    """
+
+    def pattern_of(sequence: Any, head: Any) -> Pattern:
+        pattern = Causal(0) if causal else Pattern()
+        own = [None if each is None else each[sequence, head] for each in (mask, bias)]
+        if mask is not None or bias is not None:
+            pattern = Biased(pattern, _joined(own[0], own[1], lowest))
+        pattern.cap, pattern.sink = cap, None if sinks is None else fp32(sinks[head])
+        return pattern
+
+    PaddedBatch(q, k, v, scale, pattern_of).forward(o, None, None)
