@@ -26,7 +26,37 @@ TL_INLINE void for_lanes(i64 length, const Body& body) {
   }
 }
 
-/// The same for a body that returns false to stop.
+/// A part of a row whose length is part of its type, so that each of its vectors can have registers of its own.
+template <int kVectors, class Count>
+struct LaneStrip {
+  Count lanes;
+};
+
+template <int kUnroll, int kMultiple = 1, int kVectors, class Count, class Body>
+TL_INLINE void for_lanes(LaneStrip<kVectors, Count> strip, const Body& body) {
+#pragma GCC unroll 8
+  for (int vector = 0; vector < kVectors; ++vector) body(vector * kLanes, strip.lanes);
+}
+
+/// Calls `body(start, strip)` for strips of kVectors, then for shorter ones, and then for the edge.
+template <int kVectors, int kMultiple, class Body>
+TL_INLINE void for_strips(i64 length, const Body& body) {
+  i64 start = 0;
+#pragma GCC unroll 1
+  for (; start + kVectors * kLanes <= length; start += kVectors * kLanes) body(start, LaneStrip<kVectors, All>{});
+  if constexpr (kVectors > 2 && kMultiple % (kVectors * kLanes) != 0) {
+    if (start + 2 * kLanes <= length) {
+      body(start, LaneStrip<2, All>{});
+      start += 2 * kLanes;
+    }
+  }
+  if constexpr (kMultiple % (kVectors > 1 ? 2 * kLanes : kLanes) != 0) {
+#pragma GCC unroll 1
+    for (; start < length; start += kLanes) body(start, LaneStrip<1, Few>{Few{min(length - start, kLanes)}});
+  }
+}
+
+/// As for_lanes, for a body that returns false to stop.
 template <class Body>
 TL_INLINE bool all_lanes(i64 length, const Body& body) {
   i64 position = 0;
@@ -131,6 +161,22 @@ class ColumnReduction {
   Vec<T> totals_[kStrip / kLanes];
   i64 count_;
   i64 rows_ = 0;
+};
+
+/// A reduction across a few rows, for one of `for_strips`.
+template <class Combiner, class T>
+class StripReduction {
+ public:
+  TL_INLINE explicit StripReduction(Vec<T> identity) : vectors_{identity, identity, identity, identity} {}
+
+  TL_INLINE void add(i64 column, Vec<T> v) {
+    vectors_[column / kLanes] = Combiner::apply(vectors_[column / kLanes], v);
+  }
+
+  [[nodiscard]] TL_INLINE Vec<T> result(i64 column) const { return vectors_[column / kLanes]; }
+
+ private:
+  Vec<T> vectors_[4];
 };
 
 /// A running float result has no blocks to sum in, so it is kept in double precision.

@@ -1,6 +1,7 @@
 #include "passes/analysis/addressing.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace tw {
 namespace {
@@ -93,6 +94,29 @@ unsigned indirect_axes(const Region& body, const Op& access) {
     axes |= dependent[std::ranges::find(body, index, &Op::result) - body.begin()];
   }
   return axes;
+}
+
+std::vector<int> order_of_loads(const Program& program, const Region& body, const Shape& extents) {
+  for (const Op& op : body) {
+    if (op.code != OpCode::Load || op.inputs.size() != 1) continue;
+    const Sym offset = address(program, op);
+    std::vector<int> order;
+    std::vector<std::int64_t> steps;
+    for (int axis = 0; axis < std::ssize(extents); ++axis) {
+      const Sym step = slope(offset, Sym::axis(axis)).value_or(0);
+      if (step != 0) order.push_back(axis);
+      steps.push_back(typical_value(max(step, -step)));
+    }
+    if (order.size() != extents.size()) continue;
+    std::ranges::stable_sort(order, std::greater(), [&](int axis) { return steps[axis]; });
+    return order;
+  }
+  return {};
+}
+
+std::int64_t typical_value(const Sym& value) {
+  constexpr std::int64_t kTypicalSize = 64;
+  return evaluate(value, [](SymbolId) { return kTypicalSize; });
 }
 
 int point_cost(const Op& block) {

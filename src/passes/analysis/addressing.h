@@ -47,6 +47,12 @@ std::vector<unsigned> dependent_axes(const Region& body);
 /// The axes on which the indirect indices of an access in that block depend.
 unsigned indirect_axes(const Region& body, const Op& access);
 
+/// A block's axes, from the outermost in memory, by its first load that moves evenly along them all. Or none.
+std::vector<int> order_of_loads(const Program& program, const Region& body, const Shape& extents);
+
+/// What an expression may come to, for choices that affect only speed.
+std::int64_t typical_value(const Sym& value);
+
 /// The cost of one point of a block.
 int point_cost(const Op& block);
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <map>
 
+#include "passes/analysis/addressing.h"
 #include "passes/analysis/dependence.h"
 #include "support/text.h"
 
@@ -143,10 +144,7 @@ class Materialiser {
 
   /// Whether it reads its input's elements several times along axes that do move it, as sliding windows do.
   [[nodiscard]] bool overlaps(const Op& remap) const {
-    const auto typical_size = [&](TensorId tensor) {
-      constexpr std::int64_t kTypicalDim = 64;
-      return evaluate(product(program_[tensor].shape), [](SymbolId) { return kTypicalDim; });
-    };
+    const auto typical_size = [&](TensorId tensor) { return typical_value(product(program_[tensor].shape)); };
     const auto slides = [](const Sym& index) { return std::popcount(index.axes()) > 1; };
     return repeating_axes(remap) == 0 && std::ranges::any_of(remap.as<Mapping>().index, slides) &&
            typical_size(remap.result) / 2 >= typical_size(remap.inputs[0]);

@@ -19,14 +19,27 @@ struct Slice {
   std::map<unsigned, Sym> keys;
 };
 
+bool stays_below(const Sym& offset, const Sym& limit, const Shape& extents) {
+  std::vector<Sym> point;
+  for (const Sym& extent : extents) point.push_back(Sym::symbol("point", 0, extent - 1));
+  const Sym anywhere = substitute_axes(offset, point);
+  return provably_le(0, anywhere) && provably_le(anywhere + 1, limit);
+}
+
 Slice slice_along(const Program& program, const Footprint& footprint, int axis) {
   Slice slice{footprint, {}};
   const auto add_key = [&](unsigned dims) {
     if (std::ranges::any_of(footprint.indirect_dims, [&](unsigned dim) { return ((dims >> dim) & 1U) != 0; })) return;
     const Sym position = position_in(program[footprint.tensor].shape, footprint.index, dims);
-    if (position.axes() != Sym::axis(axis).axes()) return;
     const std::optional<Sym> step = slope(position, Sym::axis(axis));
-    if (step && step->constant()) slice.keys[dims] = position + *step * (Sym::axis(0) - Sym::axis(axis));
+    if (!step || !step->constant() || *step == 0) return;
+    const Sym rest = position - *step * Sym::axis(axis);
+    if (rest.axes() == 0) {
+      slice.keys[dims] = rest + *step * Sym::axis(0);
+    } else if (stays_below(rest, *step, footprint.extents)) {
+      // Each position along the axis has a run of its own. No plain key mentions a second axis.
+      slice.keys[dims] = *step * Sym::axis(0) + Sym::axis(1);
+    }
   };
   const unsigned dims = dims_along(footprint.index, axis);
   for (unsigned dim = 1; dim <= dims; dim <<= 1U) {

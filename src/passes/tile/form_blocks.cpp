@@ -59,8 +59,10 @@ struct OpenBlock {
 };
 
 struct MemoryElement {
-  TensorId memory;
+  TensorId memory = TensorId::None;
   Index index;
+
+  [[nodiscard]] MemoryElement at(const Index& point) const { return {memory, compose(index, point)}; }
 };
 
 struct Gathered {
@@ -96,7 +98,7 @@ class BlockFormer {
     }
     if (op.result != TensorId::None && op.code != OpCode::Declare) {
       if (op.code == OpCode::Gather) prepare_gather(op);
-      if (stored_[number(op.result)]) memory_[op.result] = copy_to_memory(op.result, op);
+      if (stored_[number(op.result)]) memory_[op.result] = materialise(op);
       return;
     }
     Op formed{.code = op.code, .result = op.result, .attributes = op.attributes, .where = op.where};
@@ -117,6 +119,24 @@ class BlockFormer {
     const TensorId computed = element(block, value, block.point);
     out_->push_back(block.close(make_store(memory, computed, block.point, origin.where)));
     return memory;
+  }
+
+  /// Stores a value with its dims in the order of what it is computed from, so that nothing is transposed.
+  MemoryElement materialise(const Op& op) {
+    const Shape shape = program_[op.result].shape;
+    MemoryElement stored{temporary_for(op.result, op.where), identity_index(shape.size())};
+    OpenBlock block(shape, 0, 0, op);
+    const TensorId computed = element(block, op.result, block.point);
+    const std::vector<int> order = order_of_loads(program_, block.body, block.domain.extents);
+    const auto dim_of = [&](int axis) { return std::ranges::find(block.point, Sym::axis(axis)) - block.point.begin(); };
+    // A matrix is as likely to be read the other way round.
+    const bool reorders = order.size() > 2 && order.back() != std::ssize(order) - 1;
+    for (int place = 0; reorders && place < std::ssize(order); ++place) {
+      stored.index[dim_of(place)] = Sym::axis(static_cast<int>(dim_of(order[place])));
+    }
+    program_[stored.memory].shape = compose(stored.index, shape);
+    out_->push_back(block.close(make_store(stored.memory, computed, stored.at(block.point).index, op.where)));
+    return stored;
   }
 
   void form_store(const Op& op) {
@@ -155,7 +175,8 @@ class BlockFormer {
   }
 
   void finish_reduction(const Op& op, OpenBlock& block, OpCode code, std::vector<TensorId> inputs, Access access) {
-    const TensorId memory = memory_[op.result] = temporary_for(op.result, op.where);
+    const TensorId memory = temporary_for(op.result, op.where);
+    memory_[op.result] = {memory, identity_index(program_[memory].shape.size())};
     out_->push_back(block.close({.code = code,
                                  .inputs = std::move(inputs),
                                  .target = memory,
@@ -247,7 +268,7 @@ class BlockFormer {
   /// Where an element is, if the value is only a view of memory.
   [[nodiscard]] std::optional<MemoryElement> locate(TensorId value, Index index) const {
     for (;;) {
-      if (const auto stored = memory_.find(value); stored != memory_.end()) return MemoryElement{stored->second, index};
+      if (const auto stored = memory_.find(value); stored != memory_.end()) return stored->second.at(index);
       const Op* op = definitions_[number(value)];
       if (op == nullptr) return MemoryElement{value, index};
       if (op->code == OpCode::Load) return MemoryElement{op->inputs[0], compose(op->as<Access>().index, index)};
@@ -322,7 +343,7 @@ class BlockFormer {
 
   /// Computes one element of a value in the block.
   TensorId element(OpenBlock& block, TensorId value, const Index& index) {
-    if (const auto stored = memory_.find(value); stored != memory_.end()) return load(block, {stored->second, index});
+    if (const auto stored = memory_.find(value); stored != memory_.end()) return load(block, stored->second.at(index));
     if (const auto known = block.elements.find({value, index}); known != block.elements.end()) return known->second;
     Op op = *definitions_[number(value)];
     if (op.code == OpCode::Load) return load(block, {op.inputs[0], compose(op.as<Access>().index, index)});
@@ -341,7 +362,7 @@ class BlockFormer {
   Program& program_;
   std::vector<bool> stored_;
   std::vector<const Op*> definitions_;
-  std::unordered_map<TensorId, TensorId> memory_;  ///< Of the values that have been materialised so far.
+  std::unordered_map<TensorId, MemoryElement> memory_;  ///< Of the values that have been materialised so far.
   std::unordered_map<TensorId, Gathered> gathers_;
   Region* out_ = nullptr;
 };

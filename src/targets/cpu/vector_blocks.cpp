@@ -67,6 +67,8 @@ class VectorBlock {
       emit_row();
     } else if (along_lanes()) {
       emit_reduction_along_lanes();
+    } else if (is_short_reduction()) {
+      emit_reduction_in_registers();
     } else {
       emit_reduction_across_rows();
     }
@@ -90,6 +92,8 @@ class VectorBlock {
       return !nest_.lane_step(*entry.first) && !lane_offsets(entry.second, lanes().index);
     };
     if (std::ranges::any_of(nest_.positions, is_uneven)) return 1;
+    // A strip shares each row's scalar work.
+    if (!reductions_.empty() && !along_lanes() && is_short_reduction() && cost_ <= 2 * kShortBody) return 4;
     return cost_ <= kShortBody && !(groups_ && provably_le(lanes().extent, 63)) ? 4 : 2;
   }
 
@@ -148,6 +152,33 @@ class VectorBlock {
     if (reductions_[0]->code == OpCode::ScanInto) return;
     for (const Op* op : reductions_) out_.line(states_[op], ".end_row();");
     out_.close_to(depth);
+    store_columns();
+  }
+
+  /// Few enough rows to read side by side. Those of a window are few streams, since they lie close together.
+  [[nodiscard]] bool is_short_reduction() const {
+    constexpr std::int64_t kMostStreams = 8;
+    constexpr std::int64_t kLargestWindow = 128;
+    return reductions_.size() <= 2 && reductions_[0]->code == OpCode::ReduceInto &&
+           provably_le(points_of(nest_.reduction_axes),
+                       nest_.reduction_axes.size() > 1 ? kLargestWindow : kMostStreams);
+  }
+
+  /// A few vectors at a time go down all the rows.
+  void emit_reduction_in_registers() {
+    out_.open("for_strips<", unroll(), ", ", known_multiple(lanes().extent), ">(", names_(lanes().extent),
+              ", [&](i64 start, auto width) TL_LAMBDA");
+    in_chunks_ = true;
+    for (const Op* op : reductions_) declare_state("Strip", *op, "", "");
+    const int depth = out_.depth();
+    for (const LoopNest::Axis& axis : nest_.reduction_axes) output_.open_loop(axis);
+    emit_row();
+    out_.close_to(depth);
+    store_columns();
+    out_.close(");");
+  }
+
+  void store_columns() {
     open_lanes(lanes_loop(1, lanes().extent));
     for (const Op* op : reductions_) out_.line(elements_.store(*op, cat(states_[op], ".result(column)")));
     out_.close(");");
