@@ -10,6 +10,7 @@ import torch
 from pypto import _symbolic
 from pypto._ops import core, creation, layout
 from pypto._ops.core import Int, Ints, Operand, Tensor, is_constant
+from pypto._ops.index_maps import channels_to_first, channels_to_last, is_channels_last
 from pypto._ops.subscripts import window, write_window
 from pypto._ops.unary import clone
 
@@ -40,6 +41,9 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     if len(parts) > 1:
         parts = [each for each in parts if not is_constant(each.shape[dim], 0)] or parts[:1]
     parts = [converted(each, dtype) for each in parts]
+    if len(parts) > 1 and parts[0].dim > 2 and all(map(is_channels_last, parts)):
+        axis = [0, parts[0].dim - 1, *range(1, parts[0].dim - 1)][dim]
+        return channels_to_first(layout.concat([channels_to_last(each) for each in parts], axis))
     return layout.concat(parts, dim) if len(parts) > 1 else parts[0]
 
 
@@ -55,7 +59,10 @@ def _cropped(input: Tensor, pad: Ints) -> tuple[Tensor, list[Int]]:
 
 @lowers(Kind.POINTWISE, aten.constant_pad_nd.default)
 def constant_pad_nd(input: Tensor, pad: Ints, value: Operand = 0) -> Tensor:
-    return layout.pad(*_cropped(input, pad), value=scalar(value, input.dtype))
+    kept, amounts = _cropped(input, pad)
+    if 0 < len(pad) <= 2 * (input.dim - 2) and is_channels_last(input):
+        return channels_to_first(layout.pad(channels_to_last(kept), [0, 0, *amounts], value=scalar(value, input.dtype)))
+    return layout.pad(kept, amounts, value=scalar(value, input.dtype))
 
 
 def _padded_from_itself(input: Tensor, pad: Ints, mode: str) -> Tensor:

@@ -49,8 +49,7 @@ def _plan(graph: fx.Graph) -> tuple[Roles, Partition, Layouts, Kernels]:
     while True:
         roles = Roles(graph, refusals)
         partition = Partition(graph, roles)
-        hidden = {node for group in partition.groups for node in group.results} - roles.exposed
-        layouts = Layouts(graph, hidden, roles.symbols)
+        layouts = Layouts(graph, roles.lowered - roles.exposed, roles.symbols)
         kernels, known = {}, len(refusals)
         for group in partition.groups:
             subgraph = Subgraph(group, partition, layouts, roles.symbols)
