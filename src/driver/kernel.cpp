@@ -132,11 +132,11 @@ std::vector<ArgumentDim> Kernel::broadcast_dims(std::span<const tl::Argument> ar
   return dims;
 }
 
-void Kernel::check_memory(std::size_t parameter, const tl::Argument& argument) const {
+void Kernel::check_memory(std::size_t parameter, const tl::Argument& argument, bool needs_alignment) const {
   const ArgumentInfo& described = infos_[parameter];
   const auto name = [&] { return cat("the argument '", program_[program_.parameters[parameter].tensor].name, '\''); };
   const auto misalignment = reinterpret_cast<std::uintptr_t>(argument.data) & (described.element_bytes - 1U);
-  if (misalignment != 0 && !is_empty(argument, described.rank)) {
+  if (needs_alignment && misalignment != 0 && !is_empty(argument, described.rank)) {
     throw Error(ErrorKind::Value, cat(name(), " is misaligned: its address is not a multiple of its element size, ",
                                       described.element_bytes, " bytes. Pass a copy of it"));
   }
@@ -149,9 +149,9 @@ void Kernel::check_memory(std::size_t parameter, const tl::Argument& argument) c
   }
 }
 
-void Kernel::prepare(std::span<tl::Argument> arguments) const {
+void Kernel::prepare(std::span<tl::Argument> arguments, bool needs_alignment) const {
   std::size_t parameter = 0;
-  for (; parameter < first_result(); ++parameter) check_memory(parameter, arguments[parameter]);
+  for (; parameter < first_result(); ++parameter) check_memory(parameter, arguments[parameter], needs_alignment);
   for (const std::vector<LaunchValue>& shape : result_shapes_) {
     tl::Argument& result = arguments[parameter++];
     // A dim is negative only with arguments that one of the kernel's checks goes on to refuse.

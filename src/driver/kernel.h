@@ -48,7 +48,7 @@ class Kernel {
   void check_dims(std::span<const tl::Argument> arguments) const;
 
   /// Refuses memory that cannot be used, and gives each result its shape and strides. The caller then allocates them.
-  void prepare(std::span<tl::Argument> arguments) const;
+  void prepare(std::span<tl::Argument> arguments, bool needs_alignment = true) const;
 
   // These take prepared arguments, and give the strides that address nothing the values that compiled code expects.
 
@@ -84,7 +84,7 @@ class Kernel {
 
   void list_required_dims();
   void assume_equal(const Sym& dim, const Sym& other);
-  void check_memory(std::size_t parameter, const tl::Argument& argument) const;
+  void check_memory(std::size_t parameter, const tl::Argument& argument, bool needs_alignment) const;
   [[nodiscard]] std::vector<Example> examples(const Target& target, std::span<const tl::Argument> arguments) const;
   static const Variant* find_variant(const Variant* head, const Target& target, std::span<const Layout> layouts,
                                      std::span<const Example> examples);

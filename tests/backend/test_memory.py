@@ -206,3 +206,15 @@ def test_a_capture_is_refused(interpreted):
     results = []
     with pytest.raises(tilewright.Error), pypto.capture() as graph:
         results.append(function(graph.input("x", x)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_weights_that_a_file_leaves_misaligned(dtype, mode):
+    def function(x, w, rows):
+        return (x @ w.T) * w[:, 0] + w.sum(), w[rows].softmax(0)
+
+    x, w, rows = torch.randn(19, 70, dtype=dtype), torch.randn(37, 70, dtype=dtype), torch.tensor([36, 0, 5])
+    mapped = torch.frombuffer(bytearray(w.nbytes + 1), dtype=dtype, offset=1).view(37, 70).copy_(w)
+    assert mapped.data_ptr() % 2
+    ours = with_backend(function)
+    torch.testing.assert_close(ours(x, mapped, rows), ours(x, w, rows), rtol=0, atol=0)

@@ -87,7 +87,8 @@ LaunchGraph::Bound LaunchGraph::bind(std::span<const tl::Argument> given) const 
     }
     const std::span arguments = std::span(bound.arguments).subspan(step.first_argument);
     kernel->check_dims(arguments);
-    kernel->prepare(arguments);
+    // Weights that are mapped from a file may lie anywhere. PyTorch reads them there, and so does the CPU's code.
+    kernel->prepare(arguments, !device_.is_host_memory());
     for (std::size_t parameter = kernel->first_result(); parameter < operands.size(); ++parameter) {
       const Id id = operands[parameter];
       tl::Argument& result = arguments[parameter];
