@@ -81,7 +81,8 @@ def patch(
         report.lossy.append(f"sliding layers use the mean of each {kv_head_mean} heads of keys and of values")
     report.replaced = {name: type(fused).__name__ for name, fused in fused_modules.items()}
     if weights:
-        _make_copies([(local(each), *how) for each, *how in builder._matrices if not obstacle_of(local(each))])
+        matrices = [(local(each), format, is_transposed) for each, format, is_transposed in builder._matrices]
+        _make_copies([each for each in matrices if not obstacle_of(each[0])])
     _remove_patches(model, keeps_copies=bool(weights))
     replacements = [
         Replacement(name, fused, fused.module is head, options, report) for name, fused in fused_modules.items()
