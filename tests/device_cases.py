@@ -152,6 +152,17 @@ def rows_added_by_index_in_a_loop() -> Case:
     return Case(kernel, (x, where), torch.zeros(7, 70).index_add(0, where, x * 2))
 
 
+def convolutions_with_the_channels_last() -> Case:
+    @pypto.jit
+    def kernel(x: Rows, depthwise: pypto.Tensor([...]), dense: pypto.Tensor([...])):
+        y = torch.conv2d(x.permute(0, 3, 1, 2), depthwise, padding=1, groups=19)
+        return torch.max_pool2d(torch.conv2d(y, dense, padding=1), 3, 2, 1)
+
+    x, depthwise, dense = whole(2, 6, 5, 19), whole(19, 1, 3, 3), whole(7, 19, 3, 3)
+    y = torch.conv2d(x.permute(0, 3, 1, 2), depthwise, padding=1, groups=19)
+    return Case(kernel, (x, depthwise, dense), torch.max_pool2d(torch.conv2d(y, dense, padding=1), 3, 2, 1))
+
+
 CASES = [
     elements_by_two_indices,
     rows_by_two_indices,
@@ -163,4 +174,5 @@ CASES = [
     slices_of_k_added_up,
     rows_added_up,
     rows_added_by_index_in_a_loop,
+    convolutions_with_the_channels_last,
 ]
