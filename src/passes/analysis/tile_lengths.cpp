@@ -1,6 +1,7 @@
 #include "passes/analysis/tile_lengths.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "passes/analysis/addressing.h"
 #include "passes/analysis/matmuls.h"
@@ -19,6 +20,24 @@ Sym at_most(const Sym& value) {
   return high && *high < (1 << 20) ? Sym(*high) : value;
 }
 
+/// Whether the block reduces small windows that slide along its other axes. They share most of their elements, so a
+/// tile touches little more than it makes.
+bool reduces_windows(const Op& block) {
+  constexpr std::int64_t kLargestWindow = 128;
+  const auto& domain = block.as<Domain>();
+  Sym window = 1;
+  for (int axis = 0; axis < std::ssize(domain.extents); ++axis) {
+    if (domain.reduces(axis)) window = window * domain.extents[axis];
+  }
+  const auto slides = [&](const Sym& index) {
+    return (index.axes() & domain.reduction_axes) != 0 && !index.is_axis();
+  };
+  return !has_engine(block) && std::popcount(domain.reduction_axes) > 1 && provably_le(window, kLargestWindow) &&
+         std::ranges::any_of(block.regions[0], [&](const Op& op) {
+           return op.code == OpCode::Load && std::ranges::any_of(op.as<Access>().index, slides);
+         });
+}
+
 TileLength cached_length(const Program& program, const Machine& machine, std::span<const TileRow> rows,
                          const Sym& total) {
   const std::int64_t budget = machine.tile_elements * (rows.size() == 1 ? machine.lone_tile_factor : 1);
@@ -27,8 +46,9 @@ TileLength cached_length(const Program& program, const Machine& machine, std::sp
   const TileRow* widest = rows.data();
   for (const TileRow& row : rows) {
     Sym size = 1;
+    const unsigned shared = reduces_windows(row.item.op) ? row.item.op.as<Domain>().reduction_axes : 0;
     for (int axis = 0; axis < std::ssize(row.extents()); ++axis) {
-      if (axis != row.axis) size = size * at_most(row.extents()[axis]);
+      if (axis != row.axis && (shared & Sym::axis(axis).axes()) == 0) size = size * at_most(row.extents()[axis]);
     }
     if (!provably_le(size, row_size)) widest = &row;
     row_size = max(row_size, size);
