@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import pypto
 from pypto._recording.objects import structure
-from pypto._session import context
+from pypto._session import context, pytorch
 from tilewright import KernelTypeError, KernelValueError
 from tilewright._caller import fail
 from tilewright._interop.arrays import is_array
@@ -110,6 +110,10 @@ class Tensor(types.SimpleNamespace):
             with context.activate(None):
                 values = _eager.values_of(data, sizes, chosen)
             self._value = _eager.as_constant(values)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _: object, args: Any = (), kwargs: Any = None) -> Any:
+        return _apply(lambda *given, **named: pytorch.spelling().call(function, given, named), *args, **(kwargs or {}))
 
     def __class_getitem__(cls, items: Any) -> Any:
         def detail(item: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 from pypto._ops.spellings import or_pytorchs
 from pypto._session import pytorch
 
-_OPERATIONS = ("pypto._ops.", "pypto._symbolic")
+_OPERATIONS = ("pypto._ops.", "pypto._tensor", "pypto._symbolic")
 
 
 def accept_pytorchs_calls(namespace: dict[str, Any], names: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn, SupportsIndex, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, SupportsIndex, TypeVar
 
 from pypto import _integer_types, _ratios
 from pypto._integer_types import IntegerType
@@ -156,6 +156,18 @@ class SymbolicScalar(_Number):
     def max(self, other: float | SymbolicScalar) -> SymbolicScalar:
         """The larger of this and `other`."""
         return _extreme("max", self, other)  # type: ignore[no-any-return]
+
+    def item(self) -> SymbolicScalar:
+        """The same number. In PyTorch, an element of a tensor is a tensor until this is called."""
+        type = IntegerType.BOOL if self._type.is_bool else IntegerType.INT
+        return SymbolicScalar._wrap(self._sym, is_python_int=True, type=type)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if not name.startswith("_") and self._type.is_element and context.active() and pytorch.is_installed():
+                return pytorch.spelling().element_member(self, name)
+            raise AttributeError(f"a SymbolicScalar has no attribute {name!r}", name=name, obj=self)
 
     def is_concrete(self) -> bool:
         """Whether the value is known while recording."""

@@ -18,6 +18,7 @@
 #include "builder/ops/reduction.h"
 #include "builder/ops/reshape.h"
 #include "builder/ops/window.h"
+#include "builder/state.h"
 
 /// A Value is an int to Python, so a tensor operand comes as a tuple of one.
 template <>
@@ -96,6 +97,12 @@ void bind_op_queries(nb::class_<Builder>& builder) {
              return std::pair(variable.dtype, variable.nibble);
            })
       .def("valid_shape_of", [](Builder& self, Value value) { return ops::extents(self, ops::read(self, value)); })
+      .def("ragged_dims_of",
+           [](Builder& self, Value value) {
+             return self.state().facts(ops::read(self, value).tensor).ragged_dims.to_ullong();
+           })
+      .def_prop_ro("has_late_ragged_dims", [](const Builder& self) { return self.state().has_late_ragged_dims; })
+      .def("assume_no_broadcast", &Builder::assume_no_broadcast)
       .def("normalize_dim", &ops::normalize_dim)
       .def("broadcast_shapes",
            [](Builder& self, const Shape& a, const Shape& b) {

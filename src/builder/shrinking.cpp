@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "builder/whole_dims.h"
 #include "ir/walk.h"
 
 namespace tw {
@@ -60,13 +61,6 @@ class ShrinkFinder {
       if (op.code == OpCode::Let) origin = origin_of(op.as<Binding>().values[0]);
       symbols_[symbols[position].id()] = std::move(origin);
     }
-  }
-
-  static bool keeps_extent(const Op& op, std::size_t input, std::size_t dim, std::size_t rank) {
-    if (op.code == OpCode::Matmul) return dim + 2 < rank || dim + 2 == rank + input;
-    if (op.code == OpCode::PackedMatmul) return input + 1 == op.inputs.size();
-    if (op.code == OpCode::Gather) return input >= 1;
-    return op.code != OpCode::Reduce || std::ranges::count(op.as<Reduction>().axes, static_cast<int>(dim)) == 0;
   }
 
   void define_result(const Op& op, int depth) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "builder/whole_dims.h"
 #include "ir/walk.h"
 #include "support/text.h"
 
@@ -68,6 +69,7 @@ void BuilderState::put(Place place, Op op) {
     }
     symbols[symbol.id()] = std::move(defined);
   }
+  follow_whole_dims(*this, *place.scope, op);
   place.ops->push_back(std::move(op));
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <limits>
 #include <map>
@@ -43,6 +44,9 @@ enum class Role : std::uint8_t {
   Slot,  ///< It takes a value across the edge of a loop or branch, so filling it is not the user's read.
 };
 
+/// Wider than any rank, since an operation may split dims on its way.
+using DimSet = std::bitset<64>;
+
 struct TensorFacts {
   Role role = Role::Plain;
   bool is_parameter = false;
@@ -51,6 +55,7 @@ struct TensorFacts {
   bool has_propagated_write =
       false;  ///< A write was repeated to or from it, so the IR does not show what the user did.
   std::optional<Value> owner;
+  DimSet ragged_dims;                               ///< Those that may not be wholly valid: see whole_dims.h.
   int name_rank = std::numeric_limits<int>::max();  ///< See `Builder::name`.
 };
 
@@ -75,6 +80,8 @@ struct BuilderState {
   std::unordered_map<SymbolId, TensorId> counters;  ///< The variable behind each carried integer.
   std::vector<std::pair<Sym, Sym>> equal_dims;
   std::vector<Rebinding> rebindings;
+  Substitution whole_extents;  ///< The size that each valid extent equals, where that is known.
+  bool has_late_ragged_dims = false;
   std::int64_t op_count = 0;
   std::map<int, std::int64_t> writes_by_depth;  ///< How many ops have written the tensors of each `TensorFacts::depth`.
 

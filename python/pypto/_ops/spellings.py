@@ -12,7 +12,7 @@ from pypto._types import DataType, from_torch_dtype, is_torch_dtype
 from tilewright import Error
 from tilewright._core import ErrorKind
 
-from .core import is_tensor
+from .core import is_constant, is_tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -39,8 +39,12 @@ def _has_unbiased(*args: Any, **kwargs: Any) -> bool:
     return len(args) == 2 and isinstance(args[1], bool)
 
 
+def _infers_classes(input: Any = None, num_classes: Any = -1, *more: Any, **options: Any) -> bool:
+    return is_constant(num_classes, -1)
+
+
 # Calls that fit PyPTO's signature, but can only be PyTorch's.
-_TESTS = {"view": _is_reshape, "max": _has_tensor, "min": _has_tensor, "var": _has_unbiased}
+_TESTS = {"view": _is_reshape, "max": _has_tensor, "min": _has_tensor, "var": _has_unbiased, "one_hot": _infers_classes}
 
 
 def or_pytorchs(function: _Function, name: str, *, is_method: bool) -> _Function:

@@ -24,7 +24,8 @@ from pypto._recording.rewriting.control_flow import HOOKS
 from pypto._recording.rewriting.jumps import RESULT
 from pypto._recording.tracers import Tracers
 from pypto._session import context, factories
-from pypto._session.factories import Factories, Site, StartAgain
+from pypto._session.attempt import Attempt, StartAgain
+from pypto._session.factories import Factories
 from pypto._shape import Rank
 from pypto._symbolic import KnownQuotient, RuntimeFloat, SymbolicScalar
 from pypto._tensor import Tensor
@@ -189,12 +190,12 @@ def record_body(
     signature: inspect.Signature | None = None,
 ) -> Recording:
     """With no signature, `body` takes the arguments by position. Errors about it as a whole point to `where`."""
-    recorded_factories: frozenset[Site] = frozenset()
+    attempt = Attempt(trusts_whole_dims=True)
     while True:
         try:
-            return _record(body, name, where, arguments, signature, recorded_factories)
+            return _record(body, name, where, arguments, signature, attempt)
         except StartAgain as request:
-            recorded_factories = request.recorded
+            attempt = request.attempt
         except Exception as error:
             error.__traceback__ = _without_our_frames(error)
             raise error  # In Python 3.10, a bare `raise` would restore the frames.
@@ -206,10 +207,10 @@ def _record(
     where: tuple[str, int],
     arguments: Mapping[str, Argument],
     signature: inspect.Signature | None,
-    recorded_factories: frozenset[Site],
+    attempt: Attempt,
 ) -> Recording:
     with recording(name) as session:
-        context.state(Factories).recorded = recorded_factories
+        session.attempt = attempt
         session.move_to(*where)
         tracers = Tracers(arguments)
         args, kwargs = tuple(tracers.given.values()), {}
@@ -226,6 +227,8 @@ def _record(
             hooks.reads.used(returned)
         if regions().open:
             regions().refuse_unfinished()
+        if session.has_trusted_whole_dims and session.builder.has_late_ragged_dims:
+            raise StartAgain(attempt._replace(trusts_whole_dims=False))
         tracers.refuse_changed_containers(where)
         returns = _add_results(returned)
         _note_dead_stores(body, tracers.given)

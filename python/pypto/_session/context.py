@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
+from pypto._session.attempt import Attempt
 from tilewright import _core
 from tilewright._caller import position as position
 from tilewright._caller import this_thread
@@ -40,6 +41,8 @@ class Session:
         """Before and after the kernel's body runs, the innermost frame of the user's is not the one to blame."""
         self.is_block = False
         """It records a `with` block, which is always traced, and not a function."""
+        self.attempt = Attempt()
+        self.has_trusted_whole_dims = False
         self.specialised_floats: set[str] = set()
         self.deciders: list[Callable[[_core.Sym], bool | None]] = []
         """One for each traced loop that is open. The last may answer when Python itself tests a symbolic value."""

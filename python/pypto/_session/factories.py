@@ -7,20 +7,10 @@ one computed from it, the recording starts again, and this time the call gives t
 from __future__ import annotations
 
 from collections.abc import Iterable
-from types import CodeType
 
 from pypto._session import context
+from pypto._session.attempt import Site, StartAgain
 from tilewright._caller import user_frame
-
-Site = tuple[CodeType, int]
-"""A call in the user's code, by the offset of its instruction."""
-
-
-class StartAgain(BaseException):
-    """It is no `Exception`, so that the body does not catch it."""
-
-    def __init__(self, recorded: frozenset[Site]) -> None:
-        self.recorded = recorded
 
 
 def _current_site() -> Site:
@@ -32,12 +22,12 @@ class Factories:
     """What one recording knows of the calls that make tensors from nothing."""
 
     def __init__(self) -> None:
-        self.recorded: frozenset[Site] = frozenset()
-        """Those that give the kernel's tensors."""
+        self._attempt = context.session().attempt
+        self._recorded = self._attempt.recorded_factories
         self._origins: dict[int, tuple[object, frozenset[Site]]] = {}
 
     def is_recorded_here(self) -> bool:
-        return bool(self.recorded) and _current_site() in self.recorded
+        return bool(self._recorded) and _current_site() in self._recorded
 
     def _sites_of(self, tensors: Iterable[object]) -> frozenset[Site]:
         return frozenset().union(*(self._origins[id(each)][1] for each in tensors if id(each) in self._origins))
@@ -49,8 +39,8 @@ class Factories:
 
     def need(self, tensors: Iterable[object]) -> None:
         """Returns only if no other recording would have the kernel's tensors in place of these."""
-        if sites := self._sites_of(tensors) - self.recorded:
-            raise StartAgain(self.recorded | sites)
+        if sites := self._sites_of(tensors) - self._recorded:
+            raise StartAgain(self._attempt._replace(recorded_factories=self._recorded | sites))
 
     def need_all(self) -> None:
         self.need([tensor for tensor, _ in self._origins.values()])

@@ -5,6 +5,6 @@ lowerings, or is decomposed into operators that do.
 """
 
 from .calls import call
-from .names import counterpart, member, module_members
+from .names import counterpart, element_member, member, module_members
 
-__all__ = ["call", "counterpart", "member", "module_members"]
+__all__ = ["call", "counterpart", "element_member", "member", "module_members"]

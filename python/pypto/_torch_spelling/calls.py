@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -23,7 +23,7 @@ from tilewright import Error
 from tilewright._core import ErrorKind, GuardKind
 
 from . import numbers
-from .dispatch import Recorder
+from .dispatch import record
 from .functions import REPLACEMENTS
 from .proxies import Proxy, leaves, map_leaves, same_sizes
 
@@ -49,6 +49,7 @@ def _at_the_users_line(name: str) -> Iterator[None]:
         kind, text = ErrorKind.Unsupported, f"`{name}` cannot be used in a kernel: {refusal}"
     except tuple(_ERROR_KINDS) as error:
         kind, text = next(each for base, each in _ERROR_KINDS.items() if isinstance(error, base)), str(error)
+        text = text.partition("\nException raised from")[0].replace(Proxy.__name__, "Tensor")
     else:
         return
     try:
@@ -112,7 +113,7 @@ def _known(value: Any) -> Any:
     return value.concrete() if isinstance(value, SymbolicScalar) else value
 
 
-def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Calls `function`, which is written for PyTorch's tensors, on the kernel's."""
     if not context.active() and not any(map(core.is_tensor, leaves((args, kwargs)))):
         return function(*map_leaves(_known, args), **map_leaves(_known, kwargs))
@@ -128,7 +129,6 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
         torch.inference_mode(),
     ):
         args, kwargs = map_leaves(current.argument, (args, kwargs))
-        with Recorder():
-            result = REPLACEMENTS.get(function, function)(*args, **kwargs)
+        result = record(REPLACEMENTS.get(function, function), args, kwargs)
         current.store_changes()
         return current.result(result)

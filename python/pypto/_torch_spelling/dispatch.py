@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,13 +16,15 @@ from pypto._ops.core import Tensor, relabel
 from pypto._types import DT_INT64
 
 from . import extents, literals, metas, mutation
+from .composites import COMPOSITES
+from .numbers import NEEDS_KNOWN_SIZES
 from .proxies import Proxy, View, from_torch, leaves, map_leaves, to_torch
 from .shortcuts import SHORTCUTS
 
 aten = torch.ops.aten
 
 _WRITES_THROUGH = {aten.slice.Tensor: aten.slice_scatter.default, aten.select.int: aten.select_scatter.default}
-_NEEDS_STATIC_SIZES = "symbolic sizes/strides"
+_REFUSAL_OF_SYMBOLS = re.compile("symbolic sizes/strides|when unpacking SymInt|expected to contain only concrete")
 
 
 def _adopted(value: Any) -> Any:
@@ -37,16 +39,10 @@ def _with_long_indices(parameter: Any, value: Any) -> Any:
     return Proxy(relabel(value.value, DT_INT64)) if is_narrow else value
 
 
-def _is_composite(op: Any) -> bool:
-    key = torch._C.DispatchKey.CompositeImplicitAutograd
-    return key in op.py_kernels or bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
-
-
 def _decompositions_of(op: Any) -> Iterator[Callable[..., Any]]:
     """The best first. PyTorch's tables take long to load, and most calls need none of them."""
-    if op in DECOMPOSITIONS:
-        yield DECOMPOSITIONS[op]
-    if _is_composite(op):
+    yield from (table[op] for table in (COMPOSITES, DECOMPOSITIONS) if op in table)
+    if metas.is_composite(op):
         yield op.decompose
         if op in decomposition_table:  # Python takes run-time sizes where C++ may not.
             yield decomposition_table[op]
@@ -56,6 +52,11 @@ def _decompositions_of(op: Any) -> Iterator[Callable[..., Any]]:
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
     """It needs inference mode, in which composite operators arrive whole."""
+
+    def __init__(self, *, is_whole: bool = False) -> None:
+        super().__init__()
+        self._is_whole = is_whole
+        """Whether all its tensors come from ones that are wholly valid."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -74,14 +75,19 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             for target, result in zip(targets, leaves(self._record(functional, args, kwargs)), strict=True):
                 mutation.store(op, target, result)
             return targets[0] if len(targets) == 1 else tuple(targets)
-        if extents.needs_cropping(op, (args, kwargs)):
-            result = self._whole(op, *extents.cropped(op, args, kwargs))
-            with contextlib.suppress(RuntimeError):  # There is no meta function where sizes depend on data.
-                return extents.padded(result, metas.expected(op, args, kwargs, is_exact=True))
+        if self._is_whole or extents.goes_by_shape(op):
+            return self._expand(op, args, kwargs)
+        if not extents.are_ragged((args, kwargs)):
+            return Recorder(is_whole=True)._expand(op, args, kwargs)
+        result = Recorder(is_whole=True)._expand(op, *extents.cropped(args, kwargs, op.overloadpacket))
+        if torch.Tag.dynamic_output_shape in op.tags or torch.Tag.data_dependent_output in op.tags:
             return result
-        return self._whole(op, args, kwargs)
+        try:
+            return extents.padded(result, metas.expected(op, args, kwargs, is_exact=True))
+        except NotImplementedError:  # One of its parts has a size that depends on data, and so no meta function.
+            return result
 
-    def _whole(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _expand(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         is_random = torch.Tag.nondeterministic_seeded in op.tags
         reason = "it draws random numbers; pass them in, or use pypto.uniform" if is_random else f"{op} has no lowering"
         try:
@@ -92,14 +98,14 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return _as_views(op, args, kwargs, result) if op.is_view else map_leaves(to_torch, result)
         for decomposition in _decompositions_of(op):
             try:
-                if not _is_composite(op):
+                if not metas.is_composite(op):
                     metas.expected(op, args, kwargs)
                 with self:
                     result = decomposition(*args, **kwargs)
             except RuntimeError as error:
-                if _NEEDS_STATIC_SIZES not in str(error):
+                if not _REFUSAL_OF_SYMBOLS.search(str(error)):
                     raise
-                reason = f"PyTorch's {op.overloadpacket.__name__} takes no run-time sizes. Mark the dims pypto.STATIC"
+                reason = NEEDS_KNOWN_SIZES
             if result is not NotImplemented:
                 return result
         raise NotLowered(reason)
@@ -128,3 +134,13 @@ def _as_views(op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any)
         return Proxy(value, View(base, read, write if op in _WRITES_THROUGH else None))
 
     return [part(*each) for each in enumerate(result)] if isinstance(result, list | tuple) else part(0, result)
+
+
+def record(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if extents.counts_elements(function) and extents.are_ragged((args, kwargs)):
+        valid_args, valid_kwargs = extents.cropped(args, kwargs)
+        with Recorder(is_whole=True):
+            result = function(*valid_args, **valid_kwargs)
+        return extents.padded(result, metas.results_of(function, args, kwargs, is_exact=True))
+    with Recorder():
+        return function(*args, **kwargs)

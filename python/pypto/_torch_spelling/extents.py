@@ -10,6 +10,7 @@ import torch
 from pypto import _symbolic
 from pypto._ops import core, windows
 from pypto._ops.core import Int, Tensor
+from pypto._session import context
 
 from . import numbers
 from .proxies import Proxy, from_torch, leaves, map_leaves, same_sizes
@@ -31,16 +32,35 @@ _BY_SHAPE = {
 """Each ends in the language's operations, which know of valid shapes, and takes no size for a count of elements."""
 
 _VIEWS_OF_THE_VALID_PART = {aten.diagonal, aten.unfold, aten.as_strided}
+_COUNTING = ("_loss", "kl_div", "linear_cross_entropy", "interpolate", "embedding_bag", "attention_forward")
 
 
-def _is_ragged(value: Any) -> bool:
-    return isinstance(value, Proxy) and not same_sizes(value.value.valid_shape, value.value.shape)
+def _valid_shape(tensor: Tensor) -> list[Int]:
+    """With the size itself for each dim that is sure to be whole, since PyTorch needs many of them to be known."""
+    session, shape = context.session(), tensor.shape
+    is_nested = session.builder.depth > 0
+    if session.builder.has_late_ragged_dims or (is_nested and not session.attempt.trusts_whole_dims):
+        return tensor.valid_shape
+    session.has_trusted_whole_dims |= is_nested
+    ragged = core.builder().ragged_dims_of(tensor._value)
+    valid = tensor.valid_shape if ragged else shape
+    return [valid[dim] if ragged >> dim & 1 else size for dim, size in enumerate(shape)]
 
 
-def needs_cropping(op: Any, arguments: Any) -> bool:
-    is_aware = torch.Tag.pointwise in op.tags or op.overloadpacket in _BY_SHAPE
-    is_aware |= op.is_view and op.overloadpacket not in _VIEWS_OF_THE_VALID_PART
-    return not is_aware and any(map(_is_ragged, leaves(arguments)))
+def goes_by_shape(op: Any) -> bool:
+    is_plain_view = op.is_view and op.overloadpacket not in _VIEWS_OF_THE_VALID_PART
+    return is_plain_view or torch.Tag.pointwise in op.tags or op.overloadpacket in _BY_SHAPE
+
+
+def counts_elements(function: Any) -> bool:
+    """Whether it is one of PyTorch's Python functions that compute with a size before they call an operator."""
+    name = getattr(function, "__name__", "")
+    return getattr(function, "__module__", "") == "torch.nn.functional" and name.endswith(_COUNTING)
+
+
+def are_ragged(arguments: Any) -> bool:
+    tensors = [each.value for each in leaves(arguments) if isinstance(each, Proxy)]
+    return not all(same_sizes(_valid_shape(each), each.shape) for each in tensors)
 
 
 def _corner(tensor: Tensor, shape: Sequence[Int]) -> Tensor:
@@ -49,17 +69,17 @@ def _corner(tensor: Tensor, shape: Sequence[Int]) -> Tensor:
 
 def _labels(op: Any, args: Sequence[Any]) -> list[tuple[Proxy, str]]:
     """Operands with letters for their last dims, which are equal where the operator pairs two dims up."""
-    if op.overloadpacket is aten.scaled_dot_product_attention:
+    if op is aten.scaled_dot_product_attention:
         return [(each, text) for each, text in zip(args, ("qd", "kd", "kv", "qk")) if each is not None]
-    if op.overloadpacket is aten.einsum:
+    if op is aten.einsum:
         terms = args[0].replace(" ", "").partition("->")[0].split(",")
         return [(each, text.rpartition(".")[2]) for each, text in zip(args[1], terms)]
     return []
 
 
-def cropped(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def cropped(args: Sequence[Any], kwargs: dict[str, Any], op: Any = None) -> Any:
     """The arguments, with each tensor cut to its valid part. Dims that are paired up take the smaller extent."""
-    extents = {id(each): each.value.valid_shape for each in leaves((args, kwargs)) if isinstance(each, Proxy)}
+    extents = {id(each): _valid_shape(each.value) for each in leaves((args, kwargs)) if isinstance(each, Proxy)}
     paired: dict[str, list[tuple[list[Int], int]]] = {}
     for operand, letters in _labels(op, args):
         for dim, letter in zip(reversed(range(operand.ndim)), reversed(letters)):
@@ -79,7 +99,7 @@ def cropped(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 def padded(result: Any, expected: Any) -> Any:
     """Gives the results of cropped arguments the shapes that the whole ones would have given."""
     if isinstance(result, list | tuple):
-        return type(result)(map(padded, result, expected))
+        return (list if isinstance(result, list) else tuple)(map(padded, result, expected))
     if not isinstance(result, Proxy):
         return result
     return Proxy(_corner(from_torch(result), [numbers.from_torch(size) for size in expected.shape]))

@@ -32,7 +32,7 @@ def enforce(test: Test, answer: bool = True) -> None:
     text = f"PyTorch's function needs {test.text} to be {answer}"
     core.require(broken == 0, ErrorKind.Shape, text, *test.values)
     # The launcher makes a dim static if it is 1 where it had to equal another, so that it can broadcast.
-    core.builder().broadcast_shapes(core.syms([broken]), core.syms([0]))
+    core.builder().assume_no_broadcast(core.sym(broken), core.sym(0))
 
 
 class _Trial:

@@ -26,15 +26,25 @@ def _is_symbolic(value: Any) -> bool:
     return any(map(_is_symbolic, value.shape)) if isinstance(value, torch.Tensor) else isinstance(value, torch.SymInt)
 
 
+def is_composite(op: Any) -> bool:
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    return key in op.py_kernels or bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
+
+
+def results_of(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, is_exact: bool) -> Any:
+    """Meta tensors. With `is_exact` their shapes are right, and not only their dtypes."""
+
+    def run() -> Any:
+        with torch._C._EnablePythonDispatcher():
+            return function(*map_leaves(_on_meta, args), **map_leaves(_on_meta, kwargs))
+
+    return guards.accepted(run, is_exact=is_exact)
+
+
 def expected(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, is_exact: bool = False) -> Any:
-    """PyTorch's results. With `is_exact` their shapes are right, and not only their dtypes."""
+    """`results_of` for an operator."""
     if op in _SELF_CHECKING and not is_exact and any(map(_is_symbolic, leaves(args))):
         return args[0]
     if any(each.name == "device" and each.kwarg_only for each in op._schema.arguments):
         kwargs = {**kwargs, "device": torch.device("meta")}
-
-    def run() -> Any:
-        with torch._C._EnablePythonDispatcher():
-            return op(*map_leaves(_on_meta, args), **map_leaves(_on_meta, kwargs))
-
-    return guards.accepted(run, is_exact=is_exact)
+    return results_of(op.decompose if is_composite(op) else op, args, kwargs, is_exact=is_exact)

@@ -10,9 +10,11 @@ from typing import Any
 
 import torch
 
+from pypto._ops import creation
 from pypto._ops.core import Tensor
 from pypto._session.pytorch import suggestion
-from pypto._types import from_torch_dtype
+from pypto._symbolic import SymbolicScalar, type_of
+from pypto._types import DT_BOOL, DT_INT64, from_torch_dtype
 
 from .calls import call
 
@@ -52,6 +54,11 @@ def member(tensor: Tensor, name: str) -> Any:
     if hasattr(torch.Tensor, name):
         return call(operator.attrgetter(name), (tensor,), {})
     raise AttributeError(f"a tensor has no attribute {name!r}{suggestion(name, [*dir(tensor), *dir(torch.Tensor)])}")
+
+
+def element_member(element: SymbolicScalar, name: str) -> Any:
+    """An element of an integer tensor is a number, whose dtype is no longer known, and in PyTorch a tensor."""
+    return getattr(creation.full([], element, DT_BOOL if type_of(element).is_bool else DT_INT64), name)
 
 
 @functools.cache

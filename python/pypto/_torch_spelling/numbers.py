@@ -7,15 +7,21 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import sympy
 import torch
 
 from pypto import _symbolic
+from pypto._aten import NotLowered
 from pypto._ops import core
 from pypto._symbolic import RuntimeFloat, SymbolicScalar
 
 from . import guards
 from .guards import Test
 
+NEEDS_KNOWN_SIZES = (
+    "PyTorch needs a size or an integer that is known only when the kernel runs. Mark that dim pypto.STATIC, or pad a "
+    "tile with pypto.fillpad"
+)
 _SIGNS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
 
 
@@ -25,8 +31,11 @@ class _ShapeEnvironment:
     def evaluate_sym_node(self, node: Node, size_oblivious: bool = False, fallback_value: Any = None) -> Any:
         return node.bool_() if fallback_value is None else node.guard_or(fallback_value)
 
-    def _maybe_evaluate_static(self, node: Node, **options: Any) -> Any:
-        return node.constant
+    def _maybe_evaluate_static(self, expression: Any, **options: Any) -> Any:
+        return None if expression.is_Symbol else expression
+
+    def is_unbacked_symint(self, symbol: Any) -> bool:
+        return False
 
 
 def _arithmetic(function: Callable[..., Any]) -> Callable[..., Node]:
@@ -42,8 +51,11 @@ def _is_small(value: Any) -> bool:
 
 def _likelihood(name: str, a: Node, b: Node) -> tuple[bool, bool]:
     """The answer for sizes that are large and that fit together, and whether the other is a size of 0 or 1."""
+    values = [0 if each.is_remainder else each.value for each in (a, b)]
+    if (a.is_remainder or b.is_remainder) and all(isinstance(each, int) for each in values):
+        return getattr(operator, name)(*values), False
     if name in ("eq", "ne"):
-        is_special = (_is_small(a.value) or _is_small(b.value)) and not (a.is_remainder or b.is_remainder)
+        is_special = _is_small(a.value) or _is_small(b.value)
         return (name == "ne") == is_special, is_special
     if isinstance(a.value, int) or isinstance(b.value, int):
         return isinstance(a.value, int) and a.value < 2**31, _is_small(a.value) or _is_small(b.value)
@@ -104,8 +116,10 @@ class Node:
         return self.pytype(self.value) if isinstance(self.value, int) else None
 
     @property
-    def expr(self) -> Node:
-        return self
+    def expr(self) -> Any:
+        known = self.constant
+        name = id(self) if self.is_float() else hash(core.sym(self.value))
+        return sympy.Symbol(f"s{name % 2**64}") if known is None else sympy.sympify(known)
 
     def is_int(self) -> bool:
         return self.pytype is int
@@ -191,7 +205,9 @@ class Node:
     # Where PyTorch needs a value.
 
     def int_(self, *where: Any) -> int:
-        return operator.index(self.value)
+        if not isinstance(self.value, int):
+            raise NotLowered(NEEDS_KNOWN_SIZES)
+        return self.value
 
     def guard_float(self, *where: Any) -> float:
         return float(self.value)

@@ -109,13 +109,8 @@ class Proxy(torch.Tensor):  # type: ignore[misc]
 
     def become(self, value: Tensor) -> None:
         """Takes another shape, and ceases to be a view."""
-        has_meta = torch._C._meta_in_tls_dispatch_include()
         with torch._C._DisableTorchDispatch():
-            torch._C._set_meta_in_tls_dispatch_include(True)
-            try:
-                self.resize_(map_leaves(numbers.to_torch, value.shape))
-            finally:
-                torch._C._set_meta_in_tls_dispatch_include(has_meta)
+            self.data = Proxy(value)
         self._value, self._view, self.has_new_shape = value, None, True
 
 

@@ -72,12 +72,19 @@ _records(aten._local_scalar_dense.default, aten.item.default)(lambda input: inpu
 _records(aten.is_nonzero.default)(lambda input: input._truth())
 
 
+@_records(aten._assert_async.default, aten._assert_async.msg)
+def assert_async(condition: Tensor, assert_msg: str = "an assertion failed") -> None:
+    binary.check(condition != 0, assert_msg)
+
+
 def _positions(mask: Tensor) -> list[Tensor]:
     return subscripts.positions_of_true(core.relabel(mask, DT_BOOL), mask.shape)
 
 
 @_records(aten.nonzero.default)
 def nonzero(input: Tensor) -> Tensor:
+    if input.dim == 0:
+        return creation.zeros(input._truth(), 0, dtype=DT_INT64)
     return layout.stack(_positions(input), 1)
 
 
