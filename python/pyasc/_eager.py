@@ -93,7 +93,8 @@ def evaluate(operation: Callable[..., Any], operands: Sequence[Values]) -> Any:
     def restored(value: Any) -> Any:
         if isinstance(value, _Result):
             return Values(value.tensor, value.dtype)
-        return type(value)(map(restored, value)) if type(value) in (tuple, list) else value
+        is_sequence = type(value) in (tuple, list) or hasattr(value, "_make")
+        return getattr(value, "_make", type(value))(map(restored, value)) if is_sequence else value
 
     parameters = [Parameter(f"operand{at}", is_tensor=True) for at in range(len(operands))]
     kernel = TracedKernel("eager", parameters, body, calling_line()[:2])

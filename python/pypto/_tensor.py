@@ -135,6 +135,7 @@ class Tensor:
     _id: int | None = None
     _depth = 0
     """Of one that is declared with no shape: how many run-time loops and branches were open."""
+    _is_argument = False
     _has_own_shape = True
     """Otherwise it has that of what was moved into it, and nothing broadcasts to it."""
     _starts_as: tuple[Operand, Sym] | None = None
@@ -214,12 +215,12 @@ class Tensor:
     @property
     def ndim(self) -> int:
         """The rank."""
-        return len(self.shape)
+        return len(self.shape if self._declaration is not None else core.builder().shape_of(self._value))
 
     @property
     def dim(self) -> Rank:
         """The rank. It can also be called, as PyTorch's method."""
-        return Rank(len(self.shape))
+        return Rank(self.ndim)
 
     @property
     def dtype(self) -> DataType:

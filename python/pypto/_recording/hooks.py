@@ -20,7 +20,7 @@ from pypto._recording.guards import calls, functions, installed, records
 from pypto._recording.guards import hooks as reads
 from pypto._recording.guards.accesses import class_member, is_users
 from pypto._recording.guards.guard_set import current
-from pypto._recording.guards.kinds import is_immutable, member_of, namespace_of
+from pypto._recording.guards.kinds import is_a, is_immutable, member_of, namespace_of
 from pypto._recording.guards.libraries import is_display, is_pytorchs, receiver_of
 from pypto._recording.objects import values
 from pypto._recording.objects.places import cells_of
@@ -161,6 +161,16 @@ def callee(function: Any) -> Any:
     return installed.guarded(guards, function, target) if guards is not None and is_foreign else target
 
 
+def _has_hooks(module: Any) -> bool:
+    """Without any, to call one of PyTorch's modules is to call its `forward`, which can then be rewritten."""
+    owners = {"": module, "_global": sys.modules["torch.nn.modules.module"]}
+    return any(
+        reads.tested(getattr(reads.attributes(callee, owner), f"{prefix}_forward_{name}"))
+        for prefix, owner in owners.items()
+        for name in ("hooks", "pre_hooks")
+    )
+
+
 def _callee(function: Any) -> Any:
     kind, guards = type(function), current()
     if kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType) and context.active():
@@ -185,6 +195,8 @@ def _callee(function: Any) -> Any:
     if is_users(member_of(kind, "__call__")):
         method = member_of(kind, "__call__") if guards is None else class_member(guards, kind, "__call__")
         return types.MethodType(callee(method), function)
+    if is_a(function, "torch.nn", "Module") and is_users(member_of(kind, "forward")) and not _has_hooks(function):
+        return callee(reads.attributes(callee, function).forward)
     target = REPLACEMENTS.get(id(function), function) if context.active() else function
     if function is map or function is functools.reduce:
         return lambda mapped, *arguments: function(callee(mapped), *map(reads.iterated, arguments))

@@ -120,7 +120,7 @@ def _explained(error: NameError) -> Exception:
     undefined = context.state(UndefinedVariables).named_in(error)
     if undefined is None:
         return error
-    context.state(Factories).need_all()  # Two of PyTorch's tensors cannot be merged, and two of the kernel's can.
+    context.state(Factories).need_all()
     name, last = unbound_name(error), list(_tracebacks(error))[-1]
     position = (last.tb_frame.f_code.co_filename, last.tb_lineno)
     subject = "the returned value" if name == RESULT else f"`{name}`"

@@ -26,7 +26,9 @@ def tracer_for(name: str, argument: TensorArgument | IntegerArgument | FloatArgu
     builder = context.session().builder
     if isinstance(argument, TensorArgument):
         value = builder.add_tensor_parameter(name, _types.storage_dtype(argument.dtype), list(argument.shape))
-        return adopt(value, argument.dtype)
+        tensor = adopt(value, argument.dtype)
+        tensor._is_argument = True
+        return tensor
     if isinstance(argument, IntegerArgument):
         return SymbolicScalar._wrap(builder.add_integer_parameter(name))
     if isinstance(argument, FloatArgument):

@@ -43,6 +43,7 @@ class Factories:
             raise StartAgain(self._attempt._replace(recorded_factories=self._recorded | sites))
 
     def need_all(self) -> None:
+        """For a value that differs between two paths, which the kernel's tensors can and PyTorch's cannot."""
         self.need([tensor for tensor, _ in self._origins.values()])
 
 

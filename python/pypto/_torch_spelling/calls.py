@@ -90,7 +90,7 @@ class _Call:
                 core.update(tensor, value)
                 continue
             tensor._value = core.builder().move_tensor(tensor._value, value._value, False)
-            if not same_sizes(tensor.shape, value.shape):
+            if tensor._is_argument or not same_sizes(tensor.shape, value.shape):
                 raise NotLowered("this tensor cannot change its shape in place. Give the result a name instead")
 
     def result(self, value: Any) -> Any:

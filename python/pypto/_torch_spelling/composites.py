@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -41,6 +42,25 @@ def _attention(
         attn_mask = attn_mask[(None,) * (4 - attn_mask.ndim)]
     streamed = aten._scaled_dot_product_flash_attention_for_cpu.default
     return streamed(query, key, value, 0.0, is_causal, attn_mask=attn_mask, scale=scale)[0][(0,) * (4 - rank)]
+
+
+def _einsum(equation: str, tensors: Sequence[Any], *, path: Any = None) -> Any:
+    """A matmul that keeps its batch dims apart, where PyTorch would merge them."""
+    terms = re.fullmatch(r"([a-zA-Z]+),([a-zA-Z]+)->([a-zA-Z]*)", equation.replace(" ", ""))
+    if terms is None or len(tensors) != 2 or any(len(set(each)) != len(each) for each in terms.groups()):
+        return NotImplemented
+    (a, b), (left, right, result) = tensors, terms.groups()
+    if (a.ndim, b.ndim) != (len(left), len(right)) or a.dtype is not b.dtype:
+        return NotImplemented
+    batch = [each for each in result if each in left and each in right]
+    rows, columns = [each for each in left if each not in right], [each for each in right if each not in left]
+    summed = [each for each in left if each in right and each not in result]
+    is_matmul = len(rows) == len(columns) == len(summed) == 1 and {*batch, *rows, *columns} == set(result)
+    if not is_matmul or a.size(left.index(summed[0])) != b.size(right.index(summed[0])):
+        return NotImplemented
+    a = a.permute([left.index(each) for each in batch + rows + summed])
+    b = b.permute([right.index(each) for each in batch + summed + columns])
+    return torch.matmul(a, b).permute([(batch + rows + columns).index(each) for each in result])
 
 
 def _chunk(input: Any, chunks: int, dim: int = 0) -> Any:
@@ -82,6 +102,7 @@ def _batch_norm(input: Any, weight: Any, bias: Any, running_mean: Any, running_v
 
 COMPOSITES: dict[Any, Callable[..., Any]] = {
     aten.scaled_dot_product_attention.default: _attention,
+    aten.einsum.default: _einsum,
     aten.chunk.default: _chunk,
     aten.take_along_dim.default: _take_along_dim,
     aten.max_pool1d.default: _max_pool1d,

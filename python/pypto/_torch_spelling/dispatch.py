@@ -58,11 +58,6 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._is_whole = is_whole
         """Whether all its tensors come from ones that are wholly valid."""
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """To be skipped, it would import Dynamo, which takes seconds."""
-        return False
-
     def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         args, kwargs = map_leaves(_adopted, (args, kwargs or {}))
         widened = [*map(_with_long_indices, op._schema.arguments, args)]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 from . import guards, numbers
+from .composites import COMPOSITES
 from .proxies import leaves, map_leaves
 
 aten = torch.ops.aten
@@ -31,6 +33,11 @@ def is_composite(op: Any) -> bool:
     return key in op.py_kernels or bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
 
 
+def _by_its_parts(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = COMPOSITES[op](*args, **kwargs) if op in COMPOSITES else NotImplemented
+    return op.decompose(*args, **kwargs) if result is NotImplemented else result
+
+
 def results_of(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, is_exact: bool) -> Any:
     """Meta tensors. With `is_exact` their shapes are right, and not only their dtypes."""
 
@@ -47,4 +54,4 @@ def expected(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, is_exac
         return args[0]
     if any(each.name == "device" and each.kwarg_only for each in op._schema.arguments):
         kwargs = {**kwargs, "device": torch.device("meta")}
-    return results_of(op.decompose if is_composite(op) else op, args, kwargs, is_exact=is_exact)
+    return results_of(functools.partial(_by_its_parts, op) if is_composite(op) else op, args, kwargs, is_exact=is_exact)

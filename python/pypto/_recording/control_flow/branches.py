@@ -12,6 +12,7 @@ from pypto._recording.objects.places import Place, Undefined
 from pypto._recording.objects.values import compute
 from pypto._recording.objects.watch import DEAD, Watch
 from pypto._session import context
+from pypto._session.factories import Factories
 from pypto._symbolic import RuntimeFloat, SymbolicScalar
 from pypto._tensor import Tensor
 from tilewright._core import Sym
@@ -87,6 +88,7 @@ class Branch:
                 watch.set(place, merge(*sides) if self._is_live(place) else DEAD)
         result = merge(first_result, second_result)
         if isinstance(result, Undefined):
+            context.state(Factories).need_all()
             watch.fail(f"this expression {result.reason}, and a run-time condition cannot choose between those")
         watch.pin_shared(merge.copies)
         vars(self).clear()  # The frame keeps this object, which must not keep the old tensors.

@@ -38,6 +38,9 @@ _PURE_CLASSES = frozenset({"decimal", "datetime", "pathlib", "thread", "threadin
 _OUTPUT_PACKAGES = frozenset({"logging", "warnings", "pdb", "traceback"})
 # Their code would otherwise be taken for the user's, and it reads the clock.
 _DISPLAY_PACKAGES = frozenset({"IPython", "ipykernel", "ipdb", "icecream", "loguru", "rich", "structlog", "tqdm"})
+_TORCH_OPERATIONS = frozenset(
+    {"torch", "torch._jit_internal", "torch._tensor", "torch.functional", "torch.nn.functional", "torch.nn.init"}
+)
 _BY_NAME = {
     **dict.fromkeys(("builtins.print", "builtins.breakpoint", "pprint.pprint", "pprint.pp"), Behaviour.OUTPUT),
     **dict.fromkeys(("io.open", "builtins.open", "torch.load", "torch.from_file"), Behaviour.FILE),
@@ -79,7 +82,9 @@ def module_of(function: Any) -> str:
 
 
 def is_pytorchs(function: Any) -> bool:
-    """Whether it is a function or a class of PyTorch's, or a method of one of its tensors."""
+    """Whether it is an operation or a class of PyTorch's, and so not a wrapper that may call the user's code."""
+    if isinstance(function, types.FunctionType):
+        return module_of(function) in _TORCH_OPERATIONS
     receiver = receiver_of(function)
     return module_of(function).partition(".")[0] == "torch" if receiver is None else kinds.is_torch_tensor(receiver)
 
