@@ -49,7 +49,7 @@ class _Number:
 
     __slots__ = ()
     __array_ufunc__ = None  # A NumPy scalar on the left then defers to the reflected operator.
-    __torch_function__ = classmethod(pytorch.torch_function)
+    __torch_function__ = pytorch.torch_function
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)

@@ -11,7 +11,7 @@ from types import EllipsisType
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, overload
 
 from tilewright import KernelTypeError
-from tilewright._core import ErrorKind, Sym
+from tilewright._core import Builder, ErrorKind, Sym
 
 from . import _symbolic
 from ._integer_types import IntegerType
@@ -142,7 +142,7 @@ class Tensor:
     """Of a carried tensor: the number that it stands for in the first iteration, and whether this is that one."""
     # NumPy's scalars then leave `scalar * tensor` to the tensor.
     __array_ufunc__ = None
-    __torch_function__ = classmethod(pytorch.torch_function)
+    __torch_function__ = pytorch.torch_function
 
     def __init__(
         self,
@@ -200,12 +200,17 @@ class Tensor:
     def _is_declared_only(self) -> bool:
         return "_value" not in vars(self)
 
+    def _builder(self) -> Builder:
+        """For a question that records nothing. To find the user's line takes longer than the answer."""
+        builder = context.session().builder
+        return builder if builder.has(self._value) else core.builder()
+
     @property
     def shape(self) -> list[Int]:
         """The sizes, as a new list. A dynamic dim is a `SymbolicScalar`."""
         if self._declaration is not None and self._is_declared_only():
             return [size if isinstance(size, int) else -1 for size in self._declaration.shape or ()]
-        return Shape(map(_symbolic.from_sym, core.builder().shape_of(self._value)))
+        return Shape(map(_symbolic.from_sym, self._builder().shape_of(self._value)))
 
     @property
     def valid_shape(self) -> list[Int]:
@@ -215,7 +220,7 @@ class Tensor:
     @property
     def ndim(self) -> int:
         """The rank."""
-        return len(self.shape if self._declaration is not None else core.builder().shape_of(self._value))
+        return len(self.shape if self._declaration is not None else self._builder().shape_of(self._value))
 
     @property
     def dim(self) -> Rank:
@@ -227,7 +232,7 @@ class Tensor:
         """The type of the elements."""
         if self._declaration is not None and self._is_declared_only():
             return self._declaration.dtype or DT_FP32
-        return data_type_of(*core.builder().type_of(self._value))
+        return data_type_of(*self._builder().type_of(self._value))
 
     @property
     def format(self) -> TileOpFormat:
@@ -364,7 +369,8 @@ class Tensor:
         text = "a tensor of {} elements has no truth value; use pypto.where, or reduce it with any() or all()"
         count = core.product(self.shape)
         core.require(count == 1, ErrorKind.Value, text, count)
-        return (self != 0).item()
+        holds: Int = (self != 0).item()
+        return holds
 
     def __repr__(self) -> str:
         if self._declaration is not None and self._is_declared_only():

@@ -122,6 +122,17 @@ def test_sizes_that_break_an_assumption_are_recorded_apart(function, unusual, in
         torch.testing.assert_close(kernel(x, y), function(x, y))
 
 
+def test_shapes_are_carried_and_returned_as_lists(interpreted):
+    def kernel(x: Rows):
+        sizes = x.shape
+        for step in pypto.loop(3):
+            sizes = [sizes[0] + step, sizes[1]]
+        return sizes, x.size(), x.dim
+
+    carried, sizes, rank = pypto.jit(kernel)(torch.ones(2, 5))
+    assert (carried, sizes, rank) == ([5, 5], [2, 5], 2) and type(sizes) is list and type(rank) is int
+
+
 def test_a_float_argument_stays_an_argument(interpreted):
     recordings = []
 

@@ -120,7 +120,7 @@ def integer(given: object) -> Int:
     """An int or a run-time integer, which may come as a quotient or as an integer tensor of rank 0."""
     given = _symbolic.floored(given)
     if is_tensor(given) and given.dim == 0 and given.dtype not in _types.FLOATS:
-        return given.item()
+        return integer(given.item())
     if isinstance(given, SymbolicScalar):
         return _symbolic.from_sym(given._sym)
     if not isinstance(given, numbers.Integral):

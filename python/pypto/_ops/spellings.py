@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from pypto._session import context, pytorch
-from pypto._types import DataType, from_torch_dtype, is_torch_dtype
+from pypto._types import DataType, from_torch_dtype
 from tilewright import Error
 from tilewright._core import ErrorKind
 
@@ -44,7 +44,13 @@ def _infers_classes(input: Any = None, num_classes: Any = -1, *more: Any, **opti
 
 
 # Calls that fit PyPTO's signature, but can only be PyTorch's.
-_TESTS = {"view": _is_reshape, "max": _has_tensor, "min": _has_tensor, "var": _has_unbiased, "one_hot": _infers_classes}
+_TESTS: dict[str, Callable[..., bool]] = {
+    "view": _is_reshape,
+    "max": _has_tensor,
+    "min": _has_tensor,
+    "var": _has_unbiased,
+    "one_hot": _infers_classes,
+}
 
 
 def or_pytorchs(function: _Function, name: str, *, is_method: bool) -> _Function:
@@ -57,9 +63,10 @@ def or_pytorchs(function: _Function, name: str, *, is_method: bool) -> _Function
 
     @functools.wraps(function)
     def either(*args: Any, **kwargs: Any) -> Any:
-        if any(map(is_torch_dtype, (*args, *kwargs.values()))):
-            args = tuple(map(from_torch_dtype, args))
-            kwargs = {key: from_torch_dtype(value) for key, value in kwargs.items()}
+        for each in (*args, *kwargs.values()) if kwargs else args:
+            if type(each).__name__ == "dtype":  # Every operation comes through here, so this makes no call.
+                args = tuple(map(from_torch_dtype, args))
+                kwargs = {key: from_torch_dtype(value) for key, value in kwargs.items()}
         if is_pytorchs is not None and is_pytorchs(*args, **kwargs) and (theirs := counterpart()):
             return theirs(*args, **kwargs)
         try:

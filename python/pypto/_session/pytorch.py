@@ -19,9 +19,12 @@ def spelling() -> Any:
     return _torch_spelling
 
 
-def torch_function(kind: type, function: Any, _: object, arguments: Any = (), keywords: Any = None) -> Any:
-    """The `__torch_function__` of tensors and run-time numbers."""
+def _torch_function(kind: type, function: Any, _: object, arguments: Any = (), keywords: Any = None) -> Any:
     return spelling().call(function, arguments, keywords or {})
+
+
+torch_function: Any = classmethod(_torch_function)
+"""The `__torch_function__` of tensors and run-time numbers."""
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:

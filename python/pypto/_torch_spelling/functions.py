@@ -38,7 +38,7 @@ def _new_tensor(self: Proxy, data: Any, dtype: Any = None, **placement: Any) -> 
 def _equal(input: Proxy, other: Proxy) -> Any:
     if input.ndim != other.ndim or input.shape != other.shape:
         return False
-    return (input == other).all().item()
+    return torch.eq(input, other).all().item()
 
 
 def _allclose(*args: Any, **kwargs: Any) -> Any:

@@ -122,6 +122,8 @@ def map_leaves(value: Any, function: Callable[[Any], Any], *, objects: bool = Tr
     if found is None or depth == _DEEPEST:
         return function(value)
     children = [map_leaves(child, function, objects=objects, depth=depth + 1) for child in found.children]
+    if type(value) is Shape:  # It may be leaving the kernel.
+        return children
     return value if all(map(operator.is_, children, found.children)) else _rebuild(value, children)
 
 
