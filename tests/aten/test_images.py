@@ -85,6 +85,8 @@ CONVOLUTIONS = {
     "wide groups": ((2, 4, 3, 4), (66, 2, 2, 2), [1, 1], [1, 0], [1, 1], 2),
     "depthwise": ((2, 5, 6, 7), (5, 1, 3, 3), [1, 1], [1, 1], [1, 1], 5),
     "strided depthwise": ((2, 5, 6, 7), (5, 1, 3, 2), [2, 3], [1, 0], [1, 2], 5),
+    "wide depthwise": ((2, 3, 6, 5), (3, 1, 5, 5), [1, 1], [2, 1], [1, 1], 3),
+    "sub-pixel": ((2, 3, 7, 8), (4, 3, 4, 3), [2, 3], [3, 0], [1, 1], 1),
     "multiplier": ((2, 3, 5, 4), (6, 1, 3, 3), [2, 1], [1, 1], [1, 1], 3),
     "1-D": ((2, 4, 11), (5, 4, 3), [2], [1], [1], 1),
     "3-D": ((2, 4, 4, 3, 5), (2, 2, 2, 3, 2), [2, 1, 1], [1, 1, 0], [1, 1, 2], 2),
@@ -105,7 +107,9 @@ def test_convolution_and_its_gradients(form, name):
     check(form, aten.convolution_backward.default, y, x, weight, [len(weight)], *options, [True] * 3)
 
 
-@pytest.mark.parametrize("name", ["3x3", "few channels", "dilated", "small groups", "strided depthwise", "1-D", "3-D"])
+@pytest.mark.parametrize(
+    "name", ["3x3", "few channels", "sub-pixel", "dilated", "small groups", "strided depthwise", "1-D", "3-D"]
+)
 def test_transposed_convolution_and_its_gradients(form, name):
     x, weight, (strides, paddings, dilations), groups = operands(name)
     x = torch.randn(2, len(weight), *x.shape[2:])
@@ -203,6 +207,18 @@ def test_upsampling_and_its_gradient(form, name, shape, size, options):
     y = check(form, getattr(aten, name).default, torch.randn(shape), size, *options, exact=is_nearest)
     gradient = torch.randint(9, y.shape).float()
     check(form, getattr(aten, f"{name}_backward").default, gradient, size, shape, *options, exact=is_nearest)
+
+
+@pytest.mark.parametrize("interpolation", [0, 1, 2])
+def test_grid_sampling(form, interpolation):
+    x, grid = torch.randn(2, 3, 4, 8), torch.randint(-40, 40, (2, 5, 7, 2)) / 16
+    for padding, align_corners in itertools.product([0, 1, 2], [False, True]):
+        check(form, aten.grid_sampler_2d.default, x, grid, interpolation, padding, align_corners)
+
+
+def test_group_norm_of_either_order(form):
+    weight, bias = torch.randn(2, 6)
+    check(form, aten.native_group_norm.default, torch.randn(2, 6, 3, 5) + 10, weight, bias, 2, 6, 15, 3, 1e-3)
 
 
 @pytest.mark.parametrize("mode_name", ["reflection", "replication"])

@@ -11,6 +11,7 @@ from . import (  # noqa: F401  Importing a module enters its lowerings.
     distances,
     dtypes,
     foreach,
+    grid_sampling,
     indexing,
     losses,
     matmuls,

@@ -29,7 +29,6 @@ _BEYOND_CORE = [
     aten._upsample_nearest_exact3d,
     aten.batch_norm_backward,
     aten.dist,
-    aten.grid_sampler_2d,
     aten.lcm,
     aten.ldexp,
     aten.narrow_copy,

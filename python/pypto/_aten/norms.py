@@ -8,7 +8,8 @@ import torch
 
 from pypto._ops import reduction
 from pypto._ops.core import Int, Ints, Operand, Tensor, widened
-from pypto._ops.layout import reshape
+from pypto._ops.index_maps import is_channels_last
+from pypto._ops.layout import expand_clone, merge_dims, reshape
 from pypto._ops.unary import rsqrt
 from pypto._types import DT_DOUBLE
 
@@ -118,10 +119,32 @@ def _like_groups(by_channel: Tensor | None, grouped: Tensor) -> Tensor | None:
     return None if by_channel is None else reshape(by_channel, [*grouped.shape[1:3], *[1] * (grouped.dim - 3)])
 
 
+def _group_norm_by_channels(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, groups: int, eps: Operand
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A group may have too few channels to fill a vector, so each channel is summed first."""
+    batch, channels, *spatial = x.shape
+    grouped, ones = [batch, groups, channels // groups], [1] * len(spatial)
+
+    def mean_of_groups(values: Tensor) -> Tensor:
+        return _mean(reshape(reduction.mean(values, range(2, x.dim)), grouped), range(2, 3))
+
+    def of_channels(values: Tensor) -> Tensor:
+        return merge_dims(expand_clone(values, grouped), [batch, channels, *ones])
+
+    mean = mean_of_groups(x)
+    means = of_channels(mean)
+    rstd = rsqrt(mean_of_groups((x - means) * (x - means)) + eps)
+    affine = (None if each is None else reshape(each, [channels, *ones]) for each in (weight, bias))
+    return _affine((x - means) * of_channels(rstd), *affine), reshape(mean, grouped[:2]), reshape(rstd, grouped[:2])
+
+
 @lowers(Kind.REDUCTION, aten.native_group_norm.default)
 def group_norm(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, N: Int, C: Int, HxW: Int, group: int, eps: Operand
 ) -> tuple[Tensor, Tensor, Tensor]:
+    if input.dim > 2 and is_channels_last(input):
+        return _group_norm_by_channels(widened(input), weight, bias, group, eps)
     x = _by_group(input, group)
     normed, mean, rstd = _normalised(x, range(2, x.dim), eps)
     result = _affine(normed, _like_groups(weight, x), _like_groups(bias, x))

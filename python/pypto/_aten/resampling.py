@@ -74,15 +74,19 @@ def _linear(dim: _Dim) -> _Taps:
     return [(lower, 1 - fraction), (minimum(lower + 1, dim.size - 1), fraction)]
 
 
-def _cubic(dim: _Dim) -> _Taps:
-    """Keys' cubic convolution, with PyTorch's parameter."""
+def cubic_weights(fraction: Tensor) -> list[Tensor]:
+    """Of four neighbours, for a point that far past the second: Keys' cubic convolution, with PyTorch's parameter."""
     a = -0.75
+    near = [((a + 2) * x - (a + 3)) * x * x + 1 for x in (fraction, 1 - fraction)]
+    far = [((a * x - 5 * a) * x + 8 * a) * x - 4 * a for x in (fraction + 1, 2 - fraction)]
+    return [far[0], *near, far[1]]
+
+
+def _cubic(dim: _Dim) -> _Taps:
     position = dim.centres()
     lower = minimum(floor(position), dim.size - 1)
-    t = clip(position - lower, 0, 1)
-    near = [((a + 2) * x - (a + 3)) * x * x + 1 for x in (t, 1 - t)]
-    far = [((a * x - 5 * a) * x + 8 * a) * x - 4 * a for x in (t + 1, 2 - t)]
-    return [(dim.index(lower + offset), weight) for offset, weight in enumerate([far[0], *near, far[1]], -1)]
+    weights = cubic_weights(clip(position - lower, 0, 1))
+    return [(dim.index(lower + offset), weight) for offset, weight in enumerate(weights, -1)]
 
 
 def _repeats(method: Callable[[_Dim], _Taps], dim: _Dim) -> int | None:

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from pypto import _symbolic
 from tilewright._core import Sym
 
 from .casting import cast
-from .core import Int, Ints, Tensor, is_constant, is_float, product, sym
+from .core import Int, Ints, Tensor, is_constant, is_float, product, sym, widened
 from .index_maps import (
     axes,
     channels_to_first,
@@ -144,7 +145,7 @@ def _per_tap(weight: Tensor, channels_last: bool) -> Tensor:
     channels, _, *taps = weight.shape
     flat = reshape_corner(weight, [channels, product(taps)])
     if channels_last:
-        flat = transpose(_padded_copy(transpose(flat, 0, 1), []), 0, 1)
+        flat = transpose(_padded_copy(transpose(cast(flat, widened(flat).dtype), 0, 1), []), 0, 1)
     return reshape_corner(flat, [channels] + [1] * len(taps) + taps)
 
 
@@ -188,6 +189,26 @@ def _mirrored(weight: Tensor, groups: int) -> Tensor:
     return reshape_corner(transpose(grouped, 1, 2), [groups * per_group, channels // groups, *taps])
 
 
+def _by_phases(input: Tensor, weight: Tensor, slides: Sequence[Slide], sizes: Ints) -> Tensor:
+    """A sub-pixel convolution: the results at each remainder of the strides are a plain one, with some of the taps."""
+    channels, filters = weight.shape[:2]
+    strides, taps = [slide.stride for slide in slides], [slide.taps // slide.stride for slide in slides]
+    shape = [product(strides) * filters, channels, *taps]
+    row, channel, *tap = axes(len(shape))
+    *phase, filter = digits(row, [*strides, filters])
+    own = [(sym(count - 1) - at) * sym(stride) + first for count, at, stride, first in zip(taps, tap, strides, phase)]
+    plain = [
+        Slide(count, before=count - 1, after=_symbolic.max((size - 1 + slide.before) // slide.stride + 1 - length, 0))
+        for count, slide, size, length in zip(taps, slides, sizes, input.shape[2:])
+    ]
+    sums = correlate(input, reindex(weight, shape, [channel, filter, *own]), plain, 1)
+    image, filter, *element = axes(input.dim)
+    places = [at + sym(slide.before) for at, slide in zip(element, slides)]
+    row = row_major([*(at % sym(stride) for at, stride in zip(places, strides)), filter], [*strides, filters])
+    windows = [at // sym(stride) for at, stride in zip(places, strides)]
+    return reindex(sums, [input.shape[0], filters, *sizes], [image, row, *windows])
+
+
 def correlate_transposed(input: Tensor, weight: Tensor, slides: Sequence[Slide], groups: int, sizes: Ints) -> Tensor:
     """The transpose of `correlate` in its input, which had those sizes."""
     batch, _, *windows = input.shape
@@ -202,6 +223,8 @@ def correlate_transposed(input: Tensor, weight: Tensor, slides: Sequence[Slide],
         channels_last = is_channels_last(input)
         products = reshape_corner(input, input.shape + [1] * len(taps)) * _per_tap(weight, channels_last)
         return fold(products, slides, sizes, channels_last)
+    if groups == 1 and all(slide.dilation == 1 and is_constant(slide.taps % slide.stride, 0) for slide in slides):
+        return _by_phases(input, weight, slides, sizes)
     # Each element times the whole weight is a window of the result, so no zero is multiplied.
     channels, filters = weight.shape[0] // groups, weight.shape[1]
     right = _filters(cast(weight, weight.dtype), groups, taps_last=False)

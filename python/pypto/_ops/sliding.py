@@ -8,10 +8,14 @@ from collections.abc import Callable, Sequence
 from pypto import _symbolic
 from tilewright._core import Sym
 
-from .core import Int, Ints, Operand, Tensor, is_constant, sym
+from .casting import cast
+from .core import Int, Ints, Operand, Tensor, is_constant, is_float, product, sym, widened
 from .index_maps import axes, channels_to_first, channels_to_last, is_channels_last, reindex_or_fill
 from .layout import pad
 from .reduction import sum
+
+_MOST_TESTED_TAPS = 16
+"""For a larger window, a padded copy costs less than testing whether each tap is inside."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +73,9 @@ def unfold(input: Tensor, slides: Sequence[Slide], windows: Ints, fill: Operand)
     if not is_channels_last(input):
         # Vectors run along the rows, so edges are cheaper to copy once than to test at every tap.
         input, slides = pad(input, margins(slides), value=fill), unpadded(slides)
+    elif padded_dims(slides) and isinstance(taps := product(shape[input.dim :]), int) and taps > _MOST_TESTED_TAPS:
+        moved = channels_to_last(cast(input, widened(input).dtype) if is_float(input) else input)
+        input, slides = channels_to_first(pad(moved, [0, 0, *margins(slides)], value=fill)), unpadded(slides)
     at = axes(len(shape))
     index = at[:2] + sources(slides, at[2 : input.dim], at[input.dim :])
     return reindex_or_fill(input, shape, index, padded_dims(slides), fill)
