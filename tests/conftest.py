@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,16 @@ def pytest_collection():
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.parent.name in LAST_FOLDERS)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Adds up what the parts of a sweep have counted, in any worker, with `record_property("counts", ...)`."""
+    totals = Counter()
+    for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
+        totals.update(dict(report.user_properties).get("counts", {}))
+    if totals:
+        terminalreporter.section("counts")
+        terminalreporter.line("\n".join(f"{count:6}  {what}" for what, count in sorted(totals.items())))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,9 +11,9 @@ aten = torch.ops.aten
 
 @decomposes(aten._cdist_forward.default)
 def cdist(x1: torch.Tensor, x2: torch.Tensor, p: float, compute_mode: int | None) -> torch.Tensor:
-    if x1.shape[-1] == 0:
-        return (x1.unsqueeze(-2) - x2.unsqueeze(-3)).sum(-1)
-    return torch.linalg.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, dim=-1).contiguous()
+    differences = x1.unsqueeze(-2) - x2.unsqueeze(-3)
+    # Some norms refuse an empty tensor.
+    return (torch.linalg.vector_norm(differences, p, -1) if differences.numel() else differences.sum(-1)).contiguous()
 
 
 @decomposes(aten._pdist_forward.default)

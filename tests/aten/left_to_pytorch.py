@@ -1,0 +1,40 @@
+"""The operators that have no lowering, and why. PyTorch runs them between kernels."""
+
+import re
+
+import torch
+
+from pypto import _aten
+
+_NAMES_BY_REASON = {
+    "its shape or value reaches Python from data": """
+        _local_scalar_dense allclose equal nonzero masked_select bincount _?unique.* _ctc_loss.*
+        """,
+    "it is a Fourier transform, or makes complex numbers": "_fft_.* complex polar view_as_(complex|real)",
+    "it is a factorisation, for which PyTorch has LAPACK": """
+        _?linalg_.* cholesky.* geqrf ormqr lu_unpack triangular_solve
+        """,
+    "it is a rare special function": "special_.* i0 igammac? polygamma frexp",
+    "it is a rare statistic": "_?hist.* mode _?logcumsumexp hash_tensor nonzero_static segment_reduce",
+    "it is a rare resampling": "_upsample_.*_aa(_backward)? _upsample_inter_area.* grid_sampler_3d.* fractional_max_.*",
+    "it is a loop that PyTorch has written in Python": "_linear_cross_entropy_batch_chunked.*",
+    "it changes the weight in place, at indices that are data": "embedding_renorm_?",
+    "it makes or takes a sparse tensor": "_to_sparse.* _?sparse_.*",
+    "it works on storage, which a kernel's values lack": "resize_? resize_as_? as_strided_scatter",
+    "it is not computed from elements: the graph's sizes stand for it": "sym_.*",
+}
+_PATTERNS = {reason: re.compile("|".join(names.split())) for reason, names in _NAMES_BY_REASON.items()}
+
+
+def is_covered(op):
+    return op in _aten.LOWERINGS or op in _aten.decompositions()
+
+
+def reason_for(op):
+    """None for an operator that is lowered, or that should be."""
+    if is_covered(op):
+        return None
+    if torch.Tag.nondeterministic_seeded in op.tags:
+        return "it is random, and a seed must give eager's numbers"
+    name = op.overloadpacket.__name__
+    return next((reason for reason, pattern in _PATTERNS.items() if pattern.fullmatch(name)), None)

@@ -1,0 +1,33 @@
+"""The samples of PyTorch's OpInfos that are not checked in the ordinary way, each with its reason."""
+
+import torch
+
+UNDEFINED_VALUES = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
+"""Only their shapes, dtypes and strides are compared."""
+
+DIM_OF_TIES = {"sort": 0, "argsort": 0, "topk": 1, "kthvalue": 1, "median": 0, "nanmedian": 0}
+"""They leave the order of equal elements open. This is the position of `dim` among a sample's `args`."""
+
+FALLBACKS = {
+    "aten._assert_async": "PyTorch's decomposition of binary_cross_entropy checks its input's range with it",
+    "aten.as_strided": "it may read outside its input, or at an offset into the caller's storage",
+    "aten.as_strided_copy": "it may read outside its input, or at an offset into the caller's storage",
+    "aten.empty_strided": "a kernel's result has no gaps in memory",
+}
+"""Operators that PyTorch may run for some arguments. Their samples are compared all the same, and counted apart."""
+
+
+def reason_to_leave_out(sample, setting):
+    name, given = sample.info.name, sample.given
+    if name.startswith("jiterator"):
+        return "it is for CUDA alone"
+    if any(each.layout is not torch.strided for each in sample.tensors):
+        return "it makes or takes a sparse tensor"
+    if name == "tensor_split" and isinstance(given.args[0], torch.Tensor):
+        return "its shape or value reaches Python from data"
+    return None
+
+
+def reason_to_accept(info, message):
+    """Why an input that eager refuses with this message need not raise."""
+    return None
