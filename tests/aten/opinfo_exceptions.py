@@ -10,8 +10,15 @@ DIM_OF_TIES = {"sort": 0, "argsort": 0, "topk": 1, "kthvalue": 1, "median": 0, "
 
 FALLBACKS = {
     "aten._assert_async": "PyTorch's decomposition of binary_cross_entropy checks its input's range with it",
+    "aten._cdist_backward": "it is a rare gradient",
+    "aten.grid_sampler_2d_backward": "it is a rare gradient",
+    "aten._pdist_backward": "it is a rare gradient",
+    "aten._embedding_bag_backward": "it may be sparse",
+    "aten._embedding_bag_per_sample_weights_backward": "it is a rare gradient",
     "aten.as_strided": "it may read outside its input, or at an offset into the caller's storage",
     "aten.as_strided_copy": "it may read outside its input, or at an offset into the caller's storage",
+    "aten.as_strided_scatter": "it is the gradient of as_strided, and works on storage",
+    "aten.copy": "in the gradient of as_strided, its result has gaps in memory",
     "aten.empty_strided": "a kernel's result has no gaps in memory",
 }
 """Operators that PyTorch may run for some arguments. Their samples are compared all the same, and counted apart."""
@@ -23,11 +30,8 @@ def reason_to_leave_out(sample, setting):
         return "it is for CUDA alone"
     if any(each.layout is not torch.strided for each in sample.tensors):
         return "it makes or takes a sparse tensor"
-    if name == "tensor_split" and isinstance(given.args[0], torch.Tensor):
+    splits_at_data = name == "tensor_split" and isinstance(given.args[0], torch.Tensor)
+    has_mask = name == "index_put" and any(each.dtype is torch.bool for each in given.args[0])
+    if splits_at_data or (setting.has_backward and has_mask):
         return "its shape or value reaches Python from data"
-    return None
-
-
-def reason_to_accept(info, message):
-    """Why an input that eager refuses with this message need not raise."""
     return None

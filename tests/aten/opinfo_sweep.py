@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 from left_to_pytorch import reason_for
-from opinfo_exceptions import DIM_OF_TIES, FALLBACKS, UNDEFINED_VALUES, reason_to_accept, reason_to_leave_out
+from opinfo_exceptions import DIM_OF_TIES, FALLBACKS, UNDEFINED_VALUES, reason_to_leave_out
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -165,6 +165,14 @@ def compare(sample, actual, eager, checks_strides):
             assert_as_precise(ours, theirs, lambda: getattr(run_eagerly(sample, widened=True), part)[at])
 
 
+def raises(function, tensors):
+    try:
+        function(tensors)
+    except Exception:
+        return True
+    return False
+
+
 class Sweep:
     """Collects failures and counts, over any number of OpInfos."""
 
@@ -194,13 +202,12 @@ class Sweep:
         """What eager refuses must raise. Most of it never reaches the back end, as PyTorch's tracing refuses it too."""
         for given in info.error_inputs("cpu") if info.error_inputs_func else ():
             sample = Sample(info, given.sample_input)
-            if reason := reason_to_accept(info, given.error_regex):
-                self.counts[f"bad inputs left out, as {reason}"] += 1
+            if not raises(sample, sample.tensors):
                 continue
-            try:
-                compile_whole(sample)(sample.tensors)
-            except Exception:
+            if raises(compile_whole(sample), sample.tensors):
                 self.counts["bad inputs that raise"] += 1
+            elif "out" in sample.given.kwargs:
+                self.counts["bad `out` tensors that are accepted, as AOTAutograd turns `out` into a copy"] += 1
             else:
                 self.failures.append(f"{sample}: nothing raised {given.error_regex!r}")
 

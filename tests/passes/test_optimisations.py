@@ -240,3 +240,14 @@ def test_a_slice_is_updated_in_place_unless_the_update_reads_it(shift, blocks):
     expected[shift : shift + 30, 2:] += y[:30, 2:]
     assert Plan(add_rows, y, shift).blocks == blocks
     assert torch.equal(y, expected)
+
+
+def test_a_scatter_builds_its_result_where_it_is_returned():
+    @jit
+    def add_rows(x: Tensor([...], DT_FP32), index: Tensor([...], DT_INT32)):
+        return pypto.index_add(x, 0, index, x)
+
+    x, index = torch.randn(70, 37), torch.randint(70, [70], dtype=torch.int32)
+    plan = Plan(add_rows, x, index)
+    assert not plan.temporaries
+    assert_close(plan.result, x.index_add(0, index, x))

@@ -15,7 +15,7 @@ from pypto._ops.subscripts import window, write_window
 from pypto._ops.unary import clone
 
 from .operands import along, axis_of, converted, from_front, scalar, slice_bounds
-from .table import Kind, lowers
+from .table import Kind, decomposes, lowers
 from .views import diagonal_span, moved_back, moved_last
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -45,6 +45,21 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         axis = [0, parts[0].dim - 1, *range(1, parts[0].dim - 1)][dim]
         return channels_to_first(layout.concat([channels_to_last(each) for each in parts], axis))
     return layout.concat(parts, dim) if len(parts) > 1 else parts[0]
+
+
+@decomposes(aten.roll.default)
+def roll(input: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> torch.Tensor:
+    """Two slices change places. PyTorch's decomposition is a gather, which is slower."""
+    if input.numel() == 0 or input.dim() == 0:
+        return input.clone()
+    if not dims:
+        return roll(input.reshape(-1), shifts, [0]).view(input.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        size = input.shape[dim]
+        # Where it can, this keeps remainders out of symbolic sizes.
+        moved = shift if 0 <= shift <= size else size + shift if -size <= shift < 0 else shift % size
+        input = torch.cat([input.narrow(dim, size - moved, moved), input.narrow(dim, 0, size - moved)], dim)
+    return input
 
 
 def _cropped(input: Tensor, pad: Ints) -> tuple[Tensor, list[Int]]:

@@ -52,7 +52,7 @@ def scalar_tensor(value: Operand, *, dtype: torch.dtype | None = None, **placeme
 
 
 @lowers(Kind.VIEW, aten.empty.memory_format, aten.empty_strided.default, aten.empty_permuted.default)
-@lowers(Kind.VIEW, prims.empty_strided.default, prims.empty_permuted.default)
+@lowers(Kind.VIEW, aten._efficientzerotensor.default, prims.empty_strided.default, prims.empty_permuted.default)
 def empty(size: Ints, *order: Ints, dtype: torch.dtype | None = None, **placement: Any) -> Tensor:
     return _filled(size, 0, _chosen(dtype, dtypes.default_float()))
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from pypto._ops import binary, core, creation, indexing, layout, reduction
-from pypto._ops.core import Int, Operand, Tensor, is_constant, product, relabel
+from pypto._ops.core import Int, Ints, Operand, Tensor, is_constant, product, relabel
 from pypto._ops.subscripts import window
 from pypto._ops.unary import clone
 from pypto._types import DT_BOOL, DT_INT32, DT_INT64, DT_UINT8
@@ -88,6 +88,11 @@ def index(input: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     return indexing.take(input, *_positions(input, indices))
 
 
+@lowers(Kind.POINTWISE, aten.take.default)
+def take(input: Tensor, positions: Tensor) -> Tensor:
+    return index(layout.reshape(input, [product(input.shape)]), [positions])
+
+
 def _masked_put(input: Tensor, first: int, mask: Tensor, values: Tensor, accumulate: bool) -> Tensor:
     """For values that are the same at each true position."""
     after = input.dim - first - mask.dim
@@ -161,8 +166,9 @@ def scatter_reduce(
 
 
 def _put_slices(input: Tensor, dim: int, index: Tensor, source: Tensor, *, accumulate: bool = False) -> Tensor:
-    result = _copy_to_write(input, combines=accumulate)
-    indexing.put(result, [axis_of(input, dim)], [with_a_dim(index)], source, accumulate)
+    result, axis = _copy_to_write(input, combines=accumulate), axis_of(input, dim)
+    core.check_shape(with_a_dim(source), resized(result.shape, axis, product(index.shape)), "the source")
+    indexing.put(result, [axis], [with_a_dim(index)], source, accumulate)
     return result if input.dim else layout.reshape(result, [])
 
 
@@ -186,16 +192,28 @@ def index_reduce(
     return scatter_reduce(input, dim, spread, slices, reduce, include_self=include_self)
 
 
+def _ranks(mask: Tensor, shape: Ints) -> Tensor:
+    """In row-major order, the true positions counted from 1, and 0 for the others."""
+    chosen = layout.reshape(layout.expand_clone(mask, shape), [product(shape)])
+    return binary.where(chosen, reduction.cumsum(chosen, 0), 0)
+
+
 @lowers(Kind.REDUCTION, aten.masked_scatter.default)
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     shape = core.from_syms(core.builder().broadcast_shapes(core.syms(input.shape), core.syms(mask.shape)))
-    chosen = layout.reshape(layout.expand_clone(mask, shape), [product(shape)])
-    count = product(source.shape)
+    places, count = _ranks(mask, shape), product(source.shape)
     # What is not chosen reads the padding, which even an empty source has.
     supply = layout.pad(layout.reshape(source, [count]), [1, 0])
-    places = binary.where(chosen, reduction.cumsum(chosen, 0), 0)
     binary.check(places <= count, "the source of masked_scatter has fewer elements than the mask has ones")
     return binary.where(mask, layout.reshape(indexing.index_select(supply, 0, places), shape), input)
+
+
+@lowers(Kind.REDUCTION, aten.masked_scatter_backward.default)
+def masked_scatter_backward(grad: Tensor, mask: Tensor, sizes: Ints) -> Tensor:
+    """What is not chosen goes to a spare element."""
+    result = creation.zeros(product(sizes) + 1, dtype=grad.dtype)
+    indexing.put(result, [0], [_ranks(mask, grad.shape)], layout.reshape(grad, [product(grad.shape)]))
+    return layout.reshape(window(result, [slice(1, None)]), sizes)
 
 
 @lowers(Kind.REDUCTION, aten.repeat_interleave.Tensor)

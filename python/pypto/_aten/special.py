@@ -1,4 +1,4 @@
-"""Special functions that the language lacks. They work in DOUBLE, so that cancellation costs FP32 no digits."""
+"""Special functions that the language lacks. Sums that cancel are formed in DOUBLE."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ import torch
 
 from pypto._ops import casting, unary
 from pypto._ops.binary import where
-from pypto._ops.core import Tensor, relabel
+from pypto._ops.core import Tensor, relabel, widened
 from pypto._types import DT_DOUBLE, DT_INT16, DT_INT32, DT_INT64, bytes_of
 
-from .operands import promoted, rounded
+from .operands import promoted, real, rounded
 from .table import Kind, NotLowered, lowers
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -33,7 +33,7 @@ def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
 def _reflected(input: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The input; an argument that is not negative; and pi times the distance from the nearest integer."""
     x = relabel(rounded(input), DT_DOUBLE)
-    return x, where(x < 0, 1 - x, x), (x - unary.round(x)) * math.pi
+    return x, where(x < 0, 1 - x, x), relabel((x - unary.round(x)) * math.pi, widened(real(input)).dtype)
 
 
 @lowers(Kind.POINTWISE, aten.lgamma.default, prims.lgamma.default)
@@ -61,14 +61,13 @@ def digamma(input: Tensor) -> Tensor:
 
 @lowers(Kind.POINTWISE, aten.erfinv.default, prims.erf_inv.default)
 def erfinv(input: Tensor) -> Tensor:
-    y = relabel(rounded(input), DT_DOUBLE)
+    y = widened(real(rounded(input)))
     size = abs(y)
     # Winitzki's approximation is within 0.2%, and each of Halley's steps triples the digits.
     logarithm, a = unary.log1p(-size * size), 0.147
     middle = logarithm / 2 + 2 / (math.pi * a)
-    x = unary.sqrt(unary.sqrt(middle * middle - logarithm / a) - middle)
-    x = where(size < 1e-3, size * (math.sqrt(math.pi) / 2), x)
-    for _ in range(3 if input.dtype is DT_DOUBLE else 2):
+    x = unary.sqrt(logarithm / -a / (unary.sqrt(middle * middle - logarithm / a) + middle))
+    for _ in range(2 if y.dtype is DT_DOUBLE else 1):
         error = where(size < 0.5, unary.erf(x) - size, (1 - size) - unary.erfc(x))
         x = x - error / (unary.exp(-x * x) * (2 / math.sqrt(math.pi)) + x * error)
     return casting.copysign(where(size == 1, math.inf, x), y)

@@ -38,10 +38,13 @@ void return_in_place(Program& program) {
       return std::ranges::any_of(footprints(program, op),
                                  [&](const Footprint& access) { return access.writes() && access.tensor == local; });
     };
-    // What only blocks write, tiling can keep in the cache.
-    const auto loops = [&](const Op& op) { return op.code != OpCode::Block && writes(op); };
+    // What only blocks write, tiling can keep in the cache, unless one scatters.
+    const auto needs_all = [&](const Op& op) {
+      const auto* access = op.code == OpCode::Block ? std::get_if<Access>(&sink_of(op).attributes) : nullptr;
+      return (op.code != OpCode::Block || (access != nullptr && !access->indirect_dims.empty())) && writes(op);
+    };
     const auto declaration = std::ranges::find(body.begin(), copy, local, &Op::result);
-    if (uses[number(result)] != 1 || declaration == copy || std::none_of(declaration, copy, loops) ||
+    if (uses[number(result)] != 1 || declaration == copy || std::none_of(declaration, copy, needs_all) ||
         std::any_of(copy, body.end(), writes))
       continue;
     const auto position = copy - body.begin() - 1;

@@ -4,7 +4,8 @@
 
 namespace tw {
 
-/// Lets a loop build a result where it is returned, and not in a local tensor that is copied there at the end.
+/// Lets a loop or a scatter build a result where it is returned, and not in a local tensor that is copied there at the
+/// end.
 ///
 /// Before, in the tile graph:
 ///     result y: f32[8]
