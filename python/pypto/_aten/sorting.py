@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
@@ -15,6 +16,9 @@ from .operands import axis_of, converted, resized, result_type, rounded, scalar,
 from .table import Kind, NotLowered, lowers
 
 aten = torch.ops.aten
+
+_MOST_BITS = 57
+"""Of a size, as a tensor has at most 2^56 elements."""
 
 
 @lowers(Kind.REDUCTION, aten.sort.default, aten.sort.stable)
@@ -80,20 +84,23 @@ def searchsorted(
 ) -> Tensor:
     """A binary search, with a step for each bit of the answer."""
     count, dtype = sorted_sequence.shape[-1], result_type(sorted_sequence, input)
-    if not isinstance(count, int):
-        raise NotLowered("the length of the sorted sequence must be static")
     if sorter is not None:
         sorted_sequence = indexing.gather(sorted_sequence, -1, sorter)
     sequence, wanted = rounded(converted(sorted_sequence, dtype)), rounded(scalar(input, dtype))
-    found = creation.zeros(wanted.shape, dtype=DT_INT64)
-    for bit in reversed(range(count.bit_length())):
+
+    def advanced(found: Tensor, bit: Int) -> Tensor:
         further = binary.minimum(found + (1 << bit), count)
-        if sequence.dim == 1:
-            bound = indexing.index_select(sequence, 0, further - 1)
-        else:
-            bound = indexing.gather(sequence, -1, further - 1)
+        read = indexing.index_select if sequence.dim == 1 else indexing.gather
+        bound = read(sequence, -1, further - 1)
         # As in PyTorch, a comparison with NaN sends the search to the right.
-        found = binary.where(bound > wanted if right or side == "right" else bound >= wanted, found, further)
+        return binary.where(bound > wanted if right or side == "right" else bound >= wanted, found, further)
+
+    found = creation.zeros(wanted.shape, dtype=DT_INT64)
+    if isinstance(count, int):
+        return functools.reduce(advanced, reversed(range(count.bit_length())), found)
+    bits = sum(count >= 1 << bit for bit in range(_MOST_BITS))
+    with core.repeated(bits) as step:
+        core.update(found, advanced(found, bits - 1 - step))
     return found
 
 
