@@ -10,6 +10,7 @@ from . import (  # noqa: F401  Importing a module enters its lowerings.
     creation,
     distances,
     dtypes,
+    encoder_layer,
     foreach,
     grid_sampling,
     indexing,

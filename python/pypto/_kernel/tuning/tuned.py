@@ -17,7 +17,7 @@ from ..._options.given import Overrides
 from ..._session import context
 from ..annotations import Parameter
 from ..arguments import Described
-from ..base import untraced
+from ..base import BaseKernel, untraced
 from ..kernel import Kernel
 from ..plan import Plan
 from . import winners
@@ -55,7 +55,7 @@ class _PartialKernel(Kernel):
 class _Trials:
     """One call, made with each candidate in turn."""
 
-    def __init__(self, kernels: Sequence[Kernel], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, kernels: Sequence[BaseKernel], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._kernels, self._args, self._kwargs = kernels, args, kwargs
         self.programs: dict[int, tuple[str, list[int]]] = {}
         self.failures: dict[int, Exception] = {}
