@@ -55,7 +55,7 @@ def test_the_activations_of_transformers(name):
 )
 def test_a_norm_at_any_size_and_after_a_change(kind):
     module, stock, report = patched(kind(WIDTH))
-    for x in (rows(), rows(1, 1), rows(3, 40)):
+    for x in (rows(), rows(1, 1), rows(2, 3, 4), rows(3, 40)):
         assert_close(module(x), stock(x))
     assert module(rows(2, 0)).shape == (2, 0, WIDTH)
     for each in (module, stock):
@@ -98,6 +98,15 @@ def test_a_global_that_changes_is_followed(monkeypatch):
     monkeypatch.setitem(globals(), "FACTOR", 5.0)
     assert_close(module(x), stock(x))
     assert report.replaced["it"] == "Traced" and not report.fallbacks
+
+
+def test_the_modes_at_the_patch_do_not_enter_the_kernel(caplog):
+    with torch.autocast("cpu"), torch.inference_mode():
+        module, stock, _ = patched(nn.PReLU(init=0.3))
+        assert "it" in patched(module_of(lambda self, x: nn.functional.avg_pool2d(x, 2, 0)))[2].left
+    x = rows()
+    assert_close(module(x), stock(x))
+    assert not caplog.records
 
 
 def counts(self, x):

@@ -8,6 +8,7 @@ from pypto._algorithms.flash_attention import PaddedBatch
 from pypto._algorithms.patterns import Biased, Causal, Pattern
 
 from .annotations import Fixed, Heads
+from .flash_decoding import decode_head
 from .tensors import fp32
 
 _Scores: Any = Tensor([DYNAMIC] * 4)
@@ -48,3 +49,17 @@ def any_attention(
         return pattern
 
     PaddedBatch(q, k, v, scale, pattern_of).forward(o, None, None)
+
+
+@pypto.frontend.jit
+def decode_heads(
+    q: Heads, k: Heads, v: Heads, scale: float, mask: _Scores = None, bias: _Scores = None, lowest: float = 0.0
+) -> Any:
+    """The same for one query, where each head has keys of its own. The result is [batch, 1, head, channel]."""
+    out = pypto.tensor([q.shape[0], 1, q.shape[1], q.shape[3]], q.dtype)
+    for sequence in pypto.loop(q.shape[0]):
+        for head in pypto.loop(q.shape[1]):
+            own = [None if each is None else each[sequence, head, 0] for each in (mask, bias)]
+            pair = fp32(q[sequence, head, 0][None]) * scale, k[sequence, head]
+            out[sequence, :, head] = decode_head([pair], v[sequence, head], _joined(own[0], own[1], lowest))
+    return out

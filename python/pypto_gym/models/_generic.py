@@ -11,14 +11,13 @@ from ._fused_modules.attention_function import AttentionFunction, uses_the_inter
 from ._fused_modules.linear import Linear, TransposedLinear
 from ._fused_modules.stack import DecoderStack
 from ._fused_modules.traced import Traced
-from ._packed_weight import PackedWeight
 from ._rules import Block, Builder, Rule, full_name
 
 _BY_INHERITED_FORWARD: dict[str, type[Block]] = {
     full_name(nn.Linear): Linear,
     "transformers.pytorch_utils.Conv1D": TransposedLinear,
 }
-_CONTAINERS = nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.ParameterDict, nn.Sequential
+_BY_ROWS = ".activation", ".normalization"
 
 
 def reason_to_leave(module: nn.Module) -> str | None:
@@ -40,8 +39,8 @@ def _kind_for(module: nn.Module) -> type[Block] | None:
         return _BY_INHERITED_FORWARD[full_name(author)]
     if uses_the_interface(module):
         return AttentionFunction
-    is_leaf = not module._modules and not isinstance(module, (*_CONTAINERS, PackedWeight))
-    return Traced if is_leaf and author is not nn.Module and not reason_to_leave(module) else None
+    is_of_another_kind = author.__module__.startswith("torch.nn.") and not author.__module__.endswith(_BY_ROWS)
+    return Traced if not (module._modules or is_of_another_kind or reason_to_leave(module)) else None
 
 
 def build_generic(builder: Builder, module: nn.Module) -> Block | None:

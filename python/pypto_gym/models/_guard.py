@@ -56,6 +56,13 @@ def check_modes() -> None:
             raise Decline(f"{mode.__name__} may change PyTorch's functions")
 
 
+def check_tensor(tensor: torch.Tensor) -> None:
+    if obstacle := obstacle_of(tensor):
+        raise Decline(obstacle)
+    if is_misaligned(tensor):
+        raise Decline("an input is misaligned")
+
+
 def refuse_gradients(*tensors: torch.Tensor) -> None:
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         raise Decline(_GRADIENTS)
@@ -78,6 +85,7 @@ class Guard:
 
     def __init__(self, snapshot: ModuleSnapshot, is_fused: bool) -> None:
         self._snapshot = snapshot
+        self._is_on_cpu = snapshot.device is None or snapshot.device.type == "cpu"
         caches = sys.modules.get("transformers.cache_utils")
         self._any_cache = caches.Cache if caches and is_fused else ()
 
@@ -86,7 +94,8 @@ class Guard:
         return self._snapshot.dtype
 
     def check(self, module: nn.Module, arguments: tuple[Any, ...], called: Iterable[str], differentiable: bool) -> None:
-        snapshot, tensors = self._snapshot, list(_tensors(arguments))
+        is_one_tensor = len(arguments) == 1 and isinstance(arguments[0], torch.Tensor)
+        snapshot, tensors = self._snapshot, arguments if is_one_tensor else list(_tensors(arguments))
         for tensor in tensors:
             self.check_tensor(tensor)
         for wishes, key in snapshot.recorders:
@@ -96,17 +105,14 @@ class Guard:
             if any(weight.requires_grad for weight in snapshot.weights()):
                 raise Decline(_GRADIENTS)
             refuse_gradients(*tensors, *(weight for name in called for weight in getattr(module, name).parameters()))
-        for argument in arguments:
+        for argument in () if is_one_tensor else arguments:
             if isinstance(argument, self._any_cache):
                 self._check_cache(argument)
 
     def check_tensor(self, tensor: torch.Tensor) -> None:
-        if obstacle := obstacle_of(tensor):
-            raise Decline(obstacle)
-        if self._snapshot.device not in (None, tensor.device):
+        check_tensor(tensor)
+        if not (self._is_on_cpu and tensor.is_cpu) and self._snapshot.device not in (None, tensor.device):
             raise Decline("an input is not on the device of its weights")
-        if is_misaligned(tensor):
-            raise Decline("an input is misaligned")
 
     def check_dtype(self, hidden_states: Any) -> None:
         if not isinstance(hidden_states, torch.Tensor) or not hidden_states.is_floating_point():

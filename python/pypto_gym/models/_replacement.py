@@ -117,7 +117,8 @@ class Replacement(PatchedForward):
         _, fused, reason, verifier = self._current_fusion()
         if fused is None:
             raise Decline(reason)
-        fused._guard.check(module, (*args, *kwargs.values()), self._called, fused.differentiable)
+        if not fused._checks_its_tensors:
+            fused._guard.check(module, (*args, *kwargs.values()), self._called, fused.differentiable)
         fused._check_call(args, kwargs)
         # The stock code cannot continue a cache of averaged heads.
         if verifier and not (self.options.kv_head_mean > 1 and _has_past(kwargs)):

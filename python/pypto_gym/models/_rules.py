@@ -38,6 +38,8 @@ class Block:
     """Whether no rule chose it."""
     _follows_changes = False
     """Whether it is made from the module's own code, so that building it anew follows any change."""
+    _checks_its_tensors = False
+    """Whether it runs the module's own code, and looks only at the tensors that reach a kernel."""
     _guard: Guard
     _note: Callable[[str], None]
     """Counts a fallback that comes too late for `Decline`."""

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
-from collections.abc import Callable, Sequence
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
 from pypto import permute
@@ -26,7 +29,7 @@ from ._purity import tensors_of
 
 
 class Form(NamedTuple):
-    """Of a call's arguments, which have one shape.
+    """Of a call's arguments, which have one shape and are not empty.
 
     Attributes:
         order: their dims, from the outermost in memory.
@@ -112,15 +115,37 @@ def _contents_of(twin: nn.Module) -> list[int]:
     return [id(item) for each in held for item in (each.values() if isinstance(each, dict) else [each])]
 
 
+@contextlib.contextmanager
+def _plain_pytorch() -> Iterator[None]:
+    """A kernel serves later calls, under other modes. A fake operator that fails would log its traceback."""
+    log, thread = logging.getLogger(FakeTensorMode.__module__), threading.get_ident()
+
+    def is_of_another_thread(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    log.addFilter(is_of_another_thread)
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch._C._DisableAutocast(),
+            torch._C.DisableTorchFunction(),
+            _disable_current_modes(),
+        ):
+            yield
+    finally:
+        log.removeFilter(is_of_another_thread)
+
+
 def _trace(module: nn.Module, form: Form) -> tuple[list[torch.Tensor], list[_Step], torch.Tensor]:
     """The sizes are symbols with no value, so a branch on one raises."""
     shapes, held, rank = ShapeEnv(), tensors_of(module).values(), len(form.order)
     with shapes.ignore_fresh_unbacked_symbols():
         sizes = [shapes.create_unbacked_symint() for _ in range(rank - (form.width is not None))]
     for size in sizes:
-        torch._check(size >= 0)
+        torch._check(size >= 1)
     names, shape = list(map(str, sizes)), [*sizes, form.width][:rank]
-    with torch.inference_mode(False), torch.no_grad(), FakeTensorMode(shape_env=shapes):
+    with FakeTensorMode(shape_env=shapes):
         given = [torch.empty(shape, dtype=dtype, device=form.device) for dtype in form.dtypes]
         tensors = [torch.empty(each.shape, dtype=each.dtype, device=each.device) for each in held]
         twin, assumed = _twin_of(module, tensors), shapes.num_deferred_runtime_asserts
@@ -147,8 +172,7 @@ def _order_of_result(module: nn.Module, form: Form) -> list[int]:
     """A `view` that follows may rely on the stock strides. Only a real call is sure to show them."""
     shape = [*[2] * (len(form.order) - 1), form.width or 2]
     stored = (torch.ones([shape[dim] for dim in form.order], dtype=each, device=form.device) for each in form.dtypes)
-    with torch.no_grad():
-        result = type(module).forward(module, *(each.permute(_inverse(form.order)) for each in stored))
+    result = type(module).forward(module, *(each.permute(_inverse(form.order)) for each in stored))
     return sorted(range(result.dim()), key=lambda dim: -result.stride(dim))
 
 
@@ -176,7 +200,8 @@ def _record(inputs: Sequence[torch.Tensor], steps: Sequence[_Step], result: torc
 def kernel_for(module: nn.Module, form: Form) -> Callable[..., torch.Tensor]:
     """It takes the call's arguments, and then the module's `tensors_of`."""
     try:
-        trace, order = _trace(module, form), _order_of_result(module, form)
+        with _plain_pytorch():
+            trace, order = _trace(module, form), _order_of_result(module, form)
     except Decline:
         raise
     except Exception as error:

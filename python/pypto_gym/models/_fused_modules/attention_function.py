@@ -15,11 +15,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..._kernels.any_attention import any_attention
+from ..._kernels.any_attention import any_attention, decode_heads
 from ..._kernels.flash_decoding import flash_decode
 from .._eager_attention import Meaning, meaning_of
 from .._errors import Decline
-from .._guard import refuse_gradients
+from .._guard import check_tensor, refuse_gradients
 from .._purity import written_by
 from .._rules import Block, Builder
 from .._snapshot import recorder_of
@@ -53,10 +53,10 @@ def _with_globals(function: Any, changes: dict[str, Any]) -> Any:
 def _for_each_head(scores: torch.Tensor | None, shape: tuple[int, ...], dtypes: tuple[Any, ...]) -> torch.Tensor | None:
     if scores is None:
         return None
-    fits = scores.dim() == 4 and all(size in (1, wanted) for size, wanted in zip(scores.shape, shape))
+    fits = scores.shape == shape or (scores.dim() == 4 and all(a in (1, b) for a, b in zip(scores.shape, shape)))
     if not fits or scores.dtype not in dtypes:
         raise Decline("its mask or its bias is not of the shape and dtype of its scores")
-    return scores.expand(shape)
+    return scores if scores.shape == shape else scores.expand(shape)
 
 
 class _Attend:
@@ -86,37 +86,35 @@ class _Attend:
         *others: Any,
         **options: Any,
     ) -> tuple[torch.Tensor, None]:
-        heeded = self._meaning.options
+        heeded, has_sinks = self._meaning
         bias = options.get("position_bias") if "position_bias" in heeded else None
-        sinks = module.sinks if self._meaning.has_sinks else None
-        self._check_options(module, others, options)
-        self._check_tensors(query, key, value, *(each for each in (attention_mask, bias, sinks) if each is not None))
-        (batch, heads, queries, width), keys = query.shape, key.shape[2]
-        scale = width**-0.5 if options.get("scaling") is None else float(options["scaling"])
-        floats = query.dtype, torch.float32
-        # Eager attention would add a mask of bools to the scores.
-        mask = _for_each_head(
-            attention_mask, (batch, heads, queries, keys), floats if self._eager else (*floats, torch.bool)
-        )
-        bias = _for_each_head(bias, (batch, heads, queries, keys), floats)
         cap = options.get("softcap") if "softcap" in heeded else None
-        is_plain = bias is None and value.shape[3] == width
-        if queries == 1 and is_plain and (mask is None or attention_mask.shape[1] == 1):  # type: ignore[union-attr]
-            rows = None if mask is None else mask[:, 0].contiguous()
-            return flash_decode(
-                query.transpose(1, 2).contiguous(), (key, value), 0, keys, scale, rows, cap, sinks
-            ), None
+        sinks = module.sinks if has_sinks else None
+        self._check_options(module, others, options)
+        shape = batch, heads, queries, keys = self._shape_of_scores(query, key, value, attention_mask, bias, sinks)
+        width, value_width, scale = query.shape[3], value.shape[3], options.get("scaling")
+        scale, floats = width**-0.5 if scale is None else float(scale), (query.dtype, torch.float32)
+        # Eager attention would add a mask of bools to the scores.
+        mask = _for_each_head(attention_mask, shape, floats if self._eager else (*floats, torch.bool))
+        bias = _for_each_head(bias, shape, floats)
+        lowest = 0.0 if bias is None or mask is None else max(torch.finfo(each.dtype).min for each in (key, bias))
+        if queries == 1 and value_width == width:
+            if key.shape[1] == heads and cap is None and sinks is None:
+                return decode_heads(query, key, value, scale, mask, bias, lowest), None
+            if bias is None and (mask is None or mask.stride(1) == 0):
+                rows = None if mask is None else mask[:, 0].contiguous()
+                by_token = query.transpose(1, 2).contiguous()
+                return flash_decode(by_token, (key, value), 0, keys, scale, rows, cap, sinks), None
         is_causal = options.get("is_causal")
         is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
         is_causal = bool(is_causal and mask is None and queries > 1 and not self._eager)
-        lowest = 0.0 if bias is None else max(torch.finfo(each.dtype).min for each in (key, bias))
-        out = query.new_empty(batch, queries, heads, value.shape[3])
+        out = query.new_empty(batch, queries, heads, value_width)
         any_attention(query, key, value, out.transpose(1, 2), scale, is_causal, mask, bias, lowest, cap, sinks)
         return out, None
 
     def _check_options(self, module: nn.Module, others: tuple[Any, ...], options: dict[str, Any]) -> None:
         """The stock functions pass over the options that this does, such as a window, which the mask also has."""
-        if others or not isinstance(options.get("scaling"), int | float | None):
+        if others or not isinstance(options.get("scaling"), (int, float, types.NoneType)):
             raise Decline("its attention function is given further arguments")
         if options.get("dropout") and (module.training or not self._eager):
             raise Decline("dropout is active")
@@ -132,22 +130,27 @@ class _Attend:
             if recorder[1] in (recorder[0].get() or ()) and "hidden_states" not in recorder[1]:
                 raise Decline(f"output_{recorder[1]} is set")
 
-    def _check_tensors(self, query: Any, key: Any, value: Any, *others: Any) -> None:
-        for each in (query, key, value, *others):
-            if not isinstance(each, torch.Tensor) or each.device != query.device:
+    def _shape_of_scores(self, query: Any, key: Any, value: Any, *others: Any) -> tuple[int, int, int, int]:
+        """Declines tensors that the kernels cannot take."""
+        tensors = [query, key, value, *[each for each in others if each is not None]]
+        for each in tensors:
+            if not isinstance(each, torch.Tensor) or not (
+                (each.is_cpu and query.is_cpu) or each.device == query.device
+            ):
                 raise Decline("its attention function is not given tensors on one device")
-            self._fused._guard.check_tensor(each)
-        refuse_gradients(query, key, value, *others)
-        q, k, v = query.shape, key.shape, value.shape
+            check_tensor(each)
+        refuse_gradients(*tensors)
+        q, k, v = tuple(query.shape), tuple(key.shape), tuple(value.shape)
         fits = len(q) == len(k) == len(v) == 4 and (q[0], q[3]) == (k[0], k[3]) and k[:3] == v[:3]
         if not fits or 0 in q or 0 in k or q[1] % k[1] or not query.dtype == key.dtype == value.dtype:
             raise Decline("its queries, keys and values are not batches of heads, of one dtype")
+        return q[0], q[1], q[2], k[2]
 
 
 class AttentionFunction(Block):
     """The rest of the module, with its cache and its rotation, is the stock code."""
 
-    differentiable = True  # It is the attention function that looks for gradients.
+    _checks_its_tensors = True
     _follows_changes = True
 
     def __init__(self, module: nn.Module, builder: Builder) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from typing import Any
 
@@ -15,7 +16,7 @@ from .._errors import Decline, warn
 from .._packed_weight import PackedWeight, operand_of
 from .._rules import Builder
 from .._shards import local, shard_of
-from .base import FusedModule, rows_of, shaped_like
+from .base import FusedModule
 
 _SHARED = "a weight is rounded to {} in every call, which is slow, because another tensor or array shares its memory"
 
@@ -79,7 +80,8 @@ class Linear(FusedModule):
         return len(args) == 1 and not kwargs if args else kwargs.keys() == {"input"}
 
     def __call__(self, input: torch.Tensor) -> torch.Tensor:
-        return shaped_like(input, self._run(rows_of(input)))
+        *outer, width = input.shape  # As `rows_of` and `shaped_like` do, in half the time.
+        return self._run(input.contiguous().view(math.prod(outer), width)).view(*outer, self._outputs)
 
     def _operand(self) -> Operand:
         """The weight and the bias, for `project` in any kernel. Of a layer that is spread, only `_run` makes sense."""

@@ -95,7 +95,7 @@ class Traced(Block):
         has_matrix = any(each.dim() and each.numel() != each.shape[-1] for each in tensors.values())
         if module._modules or has_matrix or not arities:
             raise Decline(f"there is no rule for {type(module).__name__}")
-        self._places = list(tensors)
+        self._places = [(vars(module)[table], name) for table, name in tensors]
         key = settings_of(module), *((place, each.shape, each.dtype, each.device) for place, each in tensors.items())
         width = max((each.numel() for each in tensors.values()), default=1)
         self._kernels = _shared.setdefault(stock_code_of(module), {}).setdefault(key, _Kernels(width > 1))
@@ -115,15 +115,16 @@ class Traced(Block):
         raise Decline(reasons[0])
 
     def _tensors(self) -> list[torch.Tensor]:
-        held = vars(self._module())
-        return [held[table][name] for table, name in self._places]
+        return [table[name] for table, name in self._places]
 
     def _applies(self, *args: Any, **kwargs: Any) -> bool:
         """To tensors of floats that have one shape, and lie alike."""
         for each in args:
             if type(each) is not torch.Tensor or each.layout is not torch.strided or each.is_nested:
                 return False
-            if not each.is_floating_point() or not 0 < each.dim() < len(_CONTIGUOUS) or 0 in each.stride():
+            if not each.is_floating_point() or not each.numel() or not 0 < each.dim() < len(_CONTIGUOUS):
+                return False
+            if not each.is_contiguous() and 0 in each.stride():
                 return False
             if each is not args[0] and (each.shape, _order_of(each)) != (args[0].shape, _order_of(args[0])):
                 return False
@@ -131,7 +132,12 @@ class Traced(Block):
 
     def __call__(self, *args: torch.Tensor) -> torch.Tensor:
         first = args[0]
-        form = tuple([each.dtype for each in args]), first.device, _order_of(first), first.shape[-1]
+        form = (
+            (first.dtype,) if len(args) == 1 else tuple(each.dtype for each in args),
+            first.device,
+            _order_of(first),
+            first.shape[-1],
+        )
         kernel = self._by_call.get(form)
         if kernel is None:
             kernel = self._by_call[form] = self._kernels.kernel_for(self.module, *form)
