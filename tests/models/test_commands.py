@@ -15,6 +15,7 @@ import torch
 import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
+from small_configs import small_config, small_model
 from tiny_models import MODELS, TOWER, save_with_tokenizer, tiny
 
 from forking import in_forks
@@ -217,6 +218,31 @@ def serve_from_a_bundle(folder, tmp_path, *options):
 
 def test_a_server_with_no_compiler_interprets_nothing(saved, tmp_path):
     serve_from_a_bundle(saved, tmp_path)
+
+
+def saved_with_no_adapter(name, folder):
+    config = small_config(name, vocab_size=260, eos_token_id=None)
+    save_with_tokenizer(small_model(config, transformers.AutoModelForCausalLM), folder)
+    return folder
+
+
+@pytest.mark.parametrize("name", ["gpt2", *(pytest.param(each, marks=pytest.mark.slow) for each in ("bloom", "mamba"))])
+def test_a_model_with_no_adapter_answers_and_chats(command, tmp_path, monkeypatch, name):
+    folder = saved_with_no_adapter(name, tmp_path)
+    expected = stock_answer(folder, "U:hi A:", 5)
+    out, err = command("generate", folder, "--prompt", "hi", "--max-new-tokens", 5, "--report")
+    assert out == expected + "\n" and "A full adapter would add" in err
+    monkeypatch.setattr(sys, "stdin", io.StringIO("hi\nagain\n"))
+    assert command("generate", folder, "--max-new-tokens", 5).out.count(expected) == 2
+    assert (
+        "Lossy"
+        in command("generate", folder, "--prompt", "hi", "--max-new-tokens", 2, "--report", "--weights", "int8").err
+    )
+
+
+@pytest.mark.slow
+def test_a_bundle_for_a_model_with_no_adapter(tmp_path):
+    serve_from_a_bundle(saved_with_no_adapter("gpt2", tmp_path / "model"), tmp_path)
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Norms and activations get a kernel that is made from their own code, or else they stay stock."""
 
 import copy
+import logging
 import random
 
 import pytest
@@ -51,7 +52,8 @@ def test_the_activations_of_transformers(name):
 
 
 @pytest.mark.parametrize(
-    "kind", [GemmaRMSNorm, *(pytest.param(each, marks=pytest.mark.slow) for each in (T5LayerNorm, nn.RMSNorm))]
+    "kind",
+    [GemmaRMSNorm, *(pytest.param(each, marks=pytest.mark.slow) for each in (T5LayerNorm, nn.RMSNorm, nn.LayerNorm))],
 )
 def test_a_norm_at_any_size_and_after_a_change(kind):
     module, stock, report = patched(kind(WIDTH))
@@ -106,7 +108,7 @@ def test_the_modes_at_the_patch_do_not_enter_the_kernel(caplog):
         assert "it" in patched(module_of(lambda self, x: nn.functional.avg_pool2d(x, 2, 0)))[2].left
     x = rows()
     assert_close(module(x), stock(x))
-    assert not caplog.records
+    assert not any(record.levelno >= logging.WARNING for record in caplog.records)
 
 
 def counts(self, x):

@@ -53,6 +53,16 @@ def _share_memory(one: torch.Tensor, other: torch.Tensor) -> bool:
     return one.untyped_storage() is other.untyped_storage()
 
 
+def _rms_norm(x: torch.Tensor, shape: Sequence[int], weight: Any = None, eps: float | None = None) -> Any:
+    """PyTorch's own asks whether the channels of an image lie last, which depends on its sizes."""
+    if x.shape[-len(shape) :] != tuple(shape) or (weight is not None and weight.shape != tuple(shape)):
+        return NotImplemented
+    wide = x.float()
+    mean = (wide * wide).mean(list(range(-len(shape), 0)), keepdim=True)
+    normed = wide * torch.rsqrt(mean + (torch.finfo(wide.dtype).eps if eps is None else eps))
+    return (normed if weight is None else normed * weight).to(x.dtype)
+
+
 class _Tracer(TorchDispatchMode):  # type: ignore[misc]
     """Unlike `make_fx`, it changes nothing that other threads see."""
 
@@ -69,8 +79,9 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         if op._schema.is_mutable:
             return self._in_place(op, args, kwargs)
         if op not in LOWERINGS:
+            decompose = _rms_norm if op is torch.ops.aten.rms_norm.default else decompositions().get(op, op.decompose)
             with self:
-                if (result := decompositions().get(op, op.decompose)(*args, **kwargs)) is not NotImplemented:
+                if (result := decompose(*args, **kwargs)) is not NotImplemented:
                     return result
         if op not in LOWERINGS or LOWERINGS[op].kind is Kind.MATMUL:
             raise Decline(f"it calls {op.name()}")
@@ -150,7 +161,7 @@ def _trace(module: nn.Module, form: Form) -> tuple[list[torch.Tensor], list[_Ste
         tensors = [torch.empty(each.shape, dtype=each.dtype, device=each.device) for each in held]
         twin, assumed = _twin_of(module, tensors), shapes.num_deferred_runtime_asserts
         before = _contents_of(twin)
-        with _Tracer([*given, *tensors], sizes) as tracer:
+        with torch._C._AutoDispatchBelowAutograd(), _Tracer([*given, *tensors], sizes) as tracer:
             result = type(module).forward(twin, *given)
         if _contents_of(twin) != before:
             raise Decline("it changes its own attributes")

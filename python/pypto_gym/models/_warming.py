@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from ._adapters import has_adapter
 from ._batching import can_batch
 from ._errors import ModelError
 from ._fused_modules.mixer import FEW_TOKENS
@@ -35,6 +36,17 @@ def _continue_a_prompt(model: Any, batch: int, length: int, padding: int) -> Non
         model(**given, position_ids=torch.arange(end - more, end).expand(batch, -1), cache=cache, use_cache=True)
 
 
+def _answer_a_prompt(model: Any, batch: int, length: int, padding: int) -> None:
+    """With no adapter, only `generate` knows what arguments and what cache the model takes."""
+    ids, mask = torch.ones(batch, length, dtype=torch.long), torch.ones(batch, length, dtype=torch.long)
+    mask[0, :padding] = 0
+    modes: list[dict[str, Any]] = [{}, {"use_cache": False}]
+    # The prompt repeats itself, so tokens are drafted, and several join the cache at once.
+    modes += [{"prompt_lookup_num_tokens": 2, "sequence_bias": [[[1], 1e4]]}] * (batch == 1 and not model._is_stateful)
+    for options in modes:
+        model.generate(ids, attention_mask=mask, max_new_tokens=6, min_new_tokens=6, do_sample=False, **options)
+
+
 def _batch_continuously(model: Any) -> None:
     transformers = import_transformers()
     greedy = transformers.GenerationConfig(do_sample=False, max_new_tokens=3, eos_token_id=-1)
@@ -56,7 +68,7 @@ def exercise(model: Any) -> None:
         return
     for batch, length, padding in itertools.product((1, 2), (1, 5, _MANY_TOKENS), (0, 1)):
         if padding < length:
-            _continue_a_prompt(model, batch, length, padding)
+            (_continue_a_prompt if has_adapter(model.config) else _answer_a_prompt)(model, batch, length, padding)
     for batch, do_sample, processors in itertools.product((1, 2), (False, True), _PROCESSORS):
         plain = import_transformers().GenerationConfig(
             do_sample=do_sample, num_beams=1, max_new_tokens=2, eos_token_id=0, pad_token_id=0, repetition_penalty=1.0
