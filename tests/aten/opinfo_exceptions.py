@@ -19,6 +19,7 @@ FALLBACKS = {
     "aten.as_strided_copy": "it may read outside its input, or at an offset into the caller's storage",
     "aten.as_strided_scatter": "it is the gradient of as_strided, and works on storage",
     "aten.copy": "in the gradient of as_strided, its result has gaps in memory",
+    "aten.roll": "with no dims and equal dynamic sizes, PyTorch gives it strides that cannot be proved dense",
     "aten.empty_strided": "a kernel's result has no gaps in memory",
 }
 """Operators that PyTorch may run for some arguments. Their samples are compared all the same, and counted apart."""

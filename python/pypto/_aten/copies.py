@@ -14,8 +14,8 @@ from pypto._ops.index_maps import channels_to_first, channels_to_last, is_channe
 from pypto._ops.subscripts import window, write_window
 from pypto._ops.unary import clone
 
-from .operands import along, axis_of, converted, from_front, scalar, slice_bounds
-from .table import Kind, decomposes, lowers
+from .operands import along, axis_of, clamped, converted, from_front, is_empty, scalar, slice_bounds
+from .table import Kind, lowers
 from .views import diagonal_span, moved_back, moved_last
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -47,18 +47,18 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return layout.concat(parts, dim) if len(parts) > 1 else parts[0]
 
 
-@decomposes(aten.roll.default)
-def roll(input: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> torch.Tensor:
+@lowers(Kind.POINTWISE, aten.roll.default)
+def roll(input: Tensor, shifts: Ints, dims: Sequence[int] = ()) -> Tensor:
     """Two slices change places. PyTorch's decomposition is a gather, which is slower."""
-    if input.numel() == 0 or input.dim() == 0:
-        return input.clone()
+    if is_empty(input):
+        return input
     if not dims:
-        return roll(input.reshape(-1), shifts, [0]).view(input.shape)
+        return layout.reshape(roll(layout.reshape(input, [core.product(input.shape)]), shifts, [0]), input.shape)
     for shift, dim in zip(shifts, dims, strict=True):
-        size = input.shape[dim]
-        # Where it can, this keeps remainders out of symbolic sizes.
-        moved = shift if 0 <= shift <= size else size + shift if -size <= shift < 0 else shift % size
-        input = torch.cat([input.narrow(dim, size - moved, moved), input.narrow(dim, 0, size - moved)], dim)
+        axis = axis_of(input, dim)
+        size = input.shape[axis]
+        cut = clamped(-shift % _symbolic.max(size, 1), 0, size)
+        input = cat([window(input, along(axis, part)) for part in (slice(cut, size), slice(0, cut))], axis)
     return input
 
 
