@@ -1,7 +1,7 @@
 """Cuts a graph into kernels, and lists those and PyTorch's operators in the order that they run.
 
-A kernel has at most one matmul, and the pointwise work and the reductions that follow it. Kernels that small come out
-alike in each layer of a model, and so are compiled once.
+A kernel has one matmul, or the two of attention, and the pointwise work and the reductions that follow. Kernels that
+small come out alike in each layer of a model, and so are compiled once.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from torch.fx import Graph, Node
 from pypto._aten import Kind
 
 from .in_place import call_in_place
-from .nodes import example, is_item, kind_of, mutates, operands, tensors_in
+from .nodes import aten, example, is_item, kind_of, mutates, operands, tensors_in
 from .roles import Roles
 
 # A compiler's time grows faster than a kernel's size, and a GPU takes only 4 KB of arguments.
@@ -117,6 +117,9 @@ class Partition:
         sources = self._sources_of(node)
         group = self._groups[node] = Group(tensors_in(example(node))[0].device, [node], set(sources))
         is_matmul = kind_of(node) is Kind.MATMUL
+        if scores := self._scores_for(node):
+            self._open.remove(scores)
+            self._merge(scores, group)
         own = self._groups_of(each for each in sources if not self._is_shared(each, node))
         follows_open = not is_matmul and self._latest(own) and not self._expands(node, sources)
         for earlier in self._groups_of(sources):
@@ -135,6 +138,17 @@ class Partition:
             self._merge(group, latest)
         elif is_matmul:
             self._place(group)
+
+    def _scores_for(self, node: Node) -> Group | None:
+        """Where attention is spelt out, the kernel of its first matmul. Joined to the second, it holds a tile of scores."""
+        if node.target is not aten.bmm.default:
+            return None
+        weights = node.args[0]
+        scores = self._latest(self._groups_of(self._sources_of(weights) if self.is_recomputed(weights) else [weights]))
+        if scores is None or scores.count(Kind.MATMUL) != 1 or not self._fit(scores, self._groups[node]):
+            return None
+        is_batched = any(each.target in (aten.bmm.default, aten.baddbmm.default) for each in scores.nodes)
+        return scores if is_batched and self._only_feeds(scores, node) else None
 
     def _expands(self, node: Node, sources: Iterable[Node]) -> bool:
         """Such a result is better computed where it is used."""

@@ -56,14 +56,17 @@ class Merger {
  public:
   Merger(Program& program, Region& region) : program_(program), region_(region) {}
 
-  void merge() {
+  /// The batch of a batched matmul is a reshape's work just as its rows are, and is merged in the same way.
+  void merge(bool is_batch) {
     for (const Op& op : region_) {
       for (const Footprint& access : footprints(program_, op)) {
         if (access.writes()) written_.insert(access.tensor);
       }
     }
     for (const Op& op : region_) {
-      if (is_matmul(op)) note_rows(op, MatmulOperands(program_, op).rows);
+      if (!is_matmul(op)) continue;
+      const int rows = MatmulOperands(program_, op).rows;
+      if (!is_batch || rows == 1) note_rows(op, is_batch ? 0 : rows);
     }
     for (std::size_t known = 0; known != rows_.size();) {
       known = rows_.size();
@@ -159,7 +162,8 @@ class Merger {
 
 void merge_row_axes(Program& program) {
   for_each_region(program.body, [&](Region& region) {
-    if (std::ranges::any_of(region, is_matmul)) Merger(program, region).merge();
+    if (std::ranges::none_of(region, is_matmul)) return;
+    for (const bool is_batch : {false, true}) Merger(program, region).merge(is_batch);
   });
 }
 

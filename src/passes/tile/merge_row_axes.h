@@ -5,8 +5,8 @@
 namespace tw {
 
 /// Where several axes of a block count through the rows of a matmul, as they do behind a reshape, makes one axis of
-/// them, so that the block can follow the matmul's tiles. The blocks and the temporaries around it follow suit.
-/// Needs: the tile graph, before tiling.
+/// them, so that the block can follow the matmul's tiles. The blocks and the temporaries around it follow suit. The
+/// same goes for a single batch axis. Needs: the tile graph, before tiling.
 ///
 /// Before, in the tile graph:
 ///     argument a: f32[32, 64]
