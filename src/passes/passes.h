@@ -18,6 +18,7 @@
 #include "passes/tensor/promote_locals.h"
 #include "passes/tensor/resolve_extents.h"
 #include "passes/tensor/simplify.h"
+#include "passes/tensor/sink_gathers.h"
 #include "passes/tile/bufferize.h"
 #include "passes/tile/coalesce_copies.h"
 #include "passes/tile/find_independent_loops.h"

@@ -19,6 +19,7 @@ std::vector<Pass> opening_passes(const std::vector<Layout>& layouts, bool has_pa
       {"promote_locals", promote_locals},
       // Constants now reach what reads them through a local tensor.
       {"simplify_values", simplify},
+      {"sink_gathers", sink_gathers},
       {"remove_dead_carries", remove_dead_code},
       {"bound_exponents", bound_exponents},
       // As one step, so that the last tensor graph is the one with values.

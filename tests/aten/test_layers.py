@@ -1,4 +1,4 @@
-"""Attention, norms, softmax and losses, against PyTorch's own operators in double precision."""
+"""Attention, norms and softmax, against PyTorch's own operators in double precision."""
 
 import math
 
@@ -140,31 +140,13 @@ def test_group_norm(spatial):
     checked(aten.native_group_norm_backward.default, torch.randn_like(x), x, mean, rstd, weight, *sizes, [True] * 3)
 
 
-@pytest.mark.parametrize("name", ["_softmax", "_log_softmax"])
-def test_softmax(name):
+def test_softmax():
     x = torch.randn(3, 19, 2) * 30
-    (out,) = checked(getattr(aten, name).default, x, 1, False)
-    grad, backward = torch.randn_like(x), getattr(aten, f"{name}_backward_data").default
+    (out,) = checked(aten._softmax.default, x, 1, False)
+    grad, backward = torch.randn_like(x), aten._softmax_backward_data.default
     assert_all_close(lowered(backward, grad, out, 1, x.dtype), backward(grad.double(), out.double(), 1, torch.float64))
 
 
 def test_safe_softmax_gives_zeros_only_for_a_masked_row():
     x = torch.tensor([[-math.inf, -math.inf], [-math.inf, 1.0], [math.nan, -math.inf], [math.inf, 0.0]])
     checked(aten._safe_softmax.default, x, -1)
-
-
-@pytest.mark.parametrize(
-    ("shape", "mode", "is_weighted"), [((5,), 0, True), ((9, 5), 1, True), ((9, 5), 0, False), ((2, 5, 3, 4), 2, False)]
-)
-def test_nll_loss(shape, mode, is_weighted):
-    name = "nll_loss2d" if len(shape) == 4 else "nll_loss"
-    x, target = torch.randn(shape), torch.randint(5, shape[:1] + shape[2:] if len(shape) > 1 else ())
-    others = target, torch.rand(5) if is_weighted else None, mode, 2
-    loss, total_weight = checked(getattr(aten, f"{name}_forward").default, x, *others)
-    checked(getattr(aten, f"{name}_backward").default, torch.randn_like(loss), x, *others, total_weight)
-
-
-@pytest.mark.parametrize("target", [-1, 5])
-def test_a_target_out_of_range_is_an_error(target):
-    with pytest.raises(IndexError, match="5 classes"):
-        lowered(aten.nll_loss_forward.default, torch.randn(2, 5), torch.tensor([-100, target]), None, 1, -100)

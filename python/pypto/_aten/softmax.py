@@ -1,4 +1,4 @@
-"""Softmax and its logarithm, forward and backward."""
+"""Softmax, forward and backward. Its logarithm is decomposed, for the reason that losses.py gives."""
 
 from __future__ import annotations
 
@@ -32,18 +32,7 @@ def safe_softmax(self: Tensor, dim: int, dtype: torch.dtype | None = None) -> Te
     return where(row_max == -math.inf, 0.0, weights * reciprocal(reduction.sum(weights, dim, keepdim=True)))
 
 
-@lowers(Kind.REDUCTION, aten._log_softmax.default)
-def log_softmax(self: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    return activations.log_softmax(widened(self), dim)
-
-
 @lowers(Kind.REDUCTION, aten._softmax_backward_data.default)
 def softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Tensor:
     grad, weights = widened(grad_output), widened(output)
     return weights * (grad - reduction.sum(grad * weights, dim, keepdim=True))
-
-
-@lowers(Kind.REDUCTION, aten._log_softmax_backward_data.default)
-def log_softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Tensor:
-    grad = widened(grad_output)
-    return grad - exp(widened(output)) * reduction.sum(grad, dim, keepdim=True)

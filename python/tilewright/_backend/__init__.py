@@ -15,6 +15,7 @@ from pypto._aten.table import lowers
 from tilewright import KernelValueError
 
 from .compiled import CompiledGraph
+from .nodes import aten
 from .report import graph_break_of
 
 # Inductor's. Nothing is left for them to choose, and scripts that name one should run.
@@ -39,7 +40,8 @@ def backend(
     compiler = aot_autograd(
         fw_compiler=lambda graph, _: CompiledGraph(graph, "forward", graph_break),
         bw_compiler=lambda graph, _: CompiledGraph(graph, "backward"),
-        decompositions=_aten.decompositions(),
+        # The partitioner computes an alias again, but would save whatever autograd has detached.
+        decompositions=_aten.decompositions() | {aten.detach.default: aten.alias.default},
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )

@@ -140,7 +140,7 @@ class Partition:
             self._place(group)
 
     def _scores_for(self, node: Node) -> Group | None:
-        """Where attention is spelt out, the kernel of its first matmul. Joined to the second, it holds a tile of scores."""
+        """Where attention is spelt out, the kernel of its first matmul. With the second, it needs a tile of scores."""
         if node.target is not aten.bmm.default:
             return None
         weights = node.args[0]
