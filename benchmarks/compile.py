@@ -56,13 +56,18 @@ def _sampler(call: Call) -> Callable[[], float]:
 def _speed(name: str, model: Model, dtype: torch.dtype, batch: int, settings: Settings) -> Row:
     torch.compiler.reset()  # Otherwise its limit on recompiling one function is reached.
     forward, inputs = model.load(dtype), model.inputs(batch, dtype)
-    fallbacks = len(tilewright.explain(forward, *inputs).fallbacks)
+    report = tilewright.explain(forward, *inputs)
+    if report.graph_breaks or not report.kernels:
+        raise BenchmarkError(f"{name} is not compiled as one graph:\n{report}")
+    fallbacks = len(report.fallbacks)
     eager = forward(*inputs)[0]
     exact = eager if dtype == torch.float32 else model.load(torch.float32)(*model.inputs(batch, torch.float32))[0]
-    calls = {_EAGER: partial(forward, *inputs)}
-    for backend in (OURS, _INDUCTOR) if settings.compile_baselines else (OURS,):
-        calls[backend] = partial(compiled(forward, backend), *inputs)
-        check(f"{name}: {backend}", calls[backend]()[0], eager, exact)
+    contenders = {OURS: torch.compile(forward, backend=OURS)}  # With no options, it is what `explain` compiled.
+    if settings.compile_baselines:
+        contenders[_INDUCTOR] = compiled(forward, _INDUCTOR)
+    for each, function in contenders.items():
+        check(f"{name}: {each}", function(*inputs)[0], eager, exact)
+    calls = {each: partial(function, *inputs) for each, function in (contenders | {_EAGER: forward}).items()}
     del eager, exact
 
     samples = take_turns({each: _sampler(call) for each, call in calls.items()}, settings.rounds)
