@@ -22,6 +22,8 @@ FOR_ANY_SIZES = [
     lambda a, b, n: torch.einsum("ik,jk->ji", a, b),
     lambda a, b, n: torch.einsum("hik,hjk->ihj", a[None], b[None]),
     lambda a, b, n: torch.einsum("ij,ij->j", a, b),
+    lambda a, b, n: torch.einsum("iab,jbc->cjia", a.view(5, 3, 2), b.view(5, 2, 3)),
+    lambda a, b, n: torch.einsum("ij,ij->", a, b),
     lambda a, b, n: torch.take_along_dim(a, n[:, :2], -1),
     lambda a, b, n: torch.linalg.norm(a, dim=0),
     lambda a, b, n: torch.special.xlog1py(a, b.abs()),

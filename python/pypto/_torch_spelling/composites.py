@@ -55,12 +55,20 @@ def _einsum(equation: str, tensors: Sequence[Any], *, path: Any = None) -> Any:
     batch = [each for each in result if each in left and each in right]
     rows, columns = [each for each in left if each not in right], [each for each in right if each not in left]
     summed = [each for each in left if each in right and each not in result]
-    is_matmul = len(rows) == len(columns) == len(summed) == 1 and {*batch, *rows, *columns} == set(result)
-    if not is_matmul or a.size(left.index(summed[0])) != b.size(right.index(summed[0])):
+    sizes = dict(zip(right, b.shape)) | dict(zip(left, a.shape))
+    if not summed or {*batch, *rows, *columns} != set(result):
         return NotImplemented
-    a = a.permute([left.index(each) for each in batch + rows + summed])
-    b = b.permute([right.index(each) for each in batch + summed + columns])
-    return torch.matmul(a, b).permute([(batch + rows + columns).index(each) for each in result])
+    if any(sizes[each] != b.size(right.index(each)) for each in summed):
+        return NotImplemented
+
+    def matrices(operand: Any, letters: str, first: list[str], second: list[str]) -> Any:
+        moved = operand.permute([letters.index(each) for each in batch + first + second])
+        merged = [math.prod(sizes[each] for each in group) for group in (first, second)]
+        return moved.reshape([*moved.shape[: len(batch)], *merged])
+
+    product = torch.matmul(matrices(a, left, rows, summed), matrices(b, right, summed, columns))
+    product = product.reshape([*product.shape[:-2], *(sizes[each] for each in rows + columns)])
+    return product.permute([(batch + rows + columns).index(each) for each in result])
 
 
 def _chunk(input: Any, chunks: int, dim: int = 0) -> Any:

@@ -44,10 +44,12 @@ def _decompositions_of(op: Any) -> Iterator[Callable[..., Any]]:
     yield from (table[op] for table in (COMPOSITES, DECOMPOSITIONS) if op in table)
     if metas.is_composite(op):
         yield op.decompose
-        if op in decomposition_table:  # Python takes run-time sizes where C++ may not.
-            yield decomposition_table[op]
     elif op not in DECOMPOSITIONS and op in decompositions():
         yield decompositions()[op]
+        return
+    # This table has more operators, which a compiled graph would rather leave to PyTorch, and takes run-time sizes.
+    if op in decomposition_table and op not in LOWERINGS and torch.Tag.nondeterministic_seeded not in op.tags:
+        yield decomposition_table[op]
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]

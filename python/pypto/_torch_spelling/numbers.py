@@ -131,7 +131,8 @@ class Node:
         return self.pytype is bool
 
     def is_constant(self) -> bool:
-        return self.constant is not None
+        """PyTorch 2.6 expects only a truth value to say so."""
+        return self.is_bool() and self.constant is not None
 
     def is_symbolic(self) -> bool:
         return self.constant is None
@@ -217,7 +218,11 @@ class Node:
         return guards.decide(self.test) if known is None else bool(known)
 
     guard_int = int_
-    guard_bool = guard_size_oblivious = bool_
+    guard_bool = bool_
+
+    def guard_size_oblivious(self, *where: Any) -> bool:
+        """For code that is right for sizes of 0 and 1 even if it takes them for larger ones."""
+        return self.guard_or(self.test.likely) if self.test.is_special_case else self.bool_()
 
     def guard_or(self, default: bool) -> bool:
         """For a test that only picks a shortcut. PyTorch's code is right with `default` for every size."""

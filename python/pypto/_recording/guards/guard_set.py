@@ -14,6 +14,7 @@ from pypto._recording.guards.observer import Observer
 from pypto._recording.interface import ABSENT, Read
 from pypto._recording.objects import values
 from pypto._session import context
+from pypto._shape import Shape
 from tilewright._core import ErrorKind, Guard, GuardKind
 
 Line = tuple[str, int]
@@ -106,6 +107,8 @@ class GuardSet:
             value = (value.start, value.stop, value.step)
         if type(value) in (tuple, frozenset):
             return all(map(self.is_constant, value))
+        if type(value) is Shape:
+            return False
         return not values.is_recorded(value) and (kinds.is_immutable(value) or self.is_outside(value))
 
     # Guards.
