@@ -10,7 +10,7 @@ from typing import Any
 
 from pypto import _symbolic
 from pypto._ops import reduction
-from pypto._ops.binary import check, where
+from pypto._ops.binary import check, mul, where
 from pypto._ops.core import only_if, relabel, repeated, widened
 from pypto._ops.creation import zeros
 from pypto._ops.layout import expand_clone
@@ -101,7 +101,7 @@ class KeyValueGradients:
             dscores = weights * (pattern.dropout(grad_out @ values.T, rows, columns) - delta)
             self.dk_t[:, columns] += queries_t @ dscores
             dq += dscores @ keys
-        return dq * self.scale
+        return mul(dq, self.scale)
 
 
 def length_of(padded: Tensor, lengths: Tensor | None, sequence: Any) -> Any:
