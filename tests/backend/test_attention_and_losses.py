@@ -30,6 +30,17 @@ def test_attention_that_is_spelt_out_is_one_kernel():
     assert launches(assert_like_eager(spelt_out, *torch.randn(3, 2, 19, 3, 8), torch.randn(2, 1, 19, 19))) == 1
 
 
+def test_the_first_layer_to_need_a_shared_mask_is_like_the_others():
+    def layers(x, lengths):
+        mask = torch.where(torch.arange(19) < lengths[:, None, None, None], 0.0, -1e9)
+        for _ in range(4):
+            x = spelt_out(x, x, x, mask)
+        return x
+
+    report = assert_like_eager(layers, torch.randn(2, 19, 3, 8), torch.tensor([19, 7]))
+    assert launches(report) == 5
+
+
 def test_matmuls_with_a_flattened_batch_hold_a_tile_of_scores():
     @pypto.jit
     def attention(q: Fixed, k: Fixed, v: Fixed, bias: Fixed):

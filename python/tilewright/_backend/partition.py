@@ -130,7 +130,7 @@ class Partition:
                 del self._waiting[earlier]
                 self._merge(earlier, group)
             else:
-                self._place(earlier)
+                self._place(earlier, before=self._latest(own) if follows_open else None)
         self._waiting[group] = None
         latest = self._latest(self._groups_of(group.inputs)) if follows_open else None
         if latest and self._fit(group, latest):
@@ -186,14 +186,16 @@ class Partition:
         into.inputs = (into.inputs | group.inputs).difference(into.nodes)
         self._groups.update(dict.fromkeys(group.nodes, into))
 
-    def _place(self, group: Group) -> None:
-        """No group that waits needs another that does."""
+    def _place(self, group: Group, before: Group | None = None) -> None:
+        """No group that waits needs another that does. It goes last, or before that one if its inputs allow."""
         if group not in self._waiting:
             return
         del self._waiting[group]
         if self._open and self._open[0].device != group.device:
             self._end_segment()
-        self._open.append(group)
+        position = self._open.index(before) if before in self._open else len(self._open)
+        is_ready = set(self._open[position:]).isdisjoint(self._groups_of(group.inputs))
+        self._open.insert(position if is_ready else len(self._open), group)
 
     def _end_segment(self) -> None:
         if self._open:
