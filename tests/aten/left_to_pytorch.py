@@ -6,11 +6,15 @@ import torch
 
 from pypto import _aten
 
+DEPENDS_ON_DATA = "its shape or value reaches Python from data"
+IS_COMPLEX = "it is a Fourier transform, or makes complex numbers"
+IS_SPARSE = "it makes or takes a sparse tensor"
+
 _NAMES_BY_REASON = {
-    "its shape or value reaches Python from data": """
+    DEPENDS_ON_DATA: """
         _local_scalar_dense allclose equal nonzero masked_select bincount _?unique.* _ctc_loss.*
         """,
-    "it is a Fourier transform, or makes complex numbers": "_fft_.* complex polar view_as_(complex|real)",
+    IS_COMPLEX: "_fft_.* complex polar view_as_(complex|real)",
     "it is a factorisation, for which PyTorch has LAPACK": """
         _?linalg_.* cholesky.* geqrf ormqr lu_unpack triangular_solve
         """,
@@ -19,7 +23,7 @@ _NAMES_BY_REASON = {
     "it is a rare resampling": "_upsample_.*_aa(_backward)? _upsample_inter_area.* grid_sampler_3d.* fractional_max_.*",
     "it is a loop that PyTorch has written in Python": "_linear_cross_entropy_batch_chunked.*",
     "it changes the weight in place, at indices that are data": "embedding_renorm_?",
-    "it makes or takes a sparse tensor": "_to_sparse.* _?sparse_.*",
+    IS_SPARSE: "_to_sparse.* _?sparse_.*",
     "it works on storage, which a kernel's values lack": "resize_? resize_as_? as_strided_scatter",
     "it is not computed from elements: the graph's sizes stand for it": "sym_.*",
 }
@@ -38,3 +42,14 @@ def reason_for(op):
         return "it is random, and a seed must give eager's numbers"
     name = op.overloadpacket.__name__
     return next((reason for reason, pattern in _PATTERNS.items() if pattern.fullmatch(name)), None)
+
+
+def reason_for_call(op, tensors):
+    """As `reason_for`, but also for what a lowering does not cover. `tensors` are the arguments, then the results."""
+    if not all(_aten.dtypes.is_supported(each.dtype) for each in tensors):
+        return reason_for(op) or IS_COMPLEX
+    if op is torch.ops.aten.index.Tensor and any(each.dtype in (torch.bool, torch.uint8) for each in tensors[1:-1]):
+        return DEPENDS_ON_DATA
+    if re.search("convolution|avg_pool", op.name()) and not tensors[0].is_floating_point():
+        return "it convolves or averages integers"
+    return reason_for(op)

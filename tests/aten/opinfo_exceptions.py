@@ -1,6 +1,7 @@
 """The samples of PyTorch's OpInfos that are not checked in the ordinary way, each with its reason."""
 
 import torch
+from left_to_pytorch import DEPENDS_ON_DATA, IS_SPARSE
 
 UNDEFINED_VALUES = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
 """Only their shapes, dtypes and strides are compared."""
@@ -25,14 +26,12 @@ FALLBACKS = {
 """Operators that PyTorch may run for some arguments. Their samples are compared all the same, and counted apart."""
 
 
-def reason_to_leave_out(sample, setting):
-    name, given = sample.info.name, sample.given
-    if name.startswith("jiterator"):
+def reason_to_leave_out(sample):
+    """For what the operators of an eager run do not show."""
+    if sample.info.name.startswith("jiterator"):
         return "it is for CUDA alone"
     if any(each.layout is not torch.strided for each in sample.tensors):
-        return "it makes or takes a sparse tensor"
-    splits_at_data = name == "tensor_split" and isinstance(given.args[0], torch.Tensor)
-    has_mask = name == "index_put" and any(each.dtype is torch.bool for each in given.args[0])
-    if splits_at_data or (setting.has_backward and has_mask):
-        return "its shape or value reaches Python from data"
+        return IS_SPARSE
+    if sample.info.name == "tensor_split" and isinstance(sample.given.args[0], torch.Tensor):
+        return DEPENDS_ON_DATA
     return None

@@ -6,12 +6,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import torch
-from left_to_pytorch import reason_for
+from left_to_pytorch import reason_for_call
 from opinfo_exceptions import DIM_OF_TIES, FALLBACKS, UNDEFINED_VALUES, reason_to_leave_out
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from pypto._aten import dtypes
 from tilewright._backend.report import Report, graphs_seen
 
 SAMPLES_IN_A_GRAPH = 32
@@ -117,10 +116,8 @@ class ReasonsToLeave(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         result = op(*args, **(kwargs or {}))
-        if reason := reason_for(op):
+        if reason := reason_for_call(op, tensors_in((args, result))):
             self.reasons.append(reason)
-        elif any(not dtypes.is_supported(each.dtype) for each in tensors_in((args, result))):
-            self.reasons.append("it is a Fourier transform, or makes complex numbers")
         return result
 
 
@@ -212,7 +209,7 @@ class Sweep:
                 self.failures.append(f"{sample}: nothing raised {given.error_regex!r}")
 
     def _with_eager_outcome(self, sample):
-        reason = reason_to_leave_out(sample, self.setting)
+        reason = reason_to_leave_out(sample)
         if reason is None:
             inputs = sample.fresh_tensors()
             with ReasonsToLeave() as found:
