@@ -20,6 +20,7 @@ FALLBACKS = {
     "aten.as_strided_copy": "it may read outside its input, or at an offset into the caller's storage",
     "aten.as_strided_scatter": "it is the gradient of as_strided, and works on storage",
     "aten.copy": "in the gradient of as_strided, its result has gaps in memory",
+    "aten.native_dropout": "it is random, though eager skips it for a probability of 0 or 1",
     "aten.roll": "with no dims and equal dynamic sizes, PyTorch gives it strides that cannot be proved dense",
     "aten.empty_strided": "a kernel's result has no gaps in memory",
 }
