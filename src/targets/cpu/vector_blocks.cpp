@@ -57,7 +57,12 @@ class VectorBlock {
   void emit() {
     const int depth = out_.depth();
     out_.open();
-    for (const LoopNest::Axis& axis : nest_.outer) output_.open_loop(axis);
+    const bool in_registers = !nest_.across && !reductions_.empty() && !along_lanes() && is_short_reduction();
+    // Neighbouring windows share what they read, which stays in the cache if one strip does them all.
+    const bool slides = in_registers && nest_.reduction_axes.size() > 1 && !nest_.outer.empty() &&
+                        provably_le(nest_.outer.back().extent, kShortSide);
+    const std::span<const LoopNest::Axis> outer = nest_.outer;
+    for (const LoopNest::Axis& axis : outer.first(outer.size() - (slides ? 1 : 0))) output_.open_loop(axis);
     if (!provably_le(points_of(nest_.outer), kShortSide)) check_for_interrupt();
     if (groups_) output_.open_loop(*groups_);
     if (!nest_.lanes) out_.line("constexpr Few lanes{1};");
@@ -67,8 +72,8 @@ class VectorBlock {
       emit_row();
     } else if (along_lanes()) {
       emit_reduction_along_lanes();
-    } else if (is_short_reduction()) {
-      emit_reduction_in_registers();
+    } else if (in_registers) {
+      emit_reduction_in_registers(outer.last(slides ? 1 : 0));
     } else {
       emit_reduction_across_rows();
     }
@@ -165,16 +170,19 @@ class VectorBlock {
   }
 
   /// A few vectors at a time go down all the rows.
-  void emit_reduction_in_registers() {
+  void emit_reduction_in_registers(std::span<const LoopNest::Axis> within_strip) {
     out_.open("for_strips<", unroll(), ", ", known_multiple(lanes().extent), ">(", names_(lanes().extent),
               ", [&](i64 start, auto width) TL_LAMBDA");
     in_chunks_ = true;
+    const int strip_depth = out_.depth();
+    for (const LoopNest::Axis& axis : within_strip) output_.open_loop(axis);
     for (const Op* op : reductions_) declare_state("Strip", *op, "", "");
     const int depth = out_.depth();
     for (const LoopNest::Axis& axis : nest_.reduction_axes) output_.open_loop(axis);
     emit_row();
     out_.close_to(depth);
     store_columns();
+    out_.close_to(strip_depth);
     out_.close(");");
   }
 
