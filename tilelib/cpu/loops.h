@@ -229,15 +229,22 @@ struct Transposed {
 #pragma GCC unroll 16
       for (int column = 0; column < kLanes; ++column) rows[column] = load(corner + column * column_stride, All{});
       transpose(rows);
-    } else if (height.count > 2) {
-#pragma GCC unroll 16
-      for (int column = 0; column < kLanes; ++column) {
-        rows[column] = load(corner + min(column, width.count - 1) * column_stride, height);
-      }
-      transpose(rows);
     } else {
-      for (i64 row = 0; row < height.count; ++row) rows[row] = load_strided(corner + row, column_stride, width);
+      load_edge(corner, column_stride, Few{height.count}, Few{width.count});
     }
+  }
+
+  /// Compiled once, since a block has three kinds of edge.
+  __attribute__((noinline)) void load_edge(const T* corner, i64 column_stride, Few height, Few width) {
+    if (height.count <= 2) {
+      for (i64 row = 0; row < height.count; ++row) rows[row] = load_strided(corner + row, column_stride, width);
+      return;
+    }
+#pragma GCC unroll 16
+    for (int column = 0; column < kLanes; ++column) {
+      rows[column] = load(corner + min(column, width.count - 1) * column_stride, height);
+    }
+    transpose(rows);
   }
 
   Vec<T> rows[kLanes];

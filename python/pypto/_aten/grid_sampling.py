@@ -41,7 +41,7 @@ class _Padding(enum.IntEnum):
 
 
 class _Tap(NamedTuple):
-    index: Tensor
+    element: Tensor
     inside: Tensor
     weight: Tensor | float
 
@@ -85,7 +85,7 @@ def grid_sampler_2d(input: Tensor, grid: Tensor, mode: int, padding: int, align_
     first_pixel = ramp([batch, 1, 1], [height * width, 0, 0], dtype=DT_INT64)
 
     def term(row: _Tap, column: _Tap) -> Tensor:
-        found = widened(take(pixels, [0], [first_pixel + row.index * width + column.index]))
+        found = widened(take(pixels, [0], [first_pixel + row.element * width + column.element]))
         value = where(unsqueeze(row.inside & column.inside, -1), found, 0)
         return value if mode == _Mode.NEAREST else value * unsqueeze(core.as_tensor(row.weight * column.weight), -1)
 

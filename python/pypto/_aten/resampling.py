@@ -51,7 +51,7 @@ class _Dim(NamedTuple):
     def centres(self) -> Tensor:
         return self.step() * self.counter() if self.align_corners else self.step() * (self.counter() + 0.5) - 0.5
 
-    def index(self, position: Tensor) -> Tensor:
+    def element_at(self, position: Tensor) -> Tensor:
         return clip(cast(position, DT_INT64), 0, self.size - 1)
 
 
@@ -60,16 +60,16 @@ _Taps: TypeAlias = "list[tuple[Tensor, Tensor | None]]"
 
 
 def _nearest(dim: _Dim) -> _Taps:
-    return [(dim.index(dim.counter() * dim.step()), None)]
+    return [(dim.element_at(dim.counter() * dim.step()), None)]
 
 
 def _nearest_exact(dim: _Dim) -> _Taps:
-    return [(dim.index((dim.counter() + 0.5) * dim.step()), None)]
+    return [(dim.element_at((dim.counter() + 0.5) * dim.step()), None)]
 
 
 def _linear(dim: _Dim) -> _Taps:
     position = maximum(dim.centres(), 0)
-    lower = dim.index(position)
+    lower = dim.element_at(position)
     fraction = clip(position - cast(lower, dim.dtype), 0, 1)
     return [(lower, 1 - fraction), (minimum(lower + 1, dim.size - 1), fraction)]
 
@@ -86,7 +86,7 @@ def _cubic(dim: _Dim) -> _Taps:
     position = dim.centres()
     lower = minimum(floor(position), dim.size - 1)
     weights = cubic_weights(clip(position - lower, 0, 1))
-    return [(dim.index(lower + offset), weight) for offset, weight in enumerate(weights, -1)]
+    return [(dim.element_at(lower + offset), weight) for offset, weight in enumerate(weights, -1)]
 
 
 def _repeats(method: Callable[[_Dim], _Taps], dim: _Dim) -> int | None:
