@@ -43,8 +43,8 @@ def any_attention(
     def pattern_of(sequence: Any, head: Any) -> Pattern:
         pattern = Causal(0) if causal else Pattern()
         own = [None if each is None else each[sequence, head] for each in (mask, bias)]
-        if mask is not None or bias is not None:
-            pattern = Biased(pattern, _joined(own[0], own[1], lowest))
+        joined = _joined(own[0], own[1], lowest)
+        pattern = pattern if joined is None else Biased(pattern, joined)
         pattern.cap, pattern.sink = cap, None if sinks is None else fp32(sinks[head])
         return pattern
 

@@ -175,7 +175,7 @@ class Builder:
 
     def _build_by_rule(self, module: nn.Module) -> Block | None:
         rule = self._rule_for(module)
-        return rule and self._build(rule, module, self._is_ours(rule))
+        return self._build(rule, module, self._is_ours(rule)) if rule else None
 
     def _is_ours(self, rule: Rule) -> bool:
         return any(rule is each for each in self._built_in)

@@ -41,8 +41,10 @@ def _answer_a_prompt(model: Any, batch: int, length: int, padding: int) -> None:
     ids, mask = torch.ones(batch, length, dtype=torch.long), torch.ones(batch, length, dtype=torch.long)
     mask[0, :padding] = 0
     modes: list[dict[str, Any]] = [{}, {"use_cache": False}]
-    # The prompt repeats itself, so tokens are drafted, and several join the cache at once.
-    modes += [{"prompt_lookup_num_tokens": 2, "sequence_bias": [[[1], 1e4]]}] * (batch == 1 and not model._is_stateful)
+    has_usual_cache = model._supports_default_dynamic_cache()
+    if batch == 1 and has_usual_cache and not any(import_transformers().DynamicCache(config=model.config).is_linear):
+        # The text repeats itself, so tokens are drafted, and several join the cache at once.
+        modes.append({"prompt_lookup_num_tokens": 2, "sequence_bias": [[[1], 1e4]]})
     for options in modes:
         model.generate(ids, attention_mask=mask, max_new_tokens=6, min_new_tokens=6, do_sample=False, **options)
 
