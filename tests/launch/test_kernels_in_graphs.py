@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::Deprec
 Rows = pypto.Tensor([pypto.DYNAMIC, ...])
 X = torch.linspace(-1, 2, 12).view(3, 4)
 GAIN, WIDTH = 2.0, 2
-IS_RECENT = torch.__version__ >= "2.7"  # An older Dynamo fixes every float, and hides a new object's attributes.
+IS_RECENT = torch.__version__ >= "2.7"  # An older Dynamo fixes every float, and hides the objects that it makes.
 
 
 @pytest.fixture(autouse=True)
@@ -159,7 +159,8 @@ CALLS = {
     "overlap": lambda x: write_then_read(x[1:], x[:2]),
     "containers": with_containers,
     "integer": lambda x: repeated(x, 5),
-    "constants": lambda x: configured(x, Config(3) if IS_RECENT else CONFIG, lambda y: y * y, pypto.DT_BF16),
+    "constants": lambda x: configured(x, CONFIG, pypto.exp, pypto.DT_BF16),
+    **({"new objects": lambda x: configured(x, Config(3), lambda y: y * y, pypto.DT_FP32)} if IS_RECENT else {}),
     "broadcast": lambda x: add_into(x[:1] * 2, x * 3, x),
     "from_torch": lambda x: bare(pypto.from_torch(x, dynamic_axis=[0])),
     "tuned": lambda x: tuned(x),

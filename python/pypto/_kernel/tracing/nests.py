@@ -17,7 +17,7 @@ Structure = Any
 
 def flatten(value: Any, leaves: list[Any], opens_dataclasses: bool = False) -> Structure:
     """Adds to `leaves`. Its containers are those of a launch, which compares a dataclass by its contents."""
-    kind: Any = object if callable(value) else type(value)  # In PyTorch 2.6, a new function has no type.
+    kind: Any = type(value)
     keys: tuple[Any, ...] = ()
     if kind is tuple or kind is list or (issubclass(kind, tuple) and _defines(kind, "_fields")):
         items = list(value)
@@ -25,7 +25,7 @@ def flatten(value: Any, leaves: list[Any], opens_dataclasses: bool = False) -> S
         keys, items = tuple(value.keys()), list(value.values())
     elif kind is HostTensor:
         items = [value._array, value._marks]
-    elif opens_dataclasses and kind is not object and _is_plain_dataclass(value):
+    elif opens_dataclasses and _is_plain_dataclass(value):
         keys, items = tuple(value.__dict__.keys()), list(value.__dict__.values())
     else:
         leaves.append(value)
@@ -40,7 +40,7 @@ def _defines(kind: type, name: str) -> bool:
 
 def _is_plain_dataclass(value: Any) -> bool:
     kind = type(value)
-    if isinstance(value, (torch.Tensor, int, float)):
+    if isinstance(value, (torch.Tensor, torch.nn.Module, int, float)):
         return False
     if not _defines(kind, "__dataclass_fields__") or _defines(kind, "__slots__"):
         return False
