@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 namespace tw {
 namespace {
@@ -108,7 +109,7 @@ std::vector<int> order_of_loads(const Program& program, const Region& body, cons
       steps.push_back(typical_value(max(step, -step)));
     }
     if (order.size() != extents.size()) continue;
-    std::ranges::stable_sort(order, std::greater(), [&](int axis) { return steps[axis]; });
+    std::ranges::sort(order, std::greater(), [&](int axis) { return std::pair(steps[axis], -axis); });
     return order;
   }
   return {};
