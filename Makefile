@@ -122,7 +122,7 @@ clean:
 	touch $@
 
 # PyTorch finds the back end by its entry point.
-.venv/build.done: .venv/base.done requirements/build.txt
+.venv/build.done: .venv/base.done requirements/build.txt pyproject.toml
 	$(PIP) -r requirements/build.txt
 	echo "$(CURDIR)/python" > "$(SITE_PACKAGES)/tilewright.pth"
 	mkdir -p "$(SITE_PACKAGES)/tilewright.egg-info"

@@ -262,6 +262,8 @@ def promoted(dtypes):
 def elementwise(function, *operands, result=None, rough=False):
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
     dtype = promoted([tensor.dtype for tensor in tensors])
+    if (ranked := [tensor.dtype for tensor in tensors if tensor.shape]) and dtype not in ranked:
+        raise NoOpinion("promotion by a tensor of rank 0")
     shape, corners = common_corner(tensors)
     values = [corners.pop(0) if isinstance(operand, Tensor) else np.asarray(operand) for operand in operands]
     answer = function(*(computed(value, dtype) for value in values))
