@@ -33,6 +33,7 @@ def reason_to_leave_out(sample):
         return "it is for CUDA alone"
     if any(each.layout is not torch.strided for each in sample.tensors):
         return IS_SPARSE
-    if sample.info.name == "tensor_split" and isinstance(sample.given.args[0], torch.Tensor):
+    has_counts = sample.info.name in ("tensor_split", "repeat_interleave") and len(sample.tensors) > 1
+    if has_counts and "output_size" not in sample.given.kwargs:
         return DEPENDS_ON_DATA
     return None
