@@ -1,7 +1,6 @@
 """What the passes make of sliding windows, and of a matmul between two reshapes."""
 
 import pytest
-import torch
 import torch.nn.functional as F
 
 import pypto

@@ -18,14 +18,15 @@ from pypto._recording.interface import (
 )
 from pypto._session import context
 from pypto._symbolic import RuntimeFloat, SymbolicScalar
-from tilewright._core import ErrorKind
+from tilewright._core import ErrorKind, Sym
 
 
 def tracer_for(name: str, argument: TensorArgument | IntegerArgument | FloatArgument | ConstantArgument) -> Any:
     """Adds a parameter to the program, unless the argument is a constant."""
     builder = context.session().builder
     if isinstance(argument, TensorArgument):
-        value = builder.add_tensor_parameter(name, _types.storage_dtype(argument.dtype), list(argument.shape))
+        dims = [None if size is None else Sym(size) for size in argument.shape]
+        value = builder.add_tensor_parameter(name, _types.storage_dtype(argument.dtype), dims)
         tensor = adopt(value, argument.dtype)
         tensor._is_argument = True
         return tensor

@@ -19,7 +19,7 @@ from .nodes import aten
 from .report import graph_break_of
 
 # Inductor's. Nothing is left for them to choose, and scripts that name one should run.
-_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 # Dynamo writes `addcmul_` with this operator, which exists only once Inductor has been imported.
 lowers(_aten.Kind.POINTWISE, inductor_prims.fma)(lambda a, b, c: a * b + c)

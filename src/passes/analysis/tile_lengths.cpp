@@ -29,9 +29,7 @@ bool reduces_windows(const Op& block) {
   for (int axis = 0; axis < std::ssize(domain.extents); ++axis) {
     if (domain.reduces(axis)) window = window * domain.extents[axis];
   }
-  const auto slides = [&](const Sym& index) {
-    return (index.axes() & domain.reduction_axes) != 0 && !index.is_axis();
-  };
+  const auto slides = [&](const Sym& index) { return (index.axes() & domain.reduction_axes) != 0 && !index.is_axis(); };
   return !has_engine(block) && std::popcount(domain.reduction_axes) > 1 && provably_le(window, kLargestWindow) &&
          std::ranges::any_of(block.regions[0], [&](const Op& op) {
            return op.code == OpCode::Load && std::ranges::any_of(op.as<Access>().index, slides);
