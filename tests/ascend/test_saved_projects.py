@@ -50,6 +50,7 @@ def test_its_binding_is_a_pytorch_operator(tmp_path):
         torch.ops.tilewright.layer(x, weights[:, :50].contiguous(), 1.0)
 
 
+@pytest.mark.slow
 def test_a_failed_check_gives_its_values_and_keeps_the_users_braces(tmp_path):
     @pypto.jit
     def pick(table, ids):

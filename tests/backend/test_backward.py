@@ -32,7 +32,7 @@ def train(model, call, sizes):
     return losses, model.state_dict()
 
 
-@pytest.mark.parametrize("dropout", [0.0, 0.25])
+@pytest.mark.parametrize("dropout", [0.0, pytest.param(0.25, marks=pytest.mark.slow)])
 def test_steps_of_changing_sizes_follow_eager(dropout, interpreted):
     theirs = Classifier(dropout)
     ours = copy.deepcopy(theirs)

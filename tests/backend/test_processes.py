@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 SCRIPT = """
 import sys, torch
 torch.manual_seed(0)
@@ -13,6 +15,7 @@ print("compiler runs:", sys.modules["tilewright"]._core.build_counts()[0])
 """
 
 
+@pytest.mark.slow
 def test_a_second_process_runs_no_compiler_and_a_third_is_profiled(tmp_path, monkeypatch):
     def output(*command):
         done = subprocess.run([sys.executable, *command, "script.py"], cwd=tmp_path, capture_output=True, text=True)

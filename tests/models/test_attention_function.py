@@ -113,7 +113,8 @@ def test_eager_attention_gives_its_weights_to_whoever_asks():
 
 
 def test_with_another_release_it_must_first_agree(monkeypatch):
-    monkeypatch.setattr(transformers, "__version__", "9.0")
+    # Importing a processor puts another object in the place of the one that this file imported.
+    monkeypatch.setattr("transformers.__version__", "9.0")
     model, stock = (small_model(small_config("bert")) for _ in range(2))
     report, inputs = pypto_gym.patch(model), inputs_for(model)
     assert_close(model(**inputs)[0], stock(**inputs)[0])

@@ -28,7 +28,7 @@ def fetched(dtype, source=SOURCE):
     "source", [SOURCE, pytest.param("HuggingFaceTB/SmolLM2-360M-Instruct", marks=pytest.mark.slow)]
 )
 @pytest.mark.filterwarnings("error::tilewright.KernelWarning")
-def test_the_first_snippet_of_the_readme_gives_the_stock_tokens(source):
+def test_the_readmes_patch_gives_the_stock_tokens(source):
     stock, tokenizer = fetched(torch.float32, source)
     turn = {"role": "user", "content": "Tell me a long story about a lighthouse keeper."}
     inputs = tokenizer.apply_chat_template([turn], add_generation_prompt=True, return_tensors="pt", return_dict=True)
@@ -36,7 +36,7 @@ def test_the_first_snippet_of_the_readme_gives_the_stock_tokens(source):
     expected = stock.generate(**inputs, **options)
     del stock
 
-    snippet = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "README.md").read_text(), re.DOTALL)[1]
+    snippet = re.search(r"```python\n(import pypto_gym.*?)```", (Path(__file__).parents[2] / "README.md").read_text(), re.DOTALL)[1]
     scope = {}
     exec(re.sub(r'"HuggingFaceTB/.*?"', lambda _: repr(source), snippet), scope)
     model = scope["model"].float()
