@@ -16,6 +16,7 @@ FALLBACKS = {
     "aten._pdist_backward": "it is a rare gradient",
     "aten._embedding_bag_backward": "it may be sparse",
     "aten._embedding_bag_per_sample_weights_backward": "it is a rare gradient",
+    "aten.arange": "releases of PyTorch disagree on a range of integers with a fractional start or step",
     "aten.as_strided": "it may read outside its input, or at an offset into the caller's storage",
     "aten.as_strided_copy": "it may read outside its input, or at an offset into the caller's storage",
     "aten.as_strided_scatter": "it is the gradient of as_strided, and works on storage",
