@@ -36,7 +36,9 @@ def test_the_readmes_patch_gives_the_stock_tokens(source):
     expected = stock.generate(**inputs, **options)
     del stock
 
-    snippet = re.search(r"```python\n(import pypto_gym.*?)```", (Path(__file__).parents[2] / "README.md").read_text(), re.DOTALL)[1]
+    snippet = re.search(
+        r"```python\n(import pypto_gym.*?)```", (Path(__file__).parents[2] / "README.md").read_text(), re.DOTALL
+    )[1]
     scope = {}
     exec(re.sub(r'"HuggingFaceTB/.*?"', lambda _: repr(source), snippet), scope)
     model = scope["model"].float()
