@@ -26,6 +26,7 @@ def build(folder, *options):
         assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_its_test_passes_and_notices_a_wrong_kernel(tmp_path):
     x, weights = torch.randn(70, 48).bfloat16(), torch.randn(90, 48).bfloat16().T
     folder = layer.compile(x, weights, 0.25, target="ascend910b").save(tmp_path / "my 项目")

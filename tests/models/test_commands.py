@@ -216,6 +216,7 @@ def serve_from_a_bundle(folder, tmp_path, *options):
     assert int(runs) == 0 and int(hits) > 5
 
 
+@pytest.mark.slow
 def test_a_server_with_no_compiler_interprets_nothing(saved, tmp_path):
     serve_from_a_bundle(saved, tmp_path)
 

@@ -129,6 +129,7 @@ NOT_QUANTISED = {"lightning_indexer_quant": (1, 3, 4), "moe_fusion": (1, 2), "Qk
 
 
 @each_of(entry for entry in ENTRIES if any(word in entry.name for word in QUANTISING))
+@pytest.mark.slow
 def test_a_nan_or_an_infinity_shows_in_what_a_quantising_operator_gives(entry):
     given = entry.example()
     usual, hidden = count_not_finite(entry.op, given), []
