@@ -20,8 +20,10 @@ EVERYDAY = "add addmm as_strided cat div gather index_put max mean scatter_reduc
 
 
 def opinfos():
-    # The import takes seconds, which collection should not.
-    from torch.testing._internal.common_methods_invocations import op_db
+    # The import takes seconds, which collection should not. It also freezes the flags of `torch.backends`, which later
+    # tests set, and leaving the block undoes that.
+    with torch.backends.__allow_nonbracketed_mutation():
+        from torch.testing._internal.common_methods_invocations import op_db
 
     return op_db
 
@@ -39,6 +41,11 @@ def check(request, monkeypatch, record_property):
         assert sweep.counts.total() > 0
 
     return run
+
+
+def test_loading_the_samples_leaves_flags_settable():
+    opinfos()
+    assert not torch.backends.flags_frozen()
 
 
 def test_everyday_operators_match_eager(check):
