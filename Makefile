@@ -7,6 +7,7 @@ PYTEST_ARGS ?=
 VENV := $(CURDIR)/.venv
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 SITE_PACKAGES := $$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+ENTRY_POINTS := python/tilewright.egg-info/entry_points.txt
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check
 PYTEST := .venv/bin/python -m pytest
 # Idle threads of OpenMP and of NumPy would spin on the other processes' cores.
@@ -37,7 +38,7 @@ ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
 
-build: .venv/build.done
+build: .venv/build.done $(ENTRY_POINTS)
 	$(CONFIGURE) -B build/release -DCMAKE_BUILD_TYPE=Release
 	.venv/bin/cmake --build build/release -j $(JOBS)
 	.venv/bin/cmake --install build/release --prefix python
@@ -61,7 +62,7 @@ test-all: test-cpp $(NVRTC) $(OTHER_NVRTC)
 	$(PYTEST) -m "" $(PYTEST_ARGS)
 
 # For a machine with a GPU or an NPU and no network, so it uses what $(PYTHON) already has. docs/cuda.md lists that.
-build-offline:
+build-offline: $(ENTRY_POINTS)
 	cmake -S . -B build/device --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$$(command -v $(PYTHON))"
 	cmake --build build/device -j $(JOBS)
 	cmake --install build/device --prefix python
@@ -110,7 +111,8 @@ sanitize: .venv/test.done
 	  $(PYTEST) --capture=sys tests/random_programs $(PYTEST_ARGS)
 
 clean:
-	rm -rf .venv build python/tilewright/_core*.so python/tilewright/_core.pyi python/tilewright/include python/tilewright/lib
+	rm -rf .venv build python/tilewright/_core*.so python/tilewright/_core.pyi python/tilewright/include python/tilewright/lib \
+	  $(dir $(ENTRY_POINTS))
 
 # The environment sees the packages of the Python that made it, even if that is a virtual environment itself, so an
 # installed PyTorch is reused. Programs are installed afresh, so that they are in .venv/bin.
@@ -121,14 +123,15 @@ clean:
 	$(PIP) --ignore-installed "cmake>=3.24" ninja
 	touch $@
 
-# PyTorch finds the back end by its entry point.
-.venv/build.done: .venv/base.done requirements/build.txt pyproject.toml
+# PyTorch finds the back end by its entry point. It lies beside the sources, so it is found wherever they are.
+$(ENTRY_POINTS): pyproject.toml
+	mkdir -p $(@D)
+	printf 'Metadata-Version: 2.1\nName: tilewright\nVersion: $(VERSION)\n' > $(@D)/PKG-INFO
+	printf '[torch_dynamo_backends]\ntilewright = tilewright._backend:backend\n' > $@
+
+.venv/build.done: .venv/base.done requirements/build.txt
 	$(PIP) -r requirements/build.txt
 	echo "$(CURDIR)/python" > "$(SITE_PACKAGES)/tilewright.pth"
-	mkdir -p "$(SITE_PACKAGES)/tilewright.egg-info"
-	printf 'Metadata-Version: 2.1\nName: tilewright\nVersion: $(VERSION)\n' > "$(SITE_PACKAGES)/tilewright.egg-info/PKG-INFO"
-	printf '[torch_dynamo_backends]\ntilewright = tilewright._backend:backend\n' \
-	  > "$(SITE_PACKAGES)/tilewright.egg-info/entry_points.txt"
 	printf '#!/bin/sh\nexec "$$(dirname "$$0")/python" -m tilewright "$$@"\n' > .venv/bin/tilewright
 	chmod +x .venv/bin/tilewright
 	touch $@

@@ -13,6 +13,14 @@ import pytest
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
+COMPILE_WITH_NO_IMPORT = """
+import torch
+from importlib.metadata import entry_points
+
+x = torch.randn(5, 37)
+torch.testing.assert_close(torch.compile(lambda x: x.softmax(1), backend="tilewright")(x), x.softmax(1))
+print(entry_points(group="torch_dynamo_backends")["tilewright"].dist.locate_file(""))
+"""
 
 
 class Environment:
@@ -42,6 +50,7 @@ class Environment:
         assert "warm launch" in self.run("venv/bin/tilewright", "bench", "overhead", "--eager", "--rows", "warm")
         assert "C++" in self.run("venv/bin/tilewright", "bench", "front_ends", "--eager", "--rows", "509")
         packages = Path(location.strip()).parents[1]
+        assert Path(self.run("venv/bin/python", "-c", COMPILE_WITH_NO_IMPORT).strip()) == packages
         self.run("cmake", "-S", ROOT / "examples/cpp_expression", "-B", "example", f"-DCMAKE_PREFIX_PATH={packages}")
         self.run("cmake", "--build", "example")
         assert self.run("example/softmax").startswith("0.0900")
