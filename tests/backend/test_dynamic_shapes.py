@@ -1,5 +1,7 @@
 """One graph, and one set of kernels, serves every size."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -75,10 +77,24 @@ def test_a_check_on_data_still_fails(interpreted):
             ours(torch.tensor(5))
 
 
-def test_a_size_that_depends_on_a_floats_last_digit(interpreted):
+# Each gives another size if its constants are shortened, or are combined first.
+ROUNDED_SIZES = {
+    "int": lambda n: int(n * (1 / 3)),
+    "ceil": lambda n: math.ceil(n * 0.1 * 3),
+    "floor": lambda n: math.floor(n * 0.7 + n * 0.1),
+    "round": lambda n: round(n * 0.15 * 3),
+    "inside a sum": lambda n: int(n * 0.7 + 0.1 + 0.2) * 2 + 1,
+}
+
+
+@pytest.mark.parametrize("size", ROUNDED_SIZES.values(), ids=ROUNDED_SIZES)
+def test_a_size_that_depends_on_a_floats_last_digit(interpreted, size):
     def function(x):
-        return torch.ones(int(x.shape[0] * (1 / 3))) + x.sum()
+        return (torch.arange(size(x.shape[0])) * x.sum()).sin()
 
     ours = with_backend(function, dynamic=True)
-    for x in (torch.randn(10), torch.randn(9), torch.randn(300)):
-        torch.testing.assert_close(ours(x), function(x))
+    for length in (11, 9, 10, 21, 30, 300):
+        x = (torch.randn(length) / length).requires_grad_()
+        actual, expected = ours(x), function(x)
+        torch.testing.assert_close(actual, expected)
+        torch.testing.assert_close(*(torch.autograd.grad(each.mean(), x) for each in (actual, expected)))

@@ -83,10 +83,10 @@ class Roles:
         return node in self.exposed and not is_alias(node)
 
     def _assign(self, node: Node) -> None:
-        if node.op in ("placeholder", "get_attr"):
-            self.symbols.learn(node)
+        if node.op == "output":
             return
-        if node.op == "output" or self._follows_from_numbers(node):
+        if node.op in ("placeholder", "get_attr") or self._follows_from_numbers(node):
+            self.symbols.learn(node)
             return
         obstacle = self._obstacle(node)
         if obstacle is not None:

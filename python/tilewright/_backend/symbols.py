@@ -36,6 +36,9 @@ _OPERATIONS: dict[type, Callable[[Any, Any], Any]] = {
     functions.PythonMod: operator.mod,
 }
 
+# SymPy reorders the arithmetic of floats, so what is rounded from one is never computed from its expression.
+_UNKNOWNS = (sympy.Symbol, functions.TruncToInt, functions.FloorToInt, functions.CeilToInt, functions.RoundToInt)
+
 
 def expression_of(number: Any) -> Expression:
     return number.node.expr if isinstance(number, SYMBOLIC) else sympy.sympify(number)
@@ -48,6 +51,13 @@ def symbolic_in(value: Any) -> Iterator[Any]:
     elif isinstance(value, (torch.Tensor, list, tuple)):
         for item in value.shape if isinstance(value, torch.Tensor) else value:
             yield from symbolic_in(item)
+
+
+def unknowns_in(expression: Expression) -> set[Expression]:
+    """The parts whose values only the running graph has."""
+    if isinstance(expression, _UNKNOWNS):
+        return {expression}
+    return {unknown for part in expression.args for unknown in unknowns_in(part)}
 
 
 def _factors(expression: Expression) -> tuple[Callable[[Any, Any], Any], list[Expression]] | None:
@@ -74,9 +84,12 @@ def from_atoms(expression: Expression, atoms: Mapping[Expression, Any]) -> Any:
     return int(expression) if expression.is_Integer else atoms[expression]
 
 
-def as_function(expression: Expression, symbols: Sequence[Expression]) -> Callable[..., Any]:
-    modules = [{"math": math, "torch": torch}]
-    function: Callable[..., Any] = sympy.lambdify(symbols, expression, modules, PythonPrinter(), use_imps=False)
+def as_function(expression: Expression, unknowns: Sequence[Expression]) -> Callable[..., Any]:
+    symbols = [
+        each if each.is_Symbol else sympy.Symbol(f"rounded{at}", integer=True) for at, each in enumerate(unknowns)
+    ]
+    body, modules = expression.xreplace(dict(zip(unknowns, symbols))), [{"math": math, "torch": torch}]
+    function: Callable[..., Any] = sympy.lambdify(symbols, body, modules, PythonPrinter(), use_imps=False)
     function.__module__ = __name__  # FX asks.
     return function
 
@@ -95,7 +108,7 @@ class Symbols:
         self.sources: dict[Expression, Source] = {}
         self._examples: dict[Expression, Expression] = {}
         self._shape_env: Any = None
-        self._from_data: set[Expression] = set()
+        self._unguarded: set[Expression] = set()
 
     def learn(self, node: Node) -> None:
         """PyTorch holds this node's result."""
@@ -106,24 +119,24 @@ class Symbols:
                 found += [(each, Source(node, method, dim)) for dim, each in enumerate(getattr(value, method)())]
         for number, source in found:
             symbol = number.node.expr if isinstance(number, (torch.SymInt, torch.SymFloat)) else None
-            if not isinstance(symbol, sympy.Symbol) or symbol in self.sources:
+            if not isinstance(symbol, _UNKNOWNS) or symbol in self.sources:
                 continue
             self.sources[symbol], self._shape_env = source, number.node.shape_env
             hint = number.node.hint
             has_hint = isinstance(hint, (int, float))
             self._examples[symbol] = sympy.sympify(hint if has_hint else _GUESS)
-            if not has_hint:
-                self._from_data.add(symbol)
+            if not has_hint or not symbol.is_Symbol:
+                self._unguarded.add(symbol)
 
     def knows(self, number: Any) -> bool:
-        return all(symbol in self.sources for symbol in expression_of(number).free_symbols)
+        return unknowns_in(expression_of(number)) <= self.sources.keys()
 
     def example_of(self, number: Any) -> int:
         return number if isinstance(number, int) else int(expression_of(number).xreplace(self._examples))
 
     def lower_bound(self, atom: Expression) -> int | None:
-        """Dynamo's guards keep a size above 1, unless it comes from data."""
+        """Dynamo's guards keep a size above 1, unless it comes from data or from a float."""
         least = self._shape_env.bound_sympy(atom).lower
         if least < 0:
             return None
-        return 1 if least >= 1 and not atom.free_symbols & self._from_data else 0
+        return 1 if least >= 1 and not unknowns_in(atom) & self._unguarded else 0

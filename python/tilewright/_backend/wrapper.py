@@ -18,7 +18,7 @@ from .nodes import example, is_item, is_number
 from .partition import Group, Partition, Segment
 from .recording import Recorded, Subgraph
 from .roles import Roles, is_size_query
-from .symbols import Expression, as_function, expression_of
+from .symbols import Expression, as_function, expression_of, unknowns_in
 
 Kernels = Mapping[Group, tuple[Subgraph, Recorded]]
 
@@ -82,15 +82,13 @@ class _Writer:
 
     def _evaluate(self, expression: Expression) -> Any:
         if expression not in self._expressions:
-            if expression.is_Symbol:
+            if expression in self._roles.symbols.sources:
                 node, method, dim = self._roles.symbols.sources[expression]
                 value = self.graph.call_method(method, (self._value(node), dim)) if method else self._value(node)
             else:
-                symbols = sorted(expression.free_symbols, key=str)
-                function = as_function(expression, symbols)
-                value = (
-                    self.graph.call_function(function, tuple(map(self._evaluate, symbols))) if symbols else function()
-                )
+                unknowns = sorted(unknowns_in(expression), key=str)
+                function, given = as_function(expression, unknowns), tuple(map(self._evaluate, unknowns))
+                value = self.graph.call_function(function, given) if given else function()
             self._expressions[expression] = value
         return self._expressions[expression]
 
