@@ -63,7 +63,7 @@ std::optional<CacheEntry> read_entry(const fs::path& path) {
 }
 
 struct ListedFile {
-  fs::path path;
+  std::string name;  ///< A path would hold each of its components too, and a full cache lists tens of thousands.
   fs::file_time_type used;
   std::int64_t bytes;  ///< Negative for a folder.
 };
@@ -76,7 +76,7 @@ std::vector<ListedFile> list_files(const fs::path& folder) {
     std::error_code gone;
     const auto bytes = static_cast<std::int64_t>(file->file_size(gone));
     const auto used = file->last_write_time(gone);
-    if (!gone) files.push_back({file->path(), used, bytes});
+    if (!gone) files.push_back({file->path().filename().string(), used, bytes});
   }
   return files;
 }
@@ -104,8 +104,8 @@ std::optional<CacheEntry> Cache::find(const CacheKey& key) const {
   if (!problem_.empty()) return std::nullopt;
   if (!key.compiler.empty()) return read_entry(folder_ / entry_name(key));
   for (const ListedFile& file : list_files(folder_)) {
-    if (!file.path.filename().string().starts_with(key.content) || file.path.extension() != key.suffix) continue;
-    if (auto entry = read_entry(file.path)) return entry;
+    if (!file.name.starts_with(key.content) || !file.name.ends_with(key.suffix)) continue;
+    if (auto entry = read_entry(folder_ / file.name)) return entry;
   }
   return std::nullopt;
 }
@@ -117,7 +117,7 @@ fs::path Cache::workplace() const {
   const auto abandoned = fs::file_time_type::clock::now() - std::chrono::hours(24);
   for (const ListedFile& file : list_files(place)) {
     std::error_code ignored;
-    if (file.used < abandoned) fs::remove_all(file.path, ignored);
+    if (file.used < abandoned) fs::remove_all(place / file.name, ignored);
   }
   return place;
 }
@@ -153,8 +153,8 @@ CacheUsage Cache::usage() const {
   CacheUsage usage;
   if (!problem_.empty()) return usage;
   for (const ListedFile& file : list_files(folder_)) {
-    usage.kernels += file.path.extension() == ".so" || file.path.extension() == ".cubin" ? 1 : 0;
-    usage.tunings += file.path.extension() == kTuningSuffix ? 1 : 0;
+    usage.kernels += file.name.ends_with(".so") || file.name.ends_with(".cubin") ? 1 : 0;
+    usage.tunings += file.name.ends_with(kTuningSuffix) ? 1 : 0;
     usage.bytes += std::max<std::int64_t>(file.bytes, 0);
   }
   return usage;
@@ -169,7 +169,7 @@ void Cache::trim(std::int64_t bytes) const {
   for (const ListedFile& file : files) {
     total += std::max<std::int64_t>(file.bytes, 1);
     std::error_code ignored;
-    if (total > bytes) fs::remove(file.path, ignored);
+    if (total > bytes) fs::remove(folder_ / file.name, ignored);
   }
 }
 
