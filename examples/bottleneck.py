@@ -19,18 +19,18 @@ def silu_before(x: Rows, y: Rows, peak: Peak) -> None:
         tile = x[row : row + 1]
         activated = tile * pypto.sigmoid(tile)
         y[row : row + 1] = activated
-        peak[:] = pypto.maximum(peak, pypto.amax(pypto.abs(activated), 1, keepdim=True))
+        row_peak = pypto.amax(pypto.abs(activated), 1, keepdim=True)
+        peak[:] = pypto.where(row_peak > peak, row_peak, peak)
 
 
 @pypto.frontend.jit
 def silu_after(x: Rows, y: Rows, peak: Peak) -> None:
-    row_peaks = pypto.tensor([x.shape[0], 1], pypto.DT_FP32)
     for row in pypto.loop(x.shape[0]):
         tile = x[row : row + 1]
         activated = tile * pypto.sigmoid(tile)
         y[row : row + 1] = activated
-        row_peaks[row : row + 1] = pypto.amax(pypto.abs(activated), 1, keepdim=True)
-    peak[:] = pypto.maximum(peak, pypto.amax(row_peaks, 0, keepdim=True))
+        row_peak = pypto.amax(pypto.abs(activated), 1, keepdim=True)
+        peak[:] = pypto.maximum(peak, row_peak)
 
 
 def main() -> None:

@@ -221,7 +221,6 @@ def test_show_displays_inline_in_a_notebook(interpreted, monkeypatch):
     assert data_of(page)["program"]["kernels"][0]["name"] == "softmax" and not Path("output").exists()
 
 
-@pytest.mark.slow
 def test_the_bottleneck_of_the_docs_is_a_serial_loop_and_its_cure_is_not():
     assert main(["profile", str(EXAMPLES / "bottleneck.py")]) == 0
     notes = {each["name"]: " ".join(note["text"] for note in each["notes"]) for each in read("program.json")["kernels"]}
