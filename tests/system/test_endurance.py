@@ -8,6 +8,8 @@ MEASURING = """
 import gc, json, warnings
 import pypto
 
+gc.set_threshold(700)  # As users have it. The tests' start-up raises it, and garbage would pass for growth.
+
 def held():
     gc.collect()
     with open("/proc/self/statm") as sizes, open("/proc/self/maps") as maps:
