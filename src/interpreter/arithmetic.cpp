@@ -167,7 +167,8 @@ Element round_twice(DType dtype, double value) {
 Element apply(const Op& op, DType result, const Operands& operands) {
   const auto& [a, b, c] = operands;
   switch (op.code) {
-    case Copy: return convert(a, result);
+    case Copy:
+    case Detach: return convert(a, result);
     case Select: return convert(a.bits != 0 ? b : c, result);
     case Cast: return convert(a, result, op.as<Conversion>());
     case Bitcast: return {result, a.bits};

@@ -244,6 +244,7 @@ Array compute(const Op& op, State& state) {
     case OpCode::IndexValue: return index_value(op, state);
     case OpCode::Empty:
     case OpCode::Declare: return declare(op, state);
+    case OpCode::Detach: return elementwise(op, state);
     case OpCode::Remap: return remap(op, state);
     case OpCode::Load:
     case OpCode::Gather: return load(op, state);

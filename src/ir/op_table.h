@@ -101,6 +101,12 @@ enum class OpCode : std::uint8_t {
   /// valid. The decomposition is the same result from other ops, as in StableHLO's `composite`.
   PackedMatmul,
 
+  // For `differentiate`. No program that is compiled keeps them: see `drop_gradient_rules`.
+  Detach,  ///< (value, [surrogate]). The value. Its gradient goes to the surrogate instead, or nowhere.
+  /// (a Detach's result). The gradient that reaches it. It lies directly in a gradient rule: an `If 0` that follows
+  /// that Detach in its region, before any other use.
+  Cotangent,
+
   // Memory.
   Load,    ///< `Access`; (memory, [indices...]). Only after `resolve_extents`, where it is every read of memory.
   Store,   ///< `Access`; (value, [indices...]). For each valid position i of the inputs, in row-major order,
@@ -129,6 +135,8 @@ enum class OpCode : std::uint8_t {
   CheckEach,  ///< `Assertion`; (Bool tensor, [integer witness]). Stops at the first valid false element; the witness's
               ///< element there goes before the message's other values.
   Observe,    ///< `Probe`; (tensors...). Shows values to the interpreter's observer. `resolve_extents` drops it.
+  /// (gradient, value). Directly in a gradient rule, it adds to the gradient of a value from before the rule.
+  Backpropagate,
 
   // Control. Each lies directly in the region of a loop or a branch, at most once.
   Yield,      ///< (values...). The last op of a region whose parent has results.

@@ -13,6 +13,7 @@
 #include "passes/tensor/bind_layouts.h"
 #include "passes/tensor/bound_exponents.h"
 #include "passes/tensor/decompose.h"
+#include "passes/tensor/drop_gradient_rules.h"
 #include "passes/tensor/localise_memory.h"
 #include "passes/tensor/narrow_integers.h"
 #include "passes/tensor/promote_locals.h"

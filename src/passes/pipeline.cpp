@@ -7,6 +7,7 @@ namespace tw {
 std::vector<Pass> opening_passes(const std::vector<Layout>& layouts, bool has_packed_matmul) {
   return {
       {"bind_layouts", [layouts](Program& program) { bind_layouts(program, layouts); }},
+      {"drop_gradient_rules", drop_gradient_rules},
       {"resolve_extents", resolve_extents},
       has_packed_matmul ? Pass{"drop_decompositions", drop_decompositions} : Pass{"decompose", decompose},
       {"simplify", simplify},

@@ -78,6 +78,7 @@ class ExtentResolver {
       case OpCode::Declare: resolve_declaration(std::move(op)); return;
       case OpCode::Check: learn(op.as<Assertion>().condition); break;
       case OpCode::Store:
+      case OpCode::Backpropagate:
       case OpCode::CheckEach: crop(op.inputs); break;
       default: break;
     }

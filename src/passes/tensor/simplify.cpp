@@ -42,7 +42,8 @@ class Simplifier {
     } else if (op.target != TensorId::None) {
       ++versions_[memory_of(program_, op.target)];
       scope.ops.push_back(std::move(op));
-    } else if (op.code == OpCode::Declare || op.code == OpCode::Empty) {
+    } else if (op.code == OpCode::Declare || op.code == OpCode::Empty || op.code == OpCode::Detach ||
+               op.code == OpCode::Backpropagate) {
       scope.ops.push_back(std::move(op));
     } else if (!fold(op, scope)) {
       add_once(std::move(op), scope);
