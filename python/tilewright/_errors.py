@@ -74,6 +74,10 @@ class KernelValueError(Error, ValueError, FeError):
     """A value of the right type that cannot be used."""
 
 
+class StaleValueError(KernelValueError, RuntimeError):
+    """A backward needs what is no longer there, which in PyTorch is a RuntimeError."""
+
+
 class ShapeError(Error, ValueError, FeError):
     """Ranks or dims that do not fit together."""
 

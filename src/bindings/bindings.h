@@ -8,6 +8,7 @@ void bind_errors(nanobind::module_& module);
 void bind_ir(nanobind::module_& module);
 void bind_builder(nanobind::module_& module);
 void bind_ops(nanobind::module_& module);
+void bind_autodiff(nanobind::module_& module);
 void bind_launch(nanobind::module_& module);
 void bind_export(nanobind::module_& module);
 void bind_loaded(nanobind::module_& module);

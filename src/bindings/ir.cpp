@@ -60,10 +60,15 @@ struct ParameterView {
   std::vector<std::optional<std::int64_t>> shape;
   bool is_written;
   Shape dims;
+  bool is_read = true;
 };
 
 std::vector<ParameterView> parameters_of(const Program& program) {
   const std::vector<bool> written = written_tensors(program);
+  std::vector<bool> read(program.tensors.size());
+  walk(program.body, [&](const Op& op) {
+    for (const TensorId input : op.inputs) read[number(input)] = true;
+  });
   std::vector<ParameterView> views;
   for (const Parameter& parameter : program.parameters) {
     if (parameter.kind == Parameter::Kind::Integer) {
@@ -73,6 +78,7 @@ std::vector<ParameterView> parameters_of(const Program& program) {
     }
     const Tensor& tensor = program[parameter.tensor];
     views.push_back({tensor.name, parameter.kind, tensor.dtype, {}, written[number(parameter.tensor)], tensor.shape});
+    views.back().is_read = read[number(parameter.tensor)];
     for (const Sym& dim : tensor.shape) views.back().shape.push_back(dim.constant());
   }
   return views;
@@ -95,6 +101,7 @@ void bind_program(nb::module_& module) {
       .def_ro("dtype", &ParameterView::dtype)
       .def_ro("shape", &ParameterView::shape, "None is a dim that is not static.")
       .def_ro("dims", &ParameterView::dims, "The same as expressions. An integer has its symbol here.")
+      .def_ro("is_read", &ParameterView::is_read, "Whether it is the input of some op.")
       .def_ro("is_written", &ParameterView::is_written);
   nb::class_<Program>(module, "Program")
       .def_ro("name", &Program::name)

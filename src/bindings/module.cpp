@@ -7,6 +7,7 @@ NB_MODULE(_core, module) {  // NOLINT
   tw::bindings::bind_ir(module);
   tw::bindings::bind_builder(module);
   tw::bindings::bind_ops(module);
+  tw::bindings::bind_autodiff(module);
   tw::bindings::bind_launch(module);
   tw::bindings::bind_export(module);
   tw::bindings::bind_loaded(module);

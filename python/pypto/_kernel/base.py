@@ -9,13 +9,12 @@ import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NoReturn, TypeVar, overload
+from typing import Any, ClassVar, Literal, NoReturn, TypeVar, overload
 
 from tilewright import KernelTypeError, KernelValueError, UnsupportedError, _core
 from tilewright._caller import announce, at_caller, calling_line, fail, warn
 from tilewright._interop import arrays, npu
-from tilewright._interop.gradients import guard_gradients
-from tilewright._interop.tracers import is_traced_value, is_under_dynamo, takes_operators
+from tilewright._interop.tracers import hidden_from_dynamo, is_traced_value, is_under_dynamo, takes_operators
 
 from .._options.given import Given, Overrides
 from .._recording import Argument, Recording
@@ -27,7 +26,12 @@ from .ascend.compiled import AscendKernel
 from .assumptions import Assumptions
 from .compiled import CompiledKernel, CpuKernel
 from .explanation import Explanation, gather
+from .gradients import transforms
+from .gradients.derivative import derived_kernels
+from .gradients.examples import Example
+from .gradients.launching import differentiate
 from .host_tensor import HostTensor
+from .notes import Notes
 from .plan import Plan, make_plan
 from .skipping import Skipped, skip
 from .toolkit import showing
@@ -55,6 +59,9 @@ class BaseKernel(_core.Launcher):
     __name__: str
     _options: Given
     _candidates: Sequence[BaseKernel] = ()  # Those that tuning chooses among.
+    _derived: ClassVar[
+        type[Any]
+    ]  # The class of its forward and backward kernels. It is a subclass, so it is set later.
 
     def _declare(
         self, signature: inspect.Signature, parameters: list[Parameter], guards: Sequence[_core.Guard] = ()
@@ -123,8 +130,22 @@ class BaseKernel(_core.Launcher):
         if example_args or example_kwargs:
             documents = self._ask(showing.of_example, *example_args, **example_kwargs)
         else:
-            documents = showing.of_past_calls(self.__name__, self._recorded())
+            documents = showing.of_past_calls(self.__name__, self._with_derived())
         return showing.display(self.__name__, documents)
+
+    def backward(self, /, *example_args: Any, **example_kwargs: Any) -> Any:
+        """The kernel that autograd runs for such a call, to explain, show, compile or call.
+
+        It gives the gradients of the examples that require grad or, if none does, of all the float tensors that this
+        kernel reads. With no arguments, its tools use its `example_args`.
+        """
+        self._refuse_nested("differentiated")
+        return self._derived.backward_of(self._ask(Example, *example_args, **example_kwargs), uses_residuals=True)
+
+    def _with_derived(self) -> list[tuple[Notes, _core.Kernel]]:
+        """Its recordings, and those of their forward and backward kernels."""
+        own: list[tuple[Notes, _core.Kernel]] = self._recorded()
+        return own + [each for notes, _ in own for kernel in derived_kernels(notes) for each in kernel._with_derived()]
 
     def _refuse_nested(self, done: str) -> None:
         if context.active():
@@ -207,13 +228,14 @@ class BaseKernel(_core.Launcher):
         if parameter.is_integer:
             absent = value is None and parameter.accepts_none
             return arrays.Adapted(None if absent else arrays.as_integer(value, what), is_array=False)
-        if isinstance(value, HostTensor):
-            return arrays.adapt(value._array, what, is_tensor=True)._replace(marks=value._marks)
-        return arrays.adapt(value, what, parameter.is_tensor)
+        array, marks = (value._array, value._marks) if isinstance(value, HostTensor) else (value, None)
+        if transforms.are_active() and transforms.is_wrapper(array):
+            return arrays.adapt(transforms.example_in(array, what), what, True)._replace(marks=marks, owner=array)
+        return arrays.adapt(array, what, parameter.is_tensor or marks is not None)._replace(marks=marks)
 
-    def _guard_gradients(self, tensors: Sequence[tuple[Parameter, Any, bool]]) -> Callable[[Any], Any]:
-        named = [(parameter.name, tensor, written) for parameter, tensor, written in tensors]
-        return guard_gradients(self.__name__, named)
+    @staticmethod
+    def _differentiate(*call: Any) -> Any:
+        return hidden_from_dynamo(differentiate)(*call)
 
     def _refuse_call(self, /, *args: Any, **kwargs: Any) -> NoReturn:
         reason = "wrong arguments"

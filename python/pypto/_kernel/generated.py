@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import keyword
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
 
 from tilewright import KernelTypeError, KernelValueError, ShapeError, UnsupportedError, _core
 from tilewright._caller import at_caller, fail
@@ -22,9 +24,14 @@ from .._recording import (
     record_body,
 )
 from .._types import data_type_of, storage_dtype
+from . import probes
 from .annotations import Parameter
 from .arguments import Described, subject
 from .base import BaseKernel
+from .gradients.examples import Example
+from .probes import Probe
+
+_Answer = TypeVar("_Answer")
 
 
 def _signature_of(parameters: Sequence[Parameter]) -> inspect.Signature:
@@ -67,7 +74,7 @@ class ProgramKernel(BaseKernel):
     An FP64 parameter of rank 0 that is only read also takes a float.
     """
 
-    def __init__(self, program: _core.Program, options: Given | None = None) -> None:
+    def __init__(self, program: _core.Program, options: Given | None = None, names: Sequence[str] = ()) -> None:
         if program.stage != _core.Stage.Recorded:
             fail(
                 KernelValueError, f"'{program.name}' is a {program.stage.name.lower()} graph, which is already lowered"
@@ -79,7 +86,7 @@ class ProgramKernel(BaseKernel):
             Parameter(name, is_integer=True)
             if each.kind == _core.ParameterKind.Integer
             else Parameter(name, is_tensor=True)
-            for name, each in zip(_identifiers([each.name for each in self._given]), self._given)
+            for name, each in zip(_identifiers(names or [each.name for each in self._given]), self._given)
         ]
         self._declare(_signature_of(parameters), parameters)
 
@@ -107,6 +114,77 @@ class ProgramKernel(BaseKernel):
 
 def _from_text(text: str, options: Given) -> ProgramKernel:
     return ProgramKernel(_core.parse_program(text), options)
+
+
+class DerivedKernel(ProgramKernel):
+    """The forward or the backward of another kernel. It always returns a tuple."""
+
+    def __init__(self, options: Given, program: _core.Program, names: Sequence[str], found: Sequence[Probe]) -> None:
+        super().__init__(program, options, names)
+        self._probes = found
+
+    def _record(self, arguments: Mapping[str, Argument]) -> Recording:
+        probes.adopt(self._probes)
+        results = tuple(map(ResultSlot, range(len(self._given), len(self._program.parameters))))
+        return Recording(self._program, frozenset(), [], results, [])
+
+    def _with_options(self, options: Overrides) -> DerivedKernel:
+        return DerivedKernel(self._options | options, self._program, [*self.__signature__.parameters], self._probes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _derived_from_text, (self._options, str(self._program), [*self.__signature__.parameters])
+
+    @staticmethod
+    def backward_of(example: Example, uses_residuals: bool) -> BackwardKernel:
+        return BackwardKernel(example, uses_residuals)
+
+
+BaseKernel._derived = DerivedKernel
+
+
+def _derived_from_text(options: Given, text: str, names: Sequence[str]) -> DerivedKernel:
+    return DerivedKernel(options, _core.parse_program(text), names, [])
+
+
+class BackwardKernel(DerivedKernel):
+    """What `Kernel.backward` returns.
+
+    It takes that kernel's arrays and run-time numbers as they were before its call, then the residuals, and then a
+    gradient for each output. It returns a tuple of the arguments' gradients.
+    """
+
+    def __init__(self, example: Example, uses_residuals: bool, options: Overrides | None = None) -> None:
+        self._example, self._uses_residuals, self._derivative = example, uses_residuals, example.derivative()
+        same = self._derivative.backward(self._derivative.varying, uses_residuals).kernel
+        super().__init__(same._options | (options or {}), same._program, [*same.__signature__.parameters], [])
+
+    @property
+    def forward(self) -> Any:
+        """The kernel that gives the results and then the residuals, in one tuple."""
+        return self._derivative.forward
+
+    @functools.cached_property
+    def example_args(self) -> tuple[Any, ...]:
+        """The example's arguments and residuals, and gradients that are all ones."""
+        return self._example.backward_arguments(self._uses_residuals)
+
+    def without_residuals(self) -> BackwardKernel:
+        """The same function, which computes again whatever it needs of the forward."""
+        return BackwardKernel(self._example, False)
+
+    def show(self, /, *example_args: Any, **example_kwargs: Any) -> Path | None:
+        return super().show(*self._or_example(example_args, example_kwargs), **example_kwargs)
+
+    def _ask(self, question: Callable[[_core.Call], _Answer], /, *args: Any, **kwargs: Any) -> _Answer:
+        return super()._ask(question, *self._or_example(args, kwargs), **kwargs)
+
+    def _or_example(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        return args if args or kwargs else self.example_args
+
+    def _with_options(self, options: Overrides) -> BackwardKernel:
+        other = BackwardKernel(self._example, self._uses_residuals, self._options | options)
+        other.example_args = self.example_args
+        return other
 
 
 def _identifiers(names: Sequence[str]) -> list[str]:

@@ -43,7 +43,7 @@ class _DebugMode:
         self._verifier = Verifier(settings, notes) if settings.enable_pass_verify else None
         self._simulation = Simulation(settings) if settings.chip else None
         self._written: dict[object, _Written | None] = {}
-        self.stops = settings.compile_stage != CompStage.ALL_COMPLETE
+        self.stops = notes.stops
         self.interprets = settings.check_nan or any(probe.purpose == probes.Purpose.SHOW for probe in notes.probes)
 
     def launch(self, call: _core.Call) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +31,10 @@ class Notes:
     calling: Calling
     program: _core.Program
     assumptions: Assumptions
+    stops: bool  # Whether `compile_stage` keeps it from running.
+    # Makes a kernel that runs as this recording does, of a program, the names of its arguments, and its probes.
+    derived: Callable[[_core.Program, list[str], list[Probe]], Any]
+    derivatives: dict[Hashable, Any] = field(default_factory=dict)  # Whatever `gradients` has made of it.
     seen: Seen = field(default_factory=Seen)
 
     @property

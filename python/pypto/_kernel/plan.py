@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from tilewright import _core
 
-from .._options import store, tiles
+from .._options import CompStage, store, tiles
 from .._options.given import Given
 from .._recording import Argument, FloatArgument, Recording, ResultSlot, TensorArgument, flattened, run_time_arguments
 from . import modes, probes
@@ -38,6 +39,7 @@ class Recordable(Protocol):
     __name__: str
     __signature__: inspect.Signature
     _options: Given
+    _derived: ClassVar[type[Any]]
 
     def _record(self, arguments: Mapping[str, Argument]) -> Recording: ...
 
@@ -57,7 +59,22 @@ def make_plan(kernel: Recordable, specialise: Callable[[], Mapping[str, Argument
     limit = settings.max_workspace_kb * 1024
     calling = Calling(kernel.__signature__, arguments, recording.specialised_floats, recording.returns, limit)
     names, assumptions = [name for name, _ in slots], Assumptions(kernel.__name__, recording.reads)
-    notes = Notes(kernel.__name__, names, tensors, collected, settings.chip, calling, recording.program, assumptions)
+    stops, derived = (
+        settings.compile_stage != CompStage.ALL_COMPLETE,
+        functools.partial(kernel._derived, Given(vars(settings))),
+    )
+    notes = Notes(
+        kernel.__name__,
+        names,
+        tensors,
+        collected,
+        settings.chip,
+        calling,
+        recording.program,
+        assumptions,
+        stops,
+        derived,
+    )
     inherited = [_core.Guard(_core.GuardKind.Entry, store.process_values, *entry) for entry in scope.inherited.items()]
     files = run_files.current() if settings.is_profiled else None
     return Plan(

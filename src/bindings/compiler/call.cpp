@@ -8,6 +8,7 @@
 
 #include "bindings/gil.h"
 #include "bindings/ir.h"
+#include "bindings/launch/autograd.h"
 #include "bindings/launch/signals.h"
 #include "builder/ops/core.h"
 #include "driver/arguments/copies.h"
@@ -76,18 +77,24 @@ struct KeptArguments {
 class Call {
  public:
   Call(std::shared_ptr<Kernel> kernel, nb::handle notes, std::span<tl::Argument> arguments, DevicePlacement placement,
-       nb::handle launcher)
+       nb::handle launcher, const Arguments* given = nullptr)
       : kernel_(std::move(kernel)),
         notes_(nb::borrow(notes)),
         arguments_(arguments),
         placement_(std::move(placement)),
-        launcher_(nb::borrow(launcher)) {}
+        launcher_(nb::borrow(launcher)),
+        given_(given) {}
 
   /// Once the launch is over, the caller's memory is no longer ours to touch.
   void close() { kernel_ = nullptr; }
 
   [[nodiscard]] ReadyCall ready() const { return {kernel(), arguments_, launcher_, placement_}; }
   [[nodiscard]] nb::object notes() const { return notes_; }
+
+  [[nodiscard]] nb::tuple values() const {
+    if (!kernel_ || given_ == nullptr) internal_error("only the launch itself has the caller's values");
+    return values_of(*given_);
+  }
 
   [[nodiscard]] nb::object copy() const {
     require_cpu(placement_, "checking a call");
@@ -210,6 +217,7 @@ class Call {
   std::span<tl::Argument> arguments_;
   DevicePlacement placement_;
   nb::object launcher_;
+  const Arguments* given_;
   std::shared_ptr<ArgumentCopies> copies_;
   std::shared_ptr<KeptArguments> kept_;
 };
@@ -232,10 +240,10 @@ RemarksList remarks_list(const std::vector<Remark>& remarks) {
 
 ReadyCall ready_call(nb::handle call) { return nb::cast<const Call&>(call).ready(); }
 
-bool run_action(nb::handle action, const Specialisation& specialisation, std::span<tl::Argument> arguments,
-                nb::handle launcher) {
-  const nb::object call =
-      nb::cast(Call(specialisation.kernel(), specialisation.notes(), arguments, specialisation.placement(), launcher));
+bool run_action(nb::handle action, const Specialisation& specialisation, const Arguments& given,
+                std::span<tl::Argument> arguments, nb::handle launcher) {
+  const nb::object call = nb::cast(
+      Call(specialisation.kernel(), specialisation.notes(), arguments, specialisation.placement(), launcher, &given));
   const std::unique_ptr<Call, void (*)(Call*)> closer(nb::inst_ptr<Call>(call), [](Call* open) { open->close(); });
   return action(call).ptr() != Py_False;
 }
@@ -266,6 +274,7 @@ void bind_call(nb::module_& module) {
       .def("kept", &Call::kept, nb::sig("def kept(self) -> Call"),
            "The same launch, which can be run after this one ends. The caller must keep its tensors' memory.")
       .def_prop_ro("notes", &Call::notes, nb::sig("def notes(self) -> typing.Any"))
+      .def_prop_ro("values", &Call::values, "The array or the number for each of the program's arguments.")
       .def_prop_ro("variant", &Call::variant, "Equal for launches of one recording that share compiled code.")
       .def_prop_ro(
           "is_on_device", [](const Call& call) { return !call.ready().placement.device().is_host_memory(); },

@@ -10,8 +10,8 @@
 namespace tw::bindings {
 
 /// Hands the launch to `action`, as a `_core.Call`. False if that returns False, to say that the kernel has not run.
-bool run_action(nb::handle action, const Specialisation& specialisation, std::span<tl::Argument> arguments,
-                nb::handle launcher);
+bool run_action(nb::handle action, const Specialisation& specialisation, const Arguments& given,
+                std::span<tl::Argument> arguments, nb::handle launcher);
 
 /// What a `_core.Call` holds.
 struct ReadyCall {

@@ -1,8 +1,7 @@
 #include "bindings/launch/invocation.h"
 
-#include <algorithm>
-
 #include "bindings/compiler/call.h"
+#include "bindings/launch/autograd.h"
 #include "bindings/launch/graph.h"
 #include "bindings/launch/host.h"
 #include "bindings/launch/results.h"
@@ -25,40 +24,6 @@ void check_writable(nb::handle launcher, const Arguments& arguments, const Kerne
   }
 }
 
-bool involves_gradients(const Torch& torch, std::span<const Actual> actuals) {
-  const auto requires_grad = [&](const Actual& actual) {
-    return actual.torch_tensor != nullptr && torch.requires_grad(actual.torch_tensor);
-  };
-  return torch.forward_grad_enabled() || (torch.grad_enabled() && std::ranges::any_of(actuals, requires_grad));
-}
-
-/// Refuses a tracer too. Gives the function that each result must then go through.
-nb::object guard_gradients(nb::handle launcher, const Arguments& arguments, const Kernel& kernel) {
-  const std::span<const Actual> actuals = arguments.actuals();
-  nb::list tensors;
-  for (std::size_t index = 0; index < actuals.size(); ++index) {
-    const Actual& actual = actuals[index];
-    if (actual.torch_tensor == nullptr) continue;
-    tensors.append(
-        nb::make_tuple(arguments.parameter(index), nb::handle(actual.torch_tensor), is_written(actual, kernel)));
-  }
-  return launcher.attr("_guard_gradients")(tensors);
-}
-
-void note_writes(const Torch& torch, std::span<const Actual> actuals, const Kernel& kernel) {
-  const auto changes = [&](const Actual& actual) {
-    return actual.torch_tensor != nullptr && is_written(actual, kernel);
-  };
-  const auto count = std::ranges::count_if(actuals, changes);
-  if (count == 0) return;
-  const nb::object tensors = take_result(PyTuple_New(count));
-  Py_ssize_t next = 0;
-  for (const Actual& actual : actuals) {
-    if (changes(actual)) PyTuple_SET_ITEM(tensors.ptr(), next++, Py_NewRef(actual.torch_tensor));
-  }
-  torch.increment_versions(tensors);
-}
-
 /// The argument whose kind of array the results take. Null if there is no tensor among them.
 const Actual* result_model(std::span<const Actual> actuals) {
   const Actual* model = nullptr;
@@ -67,6 +32,18 @@ const Actual* result_model(std::span<const Actual> actuals) {
     if (model == nullptr || actual.array.library > model->array.library) model = &actual;
   }
   return model;
+}
+
+nb::tuple tuple_of(std::span<const nb::object> objects) {
+  const nb::object made = take_result(PyTuple_New(std::ssize(objects)));
+  for (Py_ssize_t index = 0; index < std::ssize(objects); ++index) {
+    PyTuple_SET_ITEM(made.ptr(), index, Py_NewRef(objects[index].ptr()));
+  }
+  return nb::borrow<nb::tuple>(made);
+}
+
+void replace_all(std::span<nb::object> objects, nb::handle replacements) {
+  for (std::size_t index = 0; index < objects.size(); ++index) objects[index] = replacements[index];
 }
 
 }  // namespace
@@ -85,18 +62,20 @@ nb::object invoke(nb::handle launcher, const Specialisation& specialisation, Arg
   for (const Actual& actual : actuals) {
     if (actual.slot >= 0) objects[actual.slot] = nb::borrow(actual.given);
   }
+  const std::span<nb::object> results = std::span(objects).subspan(kernel.first_result());
+
+  const bool tells_autograd = library == Library::Torch && mode.writes;
+  const nb::object finish =
+      tells_autograd ? differentiate(*Torch::known(), launcher, specialisation, arguments, slots, mode) : nb::none();
+  if (PyTuple_Check(finish.ptr())) {
+    replace_all(results, finish);
+    return specialisation.returned(objects);
+  }
   for (std::size_t slot = kernel.first_result(); slot < slots.size(); ++slot) {
     objects[slot] = allocate_result(launcher, library, placement.device(), kernel.infos()[slot], slots[slot]);
   }
-
-  nb::object finish;
-  if (library == Library::Other) finish = launcher.attr("_exporter")(nb::handle(model->given));
-  if (library == Library::Torch && mode.writes) {
-    const Torch& torch = *Torch::known();
-    const bool may_be_traced = torch.may_intercept() && (mode.graph == nullptr || !mode.graph->trusts());
-    if (may_be_traced || involves_gradients(torch, actuals)) finish = guard_gradients(launcher, arguments, kernel);
-    note_writes(torch, actuals, kernel);  // Beforehand, since a kernel that fails may already have written.
-  }
+  // Beforehand, since a kernel that fails may already have written.
+  if (tells_autograd) note_writes(*Torch::known(), actuals, kernel);
 
   nb::handle action = mode.action.is_valid() ? mode.action : specialisation.action();
   nb::object captured_action;
@@ -106,14 +85,14 @@ nb::object invoke(nb::handle launcher, const Specialisation& specialisation, Arg
   }
   if (action.is_none()) {
     run_kernel(kernel, slots, {PythonHost(launcher), placement});
-  } else if (!run_action(action, specialisation, slots, launcher)) {
+  } else if (!run_action(action, specialisation, arguments, slots, launcher)) {
     return nb::none();
   }
-  if (mode.graph != nullptr) {
-    mode.graph->add_launch(specialisation, arguments, std::span(objects).subspan(kernel.first_result()));
-  }
-  for (std::size_t slot = kernel.first_result(); finish.is_valid() && slot < slots.size(); ++slot) {
-    objects[slot] = finish(objects[slot]);
+  if (mode.graph != nullptr) mode.graph->add_launch(specialisation, arguments, results);
+  if (!finish.is_none()) replace_all(results, finish(tuple_of(results)));
+  if (library == Library::Other) {
+    const nb::object convert = launcher.attr("_exporter")(nb::handle(model->given));
+    for (nb::object& result : results) result = convert(result);
   }
   return specialisation.returned(objects);
 }

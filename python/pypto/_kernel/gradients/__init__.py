@@ -1,0 +1,1 @@
+"""A kernel's derivative, and the nodes by which its calls join PyTorch's autograd."""

@@ -1,0 +1,275 @@
+"""The autograd node of a kernel's call. Every call that records one runs this, so a `Plan` has all that is fixed."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from tilewright import UnsupportedError
+from tilewright._caller import Line, fail, position
+from tilewright._errors import StaleValueError
+from tilewright._interop.gradients import node_maker
+from tilewright._interop.tracers import hidden_from_dynamo
+
+from ..notes import Notes
+from . import arguments
+from .arguments import Form, placeholder
+from .derivative import Slots, derivative_of
+
+Tensors = tuple[Any, ...]
+
+
+class Plan:
+    """How the calls of one recording and one form join autograd."""
+
+    def __init__(self, notes: Notes, values: Sequence[Any], form: Form, problem: str | None) -> None:
+        self.notes, self.problem = notes, problem
+        self.derivative = derivative = derivative_of(notes, *((form.wanted, form.same_as) if not problem else ((),)))
+        self.wanted = form.wanted if problem else derivative.wanted
+        self.varying = frozenset(derivative.outputs if problem else derivative.varying)
+        self.unsaved = tuple(slot for slot in notes.tensors if slot not in derivative.saved)
+        self.overwritten = tuple(slot for slot in derivative.written if arguments.is_tensor(values[slot]))
+        self.written = tuple(
+            slot for slot in self.overwritten if values[slot].is_floating_point() and self._joins(slot)
+        )
+        self.results = tuple(at for at, slot in enumerate(derivative.results) if slot in derivative.outputs)
+        self.outputs = (*self.written, *(derivative.results[at] for at in self.results))
+        # PyTorch requires a view that is written to be the first input.
+        self.inputs = (*self.written, *(slot for slot in form.wanted if slot not in self.written))
+        self.places = tuple(self.wanted.index(slot) if slot in self.wanted else -1 for slot in self.inputs)
+        is_plain = form.is_replaceable and all(arguments.is_tensor(values[slot]) for slot in form.foreign)
+        self.has_residuals = bool(derivative.residuals) and is_plain and not notes.stops
+
+    def _joins(self, slot: int) -> bool:
+        """A statistic that is updated from detached values stays out, or its history would grow with every step."""
+        return slot in self.varying or slot in self.wanted or slot not in self.derivative.read
+
+
+def _plan_for(notes: Notes, values: Sequence[Any], form: tuple[Any, ...], problem: str | None) -> Plan:
+    # Among the foreign arguments, it matters which are tensors.
+    key = (form, problem, *[arguments.is_tensor(values[slot]) for slot in form[3]]) if form[3] or problem else form
+    plan: Plan | None = notes.derivatives.get(key)
+    if plan is None:
+        plan = notes.derivatives[key] = Plan(notes, values, Form(*form), problem)
+    return plan
+
+
+class Call:
+    """What the node keeps of one call, besides the tensors that autograd keeps for it."""
+
+    __slots__ = ("plan", "position", "spent", "values", "versions")
+
+    def __init__(self, plan: Plan, values: list[Any], saved: Sequence[Any], spent: Slots) -> None:
+        self.plan, self.values, self.spent, self.position = plan, values, spent, position()
+        self.versions = [(weakref.ref(tensor), tensor._version) for tensor in saved]
+
+    def fail(self, kind: Any, message: str) -> NoReturn:
+        fail(kind, message, Line.at(*self.position))
+
+
+def join(notes: Notes, given: Sequence[Any], form: tuple[Any, ...]) -> Tensors | Callable[[Tensors], Tensors] | None:
+    """Gives the results if it has run the kernel, and otherwise what the launch must pass them through."""
+    values, problem = list(given), None
+    if form[1] or form[2] or form[3]:
+        form, problem = _regularise(notes, values, Form(*form))
+    plan = _plan_for(notes, values, form, problem)
+    if not plan.outputs:
+        return None
+    for slot in plan.written:
+        arguments.check_writable(notes, slot, values[slot])
+    inputs = [values[slot] for slot in plan.inputs]
+    for slot in form[3]:
+        parameter = plan.derivative.parameters[slot]
+        values[slot] = arguments.as_tensor(values[slot], parameter, slot not in plan.unsaved)
+    saved = _to_save(plan, values)
+    if not plan.has_residuals:
+        return functools.partial(hidden_from_dynamo(_attach), plan, inputs, values, saved)
+    with _Unrecorded():
+        results = plan.derivative.forward(*values)
+    count = len(plan.derivative.results)
+    return _attach(plan, inputs, values, [*saved, *results[count:]], results[:count])
+
+
+class _Unrecorded:
+    """`torch.no_grad()` takes longer than a launch."""
+
+    def __enter__(self) -> None:
+        sys.modules["torch"]._C._set_grad_enabled(False)
+
+    def __exit__(self, *_: object) -> None:
+        sys.modules["torch"]._C._set_grad_enabled(True)
+
+
+def _regularise(notes: Notes, values: list[Any], form: Form) -> tuple[Form, str | None]:
+    """Also gives the reason, if no gradient can pass."""
+    overlapping = form.overlapping + arguments.merge_aliases(notes, values, form.same_as)
+    if overlapping:
+        return form, arguments.overlap_problem(notes, overlapping)
+    if problem := arguments.dtype_problem(notes, values, form.foreign):
+        return form, problem
+    wanted = tuple(slot for slot in form.wanted if not form.same_as or form.same_as[slot] < 0)
+    return form._replace(wanted=wanted), None
+
+
+def _to_save(plan: Plan, values: Sequence[Any]) -> list[Any]:
+    """A view of what the kernel writes shares its version, and a tensor from inference mode has none."""
+    saved = [values[slot] for slot in plan.derivative.saved]
+    for at, tensor in enumerate(saved):
+        if tensor.is_inference():
+            saved[at] = tensor.clone()
+        elif plan.overwritten:
+            is_alias = sys.modules["torch"]._C._is_alias_of
+            if any(is_alias(tensor, values[slot]) for slot in plan.overwritten):
+                saved[at] = tensor.clone()
+    return saved
+
+
+def _attach(plan: Plan, inputs: list[Any], values: list[Any], saved: list[Any], results: Tensors) -> Tensors:
+    for slot in plan.unsaved:
+        tensor = values[slot]
+        values[slot] = placeholder(tensor.shape, tensor.dtype, tensor.device)
+    for slot in plan.derivative.saved:
+        values[slot] = None
+    outputs = [results[at] for at in plan.results]
+    apply, overwrite = _nodes()
+    if not plan.written:  # An output that is no input keeps its identity.
+        apply(*inputs, (Call(plan, values, saved, ()), saved, (), outputs))
+        return results
+    written = inputs[: len(plan.written)]
+    call = Call(plan, values, saved, _cut_spent_histories(plan, written))
+    is_single = len(plan.outputs) == 1
+    if is_single or (not plan.problem and all(tensor._base is None for tensor in written)):
+        apply(*inputs, (call, saved, written, outputs))
+        return results
+    # A node that writes a view can have no other output, so each write gets a node of its own.
+    contents = apply(*inputs, (call, saved, (), [*(tensor.detach() for tensor in written), *outputs]))
+    for tensor, content in zip(written, contents):
+        overwrite(tensor, content)
+    return results
+
+
+def _cut_spent_histories(plan: Plan, written: Sequence[Any]) -> Slots:
+    """A buffer that is used again in the next step must not lead the backward into the graph of the step before.
+
+    Gives those whose old contents may get a gradient all the same.
+    """
+    spent = []
+    for slot, tensor in zip(plan.written, written):
+        if getattr(tensor.grad_fn, "is_spent", False) and not tensor.retains_grad and tensor._base is None:
+            tensor.detach_()
+            spent.append(slot)
+    return tuple(spent)
+
+
+@functools.cache
+def _nodes() -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return node_maker("Kernel", _forward, _backward), node_maker("Overwrite", _overwrite, _overwrite_backward)
+
+
+def _forward(context: Any, *given: Any) -> Tensors:
+    """The kernel has already run."""
+    context.call, saved, written, outputs = given[-1]
+    context.set_materialize_grads(False)
+    context.save_for_backward(*saved)
+    if written:
+        context.mark_dirty(*written)
+    return (*written, *outputs)
+
+
+def _overwrite(context: Any, tensor: Any, _content: Any) -> Any:
+    context.set_materialize_grads(False)
+    context.mark_dirty(tensor)
+    context.is_view = tensor._base is not None
+    return tensor
+
+
+def _overwrite_backward(context: Any, gradient: Any) -> Tensors:
+    _note_if_spent(context)
+    # For a view, PyTorch would take None to mean that the rest of its base has no gradient either.
+    needs_zeros = context.is_view and context.needs_input_grad[0] and gradient is not None
+    return (gradient.new_zeros(()).expand(gradient.shape) if needs_zeros else None), gradient
+
+
+def _note_if_spent(context: Any) -> None:
+    context.is_spent = not sys.modules["torch"]._C._autograd._get_current_graph_task_keep_graph()
+
+
+def _backward(context: Any, *gradients: Any) -> Tensors:
+    found: Tensors = hidden_from_dynamo(_input_gradients)(context, gradients)
+    return found
+
+
+def _input_gradients(context: Any, gradients: Tensors) -> Tensors:
+    torch = sys.modules["torch"]
+    call: Call = context.call
+    plan = call.plan
+    if plan.written:
+        _note_if_spent(context)
+    seeded, seeds = [], []
+    for slot, gradient in zip(plan.outputs, gradients):
+        if gradient is not None and slot in plan.varying:
+            seeded.append(slot)
+            seeds.append(dense(gradient))
+    if not seeded and all(gradient is None for gradient in gradients):
+        return (None,) * (len(plan.inputs) + 1)
+    if plan.problem:
+        call.fail(UnsupportedError, plan.problem)
+
+    saved_slots, values = plan.derivative.saved, call.values.copy()
+    # A second derivative cannot see through residuals.
+    uses_residuals = plan.has_residuals and not torch.is_grad_enabled()
+    kernel, reads = plan.derivative.backward(tuple(seeded), uses_residuals) if seeded else (None, ())
+    try:
+        saved = context.saved_tensors
+    except RuntimeError as error:
+        saved = _unchanged(call, reads, error)
+    for slot, tensor in zip(saved_slots, saved):
+        values[slot] = tensor
+    if uses_residuals:
+        values += saved[len(saved_slots) :]
+    if kernel is None:
+        found = [torch.zeros_like(values[slot]) for slot in plan.wanted]
+    else:
+        found = kernel(*values, *seeds)
+    for slot in call.spent:
+        _require_zero(call, slot, found[plan.wanted.index(slot)])
+    return (*[found[at] if at >= 0 else None for at in plan.places], None)
+
+
+def dense(gradient: Any) -> Any:
+    """One pass to fill an expanded gradient costs less than a variant of the backward that gathers from it."""
+    torch = sys.modules["torch"]
+    if gradient.layout != torch.strided:
+        return gradient.to_dense()
+    if gradient._is_zerotensor():
+        return torch.zeros(gradient.shape, dtype=gradient.dtype, device=gradient.device)
+    return gradient if gradient.is_contiguous() or gradient.stride(-1) else gradient.contiguous()
+
+
+def _unchanged(call: Call, reads: Sequence[bool], error: RuntimeError) -> list[Any]:
+    """PyTorch gives no saved tensor once one has changed, even if this backward does not read that."""
+    tensors: list[Any] = [reference() for reference, _ in call.versions]
+    if "inplace operation" not in str(error) or any(tensor is None for tensor in tensors):
+        raise error
+    notes = call.plan.notes
+    for slot, tensor, (_, version) in zip(call.plan.derivative.saved, tensors, call.versions):
+        if tensor._version != version and reads and reads[slot]:
+            call.fail(
+                StaleValueError,
+                f"the backward of the kernel '{notes.kernel}' needs the argument '{notes.arguments[slot]}', which has "
+                "been modified by an inplace operation since this call. Pass a clone, or change it after the backward",
+            )
+    return tensors
+
+
+def _require_zero(call: Call, slot: int, gradient: Any) -> None:
+    notes = call.plan.notes
+    if derivative_of(notes, (slot,)).varying and gradient.ne(0).any():
+        call.fail(
+            StaleValueError,
+            f"a gradient reached what the argument '{notes.arguments[slot]}' of '{notes.kernel}' held before this "
+            "call, and would go backward through its graph a second time. Detach it first, or use retain_graph",
+        )
