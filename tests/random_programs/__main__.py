@@ -11,8 +11,8 @@ import torch
 from emulator import emulating_gpu
 from npu_mock import the_mock
 
+from .gradients.search import GradientSearch
 from .search import CULPRITS, Search
-from .statements import generate
 
 
 def main():
@@ -25,16 +25,23 @@ def main():
         default="compiled",
         help="`passes` interprets each pass's result, `interpreter` the recorded program, and a chip is simulated",
     )
+    parser.add_argument("--gradients", action="store_true", help="check gradients against finite differences")
+    parser.add_argument(
+        "--fp32", action="store_true", help="also compare FP32 gradients with those, as a chip always does"
+    )
     parser.add_argument("--shrink", type=float, default=60, metavar="SECONDS", help="time to spend on each failure")
     parser.add_argument("--show", action="store_true", help="print the programs, and run nothing")
     options = parser.parse_args()
+    if options.fp32 and not options.gradients:
+        parser.error("--fp32 needs --gradients")
     if options.engine == "npu" and not hasattr(torch, "npu"):
         the_mock()
 
     seeds = range(options.seed, options.seed + options.count)
-    search, failed = Search(options.engine, options.shrink), []
+    settings, failed = (options.engine, options.shrink), []
+    search = GradientSearch(*settings, options.fp32) if options.gradients else Search(*settings)
     if options.show:
-        print(*(generate(seed).source() for seed in seeds), sep="\n")
+        print(*(search.generate(seed).source() for seed in seeds), sep="\n")
         return
     gpu = emulating_gpu() if options.engine == "cuda" and not torch.cuda.is_available() else contextlib.nullcontext()
     with tempfile.TemporaryDirectory() as cache, gpu:
@@ -45,7 +52,7 @@ def main():
                 failed.append(seed)
                 print(report, flush=True)
             if (seed + 1) % 100 == 0 or seed == seeds[-1]:
-                print(f"Seeds {seeds[0]} to {seed}: failed {failed}. Cases: {dict(search.counts)}", flush=True)
+                print(f"Seeds {seeds[0]} to {seed}: failed {failed}. {search.summary()}", flush=True)
     sys.exit(bool(failed))
 
 

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,9 @@ class Case:
     # "hostile": with an index out of range.
     flavour: str = "whole"
 
+    def plainer(self):
+        return [replace(self, flavour="whole")] * (self.flavour != "whole")
+
 
 def placement(parameter, sizes):
     """Its shape and strides, where its first element lies in the span that it covers, and that span's length."""
@@ -39,9 +42,13 @@ def marker(dtype):
     return encode(np.float64("nan"), dtype) if dtype in FLOATS else STORAGE[dtype](0x5B)
 
 
+def stream(seed, name):
+    """One for each name keeps the data the same while a program shrinks."""
+    return np.random.default_rng([seed, zlib.crc32(name.encode())])
+
+
 def contents(parameter, shape, case):
-    # A stream for each name keeps the data the same while a program shrinks.
-    random = np.random.default_rng([case.data_seed, zlib.crc32(parameter.name.encode())])
+    random = stream(case.data_seed, parameter.name)
     if parameter.role in ("indices", "offsets"):
         bound = max(evaluate(parameter.bound, case.sizes), 1)
         values = random.integers(bound + (case.flavour == "hostile"), size=shape)

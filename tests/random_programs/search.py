@@ -17,17 +17,19 @@ CULPRITS = {
 } | {chip: f"the simulated {chip} departs from the interpreter" for chip in CHIPS}
 
 
-def describe(seed, program, failure):
+def describe(seed, program, failure, culprits=CULPRITS):
     layouts = {
         parameter.name: parameter.layout
         for parameter in program.parameters
         if parameter.layout != Layout.row_major(len(parameter.shape))
     }
-    lines = [f"Seed {seed}: {CULPRITS[failure.engine]}: {failure.detail}", str(failure.case)]
+    lines = [f"Seed {seed}: {culprits[failure.engine]}: {failure.detail}", str(failure.case)]
     return "\n".join([*lines, *[pprint.pformat(layouts, width=120)] * bool(layouts), program.source()])
 
 
 class Search:
+    generate = staticmethod(generate)
+
     def __init__(self, engine, shrink_seconds):
         self.engine, self.shrink_seconds = engine, shrink_seconds
         self.counts = Counter()  # How the cases ended.
@@ -45,3 +47,6 @@ class Search:
             self.counts += trial.counts
             self.op_names |= trial.op_names
         return None
+
+    def summary(self):
+        return f"Cases: {dict(self.counts)}"

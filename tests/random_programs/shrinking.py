@@ -4,6 +4,7 @@ import ast
 import contextlib
 import copy
 import dataclasses
+import signal
 import time
 
 from .program import Layout
@@ -66,17 +67,30 @@ def simpler_programs(program):
 
 
 def simpler_cases(case):
-    if case.flavour != "whole":
-        yield dataclasses.replace(case, flavour="whole")
+    yield from case.plainer()
     for name, size in case.sizes.items():
         for smaller in sorted({2, size // 8, size // 2, size - 1 if size < 10 else size * 7 // 8}):
             if 1 < smaller < size:
                 yield dataclasses.replace(case, sizes=case.sizes | {name: smaller})
 
 
+@contextlib.contextmanager
+def cpu_time_limit(seconds):
+    def expire(*_):
+        raise TimeoutError
+
+    previous = signal.signal(signal.SIGVTALRM, expire)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+
+
 def failure_of(trial, case, engine):
-    # Most edits break the program, and the model then stops with whatever exception comes first.
-    with contextlib.suppress(Exception):
+    # Most edits break the program, which then stops with whatever exception comes first, or loops for ever.
+    with contextlib.suppress(Exception), cpu_time_limit(3):
         try:
             trial.check(case, engine)
         except Failure as failure:
@@ -84,14 +98,14 @@ def failure_of(trial, case, engine):
     return None
 
 
-def shrink(program, failure, seconds=60):
+def shrink(program, failure, seconds=60, trial_of=Trial):
     deadline = time.monotonic() + seconds
 
     def is_the_same(other):
         return other is not None and (other.engine, other.kind) == (failure.engine, failure.kind)
 
     def shrink_case(failure):
-        trial = Trial(program)
+        trial = trial_of(program)
         while smaller := next(
             filter(is_the_same, (failure_of(trial, case, failure.engine) for case in simpler_cases(failure.case))), None
         ):
@@ -99,14 +113,14 @@ def shrink(program, failure, seconds=60):
         return failure
 
     if failure.engine == "compiled":  # If the passes are at fault, shrinking needs no C++ compiler.
-        failure = failure_of(Trial(program), failure.case, "passes") or failure
+        failure = failure_of(trial_of(program), failure.case, "passes") or failure
     failure, rejected = shrink_case(failure), 0
     while time.monotonic() < deadline:
         # Going on from the last success, and round again, tries each edit fewer times than starting afresh.
         candidates = [other for other in simpler_programs(program) if other != program]
         for step in range(len(candidates)):
             position = (rejected + step) % len(candidates)
-            found = failure_of(Trial(candidates[position]), failure.case, failure.engine)
+            found = failure_of(trial_of(candidates[position]), failure.case, failure.engine)
             if is_the_same(found) or time.monotonic() > deadline:
                 break
         else:

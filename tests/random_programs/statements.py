@@ -6,13 +6,13 @@ from . import expressions
 from .expressions import advanced_subscript, constant, indices, plus, ranked, regrouped, several_indices
 from .model.numbers import INTEGERS
 from .program import as_list, follows_from_sizes
-from .writer import DoesNotFit, Loop, Value, Writer, replaced, require
+from .writer import DoesNotFit, Loop, Value, Vocabulary, Writer, replaced, require
 
 ADDS_EXACTLY = ["FP32", "DOUBLE", *INTEGERS]
 
 
 def definition(w):
-    w.define(w.weighted(expressions.EXACT)(w))
+    w.define(w.weighted(w.vocabulary.expressions)(w))
 
 
 def chain(w):
@@ -20,7 +20,7 @@ def chain(w):
     kinds = [expressions.unary, expressions.binary, expressions.selection, expressions.cast, expressions.reduction]
     for _ in range(w.random.randint(2, 4)):
         w.follow_on()
-        w.define(w.weighted(expressions.EXACT | dict.fromkeys(kinds, 25))(w))
+        w.define(w.weighted(w.vocabulary.expressions | dict.fromkeys(kinds, 25))(w))
 
 
 def scalar_definition(w):
@@ -75,8 +75,7 @@ def changed(w, target):
     value = w.exactly(target.shape, target.dtype, avoid=target)
     if target.dtype == "BOOL":
         return value.like(f"{target} ^ {value}")
-    forms = ["{0} + {1}", "{0} + {1}", "{1} - {0}", "pypto.maximum({0}, {1})", "{1} * 2", "pypto.flip({0}, [0]) + {1}"]
-    return value.like(w.pick(forms[: None if target.rank else -1]).format(target, value))
+    return value.like(w.pick(w.vocabulary.updates[: None if target.rank else -1]).format(target, value))
 
 
 def whole_write(w):
@@ -388,13 +387,13 @@ def lasting_definition(w):
     """A name that is first bound in a loop, and used after it."""
     index, trips, name = w.name("i"), w.pick([1, 1, 2, 3]), w.name("v")
     with w.block(f"for {index} in pypto.loop({trips}):", Loop(index, trips)):
-        value = w.define(w.weighted(expressions.EXACT)(w), name)
+        value = w.define(w.weighted(w.vocabulary.expressions)(w), name)
     w.tensors.append(value)
 
 
 def merged_definition(w):
     """A name that each side of a branch gives a value of its own."""
-    first, name = w.weighted(expressions.EXACT)(w), w.name("v")
+    first, name = w.weighted(w.vocabulary.expressions)(w), w.name("v")
     second, condition = w.exactly(first.shape, first.dtype), w.condition()
     w.check_size(first.shape)
     for header, value in [(f"if {condition}:", first), ("else:", second)]:
@@ -424,18 +423,19 @@ SIMPLE = {
     early_exit: 1,
 }
 NESTING = {tile_loop: 12, counted_loop: 5, segment_loop: 1.5, while_loop: 4, reduction_loop: 6, branch: 4}
-MOST_LINES = 14  # No statement is begun after these many: compile time is what limits how many programs can be run.
+UPDATES = ["{0} + {1}", "{0} + {1}", "{1} - {0}", "pypto.maximum({0}, {1})", "{1} * 2", "pypto.flip({0}, [0]) + {1}"]
+EXACT = Vocabulary(expressions.EXACT, SIMPLE, NESTING, UPDATES, most_lines=14)
 
 
 def statement(w):
-    nesting = {kind: weight / (1 + w.depth * (kind is not branch)) for kind, weight in NESTING.items() if w.depth < 3}
-    for _ in range(20 * (len(w.lines) < MOST_LINES)):
+    weights = w.vocabulary.nesting.items() if w.depth < 3 else []
+    nesting = {kind: weight / (1 + w.depth * (kind is not branch)) for kind, weight in weights}
+    for _ in range(20 * (len(w.lines) < w.vocabulary.most_lines)):
         with contextlib.suppress(DoesNotFit):
-            return w.weighted(SIMPLE | nesting)(w)
+            return w.weighted(w.vocabulary.simple | nesting)(w)
 
 
-def generate(seed):
-    w = Writer(seed)
+def write_kernel(w):
     while not w.tensors:
         with contextlib.suppress(DoesNotFit):
             w.parameter(w.shape(), w.dtype())
@@ -444,3 +444,7 @@ def generate(seed):
     if w.chance(0.25) or not w.lines:
         w.line(f"return {results[-1]}")
     return w.program()
+
+
+def generate(seed):
+    return write_kernel(Writer(seed, EXACT))

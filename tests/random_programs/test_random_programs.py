@@ -56,7 +56,8 @@ def test_simulated_programs_agree_with_the_interpreter(compiled, chip, seeds):
 def test_every_pass_keeps_the_meaning_of_every_primitive():
     found = search(varied_seeds(1000, 60), "passes")
     assert found.counts["raised"] > 0
-    assert primitives() - found.op_names == {"observe", "barrier"}  # They change no value.
+    # They change no value. The last three are in the programs whose gradients are checked.
+    assert primitives() - found.op_names == {"observe", "barrier", "detach", "cotangent", "backpropagate"}
 
 
 @pytest.mark.slow

@@ -53,13 +53,14 @@ def packed(words, bits, spare_rows, spare_columns):
     return pypto.Packed(words, Packing(bits, 1, (), (Field(pypto.DT_INT8, 32),), (), spare_rows, spare_columns))
 
 
-def function_from(source, language, serial=itertools.count()):
+def function_from(source, language, serial=itertools.count(), **names):
     path = f"<random kernel {next(serial)}>"
     linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
     namespace = {
         "pypto": language,
         "packed": model.packed if language is model.pypto else packed,
         "__name__": "random_kernel",
+        **names,
     }
     exec(compile(source, path, "exec"), namespace)
     return namespace["kernel"]

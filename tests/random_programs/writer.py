@@ -13,7 +13,6 @@ from .program import SIZES, Layout, Parameter, Program, as_list, follows_from_si
 STATIC_DIMS = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 8, 9, 13, 16, 17, 31, 32, 33, 64, 65, 100, 129, 300, 1024, 2051]
 COMMON_DTYPES = ["FP32"] * 8 + ["BF16", "BF16", "FP16", "INT32", "INT32", "INT8", "INT64"]
 PREFIXES = {"data": "x", "totals": "total", "output": "out", "rough": "approx", "indices": "at", "offsets": "at"}
-MOST_STATIC_WORK = 30_000  # For one statement, over all trips, with each dynamic dim taken as 4.
 
 
 class DoesNotFit(Exception):
@@ -52,17 +51,26 @@ class Loop:
     tile: int | str | None = None  # The step, if the loop walks along a dim.
 
 
+@dataclass(frozen=True)
+class Vocabulary:
+    """What a kernel is made of. The tables give each kind its weight."""
+
+    expressions: dict
+    simple: dict
+    nesting: dict
+    updates: list  # New values from an old one, {0}, and another of its shape, {1}. The last needs a rank.
+    most_lines: int  # No statement is begun after these many: compile time limits how many programs can be run.
+
+
 def replaced(shape, axis, *dims):
     return (*shape[:axis], *dims, *shape[axis + 1 :])
 
 
-def nominal(dims):
-    return math.prod(dim if isinstance(dim, int) else 4 for dim in dims)
-
-
 class Writer:
-    def __init__(self, seed):
-        self.random = random.Random(seed)
+    most_work = 30_000  # For one statement, over all trips.
+
+    def __init__(self, seed, vocabulary):
+        self.random, self.vocabulary = random.Random(seed), vocabulary
         self.lines, self.depth, self.parameters = [], 0, []
         self.tensors, self.scalars, self.loops, self.unused = [], [], [], set()
         self._numbers, self._takes_the_latest = itertools.count(), False
@@ -118,9 +126,12 @@ class Writer:
     def line(self, text):
         self.lines.append("    " * self.depth + text)
 
+    def nominal(self, dims):
+        return math.prod(dim if isinstance(dim, int) else 4 for dim in dims)
+
     def check_size(self, shape):
-        trips = [nominal([loop.end]) // nominal([loop.tile or 1]) + 1 for loop in self.loops]
-        require(len(shape) <= 6 and nominal([*shape, *trips]) <= MOST_STATIC_WORK)
+        trips = [self.nominal([loop.end]) // self.nominal([loop.tile or 1]) + 1 for loop in self.loops]
+        require(len(shape) <= 6 and self.nominal([*shape, *trips]) <= self.most_work)
 
     def define(self, value, name=None):
         self.check_size(value.shape)
@@ -168,7 +179,7 @@ class Writer:
 
     def parameter(self, shape, dtype, role="data", bound=0):
         require(all(map(follows_from_sizes, [*shape, bound])) and len(shape) <= 6)
-        require(nominal(shape) <= MOST_STATIC_WORK and (shape or role != "data" or dtype in FLOATS))
+        require(self.nominal(shape) <= self.most_work and (shape or role != "data" or dtype in FLOATS))
         shape, name = tuple(shape), self.name(PREFIXES[role])
         layout = self.layout(shape, dtype, role)
         self.parameters.append(Parameter(name, shape, dtype, role, layout, bound))

@@ -1,0 +1,1 @@
+"""The gradients of random kernels, against finite differences. See docs/testing.md."""
