@@ -216,7 +216,7 @@ def test_a_write_is_seen_by_autograd():
         loss.backward()
 
 
-def test_outputs_of_tensors_that_require_grad_refuse_backward():
+def test_outputs_of_tensors_that_require_grad_join_autograd(interpreted):
     @jit
     def both(x: Vector, out: Vector):
         out[:] = x * 2.0
@@ -225,13 +225,11 @@ def test_outputs_of_tensors_that_require_grad_refuse_backward():
     weight, whole = torch.nn.Parameter(torch.ones(3)), torch.zeros(6)
     result, index = both(weight, whole[:3])
     assert (result.tolist(), whole.tolist(), index.requires_grad) == ([3] * 3, [2] * 3 + [0] * 3, False)
-    for output in (result, whole):
-        with raises_at(NotImplementedError, "both(weight", match="'both' has no backward"):
-            (output.sum() + weight.sum()).backward()
+    for output, slope in ((result, 3), (whole, 2)):
+        assert torch.autograd.grad(output.sum(), weight, retain_graph=True)[0].tolist() == [slope] * 3
     hidden = weight * 1
     both(torch.ones(3), hidden)
-    with pytest.raises(NotImplementedError, match="no backward"):
-        hidden.sum().backward()
+    assert not torch.autograd.grad(hidden.sum(), weight)[0].any()
 
 
 def test_a_leaf_is_written_only_without_grad():

@@ -227,10 +227,11 @@ def test_replacing_an_item_is_refused(interpreted):
 def test_autograd_sees_the_items(interpreted):
     state, layer = example()
     version = state["b"][0]._version
-    returned = update(state, layer._replace(weight=torch.ones(19, requires_grad=True)))
+    weight = torch.ones(19, requires_grad=True)
+    returned = update(state, layer._replace(weight=weight))
     assert state["b"][0]._version > version
-    with pytest.raises(NotImplementedError, match="has no backward"):
-        returned["sum"].sum().backward()
+    (returned["sum"] + state["b"][0]).sum().backward()
+    assert_close(weight.grad, 2 * layer.gain * state["a"][0])
 
 
 def test_a_capture_replaces_items(compiled):

@@ -175,8 +175,8 @@ def refuse_unreadable(value: object, subject: str) -> NoReturn:
     if is_instance(value, "torch", "Tensor"):
         fail(
             UnsupportedError,
-            f"{subject} has no memory of its own, as happens under torch.func's transforms or once its storage is "
-            "freed. Pass a real tensor",
+            f"{subject} has no memory of its own, as happens under `is_grads_batched`, `vectorize` and "
+            "`functionalize`, or once its storage is freed. Pass a real tensor, or use torch.func's jacrev and vmap",
         )
     fail(UnsupportedError, f"{subject} must be on the CPU, with a dtype that kernels have and rank {MAX_RANK} at most")
 

@@ -69,3 +69,9 @@ def test_slow_a_patched_model_decodes_and_is_captured():
     graph.replay()
     assert_close(logits, stock)
     assert "DecoderStack" in str(report) and not report.fallbacks
+
+
+def test_a_kernel_has_its_derivative():
+    x, weight = torch.randn(5, 3).npu(1).requires_grad_(), torch.randn(5, 3).npu(1)
+    product(x, weight).sum().backward()
+    assert_close(x.grad, weight)

@@ -29,7 +29,7 @@ class Derivative:
 
     def __init__(self, notes: Notes, wanted: Slots, same_as: Slots) -> None:
         self._notes = notes
-        self._backwards: dict[tuple[Slots, bool], Backward] = {}
+        self._backwards: dict[tuple[Slots, bool, Slots], Backward] = {}
         self.parameters = parameters = notes.program.parameters
         first = list(range(len(parameters)))
         first[: len(same_as)] = [slot if earlier < 0 else earlier for slot, earlier in enumerate(same_as)]
@@ -78,16 +78,17 @@ class Derivative:
             return flat_kernel(self._notes)
         return self._notes.derived(self._forward, _identifiers(self._notes.arguments), self._notes.probes)
 
-    def backward(self, seeded: Slots, uses_residuals: bool) -> Backward:
-        """`seeded` are those of `varying` that have a gradient. The kernel returns one for each of `wanted`."""
-        key = seeded, uses_residuals and self._forward is not None
+    def backward(self, seeded: Slots, uses_residuals: bool, needed: Slots | None = None) -> Backward:
+        """`seeded` are those of `varying` that have a gradient. The kernel gives those of `needed`, or of `wanted`."""
+        key = seeded, uses_residuals and self._forward is not None, needed or self.wanted
         if key not in self._backwards:
             if self.refusal:
                 self.refuse()
             derived = self._native.backward(self._marks(seeded), key[1])
             names = [*self._notes.arguments, *(f"residual{at}" for at in range(len(self.residuals) * key[1]))]
             names += [f"grad_{self._name_of(slot)}" for slot in seeded]
-            kernel = self._notes.derived(derived.program, _identifiers(names), [])
+            program = derived.program([slot in key[2] for slot in self.wanted])
+            kernel = self._notes.derived(program, _identifiers(names), [])
             self._backwards[key] = Backward(kernel, tuple(derived.reads))
         return self._backwards[key]
 

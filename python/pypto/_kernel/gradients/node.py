@@ -17,9 +17,11 @@ from tilewright._interop.tracers import hidden_from_dynamo
 from ..notes import Notes
 from . import arguments
 from .arguments import Form, placeholder
-from .derivative import Slots, derivative_of
+from .derivative import Backward, Slots, derivative_of
 
 Tensors = tuple[Any, ...]
+
+_NO_BACKWARD = Backward(None, ())
 
 
 class Plan:
@@ -39,7 +41,6 @@ class Plan:
         self.outputs = (*self.written, *(derivative.results[at] for at in self.results))
         # PyTorch requires a view that is written to be the first input.
         self.inputs = (*self.written, *(slot for slot in form.wanted if slot not in self.written))
-        self.places = tuple(self.wanted.index(slot) if slot in self.wanted else -1 for slot in self.inputs)
         is_plain = form.is_replaceable and all(arguments.is_tensor(values[slot]) for slot in form.foreign)
         self.has_residuals = bool(derivative.residuals) and is_plain and not notes.stops
 
@@ -213,15 +214,19 @@ def _input_gradients(context: Any, gradients: Tensors) -> Tensors:
         if gradient is not None and slot in plan.varying:
             seeded.append(slot)
             seeds.append(dense(gradient))
-    if not seeded and all(gradient is None for gradient in gradients):
-        return (None,) * (len(plan.inputs) + 1)
-    if plan.problem:
+    is_reached = seeded or any(gradient is not None for gradient in gradients)
+    if is_reached and plan.problem:
         call.fail(UnsupportedError, plan.problem)
+    needed = plan.wanted
+    if len(needed) > 1 and not torch.autograd._is_checkpoint_valid():  # The caller has named the inputs.
+        needed = _asked_for(context, plan)
+    if not is_reached or not needed:
+        return (None,) * (len(plan.inputs) + 1)
 
     saved_slots, values = plan.derivative.saved, call.values.copy()
     # A second derivative cannot see through residuals.
     uses_residuals = plan.has_residuals and not torch.is_grad_enabled()
-    kernel, reads = plan.derivative.backward(tuple(seeded), uses_residuals) if seeded else (None, ())
+    kernel, reads = plan.derivative.backward(tuple(seeded), uses_residuals, needed) if seeded else _NO_BACKWARD
     try:
         saved = context.saved_tensors
     except RuntimeError as error:
@@ -230,13 +235,24 @@ def _input_gradients(context: Any, gradients: Tensors) -> Tensors:
         values[slot] = tensor
     if uses_residuals:
         values += saved[len(saved_slots) :]
-    if kernel is None:
-        found = [torch.zeros_like(values[slot]) for slot in plan.wanted]
-    else:
-        found = kernel(*values, *seeds)
+    computed = kernel(*values, *seeds) if seeded else [torch.zeros_like(values[slot]) for slot in needed]
+    found = dict(zip(needed, computed))
     for slot in call.spent:
-        _require_zero(call, slot, found[plan.wanted.index(slot)])
-    return (*[found[at] if at >= 0 else None for at in plan.places], None)
+        _require_zero(call, slot, found[slot])
+    return (*map(found.get, plan.inputs), None)
+
+
+def _asked_for(context: Any, plan: Plan) -> Slots:
+    """`needs_input_grad` says only which inputs required grad in the forward."""
+
+    def is_used(node: Any) -> bool:
+        try:
+            return node is None or sys.modules["torch"]._C._will_engine_execute_node(node)
+        except RuntimeError:  # It declines to say for a leaf whose gradient `torch.autograd.grad` returns.
+            return True
+
+    nodes = dict(zip(plan.inputs, context.next_functions))
+    return tuple(slot for slot in plan.wanted if slot in plan.written or is_used(nodes[slot][0]))
 
 
 def dense(gradient: Any) -> Any:
