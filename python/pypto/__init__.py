@@ -17,6 +17,7 @@ from . import (
     runtime,
 )
 from ._control import *
+from ._custom_backward import custom_backward
 from ._kernel import *
 from ._ops.activations import gelu, log_softmax, lrelu, prelu, relu, rms_norm, silu, softmax, softplus
 from ._ops.binary import (
@@ -58,6 +59,7 @@ from ._ops.binary import (
 from ._ops.casting import cast, copysign, pack, unpack
 from ._ops.convolution import conv
 from ._ops.creation import arange, full, one_hot, ones, tril, triu, zeros
+from ._ops.gradients import detach
 from ._ops.indexing import (
     gather,
     index_add,
@@ -297,10 +299,12 @@ __all__ = [
     "cosh",
     "cumprod",
     "cumsum",
+    "custom_backward",
     "data_type",
     "debug",
     "deinterleave",
     "dequantize",
+    "detach",
     "div",
     "element",
     "eq",

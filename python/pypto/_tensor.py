@@ -21,6 +21,7 @@ from ._ops import (
     casting,
     core,
     creation,
+    gradients,
     indexing,
     layout,
     matrix,
@@ -256,6 +257,15 @@ class Tensor:
         """The last two dims swapped."""
         return layout.transpose(self, -1, -2)
 
+    @property
+    def data(self) -> Tensor:
+        """`detach()`."""
+        return gradients.detach(self)
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        self.move(gradients.with_gradient_of(gradients.detach(value), layout.fillpad(self)))
+
     def set_cache_policy(self, policy: CachePolicy, value: bool) -> None:
         """Sets a hint, which changes no result."""
         chosen = {core.choice(policy, CachePolicy)}
@@ -266,10 +276,10 @@ class Tensor:
         return core.choice(policy, CachePolicy) in self._cache_policies
 
     def item(self) -> Any:
-        """The one element, as a run-time integer or float."""
+        """The one element, as a run-time integer or float. As in PyTorch, no gradient passes through it."""
         single = self if self.dim == 0 else layout.reshape(self, [])
         if core.is_float(self):
-            factors = [core.relabel(single, DT_DOUBLE)._value, core.builder().float_constant(1.0)]
+            factors = [core.relabel(gradients.detach(single), DT_DOUBLE)._value, core.builder().float_constant(1.0)]
             return _symbolic.RuntimeFloat(core.builder().float_operation("mul", factors))
         type = IntegerType.BOOL if self.dtype is DT_BOOL else IntegerType.INT
         return _symbolic.from_sym(core.builder().read_element(single._value, []), type)
@@ -546,6 +556,7 @@ class Tensor:
     copysign = casting.copysign
     pack = casting.pack
     unpack = casting.unpack
+    detach = gradients.detach
     gather = indexing.gather
     index_add = indexing.index_add
     index_add_ = indexing.index_add_

@@ -168,7 +168,8 @@ void bind_builder(nb::module_& module) {
       .def("type_text", &type_text, "value"_a)
       .def("from_data", &Builder::from_data, "value"_a)
       .def("check", &Builder::check, "condition"_a, "kind"_a, "text"_a, "values"_a = std::vector<Sym>())
-      .def("expect_write", &Builder::expect_write, "value"_a);
+      .def("expect_write", &Builder::expect_write, "value"_a)
+      .def("expect_read", &Builder::expect_read, "value"_a);
   module.def("shrinking_lines", &shrinking_lines, "program"_a);
   bind_signature(builder);
   bind_scalars(module, builder);

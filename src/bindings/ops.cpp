@@ -10,6 +10,7 @@
 #include "builder/ops/cast.h"
 #include "builder/ops/creation.h"
 #include "builder/ops/elementwise.h"
+#include "builder/ops/gradients.h"
 #include "builder/ops/index_maps.h"
 #include "builder/ops/indirect.h"
 #include "builder/ops/layout.h"
@@ -185,6 +186,14 @@ void bind_op_movement(nb::class_<Builder>& builder) {
       .def("check_indices", &ops::check_indices);
 }
 
+void bind_op_gradients(nb::class_<Builder>& builder) {
+  builder.def("detach", &ops::detach, "input"_a, "surrogate"_a.none())
+      .def("stop_gradients", &ops::stop_gradients, "stopped"_a)
+      .def_prop_ro("gradients_are_stopped", &ops::gradients_are_stopped)
+      .def("open_gradient_rule", &ops::open_gradient_rule, "outputs"_a)
+      .def("backpropagate", &ops::backpropagate, "gradient"_a, "input"_a);
+}
+
 }  // namespace
 
 void bind_ops(nb::module_& module) {
@@ -193,6 +202,7 @@ void bind_ops(nb::module_& module) {
   bind_op_queries(builder);
   bind_op_arithmetic(builder);
   bind_op_movement(builder);
+  bind_op_gradients(builder);
 }
 
 }  // namespace tw::bindings

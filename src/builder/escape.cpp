@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 #include "builder/ops/alias.h"
 #include "builder/transfer.h"
@@ -101,7 +102,9 @@ TensorId elements_at(Builder& builder, Value value, Scope& scope) {
   const Variable& variable = state.handle(value).variable;
   if (!variable.alias_of) return variable.tensor;
   const Scopes::Visit visit(state.scopes, scope);
+  const bool stopped = std::exchange(builder.state().stops_gradients, false);
   const TensorId elements = ops::read_alias(builder, variable).tensor;
+  builder.state().stops_gradients = stopped;
   if (elements != state.handle(*variable.alias_of).variable.tensor) state.facts(elements).role = Role::Slot;
   return elements;
 }

@@ -75,8 +75,11 @@ void Scopes::learn(const Sym& condition) {
 Region Scopes::assemble() { return assemble_scope(scopes_.front()); }
 
 void Scopes::enter(Construct& construct, const Sym& entered) {
-  current_ = &scopes_.emplace_back(
-      Scope{.construct = &construct, .parent = current_, .depth = current_->depth + 1, .entered = entered});
+  current_ = &scopes_.emplace_back(Scope{.construct = &construct,
+                                         .parent = current_,
+                                         .depth = current_->depth + 1,
+                                         .entered = entered,
+                                         .gradient_rule = current_->gradient_rule});
   construct.scopes.push_back(current_);
   learn(entered);
 }

@@ -22,6 +22,7 @@ struct Scope {
   Region ops;
   std::vector<std::pair<std::size_t, Construct*>> nested;  ///< Each comes before the op at that position.
   std::vector<Sym> facts;
+  const Scope* gradient_rule = nullptr;  ///< The innermost one that it is or lies in.
 
   /// Whether what it defines can be used in `other`.
   [[nodiscard]] bool encloses(const Scope& other) const;

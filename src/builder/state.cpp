@@ -51,6 +51,9 @@ void BuilderState::put(Place place, Op op) {
   if (!op.where) op.where = where;
   for (const TensorId input : op.inputs) facts(input).is_read = true;
   if (op.target != TensorId::None) {
+    if (const Scope* rule = place.scope->gradient_rule; rule != nullptr && facts(op.target).depth < rule->depth) {
+      fail(ErrorKind::Value, "a backward cannot write a tensor from outside it. Return the gradient, or write a clone");
+    }
     facts(op.target).is_written = true;
     ++writes_by_depth[facts(op.target).depth];
   }

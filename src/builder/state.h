@@ -82,6 +82,7 @@ struct BuilderState {
   std::vector<Rebinding> rebindings;
   Substitution whole_extents;  ///< The size that each valid extent equals, where that is known.
   bool has_late_ragged_dims = false;
+  bool stops_gradients = false;
   std::int64_t op_count = 0;
   std::map<int, std::int64_t> writes_by_depth;  ///< How many ops have written the tensors of each `TensorFacts::depth`.
 

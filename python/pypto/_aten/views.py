@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from pypto import _symbolic
-from pypto._ops import casting, core, layout
+from pypto._ops import casting, core, gradients, layout
 from pypto._ops.core import Int, Ints, Tensor, product
 from pypto._ops.subscripts import window
 
@@ -20,11 +20,12 @@ aten, prims = torch.ops.aten, torch.ops.prims
 
 lowers(Kind.VIEW, aten.view.default, aten._unsafe_view.default, prims.reshape.default)(layout.reshape)
 lowers(Kind.VIEW, aten.permute.default, prims.transpose.default)(layout.permute)
+lowers(Kind.VIEW, aten.detach.default)(gradients.detach)
 lowers(Kind.VIEW, aten.unsqueeze.default)(layout.unsqueeze)
 lowers(Kind.VIEW, aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims, prims.squeeze.default)(layout.squeeze)
 
 
-@lowers(Kind.VIEW, aten.alias.default, aten.detach.default, aten.clone.default, prims.clone.default)
+@lowers(Kind.VIEW, aten.alias.default, aten.clone.default, prims.clone.default)
 @lowers(Kind.VIEW, aten.lift_fresh.default, aten.lift_fresh_copy.default, prims.view_of.default)
 def identity(input: Tensor, *, memory_format: Any = None) -> Tensor:
     return input

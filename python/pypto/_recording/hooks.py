@@ -25,7 +25,7 @@ from pypto._recording.guards.libraries import is_display, is_pytorchs, receiver_
 from pypto._recording.objects import values
 from pypto._recording.objects.places import cells_of
 from pypto._recording.objects.watch import Statement, Watch
-from pypto._recording.overloads import torch_calls
+from pypto._recording.overloads import autograd_functions, torch_calls
 from pypto._recording.overloads.comparisons import COMPARISONS
 from pypto._recording.overloads.lookups import Lookup
 from pypto._recording.overloads.replacements import REPLACEMENTS, as_loop
@@ -152,9 +152,16 @@ def outside(value: Any) -> Any:
     return value
 
 
+def _method(owner: Any, name: str) -> Any:
+    return callee(getattr(reads.attributes(callee, owner), name))
+
+
 def callee(function: Any) -> Any:
     """What to call in place of `function`."""
     target, guards = _callee(function), current()
+    if context.active() and autograd_functions.is_apply(function):
+        kind = function.__self__
+        return functools.partial(autograd_functions.apply, kind, functools.partial(_method, kind), target)
     if context.active() and is_pytorchs(function):
         return functools.partial(torch_calls.call, function, target, reads.used)
     is_foreign = guards is not None and installed.is_foreign(function) and not is_display(function)

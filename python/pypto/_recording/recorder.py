@@ -26,6 +26,7 @@ from pypto._recording.tracers import Tracers
 from pypto._session import context, factories
 from pypto._session.attempt import Attempt, StartAgain
 from pypto._session.factories import Factories
+from pypto._session.grad_mode import grad_mode
 from pypto._shape import Rank
 from pypto._symbolic import KnownQuotient, RuntimeFloat, SymbolicScalar
 from pypto._tensor import Tensor
@@ -219,7 +220,7 @@ def _record(
             bound.arguments.update(tracers.given)
             args, kwargs = bound.args, bound.kwargs
         constants = (each.value for _, each in flattened(arguments.items()) if isinstance(each, ConstantArgument))
-        with watching(constants) as guards:
+        with grad_mode().following(), watching(constants) as guards:
             body = hooks.callee(function)
             session.in_body = True
             returned = body(*args, **kwargs)

@@ -46,6 +46,7 @@ class Session:
         self.specialised_floats: set[str] = set()
         self.deciders: list[Callable[[_core.Sym], bool | None]] = []
         """One for each traced loop that is open. The last may answer when Python itself tests a symbolic value."""
+        self.before_operation: Callable[[], None] | None = None
         self.states: dict[type, Any] = {}
         self.cleanups = contextlib.ExitStack()
         """They run when the recording ends."""
@@ -119,6 +120,8 @@ def builder() -> _core.Builder:
     current = session()
     if current.in_body:
         current.move_to(*position())
+    if current.before_operation is not None:
+        current.before_operation()
     return current.builder
 
 

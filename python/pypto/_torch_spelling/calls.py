@@ -16,6 +16,7 @@ from pypto._ops import core, creation, subscripts
 from pypto._ops.core import Tensor
 from pypto._recording.guards import guard_set
 from pypto._session import context
+from pypto._session.grad_mode import grad_mode
 from pypto._shape import Shape
 from pypto._symbolic import SymbolicScalar
 from pypto._types import DataType, Element
@@ -123,6 +124,7 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, An
     # What the caller of the kernel has turned on is no part of the kernel.
     with (
         _at_the_users_line(getattr(function, "__name__", repr(function))),
+        grad_mode().held(),
         torch._C.DisableTorchFunction(),
         torch._C._DisableAutocast(),
         _disable_current_modes(),

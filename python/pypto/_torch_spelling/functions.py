@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import torch
 
 from pypto._aten import NotLowered, dtypes
+from pypto._ops import gradients
 
 from . import literals
 from .proxies import Proxy, from_torch, leaves, map_leaves, to_torch
@@ -21,6 +22,8 @@ def _stand_in(value: Any) -> Any:
 
 
 def _from_data(make: Callable[..., Any], data: Any, dtype: Any = None, **placement: Any) -> Any:
+    if make is torch.tensor or not isinstance(data, Proxy):
+        data = map_leaves(lambda each: each.detach() if isinstance(each, Proxy) else each, data)
     if isinstance(data, Proxy):
         return data.to(dtype or data.dtype, copy=make is torch.tensor)
     with torch.utils._python_dispatch._disable_current_modes():
@@ -33,6 +36,11 @@ def _from_data(make: Callable[..., Any], data: Any, dtype: Any = None, **placeme
 
 def _new_tensor(self: Proxy, data: Any, dtype: Any = None, **placement: Any) -> Any:
     return _from_data(torch.tensor, data, dtype or self.dtype)
+
+
+def _detach_in_place(input: Proxy) -> Proxy:
+    input.store(gradients.detach(input.value))
+    return input
 
 
 def _equal(input: Proxy, other: Proxy) -> Any:
@@ -57,6 +65,8 @@ def _refusals(reason: str, names: str) -> dict[Any, Callable[..., Any]]:
 
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     **{each: functools.partial(_from_data, each) for each in (torch.tensor, torch.as_tensor, torch.asarray)},
+    **dict.fromkeys((torch.detach, torch.Tensor.detach), lambda input: Proxy(gradients.detach(input.value))),
+    **dict.fromkeys((torch.detach_, torch.Tensor.detach_), _detach_in_place),
     torch.Tensor.new_tensor: _new_tensor,
     torch.Tensor.tolist: lambda self: map_leaves(to_torch, literals.to_list(self.value)),
     **dict.fromkeys((torch.equal, torch.Tensor.equal), _equal),
@@ -67,5 +77,5 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
         "numpy data_ptr const_data_ptr stride storage storage_offset untyped_storage dim_order set_ is_set_to "
         "as_strided as_strided_ as_strided_copy as_strided_scatter resize_ resize_as_ share_memory_ apply_ map_ map2_",
     ),
-    **_refusals("a kernel has no autograd", "backward requires_grad_ retain_grad register_hook"),
+    **_refusals("a kernel is differentiated as a whole, by its caller", "backward requires_grad_ retain_grad register_hook"),
 }

@@ -7,6 +7,7 @@
 #include "builder/control.h"
 #include "builder/ops/cast.h"
 #include "builder/ops/creation.h"
+#include "builder/ops/gradients.h"
 #include "builder/ops/operand.h"
 #include "builder/ops/reshape.h"
 #include "ir/indirect_index.h"
@@ -190,6 +191,7 @@ void write(Builder& builder, const Variable& target, Variable value, Access acce
   }
   value =
       access.combiner == Combiner::None ? ready_to_store(builder, value, target) : coerce(builder, value, target.dtype);
+  value = as_written(builder, value, target, access, indices);
   indices.insert(indices.begin(), value.tensor);
   builder.emit({.code = Store, .inputs = std::move(indices), .target = target.tensor, .attributes = std::move(access)});
 }

@@ -1,5 +1,6 @@
 #include "builder/ops/cast.h"
 
+#include "builder/ops/gradients.h"
 #include "builder/ops/operand.h"
 #include "support/text.h"
 
@@ -42,7 +43,7 @@ Variable round_to_e2m1(Builder& builder, const Variable& input, Rounding roundin
   const Variable coarse = choose(builder, compute_with(builder, Lt, size, 4), number(1), number(2));
   const Variable spacing = choose(builder, compute_with(builder, Lt, size, 2), number(0.5), coarse);
   const Variable steps = round_to_integral(builder, compute(builder, Div, dtype, {finite, spacing}), rounding);
-  return coerce(builder, compute(builder, Mul, dtype, {steps, spacing}), DType::F32);
+  return detached(builder, coerce(builder, compute(builder, Mul, dtype, {steps, spacing}), DType::F32), wide);
 }
 
 }  // namespace

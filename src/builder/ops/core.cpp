@@ -6,6 +6,7 @@
 #include "abi.h"
 #include "builder/control.h"
 #include "builder/ops/alias.h"
+#include "builder/ops/gradients.h"
 #include "support/text.h"
 
 namespace tw::ops {
@@ -66,8 +67,10 @@ Shape resolve_all(Builder& builder, Shape values) {
 
 Variable make(Builder& builder, Op op, DType stored, Type type, Shape shape) {
   check_rank(builder, shape.size());
+  const bool stops = gradients_are_stopped(builder) && !op.inputs.empty();
   const TensorId tensor = builder.emit(std::move(op), stored, shape);
-  return {.tensor = tensor, .dtype = type.dtype, .shape = std::move(shape), .nibble = type.nibble};
+  const Variable result{.tensor = tensor, .dtype = type.dtype, .shape = std::move(shape), .nibble = type.nibble};
+  return stops ? detached(builder, result) : result;
 }
 
 Variable compute(Builder& builder, OpCode code, DType dtype, const std::vector<Variable>& inputs) {

@@ -41,6 +41,8 @@ class Orders {
         known_[op.result] = of_view(op);
       } else if (op.code == OpCode::Constant || op.code == OpCode::IndexValue) {
         known_[op.result] = {};
+      } else if (op.code == OpCode::Detach) {
+        known_[op.result] = of(op.inputs[0]);
       } else if (info(op.code).group == OpGroup::Elementwise) {
         known_[op.result] = of(std::ranges::max(op.inputs, {}, [&](TensorId input) { return of(input).size(); }));
       }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "builder/ops/creation.h"
+#include "builder/ops/gradients.h"
 #include "support/text.h"
 
 namespace tw::ops {
@@ -12,7 +13,7 @@ void place(Builder& builder, const Variable& target, const Variable& operand, co
   std::vector<Sym> index = identity_index(offsets.size());
   for (std::size_t dim = 0; dim < offsets.size(); ++dim) index[dim] = index[dim] + offsets[dim];
   builder.emit({.code = OpCode::Store,
-                .inputs = {operand.tensor},
+                .inputs = {tracked(builder, operand).tensor},
                 .target = target.tensor,
                 .attributes = Access{.index = index}});
 }

@@ -8,6 +8,7 @@
 #include "builder/control.h"
 #include "builder/ops/creation.h"
 #include "builder/ops/dim_groups.h"
+#include "builder/ops/gradients.h"
 #include "builder/ops/layout.h"
 #include "builder/state.h"
 #include "support/text.h"
@@ -343,7 +344,10 @@ Value merge_dims(Builder& builder, Value input, const Shape& shape) {
   const Shape valid = extents(builder, reshaped(builder, source, dims, Gaps::Refused));
   const Variable result = declare(builder, type_of(source), stored_dtype(builder, source), dims, false);
   const Access access{.index = reshape_index(dims, source.shape, identity_index(source.shape.size()))};
-  builder.emit({.code = OpCode::Store, .inputs = {source.tensor}, .target = result.tensor, .attributes = access});
+  builder.emit({.code = OpCode::Store,
+                .inputs = {tracked(builder, source).tensor},
+                .target = result.tensor,
+                .attributes = access});
   return builder.add(crop(builder, result, dims, valid));
 }
 

@@ -4,6 +4,7 @@
 
 #include "builder/ops/alias.h"
 #include "builder/ops/creation.h"
+#include "builder/ops/gradients.h"
 #include "builder/ops/layout.h"
 #include "support/text.h"
 
@@ -335,7 +336,8 @@ void move(Builder& builder, Value target, const Operand& value) {
     write(builder, destination, whole, {.index = identity_index(destination.shape.size())});
     return;
   }
-  const Variable ready = ready_to_store(builder, whole, destination);
+  const Variable ready = as_written(builder, ready_to_store(builder, whole, destination), destination,
+                                    {.index = identity_index(destination.shape.size())});
   builder.emit({.code = OpCode::Assign, .inputs = {ready.tensor}, .target = destination.tensor});
 }
 

@@ -18,6 +18,7 @@ from pypto._recording.guards.accesses import Callee
 from pypto._recording.guards.guard_set import EVERYTHING, GuardSet
 from pypto._recording.guards.libraries import Behaviour
 from pypto._recording.interface import ABSENT
+from pypto._session.grad_mode import grad_mode, is_query
 from tilewright import _core
 from tilewright._core import Guard, GuardKind
 from tilewright._library_code import is_library_class
@@ -80,6 +81,9 @@ def _call_function(guards: GuardSet, function: Any, target: Any, arguments: Argu
     module, is_getter = libraries.module_of(function), libraries.is_getter(function)
     if clock.is_clock(function):
         return clock.Reading(function(*arguments, **keywords))
+    if is_query(function):
+        guards.note(GuardKind.Result, function, (), grad_mode().of_caller)
+        return grad_mode().of_caller and function()
     if name in ("seed", "manual_seed") and any(each is not None for each in (*arguments, *keywords.values())):
         guards.note_reset(tensors.default_generator(module))
     elif behaviour is Behaviour.FILE:
@@ -89,8 +93,8 @@ def _call_function(guards: GuardSet, function: Any, target: Any, arguments: Argu
     elif any(deep.functions_in(function)):
         deep.use(guards, function)
     elif behaviour in (Behaviour.UNKNOWN, Behaviour.SETTING):
-        is_query = behaviour is Behaviour.UNKNOWN or is_getter or not (arguments or keywords)
-        if is_query and _are_constants(guards, arguments, keywords):
+        is_question = behaviour is Behaviour.UNKNOWN or is_getter or not (arguments or keywords)
+        if is_question and _are_constants(guards, arguments, keywords):
             return _repeated(guards, function, arguments, keywords, is_read=is_getter)
         # An extension's function of arrays that the body made is taken for a computation.
         if behaviour is Behaviour.UNKNOWN and module.partition(".")[0] in sys.stdlib_module_names:

@@ -15,6 +15,7 @@ from pypto._recording.interface import ABSENT, Read
 from pypto._recording.objects import values
 from pypto._session import context
 from pypto._shape import Shape
+from pypto._session.grad_mode import grad_mode, is_query
 from tilewright._core import ErrorKind, Guard, GuardKind
 
 Line = tuple[str, int]
@@ -148,6 +149,8 @@ class GuardSet:
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> tuple[Any] | None:
         """Makes a call only to guard its result. None if that differs each time."""
+        if is_query(function):
+            grad_mode().reveal_callers()
         with context.activate(None):
             try:
                 value = function(*arguments)

@@ -13,6 +13,7 @@ from pypto._recording.guards.guard_set import GuardSet, current
 from pypto._recording.overloads.torch_calls import has_recorded_value
 from pypto._session import context, pytorch
 from pypto._session.factories import Factories
+from pypto._session.grad_mode import grad_mode
 from tilewright._core import Guard, GuardKind
 
 _METADATA = frozenset(
@@ -120,7 +121,8 @@ def _mode_class() -> Any:
             if has_recorded_value(given) or (not operands and factories.is_recorded_here()):
                 return pytorch.spelling().call(function, arguments, keywords)
             guards = current()
-            result = function(*arguments, **keywords) if guards is None else _run(guards, function, arguments, keywords)
+            with grad_mode().as_caller() if operands else contextlib.nullcontext():
+                result = _run(guards, function, arguments, keywords) if guards else function(*arguments, **keywords)
             factories.note(operands, _tensors_in(result))
             return result
 
