@@ -50,6 +50,7 @@ std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& la
       {"return_in_place", return_in_place},
       {"split_reduction_loops", for_machine(machine, split_reduction_loops)},
       {"retile_loops", for_machine(machine, retile_loops)},
+      {"tile_sums", for_machine(machine, tile_sums)},
       {"split_reductions", for_machine(machine, split_reductions)},
       // Before tiling, which would split a block apart from the reduction that reads it.
       {"fuse_neighbours", fuse},

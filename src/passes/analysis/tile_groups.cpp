@@ -63,10 +63,15 @@ TileLevel level_of(const MatmulOperands& matmul, int axis) {
 std::vector<int> splittable_axes(const Program& program, const TileItem& item, TileLevel level) {
   if (sink_of(item.op).code == OpCode::CheckEach) return {};
   const auto& domain = item.op.as<Domain>();
+  if (level == TileLevel::Sums && !domain.forced_tile.empty()) return {};
   const std::vector<Footprint> touched = footprints(program, item.op);
   std::vector<int> axes;
   for (int axis = 0; axis < std::ssize(domain.extents); ++axis) {
-    if (domain.reduces(axis) || ((item.tiled >> axis) & 1U) != 0 || provably_le(domain.extents[axis], 1)) continue;
+    if (((item.tiled >> axis) & 1U) != 0 || provably_le(domain.extents[axis], 1)) continue;
+    if (domain.reduces(axis)) {
+      if (item.may_sum_by_tiles) axes.push_back(axis);
+      continue;
+    }
     if (domain.forced(axis) == Domain::kWhole || (is_matmul(item.op) && level_of({program, item.op}, axis) != level))
       continue;
     const bool tiles_write_apart = std::ranges::all_of(touched, [&](const Footprint& access) {
@@ -76,12 +81,17 @@ std::vector<int> splittable_axes(const Program& program, const TileItem& item, T
     if (tiles_write_apart) axes.push_back(axis);
   }
   // Rows are split before the axis that vectors run along, which is split only when nothing else is left.
-  if (axes.size() > 1 && level == TileLevel::Vectors) std::erase(axes, vector_axis(program, item.op));
+  if (axes.size() > 1 && !splits_matmuls(level)) std::erase(axes, vector_axis(program, item.op));
   return axes;
 }
 
 /// The engine blocks the rows and columns of a lone matmul itself.
 bool is_worth_a_loop(const Program& program, std::span<const TileItem> items, const TileGroup& group, TileLevel level) {
+  if (level == TileLevel::Sums) {
+    return group.members.size() > 1 && std::ranges::any_of(group.members, [&](const TileGroup::Member& member) {
+             return items[member.position].op.as<Domain>().reduces(member.axis);
+           });
+  }
   return level == TileLevel::Vectors || std::ranges::any_of(group.members, [&](const TileGroup::Member& member) {
            const Op& block = items[member.position].op;
            if (!is_matmul(block)) return false;
@@ -104,9 +114,12 @@ class GroupBuilder {
       if (op.code == OpCode::For || op.code == OpCode::If) break;
       if (op.code == OpCode::Block && try_to_join(position)) continue;
       if (op.code == OpCode::Block && ++passed > kMostBlocksPassed) break;
-      if (!std::ranges::all_of(footprints(program_, op),
-                               [&](const Footprint& access) { return rivals(access).empty(); }))
-        break;
+      const std::vector<Footprint> touched = footprints(program_, op);
+      if (std::ranges::all_of(touched, [&](const Footprint& access) { return rivals(access).empty(); })) continue;
+      // What uses a sum often comes before the rest of the rows' work.
+      if (level_ != TileLevel::Sums || op.code != OpCode::Block || sink_of(op).code == OpCode::CheckEach) break;
+      group_.deferred.push_back(position);
+      for (const Footprint& access : touched) slices_[memory_of(program_, access.tensor)].push_back({access, {}});
     }
     return group_;
   }

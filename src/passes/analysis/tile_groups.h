@@ -10,13 +10,16 @@
 namespace tw {
 
 /// What one round of tiling splits, outermost first. The first three are axes of a matmul, with whichever blocks can
-/// follow it; the last is any axis of the other blocks.
-enum class TileLevel : std::uint8_t { Batches, Rows, Columns, Vectors };
+/// follow it. The last two are any axis of the other blocks, and in `Sums` one of them sums along it.
+enum class TileLevel : std::uint8_t { Batches, Rows, Columns, Sums, Vectors };
+
+inline bool splits_matmuls(TileLevel level) { return level < TileLevel::Sums; }
 
 /// An op of the region being tiled.
 struct TileItem {
   Op op;
-  unsigned tiled = 0;  ///< The axes of a block that loops have already split.
+  unsigned tiled = 0;             ///< The axes of a block that loops have already split.
+  bool may_sum_by_tiles = false;  ///< Whether its reduction axes may be split too.
 };
 
 struct TileGroup {
@@ -24,8 +27,10 @@ struct TileGroup {
     std::size_t position;
     int axis;
   };
-  /// Blocks that may run a slice at a time, each along its own axis. The ops between them may all run first.
+  /// Blocks that may run a slice at a time, each along its own axis. The other ops between them may run first.
   std::vector<Member> members;
+  /// The positions of those that must run afterwards instead.
+  std::vector<std::size_t> deferred;
 };
 
 /// The largest group that starts with the first item. It is empty if that is no block, or has no axis to split.

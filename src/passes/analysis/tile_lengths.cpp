@@ -89,7 +89,7 @@ TileLength tile_length(const Program& program, const Machine& machine, std::span
     const std::int64_t forced = row.item.op.as<Domain>().forced(row.axis);
     if (forced > 0 && (level == TileLevel::Vectors || is_matmul(row.item.op))) return {forced};
   }
-  if (level == TileLevel::Batches || level == TileLevel::Vectors) return cached_length(program, machine, rows, total);
+  if (level == TileLevel::Batches || !splits_matmuls(level)) return cached_length(program, machine, rows, total);
   Sym length = 1;
   for (const TileRow& row : rows) {
     if (!is_matmul(row.item.op)) continue;

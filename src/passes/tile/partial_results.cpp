@@ -1,5 +1,7 @@
 #include "passes/tile/partial_results.h"
 
+#include "passes/analysis/addressing.h"
+
 namespace tw {
 namespace {
 
@@ -113,6 +115,50 @@ void PartialResults::combine(Region& out) {
     value = block.add(Sub, {block.load(accumulator_.tensor, place_), block.add(Sub, {block.constant(0), value})});
   }
   out.push_back(block.store(accumulator_.tensor, place_, value));
+}
+
+PartialSums::PartialSums(Program& program, const Op& block, const Sym& parts, Region& out)
+    : program_(program), sink_(sink_of(block)), dtype_(compute_type(program[sink_.inputs[0]].dtype)), parts_(parts) {
+  const auto& domain = block.as<Domain>();
+  for (int axis = 0; axis < std::ssize(domain.extents); ++axis) {
+    if (!domain.reduces(axis)) {
+      extents_.push_back(domain.extents[axis]);
+      kept_.push_back(Sym::axis(axis));
+    }
+    place_.push_back(domain.reduces(axis) ? Sym(0) : Sym::axis(static_cast<int>(kept_.size())));
+  }
+  all_ = declare(program, out, dtype_, after(parts, extents_), sink_.where);
+}
+
+void PartialSums::begin_part(Region& part) {
+  of_part_ = declare(program_, part, dtype_, extents_, sink_.where);
+  BoxBlock block(program_, extents_, dtype_, sink_.where);
+  part.push_back(block.store(of_part_, identity_index(extents_.size()), block.constant(0)));
+}
+
+void PartialSums::begin_tile(Op& block, Region& tile) {
+  Op& sink = block.regions[0].back();
+  sink.target = of_tile_ = declare(program_, tile, dtype_, extents_, sink_.where);
+  sink.as<Access>().index = kept_;
+}
+
+void PartialSums::end_tile(Region& tile) {
+  const Index point = identity_index(extents_.size());
+  BoxBlock block(program_, extents_, dtype_, sink_.where);
+  tile.push_back(
+      block.store(of_part_, point, block.add(Add, {block.load(of_part_, point), block.load(of_tile_, point)})));
+}
+
+void PartialSums::end_part(const Sym& number, Region& part) {
+  const Index point = identity_index(extents_.size());
+  BoxBlock block(program_, extents_, dtype_, sink_.where);
+  part.push_back(block.store(all_, after(number, point), block.load(of_part_, point)));
+}
+
+void PartialSums::combine(Region& out) {
+  BoxBlock block(program_, after(parts_, extents_), dtype_, sink_.where);
+  const TensorId value = block.load(all_, identity_index(extents_.size() + 1));
+  out.push_back(block.reduce(sink_.target, compose(sink_.as<Access>().index, place_), value, Combiner::Sum));
 }
 
 }  // namespace tw

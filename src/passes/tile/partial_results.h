@@ -39,4 +39,30 @@ class PartialResults {
   TensorId own_ = TensorId::None;
 };
 
+/// The same for a block that sums, when each part runs it a tile at a time.
+class PartialSums {
+ public:
+  /// Declares the memory for all parts in `out`.
+  PartialSums(Program& program, const Op& block, const Sym& parts, Region& out);
+
+  void begin_part(Region& part);
+  /// Makes the block, narrowed to a tile, write memory of that tile.
+  void begin_tile(Op& block, Region& tile);
+  void end_tile(Region& tile);
+  void end_part(const Sym& number, Region& part);
+  void combine(Region& out);
+
+ private:
+  Program& program_;
+  Op sink_;
+  DType dtype_;
+  Sym parts_;
+  Shape extents_;  ///< Of the axes that the block keeps.
+  Index kept_;     ///< Those axes.
+  Index place_;    ///< The block's axes, over the parts and then those.
+  TensorId all_ = TensorId::None;
+  TensorId of_part_ = TensorId::None;
+  TensorId of_tile_ = TensorId::None;
+};
+
 }  // namespace tw

@@ -13,20 +13,6 @@ constexpr std::int64_t kMostParts = 64;
 constexpr std::int64_t kFewResults = 4;
 constexpr std::int64_t kShortestPart = 128;
 
-/// Whether tiling the other axes would leave the workers idle, or cut contiguous rows short.
-bool wants_split(const Program& program, const Op& block, const Machine& machine) {
-  if (block.code != OpCode::Block || sink_of(block).code != OpCode::ReduceInto) return false;
-  const auto& domain = block.as<Domain>();
-  const int along = vector_axis(program, block);
-  Sym results = 1;
-  for (int axis = 0; axis < std::ssize(domain.extents); ++axis) {
-    if (!domain.reduces(axis) && axis != along) results = results * domain.extents[axis];
-  }
-  return provably_le(results, kFewResults) && !provably_le(product(domain.extents), 2 * machine.parallel_work) &&
-         (std::popcount(domain.reduction_axes) > 1 ||
-          !provably_le(domain.extents[std::countr_zero(domain.reduction_axes)], kShortestPart));
-}
-
 void split(Program& program, Op block, const Machine& machine, Region& out) {
   const Domain domain = block.as<Domain>();
   const Op sink = sink_of(block);
@@ -79,7 +65,7 @@ void split_in(Program& program, Region& region, const Machine& machine) {
     if (op.code == OpCode::If || (op.code == OpCode::For && !op.as<Loop>().independent)) {
       for (Region& inner : op.regions) split_in(program, inner, machine);
     }
-    if (wants_split(program, op, machine)) {
+    if (is_long_reduction(program, op, machine)) {
       split(program, std::move(op), machine, out);
     } else {
       out.push_back(std::move(op));
@@ -89,6 +75,20 @@ void split_in(Program& program, Region& region, const Machine& machine) {
 }
 
 }  // namespace
+
+bool is_long_reduction(const Program& program, const Op& block, const Machine& machine) {
+  if (block.code != OpCode::Block || sink_of(block).code != OpCode::ReduceInto) return false;
+  const auto& domain = block.as<Domain>();
+  if (domain.forced(std::countr_zero(domain.reduction_axes)) == Domain::kWhole) return false;
+  const int along = vector_axis(program, block);
+  Sym results = 1;
+  for (int axis = 0; axis < std::ssize(domain.extents); ++axis) {
+    if (!domain.reduces(axis) && axis != along) results = results * domain.extents[axis];
+  }
+  return provably_le(results, kFewResults) && !provably_le(product(domain.extents), 2 * machine.parallel_work) &&
+         (std::popcount(domain.reduction_axes) > 1 ||
+          !provably_le(domain.extents[std::countr_zero(domain.reduction_axes)], kShortestPart));
+}
 
 void split_reductions(Program& program, const Machine& machine) { split_in(program, program.body, machine); }
 

@@ -5,6 +5,9 @@
 
 namespace tw {
 
+/// Whether the op is a reduction whose other axes, if tiled, would leave the workers idle or cut contiguous rows short.
+bool is_long_reduction(const Program& program, const Op& block, const Machine& machine);
+
 /// Splits long reductions with few results into independent parts. The parts depend on the shape alone.
 ///
 /// Before, in the tile graph:

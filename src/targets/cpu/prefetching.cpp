@@ -28,7 +28,8 @@ bool stages_panels(const Op& loop) {
 }
 
 void plan_for_loop(const Program& program, const Op& loop, Prefetches& planned) {
-  if (!loop.as<Loop>().independent && !stages_panels(loop)) return;
+  const bool takes_tiles = loop.as<Loop>().independent || loop.as<Loop>().origin == Loop::Origin::Tiling;
+  if (!takes_tiles && !stages_panels(loop)) return;
   std::vector<const Op*> blocks;
   for (const Op& op : loop.regions[0]) {
     if (op.code == OpCode::Block && !has_engine(op) && vector_axis(program, op) >= 0) blocks.push_back(&op);
