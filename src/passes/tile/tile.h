@@ -52,10 +52,10 @@ void tile(Program& program, const Machine& machine);
 ///         store t1 <- t2 at [a0]
 ///       for tile < 16 tiles
 ///         t3: f32[256] = declare
-///         block [8, 256]
+///         block [8, 256] tile [whole, 0]
 ///           v: f32 = load x at [a0 + 128 * part + 8 * tile, a1]
 ///           store y <- v at [a0 + 128 * part + 8 * tile, a1]
-///         block [8, 256] reducing a0
+///         block [8, 256] reducing a0 tile [whole, 0]
 ///           w: f32 = load x at [a0 + 128 * part + 8 * tile, a1]
 ///           reduce_into t3 <- w at [a1] by Sum
 ///         block [256]
@@ -66,7 +66,7 @@ void tile(Program& program, const Machine& machine);
 ///       block [256]
 ///         t7: f32 = load t1 at [a0]
 ///         store t0 <- t7 at [part, a0]
-///     block [32, 256] reducing a0
+///     block [32, 256] reducing a0 tile [whole, 0]
 ///       t8: f32 = load t0 at [a0, a1]
 ///       reduce_into sums <- t8 at [a1] by Sum
 void tile_sums(Program& program, const Machine& machine);
