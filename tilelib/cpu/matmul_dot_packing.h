@@ -170,6 +170,23 @@ TL_INLINE void pack_groups(const Groups<T>& source, const Packed& to, i32 flip) 
   inside ? copy_groups<kPanel, true>(source, to, flip) : copy_groups<kPanel, false>(source, to, flip);
 }
 
+/// Writes up to kLines lines that lie side by side, and leaves them so. The bits of `flip` are inverted.
+template <int kLines, class T>
+__attribute__((noinline)) void pack_across(const Groups<T>& given, i32* to, i32 flip) {
+  const Groups<T> source = given;  // Stores could change the original, for all the compiler knows.
+  const i64 inside = source.lines == kLines ? source.k_size / kGroup<T> : 0;
+  for (i64 word = 0; word * kGroup<T> < source.k_size; ++word, to += kLines) {
+    if (word < inside) {
+#pragma GCC unroll 4
+      for (i64 line = 0; line < kLines; line += kLanes)
+        write(to + line, source.template across<true>(line, word) ^ flip);
+    } else {
+      for (i64 line = 0; line < kLines; line += kLanes)
+        write(to + line, source.template across<false>(line, word) ^ flip);
+    }
+  }
+}
+
 /// Among packed bf16 values other than zeros. It is as stored: 0 for a subnormal, 127 for one, and 256 if there are
 /// none.
 __attribute__((noinline)) inline i64 least_exponent(const i32* data, i64 runs, i64 pitch, i64 words) {

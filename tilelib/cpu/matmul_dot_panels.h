@@ -67,6 +67,9 @@ class DotPanels {
            p_.a.line_stride % kGroup<T> == 0;
   }
 
+  /// Whether the rows of a lie side by side, and the unit can take them that way.
+  TL_INLINE bool keeps_a_across() const { return Unit::kStaysInside && p_.a.is_transposed(); }
+
   /// What is known of a strip of a, for the test of subnormals.
   struct StripRange {
     i32 least;
@@ -141,7 +144,10 @@ class DotPanels {
       const i64 rows = min(strip_rows, block.rows - done);
       const Rows<const i32> a = words_of_a({p_.a.from(block.row + done, start), rows, k_size}, room.strip);
       if (left == 0 && start == 0) range->widened = 0;
-      if (left == 0 && kFloat<T>) range->least = static_cast<i32>(least_exponent(a.data, rows, a.pitch, words));
+      if (left == 0 && kFloat<T>) {
+        range->least = static_cast<i32>(keeps_a_across() ? least_exponent(a.data, 1, 0, words * Unit::kStripRows)
+                                                         : least_exponent(a.data, rows, a.pitch, words));
+      }
       const Rows<Sum> sums = room.sums.from(room.reuses_sums ? 0 : done, left);
       for (i64 i = 0; i < rows; i += Unit::kRows) {
         for (i64 j = 0; j < count; ++j) {
@@ -151,7 +157,8 @@ class DotPanels {
           multiply_tile(unit, (range->widened & bit) != 0,
                         {a.from(i, 0).data, a.pitch, room.panels.from(j, 0).data, excess + column, words,
                          sums.from(i, column).data, sums.pitch, start > 0 || (room.is_in_place && p_.adds),
-                         min(Unit::kRows, rows - i), min(Unit::kColumns, part.columns - column), &lookahead});
+                         min(Unit::kRows, rows - i), min(Unit::kColumns, part.columns - column), &lookahead,
+                         keeps_a_across() ? Unit::kStripRows : 1});
         }
       }
       if (!room.is_in_place && start + k_size == p_.k) {
@@ -162,9 +169,13 @@ class DotPanels {
 
   TL_INLINE Rows<const i32> words_of_a(const Groups<A>& source, Rows<i32> strip) const {
     if (shares_a()) return {reinterpret_cast<const i32*>(source.from.data), source.from.line_stride / kGroup<T>};
+    const i32 flip = Unit::kBiased ? kByteBias : 0;
+    if (keeps_a_across()) {
+      pack_across<Unit::kStripRows>(source, strip.data, flip);
+      return {strip.data, 1};
+    }
     const i64 rows = round_up(round_up(source.lines, Unit::kRows), kLanes);
-    pack_groups<0, A>(source, {strip.data, strip.pitch, rows, padded_words(source.k_size)},
-                      Unit::kBiased ? kByteBias : 0);
+    pack_groups<0, A>(source, {strip.data, strip.pitch, rows, padded_words(source.k_size)}, flip);
     return {strip.data, strip.pitch};
   }
 

@@ -21,6 +21,7 @@ struct DotTile {
   bool adds;          ///< Otherwise the sums are overwritten.
   i64 rows, columns;  ///< Those that are wanted.
   Lookahead* lookahead;
+  i64 a_k_stride = 1;  ///< From one word of a row to the next.
 };
 
 /// Keeps a tile of sums in vector registers, beside a row of the panel and a word of a. AVX2 has 16 registers, and the
@@ -75,18 +76,19 @@ class VectorUnit {
     const i32* rows[kHigh];
 #pragma GCC unroll 8
     for (int i = 0; i < kHigh; ++i) rows[i] = tile.a + min(i, tile.rows - 1) * tile.a_pitch;
+    if (tile.adds) prefetch_sums<kHigh, kWide * kLanes>(tile.sums + column, tile.sums_pitch, tile.words);
     const i32* b = tile.b + column;
-    for (i64 word = 0; word < tile.words; ++word, b += kColumns) {
+    for (i64 word = 0, at = 0; word < tile.words; ++word, at += tile.a_k_stride, b += kColumns) {
       Vec<i32> columns[kWide];
 #pragma GCC unroll 4
       for (int j = 0; j < kWide; ++j) columns[j] = read<Vec<i32>>(b + j * kLanes);
 #pragma GCC unroll 8
       for (int i = 0; i < kHigh; ++i) {
-        const auto factor = filled<Vec<i32>>(read<i32>(rows[i] + word));
+        const auto factor = filled<Vec<i32>>(read<i32>(rows[i] + at));
 #pragma GCC unroll 4
         for (int j = 0; j < kWide; ++j) sum[i][j] = Dot::add_products(factor, columns[j], sum[i][j]);
       }
-      prefetch_next_strip<kRows>(tile.a, tile.a_pitch, word);
+      prefetch_next_strip<kRows>(rows[0] + at, tile.a_pitch, word);
       lookahead.step();
     }
     *tile.lookahead = lookahead;

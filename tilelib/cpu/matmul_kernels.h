@@ -89,21 +89,21 @@ struct Strip {
   Rows<Word<T>> sums;
   bool adds;  ///< Otherwise the sums are overwritten.
   Lookahead* lookahead = nullptr;
+  i64 a_k_stride = 1;
 };
 
-template <int kRows, int kTiles, int kElementsInWord, class T>
+/// Keeps `kColumns` registers of sums for each row, from the start of tile `first`.
+template <int kRows, int kColumns, int kElementsInWord, class T>
 TL_INLINE void multiply_tiles(const Strip<T>& strip, i64 first, Lookahead& lookahead) {
-  constexpr int kColumns = kTiles * kTileRegisters;
   constexpr int kRegistersInLine = kCacheLine / (kWords<T> * sizeof(T));
   Words<T> sum[kRows][kColumns] = {};
-  constexpr i64 kWordsToHideMemory = 64;
-  if (strip.adds && strip.words >= kWordsToHideMemory) {
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) __builtin_prefetch(strip.sums.from(i, (first + 1) * kTileColumns<T> - 1).data);
+  if (strip.adds) {
+    prefetch_sums<kRows, kColumns * kWords<T>>(strip.sums.from(0, first * kTileColumns<T>).data, strip.sums.pitch,
+                                               strip.words);
   }
   const T* b = strip.b + first * strip.b_tile_stride;
-  const Word<T>* const end = strip.a.data + strip.words;
-  for (const Word<T>* a = strip.a.data; a != end; ++a, b += kStep<T> * strip.b_k_stride) {
+  const Word<T>* a = strip.a.data;
+  for (i64 left = strip.words; left != 0; --left, a += strip.a_k_stride, b += kStep<T> * strip.b_k_stride) {
     Words<T> columns[kColumns];
 #pragma GCC unroll 16
     for (int j = 0; j < kColumns; ++j) {
@@ -119,7 +119,7 @@ TL_INLINE void multiply_tiles(const Strip<T>& strip, i64 first, Lookahead& looka
       for (int j = 0; j < kColumns; ++j) sum[i][j] = multiply_add<kElementsInWord>(factor, columns[j], sum[i][j]);
     }
     if constexpr (kRows == kTileRows) {
-      prefetch_next_strip<kRows>(strip.a.data, strip.a.pitch, a - strip.a.data);
+      prefetch_next_strip<kRows>(a, strip.a.pitch, left);
       lookahead.step();
     }
   }
@@ -145,10 +145,10 @@ __attribute__((noinline)) void outer_products(const Strip<T>& given) {
   if constexpr (kRows == 2) {
     // One tile has too few sums to hide the latency of their additions.
     for (; strip.b_tile_stride == kTileColumns<T> && tile + 2 <= strip.tiles; tile += 2) {
-      multiply_tiles<kRows, 2, kElementsInWord>(strip, tile, lookahead);
+      multiply_tiles<kRows, 2 * kTileRegisters, kElementsInWord>(strip, tile, lookahead);
     }
   }
-  for (; tile < strip.tiles; ++tile) multiply_tiles<kRows, 1, kElementsInWord>(strip, tile, lookahead);
+  for (; tile < strip.tiles; ++tile) multiply_tiles<kRows, kTileRegisters, kElementsInWord>(strip, tile, lookahead);
   if (strip.lookahead != nullptr) *strip.lookahead = lookahead;
 }
 
@@ -156,6 +156,29 @@ template <int kElementsInWord, int kRows = kTileRows, class T>
 TL_INLINE void outer_products(i64 rows, const Strip<T>& strip) {
   if (rows == kRows) return outer_products<kRows, kElementsInWord>(strip);
   if constexpr (kRows > 1) outer_products<kElementsInWord, kRows - 1>(rows, strip);
+}
+
+/// As outer_products for kTileRows rows of one tile, of which only the first `kColumns` registers are wanted.
+template <int kColumns, int kElementsInWord, class T>
+__attribute__((noinline)) void narrow_outer_products(const Strip<T>& given) {
+  const Strip<T> strip = given;
+  Lookahead none;
+  multiply_tiles<kTileRows, kColumns, kElementsInWord>(strip, 0, none);
+}
+
+/// As outer_products, for packed panels that hold `columns` columns. A last tile that is half empty takes half the
+/// time.
+template <int kElementsInWord, class T>
+TL_INLINE void outer_products(i64 rows, i64 columns, Strip<T> strip) {
+  const i64 last = columns - (strip.tiles - 1) * kTileColumns<T>;
+  const bool is_narrow = rows == kTileRows && last <= kTileColumns<T> / 2;
+  if (is_narrow) --strip.tiles;
+  if (strip.tiles > 0) outer_products<kElementsInWord>(rows, strip);
+  if (!is_narrow) return;
+  strip.b += strip.tiles * strip.b_tile_stride;
+  strip.sums = strip.sums.from(0, strip.tiles * kTileColumns<T>);
+  last <= kWords<T> ? narrow_outer_products<1, kElementsInWord>(strip)
+                    : narrow_outer_products<kTileRegisters / 2, kElementsInWord>(strip);
 }
 
 /// How many long runs of memory `add_scaled_rows` reads at once.

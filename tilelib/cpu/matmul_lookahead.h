@@ -47,11 +47,20 @@ class Lookahead {
   i64 runs_ = 0;
 };
 
-/// For each step along K of a strip of rows, a line of the strip below, whose rows take turns.
+/// For a tile that will be added to after `words` steps.
+template <int kRows, int kColumns, class W>
+TL_INLINE void prefetch_sums(const W* sums, i64 pitch, i64 words) {
+  constexpr i64 kWordsToHideMemory = 64;
+  if (words < kWordsToHideMemory) return;
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) prefetch_run<kColumns>(sums, i * pitch);
+}
+
+/// For each step along K of a strip of rows, a line of the strip below, whose rows take turns. `a` is at that step.
 template <int kRows, class W>
 TL_INLINE void prefetch_next_strip(const W* a, i64 pitch, i64 word) {
   static_assert(kRows <= 8);
-  prefetch_element(a, (kRows + (word & 7)) * pitch + word);
+  prefetch_element(a, (kRows + (word & 7)) * pitch);
 }
 
 }  // namespace tl::gemm

@@ -47,8 +47,12 @@ class Panels {
   static constexpr i64 kSliceK = 256 * P::kPair;
   static constexpr i64 kBlockColumns = 1024 / sizeof(W);
   static constexpr i64 kBlockRows = 171 * kTileRows;
-  /// A transposed a is packed several strips at a time, so that whole vectors and cache lines of it are used.
+  /// A transposed a that needs packing is packed several strips at a time, so that whole vectors and cache lines of it
+  /// are used.
   static constexpr i64 kTransposedRows = 8 * kTileRows;
+
+  /// Processors with AVX-512 have enough ways in their caches for a crowded strip.
+  static TL_INLINE bool reads_in_place(i64 stride) { return kSame<A, W> && (kLanes == 16 || !is_crowded<A>(stride)); }
 
   __attribute__((noinline)) bool rectangle(Context* context, i64 top, i64 bottom, i64 left, i64 right) const {
     for (i64 row = top; row < bottom; row += kBlockRows) {
@@ -73,11 +77,11 @@ class Panels {
     const bool reuses_sums = !in_place && one_slice;
     if (!in_place) sums = P::take_rows(scratch, reuses_sums ? kTileRows : block.rows, tiles * P::kTile);
     if (sums.data == nullptr) return false;
-    const i64 band = p_.a.is_transposed() ? kTransposedRows : kTileRows;
+    const bool shares_a = p_.a.k_stride == 1 && reads_in_place(p_.a.line_stride);
+    const bool shares_transposed = p_.a.is_transposed() && reads_in_place(p_.a.k_stride);
+    const i64 band = p_.a.is_transposed() && !shares_transposed ? kTransposedRows : kTileRows;
     const Rows<W> packed_a = P::take_rows(scratch, band, slice_words);
     if (packed_a.data == nullptr) return false;
-    // Processors with AVX-512 have enough ways in their first cache for a crowded strip.
-    const bool shares_a = kSame<A, W> && p_.a.k_stride == 1 && (kLanes == 16 || !is_crowded<A>(p_.a.line_stride));
     const i64 width = min(shares_a ? P::columns_at_once(slice_words) : kBlockColumns, tiles * P::kTile);
     const Rows<W> panels = P::take_rows(scratch, width / P::kTile, slice_words * P::kTile);
     if (panels.data == nullptr) return false;
@@ -93,13 +97,15 @@ class Panels {
         const i64 row = block.row + done;
         if (ready == 0) {
           ready = band == kTileRows ? next_rows(block.rows - done, band) : min(block.rows - done, band);
-          a = p_.words_of_a(row, ready, start, k_size, packed_a, shares_a);
+          a = p_.words_of_a(row, ready, start, k_size, packed_a, shares_a || shares_transposed);
         }
         rows = next_rows(ready, kTileRows);
         if (!shares_a) prefetch_strip(row + rows, start, k_size);
         const Rows<W> strip_sums = sums.from(reuses_sums ? 0 : done, part.column - block.column);
-        outer_products<P::kPair>(rows, Strip<W>{a, panels.data, P::kTile, panels.pitch, 8 * P::kTile, words, count,
-                                                strip_sums, start > 0 || (in_place && p_.adds), &lookahead});
+        outer_products<P::kPair>(
+            rows, part.columns,
+            Strip<W>{a, panels.data, P::kTile, panels.pitch, 8 * P::kTile, words, count, strip_sums,
+                     start > 0 || (in_place && p_.adds), &lookahead, shares_transposed ? p_.a.k_stride : 1});
         if (!in_place && start + k_size == p_.k) p_.store_sums(strip_sums, {row, rows, part.column, part.columns});
       }
     };

@@ -70,10 +70,10 @@ struct Problem {
     return {};
   }
 
-  /// Part of a as words: a itself if that is allowed and has the right form, or else a copy in `packed`.
+  /// Part of a as words: a itself if it has that type and `may_share`, or else a copy in `packed`.
   TL_INLINE Rows<const W> words_of_a(i64 row, i64 rows, i64 start, i64 k_size, Rows<W> packed, bool may_share) const {
     if constexpr (kSame<A, W>) {
-      if (may_share && a.k_stride == 1) return {a.from(row, start).data, a.line_stride};
+      if (may_share) return {a.from(row, start).data, a.line_stride};
     }
     pack_lines(a.from(row, start), rows, k_size, packed.data, packed.pitch);
     return {packed.data, packed.pitch};

@@ -145,7 +145,7 @@ class Streams {
       const bool separates = kSeparatesOdd<B> && by_columns_ && p_.m == 1;
       const bool needs_copy =
           separates || (by_columns_ && k_size % kSpan != 0) || (p_.m > 1 && is_crowded<A>(p_.a.line_stride));
-      const Rows<const W> a = p_.words_of_a(0, p_.m, start, k_size, packed, !needs_copy);
+      const Rows<const W> a = p_.words_of_a(0, p_.m, start, k_size, packed, !needs_copy && p_.a.k_stride == 1);
       if constexpr (kSeparatesOdd<B>) {
         if (separates) separate_odd_words(packed.data, k_size);
       }

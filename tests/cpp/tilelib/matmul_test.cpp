@@ -36,6 +36,9 @@ void check_shapes() {
                             {300, 2, 300}}) {
     both_ways(shape);
   }
+  // A transposed left operand, as in a weight's gradient, with each width of the last tile.
+  for (const i64 n : {13, 30, 80, 96, 100})
+    check<A, B, C>({55, n, 301}, Layout::ColumnMajor, Layout::RowMajor, Layout::RowMajor);
 }
 
 TEST(Matmul, F32) { check_shapes<f32, f32, f32>(); }
