@@ -141,6 +141,8 @@ class Tensor:
     """Otherwise it has that of what was moved into it, and nothing broadcasts to it."""
     _starts_as: tuple[Operand, Sym] | None = None
     """Of a carried tensor: the number that it stands for in the first iteration, and whether this is that one."""
+    _rounded_from: tuple[Tensor, Tensor] | None = None
+    """Of the codes that `quantize_groups` gives: their scale, and the floats that the two stand for."""
     # NumPy's scalars then leave `scalar * tensor` to the tensor.
     __array_ufunc__ = None
     __torch_function__ = pytorch.torch_function

@@ -8,6 +8,7 @@ import torch
 
 from pypto._ops import activations, binary, unary
 from pypto._ops.core import Operand, Tensor, is_float
+from pypto._ops.gradients import with_gradient_of
 
 from . import dtypes
 from .table import Kind, NotLowered, lowers
@@ -36,5 +37,9 @@ def hardtanh(input: Tensor, min_val: Any = -1, max_val: Any = 1) -> Tensor:
 
 @lowers(Kind.POINTWISE, aten.elu.default)
 def elu(input: Tensor, alpha: Any = 1, scale: Any = 1, input_scale: Operand = 1) -> Tensor:
-    below = binary.scaled(unary.expm1(binary.scaled(input, input_scale)), alpha * scale)  # type: ignore[arg-type]
-    return binary.where(input > 0, binary.scaled(input, scale), below)
+    def joined(exponent: Tensor) -> Tensor:
+        below = binary.scaled(unary.expm1(binary.scaled(exponent, input_scale)), alpha * scale)  # type: ignore[arg-type]
+        return binary.where(input > 0, binary.scaled(input, scale), below)
+
+    # The branch that is not taken may overflow, and zero times its derivative is then NaN.
+    return with_gradient_of(joined(input), joined(binary.where(input > 0, 0.0, input)))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
 from pypto._ops import binary, core, creation, indexing, layout, reduction
 from pypto._ops.core import Int, Ints, Operand, Tensor, is_constant, product, relabel
+from pypto._ops.gradients import with_backward
 from pypto._ops.subscripts import window
 from pypto._ops.unary import clone
 from pypto._types import DT_BOOL, DT_INT32, DT_INT64, DT_UINT8
@@ -38,8 +38,14 @@ def _copy_to_write(input: Tensor, *, combines: bool) -> Tensor:
 
 
 @lowers(Kind.POINTWISE, aten.embedding.default)
-def embedding(weight: Tensor, indices: Tensor, *for_the_gradient: Any) -> Tensor:
-    return indexing.index_select(weight, 0, indices)
+def embedding(
+    weight: Tensor, indices: Tensor, padding_idx: Int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
+) -> Tensor:
+    rows = indexing.index_select(weight, 0, indices)
+    if is_constant(padding_idx, -1) and not scale_grad_by_freq:
+        return rows
+    options = indices, weight.shape[0], padding_idx, scale_grad_by_freq
+    return with_backward(rows, weight, lambda grad: embedding_dense_backward(core.widened(grad), *options))
 
 
 @lowers(Kind.REDUCTION, aten.embedding_dense_backward.default)

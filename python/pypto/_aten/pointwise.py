@@ -11,6 +11,7 @@ import torch
 from pypto._ops import binary, casting, unary
 from pypto._ops.core import Operand, Tensor, is_constant, is_float, is_tensor, relabel
 from pypto._ops.creation import full
+from pypto._ops.gradients import with_gradient_of
 from pypto._types import DT_BOOL, DT_INT64, FLOATS, DataType, bytes_of
 
 from .operands import converted, is_empty, promoted, promoted_to_float, real, result_type, rounded, scalar
@@ -209,4 +210,6 @@ def angle(input: Tensor) -> Tensor:
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     a, b = promoted_to_float(input, other)
     # Equal infinities have no difference.
-    return binary.maximum(a, b) + binary.where(a == b, math.log(2), unary.log1p(unary.exp(-abs(a - b))))
+    result = binary.maximum(a, b) + binary.where(a == b, math.log(2), unary.log1p(unary.exp(-abs(a - b))))
+    larger, smaller = binary.where(a > b, a, b), binary.where(a > b, b, a)
+    return with_gradient_of(result, larger + unary.log1p(unary.exp(smaller - larger)))

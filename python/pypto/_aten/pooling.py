@@ -15,6 +15,7 @@ from pypto._ops import core, reduction
 from pypto._ops.binary import maximum, minimum, where
 from pypto._ops.core import Int, Ints, Operand, Tensor, is_constant, product, sym
 from pypto._ops.creation import ramp, zeros
+from pypto._ops.gradients import with_backward
 from pypto._ops.index_maps import axes, is_channels_last, reindex_or_fill, row_major, tabulate
 from pypto._ops.indexing import scatter_
 from pypto._ops.layout import expand_clone, reshape_corner, unsqueeze
@@ -93,7 +94,8 @@ def _largest(input: Tensor, values: Tensor, position: Tensor, inside: Tensor) ->
     if core.is_float(input):
         rank = where(isnan(values), position, rank)
     best = reduce_taps(rank, channels_last, reduction.amax)
-    return largest, maximum(best, -1 - best)
+    indices = maximum(best, -1 - best)
+    return with_backward(largest, input, lambda grad: _scattered(grad, input, indices)), indices
 
 
 @_pooling(aten.max_pool2d_with_indices.default, aten.max_pool3d_with_indices.default)

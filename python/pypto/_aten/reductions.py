@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from pypto._ops import binary, core, creation, layout, reduction, unary
+from pypto._ops import binary, core, creation, indexing, layout, reduction, unary
 from pypto._ops.core import Dims, Operand, Tensor
+from pypto._ops.gradients import with_backward, with_gradient_of
 from pypto._types import DT_INT64
 from tilewright._core import Combiner
 
@@ -83,14 +84,24 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     return reduction.argmin(rounded(input), dim, keepdim)
 
 
+def _selected(input: Tensor, dim: int, keepdim: bool, extreme: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
+    """The element at the index gets all the gradient, whatever ties with it."""
+    if input.dim == 0 or not core.is_float(input):
+        return extreme, index
+    axis = axis_of(input, dim)
+    positions = creation.ramp(input.shape, resized([0] * input.dim, axis, 1))
+    is_chosen = positions == (index if keepdim else layout.unsqueeze(index, axis))
+    return with_gradient_of(extreme, reduction.sum(binary.where(is_chosen, input, 0.0), axis, keepdim)), index
+
+
 @lowers(Kind.REDUCTION, aten.max.dim)
 def max_along(input: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-    return reduction.amax(input, dim, keepdim), argmax(input, dim, keepdim)
+    return _selected(input, dim, keepdim, reduction.amax(input, dim, keepdim), argmax(input, dim, keepdim))
 
 
 @lowers(Kind.REDUCTION, aten.min.dim)
 def min_along(input: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-    return reduction.amin(input, dim, keepdim), argmin(input, dim, keepdim)
+    return _selected(input, dim, keepdim, reduction.amin(input, dim, keepdim), argmin(input, dim, keepdim))
 
 
 @lowers(Kind.REDUCTION, aten.cumsum.default)
@@ -111,7 +122,13 @@ def _running(combiner: Combiner, input: Tensor, dim: int) -> tuple[Tensor, Tenso
     best = core.wrap(core.builder().scan(combiner, values._value, axis))
     positions = creation.ramp(input.shape, resized([0] * input.dim, axis, 1), dtype=DT_INT64)
     records = binary.where((values == best) | unary.isnan(values), positions, 0)
-    return best, core.wrap(core.builder().scan(Combiner.Max, records._value, axis))
+    indices = core.wrap(core.builder().scan(Combiner.Max, records._value, axis))
+
+    def backward(grad: Tensor) -> Tensor:
+        sums = creation.zeros(input.shape, dtype=core.widened(grad).dtype)
+        return indexing.scatter_(sums, axis, indices, core.widened(grad), reduce="add")
+
+    return with_backward(best, input, backward), indices
 
 
 @lowers(Kind.REDUCTION, aten.cummax.default)

@@ -10,6 +10,7 @@ from pypto._ops import activations, reduction
 from pypto._ops.binary import where
 from pypto._ops.casting import cast
 from pypto._ops.core import Tensor, widened
+from pypto._ops.gradients import detach, with_gradient_of
 from pypto._ops.unary import exp, reciprocal
 
 from .dtypes import from_torch
@@ -27,9 +28,10 @@ def softmax(self: Tensor, dim: int, half_to_float: bool) -> Tensor:
 def safe_softmax(self: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
     """A row that is all -inf gives zeros."""
     x = widened(self if dtype is None else cast(self, from_torch(dtype)))
-    row_max = reduction.amax(x, dim, keepdim=True)
-    weights = exp(x - row_max)
-    return where(row_max == -math.inf, 0.0, weights * reciprocal(reduction.sum(weights, dim, keepdim=True)))
+    row_max = detach(reduction.amax(x, dim, keepdim=True))
+    weights, is_masked = exp(x - row_max), row_max == -math.inf
+    result = where(is_masked, 0.0, weights * reciprocal(reduction.sum(weights, dim, keepdim=True)))
+    return with_gradient_of(result, activations.softmax(where(is_masked, 0.0, x), dim))
 
 
 @lowers(Kind.REDUCTION, aten._softmax_backward_data.default)

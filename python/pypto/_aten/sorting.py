@@ -9,6 +9,7 @@ import torch
 
 from pypto._ops import binary, core, creation, indexing, layout, reduction, unary
 from pypto._ops.core import Int, Operand, Tensor
+from pypto._ops.gradients import with_gradient_of
 from pypto._types import DT_INT32, DT_INT64
 from tilewright._core import ErrorKind
 
@@ -65,7 +66,12 @@ def _lower_median(of_all: Any, along_a_dim: Any, *, ignores_nan: bool) -> None:
         count = core.product(input.shape)
         if core.is_constant(count, 0):
             raise NotLowered("an empty tensor has no median")
-        return along(layout.reshape(input, [count]), 0)[0]
+        median = along(layout.reshape(input, [count]), 0)[0]
+        if not core.is_float(input):
+            return median
+        # The elements that equal it share its gradient.
+        ties = (rounded(input) == median) | (unary.isnan(input) & unary.isnan(median))
+        return with_gradient_of(median, reduction.sum(binary.where(ties, input, 0.0)) / reduction.sum(ties))
 
 
 _lower_median(aten.median.default, aten.median.dim, ignores_nan=False)

@@ -10,6 +10,7 @@ import torch
 from pypto._ops import casting, unary
 from pypto._ops.binary import where
 from pypto._ops.core import Tensor, relabel, widened
+from pypto._ops.gradients import detach, with_backward, with_gradient_of
 from pypto._types import DT_DOUBLE, DT_INT16, DT_INT32, DT_INT64, bytes_of
 
 from .operands import promoted, real, rounded
@@ -46,7 +47,8 @@ def lgamma(input: Tensor) -> Tensor:
     direct = (z - 0.5) * (unary.log(z) - 1) + (math.log(2 * math.pi) - 1) / 2 + series
     direct = where((y == 1) | (y == 2), 0, direct - unary.log(where(y < _SHIFT, rising, 1)))
     mirrored = math.log(math.pi) - unary.log(abs(unary.sin(angle))) - direct
-    return where(unary.isinf(x), math.inf, where(x < 0, mirrored, direct))
+    result = where(unary.isinf(x), math.inf, where(x < 0, mirrored, direct))
+    return with_backward(result, input, lambda grad: grad * digamma(input))
 
 
 @lowers(Kind.POINTWISE, aten.digamma.default, prims.digamma.default)
@@ -56,7 +58,8 @@ def digamma(input: Tensor) -> Tensor:
     direct = unary.log(z) - 0.5 / z - _polynomial(1 / (z * z), [0, *(b / (2 * n) for n, b in enumerate(_BERNOULLI, 1))])
     for step in range(_SHIFT):
         direct = direct - 1 / (y + step if step else y)
-    return where(x < 0, where(angle == 0, math.nan, direct - math.pi / unary.tan(angle)), direct)
+    result = where(x < 0, where(angle == 0, math.nan, direct - math.pi / unary.tan(angle)), direct)
+    return with_gradient_of(result, direct - where(x < 0, math.pi / unary.tan(where(x < 0, angle, 1.0)), 0.0))
 
 
 @lowers(Kind.POINTWISE, aten.erfinv.default, prims.erf_inv.default)
@@ -70,7 +73,11 @@ def erfinv(input: Tensor) -> Tensor:
     for _ in range(2 if y.dtype is DT_DOUBLE else 1):
         error = where(size < 0.5, unary.erf(x) - size, (1 - size) - unary.erfc(x))
         x = x - error / (unary.exp(-x * x) * (2 / math.sqrt(math.pi)) + x * error)
-    return casting.copysign(where(size == 1, math.inf, x), y)
+    result = casting.copysign(where(size == 1, math.inf, x), y)
+    # The inverse function's Taylor polynomial, in a step that is zero but has the input's gradient.
+    root = detach(result)
+    step = (y - detach(y)) * (math.sqrt(math.pi) / 2) * unary.exp(root * root)
+    return with_gradient_of(result, step + where(size < 1, root, 0.0) * step * step)
 
 
 @lowers(Kind.POINTWISE, aten.nextafter.default, prims.nextafter.default)
@@ -82,4 +89,5 @@ def nextafter(input: Tensor, other: Tensor) -> Tensor:
     start = where(a == 0, casting.copysign(a, b), a)
     bits = casting.bitcast(start, integers)
     moved = casting.bitcast(where((a == 0) | ((a < b) == (a > 0)), bits + 1, bits - 1), a.dtype)
-    return where(unary.isnan(a) | unary.isnan(b), math.nan, where(a == b, b, moved))
+    result = where(unary.isnan(a) | unary.isnan(b), math.nan, where(a == b, b, moved))
+    return with_gradient_of(result, where(a == b, 0.0, a))

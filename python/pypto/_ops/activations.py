@@ -14,17 +14,21 @@ from .core import (
     as_tensor,
     check_rank,
     fail,
+    is_float,
+    is_tensor,
     real,
     relabel,
 )
+from .gradients import detach, with_gradient_of
 from .layout import reshape_corner
 from .reduction import amax, mean, sum
 from .unary import erf, exp, log, log1p, reciprocal, rsqrt, sigmoid
 
 
 def relu(input: Tensor) -> Tensor:
-    """`maximum(input, 0)`."""
-    return maximum(input, False)
+    """`maximum(input, 0)`. Its gradient at 0 is 0."""
+    result = maximum(input, False)
+    return with_gradient_of(result, where(input <= 0, 0.0, input)) if is_float(result) and is_tensor(input) else result
 
 
 def lrelu(input: Tensor, negative_slope: Operand = 0.01) -> Tensor:
@@ -59,20 +63,22 @@ def gelu(input: Tensor, approximate: Literal["none", "tanh"] = "none") -> Tensor
 def softplus(input: Tensor) -> Tensor:
     """`log(1 + exp(input))`, without overflow."""
     x = real(input)
-    return relu(x) + log1p(exp(-abs(x)))
+    # The kinks of `relu` and `abs` cancel, but their derivatives at 0 do not.
+    smooth = where(x > 0, x, 0.0) + log1p(exp(where(x > 0, -x, x)))
+    return with_gradient_of(maximum(x, False) + log1p(exp(-abs(x))), smooth)
 
 
 def softmax(input: Tensor, dim: int) -> Tensor:
     """`exp(input)`, scaled to sum to 1 along `dim`. The maximum is subtracted first."""
     x = real(input)
-    weights = exp(x - amax(x, dim, keepdim=True))
+    weights = exp(x - detach(amax(x, dim, keepdim=True)))
     return weights * reciprocal(sum(weights, dim, keepdim=True))
 
 
 def log_softmax(input: Tensor, dim: int) -> Tensor:
     """`log(softmax(input, dim))`, precise for very small probabilities too."""
     x = real(input)
-    shifted = x - amax(x, dim, keepdim=True)
+    shifted = x - detach(amax(x, dim, keepdim=True))
     return shifted - log(sum(exp(shifted), dim, keepdim=True))
 
 

@@ -13,6 +13,7 @@ from .core import (
     builder,
     fail,
     is_constant,
+    is_float,
     is_tensor,
     operand,
     operands,
@@ -21,6 +22,7 @@ from .core import (
     value_of,
     wrap,
 )
+from .gradients import with_gradient_of
 from .keywords import also_named
 
 
@@ -201,7 +203,17 @@ def clip(input: Tensor, min: Operand | None = None, max: Operand | None = None) 
     if min is None and max is None:
         return wrap(builder().clone(value_of(input)))
     raised = input if min is None else maximum(input, min)
-    return raised if max is None else minimum(raised, max)
+    result = raised if max is None else minimum(raised, max)
+    if not is_float(result) or not is_tensor(input):
+        return result
+    # As in PyTorch, an input that equals a bound shares the gradient with a tensor, and gets none against a number.
+    if not is_tensor(min) and not is_tensor(max):
+        tests = [test(input, bound) for test, bound in ((gt, min), (lt, max)) if bound is not None]
+        return with_gradient_of(result, where(tests[0] & tests[-1], input, 0.0))
+    if min is None or max is None:
+        return result
+    pinned = where(lt(input, min), min, where(gt(input, max), max, input))
+    return with_gradient_of(result, where(eq(min, max), pinned, result))
 
 
 def where(condition: Operand, input: Operand, other: Operand) -> Tensor:

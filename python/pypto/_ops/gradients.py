@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from .core import Tensor, builder, is_float, value_of, wrap
 
 
@@ -18,3 +20,15 @@ def with_gradient_of(value: Tensor, surrogate: Tensor) -> Tensor:
     if not is_float(value) or not is_float(surrogate):
         return value
     return wrap(builder().detach(value._value, surrogate._value))
+
+
+def with_backward(value: Tensor, input: Tensor, backward: Callable[[Tensor], Tensor]) -> Tensor:
+    """The value, from whose gradient `backward` makes the input's. Unlike a surrogate's, its checks are not forward code."""
+    current = builder()
+    if not is_float(value) or not is_float(input) or current.gradients_are_stopped:
+        return value
+    source, kept = current.clone(input._value), current.detach(value._value, None)
+    [grad] = current.open_gradient_rule([kept])
+    current.backpropagate(backward(wrap(grad))._value, source)
+    current.close_construct()
+    return wrap(current.clone(kept))

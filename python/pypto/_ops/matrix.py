@@ -51,6 +51,7 @@ from .core import (
     widened,
     wrap,
 )
+from .gradients import with_gradient_of
 from .layout import expand_clone, repeat_each, reshape_corner, transpose
 from .packed import Packed
 from .packed_matmul import packed_matmul, suits_engine
@@ -83,7 +84,7 @@ def _as_factor(scale: Operand) -> Tensor:
         scale = wrap(builder().full([], operand(scale), element_type(DT_FP32), None))
     given = as_tensor(scale)
     bits = bitcast(cast(given, DT_FP32), DT_INT32) if is_float(given) else cast(given, DT_INT32)
-    return bitcast(bits & _TF32_MASK, DT_FP32)
+    return with_gradient_of(bitcast(bits & _TF32_MASK, DT_FP32), given)
 
 
 def finish(total: Tensor, out_dtype: DataType | None, params: Mapping[str, Any]) -> Tensor:
@@ -115,7 +116,7 @@ def _as_tf32(input: Tensor, mode: TransMode) -> Tensor:
         return input
     bits = bitcast(input, DT_INT32)
     half = 0x1000 if mode is TransMode.CAST_ROUND else ((bits >> 13) & 1) + 0xFFF
-    return where(isnan(input), input, bitcast((bits + half) & _TF32_MASK, DT_FP32))
+    return with_gradient_of(where(isnan(input), input, bitcast((bits + half) & _TF32_MASK, DT_FP32)), input)
 
 
 def matmul(

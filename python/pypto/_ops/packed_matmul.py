@@ -11,10 +11,11 @@ from pypto._types import DT_DOUBLE, DT_FP32, DT_INT8, storage_dtype
 from tilewright._core import ErrorKind
 
 from .casting import cast
-from .core import Tensor, as_tensor, builder, check_rank, is_constant, product, require, wrap
+from .core import Int, Tensor, as_tensor, builder, check_rank, is_constant, product, require, wrap
+from .gradients import with_gradient_of
 from .layout import expand_clone, fillpad, repeat_each, reshape_corner
 from .packed import RUN, Packed, check_words, unpacked
-from .quantized import Quantized, code_bits, factors_of, zero_padded
+from .quantized import Quantized, code_bits, factors_of, unrounded, zero_padded
 from .windows import view
 
 
@@ -61,13 +62,18 @@ def packed_matmul(left: Any, weight: Packed) -> Tensor:
         is_whole = words.valid_shape[dim] == words.shape[dim]
         require(is_whole, ErrorKind.Shape, "the blocks of a Packed matrix must be wholly valid")
     valid_rows = list(map(_symbolic.min, operands[0].valid_shape[:-1], operands[-1].valid_shape[:-1]))
-    operands = [view(each, valid_shape=[*valid_rows, each.valid_shape[-1]]) for each in operands]
-    if len(outer) != 1:
-        operands = [reshape_corner(fillpad(each), [product(outer), each.shape[-1]]) for each in operands]
     width = inputs + layout.spare_columns
-    a, *scales = (zero_padded(each, None, size) for each, size in zip(operands, (width, width // RUN)))
 
+    def as_matrix(operand: Tensor, columns: Int) -> Tensor:
+        rows = view(operand, valid_shape=[*valid_rows, operand.valid_shape[-1]])
+        if len(outer) != 1:
+            rows = reshape_corner(fillpad(rows), [product(outer), rows.shape[-1]])
+        return zero_padded(rows, None, columns)
+
+    a, *scales = map(as_matrix, operands, (width, width // RUN))
     values = Quantized(a, scales[0], group_size=RUN).dequantize() if scales else a
+    if scales and (source := unrounded(left)) is not None:
+        values = with_gradient_of(values, as_matrix(source, width))
     decomposition = wrap(builder().matmul(values._value, unpacked(weight).dequantize()._value, False, True))
     fields = ([(storage_dtype(dtype), group) for dtype, group in each] for each in (layout.scale, layout.offset))
     tensors = [each._value for each in (a, words, *scales, decomposition)]

@@ -37,6 +37,7 @@ from .core import (
     is_tensor,
     widened,
 )
+from .gradients import detach
 from .layout import fillpad, repeat_each, reshape_corner, transpose, unsqueeze
 from .matrix import MX_BLOCK
 from .reduction import amax
@@ -104,7 +105,7 @@ def quant_mx(
     *outer, count = values.shape
     *valid_outer, valid_count = values.valid_shape
     pairs, valid_pairs = ((size + 2 * MX_BLOCK - 1) // (2 * MX_BLOCK) for size in (count, valid_count))
-    whole = fillpad(view(values, [*outer, pairs * 2 * MX_BLOCK], [0] * values.dim))
+    whole = fillpad(view(detach(values), [*outer, pairs * 2 * MX_BLOCK], [0] * values.dim))
     max_bits = bitcast(amax(abs(reshape_corner(whole, [*outer, 2 * pairs, MX_BLOCK])), -1), DT_INT32) & 0x7FFFFFFF
     exponent = (max_bits >> 23) - top_exponent
     if choice(mode, DequantScaleRoundingMode) is ROUND_UP:

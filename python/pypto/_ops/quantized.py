@@ -16,6 +16,7 @@ from .binary import where
 from .casting import cast
 from .core import Int, Tensor, as_tensor, check_rank, check_shape, constant, fail, is_constant, widened
 from .creation import full
+from .gradients import with_gradient_of
 from .layout import fillpad, repeat_each, reshape_corner
 from .reduction import amax
 from .windows import view
@@ -62,7 +63,14 @@ class Quantized(NamedTuple):
         scale, offset = factors_of(self)
         values = cast(numbers - self.zero_point if self.zero_point else numbers, DT_FP32) * _spread(scale, self)
         result: Tensor = values + _spread(offset, self) if offset else values
-        return result
+        source = unrounded(self)
+        return result if source is None else with_gradient_of(result, source)
+
+
+def unrounded(matrix: Quantized) -> Tensor | None:
+    """What `quantize_groups` made it from. Gradients go straight to that, through the rounding."""
+    scale, source = as_tensor(matrix.codes)._rounded_from or (None, None)
+    return source if matrix.scale is scale and matrix.offset is None else None
 
 
 def _is_byte(value: object, least: int, most: int) -> bool:
@@ -160,7 +168,7 @@ def quantize_groups(input: Tensor, group_size: int = 32) -> Quantized:
     """INT8 codes from -127 to 127, with an FP32 scale for each `group_size` elements of the last dim.
 
     A matmul of the result by a `Packed` weight runs on integer dot products. A group with a NaN or an infinity is
-    restored as NaN.
+    restored as NaN. The gradient of `dequantize`, or of a matmul, passes straight through the rounding.
     """
     size = constant(group_size, "group_size")
     if size < 1:
@@ -168,9 +176,12 @@ def quantize_groups(input: Tensor, group_size: int = 32) -> Quantized:
     check_rank(input, range(1, 7), "the input of quantize_groups")
     *outer, k = input.shape
     groups = (k + size - 1) // size
-    grouped = reshape_corner(zero_padded(cast(widened(input), DT_FP32), None, groups * size), [*outer, groups, size])
+    source = cast(widened(input), DT_FP32)
+    grouped = reshape_corner(zero_padded(source, None, groups * size), [*outer, groups, size])
     scale = amax(abs(grouped), -1, keepdim=True) / 127
     codes = cast(grouped / where(scale > 0, scale, 1.0), DT_INT8, CastMode.CAST_RINT, SaturationMode.ON)
     codes = reshape_corner(codes, [*outer, groups * size])[..., :k]
     valid = view(codes, valid_shape=input.valid_shape)
-    return Quantized(valid, reshape_corner(scale, [*outer, groups]), group_size=size)
+    scale = reshape_corner(scale, [*outer, groups])
+    valid._rounded_from = scale, source
+    return Quantized(valid, scale, group_size=size)

@@ -32,6 +32,7 @@ from .core import (
     wrap,
 )
 from .creation import full
+from .gradients import detach, with_gradient_of
 from .layout import fillpad, reshape_corner
 from .windows import view
 
@@ -99,7 +100,7 @@ def var(input: Tensor, dim: Dims = None, *, correction: Operand = 1, keepdim: bo
     axes = [axis_of(x, each) for each in _dims(x, dim)] if x.dim else []
     # Distances from one of the elements are small enough to add up whenever the variance fits.
     first = view(x, [1 if axis in axes else size for axis, size in enumerate(x.shape)], [0] * x.dim)
-    shifted = x - fillpad(first)
+    shifted = x - fillpad(detach(first))
     centre = mean(shifted, dim, keepdim=True)
     # Where they are not, finite elements give an infinite variance, and others NaN.
     deviation = shifted - where(abs(centre) < math.inf, centre, sum(x * 0.0, dim, keepdim=True))
@@ -107,7 +108,8 @@ def var(input: Tensor, dim: Dims = None, *, correction: Operand = 1, keepdim: bo
     freedom = relabel(apply("maximum", surplus, 0), x.dtype)
     # The squares may overflow before they are divided, so they are also added at a smaller scale.
     total, shrunk = (sum(each * each, dim, keepdim) for each in (deviation, deviation * 2.0**-32))
-    return where(total == math.inf, shrunk / freedom * 2.0**64, total / freedom)
+    plain = sum((shifted - centre) ** 2, dim, keepdim) / freedom
+    return with_gradient_of(where(total == math.inf, shrunk / freedom * 2.0**64, total / freedom), plain)
 
 
 def _arg_reduce(combiner: Combiner, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:

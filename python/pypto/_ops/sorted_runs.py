@@ -12,7 +12,8 @@ from tilewright._core import ErrorKind
 from .casting import cast, reinterpret
 from .core import Int, Tensor, as_tensor, check_rank, check_shape, constant, fail, integer, is_tensor, require
 from .creation import arange, zeros
-from .indexing import gather
+from .gradients import with_backward
+from .indexing import gather, scatter_
 from .layout import fillpad, reshape_corner, stack
 from .reduction import argsort
 from .windows import view
@@ -39,9 +40,17 @@ def _order_in_runs(values: Tensor, length: int) -> Tensor:
     return view(reshape_corner(order, [*outer, runs * length]), values.shape, origin, [*valid_outer, valid_count])
 
 
-def _records(words: Tensor, indices: Tensor, order: Tensor, model: Tensor) -> Tensor:
+def _records(words: Tensor, indices: Tensor, order: Tensor, values: Tensor) -> Tensor:
+    """`words` has the bits of the values."""
+
+    def backward(grad: Tensor) -> Tensor:
+        length = _RECORD_BYTES // bytes_of(values.dtype)
+        of_values = grad[..., 0 : order.shape[-1] * length : length]
+        return scatter_(zeros(values.shape, dtype=DT_FP32), -1, order, cast(of_values, DT_FP32))
+
     pairs = stack([gather(words, -1, order), gather(indices, -1, order)], -1)
-    return reinterpret(reshape_corner(pairs, [*order.shape[:-1], 2 * order.shape[-1]]), model.dtype)
+    records = reinterpret(reshape_corner(pairs, [*order.shape[:-1], 2 * order.shape[-1]]), values.dtype)
+    return with_backward(records, values, backward)
 
 
 def sort32(input: Tensor, index: Tensor | Int | None = None) -> Tensor:
@@ -57,7 +66,7 @@ def sort32(input: Tensor, index: Tensor | Int | None = None) -> Tensor:
         indices = zeros(input.shape, dtype=DT_INT32) + arange(input.shape[-1]) + integer(0 if index is None else index)
     values = cast(input, input.dtype)
     words = reinterpret(values, DT_UINT32) if is_wide else cast(reinterpret(values, DT_UINT16), DT_UINT32)
-    return _records(words, cast(indices, DT_UINT32), _order_in_runs(values, _RUN), input)
+    return _records(words, cast(indices, DT_UINT32), _order_in_runs(values, _RUN), values)
 
 
 def mrgsort(input: Tensor, mergesize: int) -> Tensor:
@@ -72,4 +81,4 @@ def mrgsort(input: Tensor, mergesize: int) -> Tensor:
     count = words.shape[-1] // 2
     indices = words[..., 1 : 2 * count + 1 : 2]
     values = view(input[..., 0 : count * length : length], valid_shape=indices.valid_shape)
-    return _records(words[..., 0 : 2 * count : 2], indices, _order_in_runs(values, 4 * size), input)
+    return _records(words[..., 0 : 2 * count : 2], indices, _order_in_runs(values, 4 * size), values)

@@ -77,5 +77,7 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
         "numpy data_ptr const_data_ptr stride storage storage_offset untyped_storage dim_order set_ is_set_to "
         "as_strided as_strided_ as_strided_copy as_strided_scatter resize_ resize_as_ share_memory_ apply_ map_ map2_",
     ),
-    **_refusals("a kernel is differentiated as a whole, by its caller", "backward requires_grad_ retain_grad register_hook"),
+    **_refusals(
+        "a kernel is differentiated as a whole, by its caller", "backward requires_grad_ retain_grad register_hook"
+    ),
 }

@@ -14,8 +14,8 @@ from pypto._recording.guards.observer import Observer
 from pypto._recording.interface import ABSENT, Read
 from pypto._recording.objects import values
 from pypto._session import context
-from pypto._shape import Shape
 from pypto._session.grad_mode import grad_mode, is_query
+from pypto._shape import Shape
 from tilewright._core import ErrorKind, Guard, GuardKind
 
 Line = tuple[str, int]
