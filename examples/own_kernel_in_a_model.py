@@ -80,7 +80,6 @@ def main() -> float:
 
     report = pypto_gym.patch(model, rules=[Rule(Qwen3MLP, TrainableMlp)])
     print(compare(model, input_ids=ids))
-    # The built-in fused modules have no backward, so they fall back here, and say so. Ours does not.
     error = float((gradients(model, ids) - expected).norm() / expected.norm())
     print(report)
     print(f"The gradients differ from the stock model's by {error:.1e}")

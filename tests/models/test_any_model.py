@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 from small_configs import inputs_for, small_config, small_model
-from tiny_models import ACTIVATIONS_IN_INT8, assert_close, error, left_padded, tiny, tokens
+from tiny_models import ACTIVATIONS_IN_INT8, assert_alike, assert_close, error, left_padded, tiny, tokens
 from torch import nn
 
 import pypto_gym
@@ -145,33 +145,48 @@ def test_a_model_that_shares_the_config_stays_stock_and_deleting_one_frees_it():
         gc.enable()
 
 
-@pytest.mark.parametrize("is_frozen", [False, True])
-def test_training_has_the_stock_gradients(is_frozen):
-    model, stock, _ = both("gpt2")
-    ids = tokens(2, 9) % 99
-    with torch.enable_grad(), pytest.warns(KernelWarning):
-        for each in (model, stock):
-            torch.manual_seed(0)
-            each.train(not is_frozen).requires_grad_(not is_frozen)
-            each.transformer.h[1].ln_1.requires_grad_()
-            each(ids, labels=ids).loss.backward()
-    for ours, theirs in zip(model.parameters(), stock.parameters()):
-        if theirs.requires_grad:
-            torch.testing.assert_close(ours.grad, theirs.grad)
+def gradients_of(model, inputs):
+    torch.manual_seed(0)
+    with torch.enable_grad():
+        result = model(**inputs)[0]
+        (result * torch.randn(result.shape)).sum().backward()
+    return {name: each.grad for name, each in model.named_parameters() if each.grad is not None} | {"": result.detach()}
 
 
 @pytest.mark.parametrize(
-    ("prepare", "mode", "reason"),
-    [
-        (lambda model: model.double(), torch.no_grad, "float64"),
-        (lambda model: model, lambda: torch.autocast("cpu"), "autocast"),
-    ],
+    "name", [name if name == "t5" else pytest.param(name, marks=pytest.mark.slow) for name in ARCHITECTURES]
 )
-def test_calls_that_fall_back_give_the_stock_bits(prepare, mode, reason):
+def test_gradients_are_the_stock_ones(name, interpreted):
+    model, stock, report = both(name)
+    inputs = inputs_for(model)
+    assert_alike(gradients_of(model, inputs), gradients_of(stock, inputs), 1e-3)
+    assert not report.fallbacks
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gpt2", "t5", "vit", "olmo"])
+def test_training_under_autocast(name):
+    model, stock, report = both(name)
+    inputs = inputs_for(model)
+    for each in (model, stock):
+        each.forward = torch.autocast("cpu")(each.forward)
+    assert_alike(gradients_of(model, inputs), gradients_of(stock, inputs), 0.2)
+    assert not report.fallbacks
+
+
+def test_only_attention_falls_back_for_dropout(interpreted):
+    model, stock, report = both("gpt2")
+    inputs = inputs_for(model)
+    with pytest.warns(KernelWarning, match="dropout"):
+        assert_alike(gradients_of(model.train(), inputs), gradients_of(stock.train(), inputs))
+    assert all(name.endswith(".attn") for name, _ in report.fallbacks)
+
+
+def test_fp64_falls_back_and_gives_the_stock_bits():
     model, stock, _ = both("t5")
     inputs = inputs_for(model)
-    with mode(), pytest.warns(KernelWarning, match=reason):
-        assert torch.equal(*(prepare(each)(**inputs).logits for each in (model, stock)))
+    with pytest.warns(KernelWarning, match="float64"):
+        assert torch.equal(*(each.double()(**inputs).logits for each in (model, stock)))
 
 
 def test_hooks_and_hidden_states_need_no_fallback():

@@ -79,8 +79,6 @@ def test_what_it_declines_is_the_stock_functions():
             torch.manual_seed(0)
             results.append(each(*tensors, None, dropout=0.5))
     assert torch.equal(*results)
-    with pytest.warns(KernelWarning, match="gradients are needed"), torch.enable_grad():
-        assert module(*tensors[:2], tensors[2].clone().requires_grad_(), None).requires_grad
     with pytest.warns(KernelWarning), pytest.raises(ValueError, match="does not support `softcap`"):
         module(*tensors, None, softcap=3.0)
     with pytest.warns(KernelWarning, match="not batches of heads"):

@@ -117,19 +117,6 @@ def test_what_has_no_kernel_gives_pefts_result():
     assert_decodes_alike(model, stock)
 
 
-def test_training_has_pefts_gradients():
-    model, stock, _ = both(lora_dropout=0.3)
-    ids = tokens(2, 7)
-    with torch.enable_grad(), pytest.warns(KernelWarning):
-        for each in (model, stock):
-            torch.manual_seed(0)
-            each.train()(ids, labels=ids).loss.backward()
-    pairs = [(a.grad, b.grad) for a, b in zip(model.parameters(), stock.parameters()) if b.requires_grad]
-    assert len(pairs) == 28
-    for ours, theirs in pairs:
-        assert_close(ours, theirs)
-
-
 def test_code_of_pefts_that_was_replaced_runs(monkeypatch):
     forward = peft.tuners.lora.Linear.forward
     monkeypatch.setattr(peft.tuners.lora.Linear, "forward", lambda self, x: forward(self, x) * 1.5)

@@ -112,19 +112,7 @@ def test_a_change_inside_a_fused_module_has_its_effect(change, is_before_patch):
     assert "model.layers.1.mlp" in named and "model.layers.0" not in named
 
 
-def test_gradients_fall_back_and_are_the_stock_ones():
-    model, stock, report = pair("qwen3_next")
-    ids = tokens(2, 9)
-    with torch.enable_grad(), pytest.warns(KernelWarning, match="gradients are needed") as warned:
-        for each in (model, stock):
-            each(ids, labels=ids).loss.backward()
-    assert len(warned.list) == 1 and warned[0].filename == __file__
-    assert all(torch.equal(ours.grad, theirs.grad) for ours, theirs in zip(model.parameters(), stock.parameters()))
-    assert "Calls that fell back" in str(report) and any(name == "lm_head" for name, _ in report.fallbacks)
-
-
-@pytest.mark.filterwarnings("ignore::tilewright.KernelWarning")
-def test_frozen_layers_run_fused_until_a_gradient_must_pass():
+def test_a_gradient_reaches_the_cache_of_a_frozen_model(interpreted):
     model, stock, report = pair("qwen3")
     ids, gradients = tokens(1, 7), []
     for each in (model, stock):
@@ -134,14 +122,14 @@ def test_frozen_layers_run_fused_until_a_gradient_must_pass():
         with torch.enable_grad():
             gradients += torch.autograd.grad(each(ids[:, 6:], cache=cache).logits.square().sum(), prefix)
     assert_close(*gradients)
-    assert not any(name.startswith("model.layers.0") for name, _ in report.fallbacks)
+    assert not report.fallbacks
 
 
 @pytest.mark.parametrize(
     ("prepare", "mode", "reason"),
     [
         (lambda model: model.double(), torch.no_grad, "float64"),
-        (lambda model: model, lambda: torch.autocast("cpu"), "autocast"),
+        (lambda model: model.half(), lambda: torch.autocast("cpu"), "autocast"),
         (lambda model: model.train(), torch.no_grad, "dropout"),
     ],
 )

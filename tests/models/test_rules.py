@@ -107,10 +107,9 @@ def test_compare_points_to_the_wrong_module():
         compare(tiny("qwen3"), ids)
 
 
-@pytest.mark.filterwarnings("ignore::tilewright.KernelWarning")
 def test_the_example_trains_through_its_own_kernel(capsys):
     example = runpy.run_path(str(ROOT / "examples/own_kernel_in_a_model.py"))
     with torch.enable_grad():
         assert example["main"]() < 1e-5
-    replaced, fallbacks = capsys.readouterr().out.split("Calls that fell back")
-    assert "TrainableMlp" in replaced and ".self_attn " in fallbacks and ".mlp " not in fallbacks
+    printed = capsys.readouterr().out
+    assert "TrainableMlp" in printed and "Calls that fell back" not in printed

@@ -111,6 +111,30 @@ def test_the_modes_at_the_patch_do_not_enter_the_kernel(caplog):
     assert not any(record.levelno >= logging.WARNING for record in caplog.records)
 
 
+def scales_without_gradients(self, x):
+    with torch.no_grad():
+        scale = x.abs().mean(-1, keepdim=True)
+    return x * self.weight / scale
+
+
+@pytest.mark.filterwarnings("ignore::tilewright.KernelWarning")
+@pytest.mark.parametrize(
+    ("forward", "is_fused"),
+    [
+        (lambda self, x: torch.relu(x.round() + (x - x.detach())) * self.weight, True),
+        (lambda self, x: x * self.weight / x.data.abs().mean(-1, keepdim=True), None),
+        (scales_without_gradients, False),
+    ],
+)
+def test_gradients_stop_where_the_code_stops_them(forward, is_fused, interpreted):
+    module, stock, report = patched(module_of(forward))
+    x = rows().requires_grad_()
+    with torch.enable_grad():
+        found = [torch.autograd.grad(each(x).sum(), (x, each.weight)) for each in (module, stock)]
+    torch.testing.assert_close(*found)
+    assert is_fused in (None, "it" in report.replaced and not report.fallbacks)
+
+
 def counts(self, x):
     self.calls += 1
     return x * self.calls

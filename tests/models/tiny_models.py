@@ -216,6 +216,15 @@ def assert_close(actual, expected, tolerance=1e-4):
     assert error(actual, expected) < tolerance
 
 
+def assert_alike(actual, expected, tolerance=1e-4):
+    """For gradients by name. Some are zero but for rounding, as is that of the keys' bias if nothing rotates them."""
+    assert actual.keys() == expected.keys() and len(expected) > 1
+    floor = 1e-2 * torch.stack([each.float().norm() for each in expected.values()]).median()
+    for name, theirs in expected.items():
+        assert actual[name].dtype == theirs.dtype, name
+        assert (actual[name].float() - theirs.float()).norm() <= tolerance * max(theirs.float().norm(), floor), name
+
+
 def pair(name, dtype=torch.float32, **options):
     """A patched model, a stock copy, and the report."""
     model = tiny(name, dtype)

@@ -130,18 +130,24 @@ class PaddedBatch:
             if lengths is not None:
                 check_lengths(lengths, padded.shape[2])
 
-    def forward(self, o: Tensor, row_max: Tensor | None, row_sum: Tensor | None) -> None:
-        outputs = o, row_max, row_sum
+    def forward(self, o: Tensor, row_max: Tensor | None, row_sum: Tensor | None, by_token: bool = False) -> None:
+        """With `by_token`, the outputs are [batch, position, head, channel]."""
+
+        def store(sequence: Any, head: Any, rows: slice, values: Sequence[Any]) -> None:
+            store_given((o, row_max, row_sum), (sequence, rows, head) if by_token else (sequence, head, rows), values)
+
         with repeated(self.q.shape[0]) as sequence:
             queries, keys = length_of(self.q, self.q_len, sequence), length_of(self.k, self.kv_len, sequence)
-            with repeated(self.q.shape[1]) as head:
-                k, v = (each[sequence, head // _symbolic.max(self.group, 1), :keys] for each in (self.k, self.v))
+            # An iteration of the first loop owns its keys and values, and so their gradients.
+            with repeated(self.k.shape[1]) as kv_head, repeated(self.group) as member:
+                head = kv_head * self.group + member
+                k, v = (each[sequence, kv_head, :keys] for each in (self.k, self.v))
                 pattern = self.pattern_of(sequence, head)
                 with _tiles(queries, pattern.tile_rows) as rows:
                     results = attend(self.q[sequence, head], k, v, rows, self.scale, pattern, self.rounds)
-                    store_given(outputs, (sequence, head, rows), results)
+                    store(sequence, head, rows, results)
                 if self.q_len is not None:
-                    store_given(outputs, (sequence, head, slice(queries, None)), (0.0, NEG_INF, 0.0))
+                    store(sequence, head, slice(queries, None), (0.0, NEG_INF, 0.0))
 
     def backward(
         self, do: Tensor, o: Tensor, row_max: Tensor, row_sum: Tensor, dq: Tensor, dk: Tensor, dv: Tensor

@@ -22,8 +22,8 @@ def lowest(dtype: DataType) -> float:
 
 
 def reciprocal_or_zero(row_sum: Tensor) -> Tensor:
-    """So that a row with no unmasked score gives zeros."""
-    return where(row_sum == 0, 0.0, 1.0 / row_sum)
+    """So that a row with no unmasked score gives zeros, and so does its gradient."""
+    return 1.0 / where(row_sum == 0, float("inf"), row_sum)
 
 
 def soft_capped(scores: Tensor, cap: float | None) -> Tensor:

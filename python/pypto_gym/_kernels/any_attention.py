@@ -7,7 +7,7 @@ from pypto import DT_BOOL, DYNAMIC, Tensor
 from pypto._algorithms.flash_attention import PaddedBatch
 from pypto._algorithms.patterns import Biased, Causal, Pattern
 
-from .annotations import Fixed, Heads
+from .annotations import Batches, Fixed, Heads
 from .flash_decoding import decode_head
 from .tensors import fp32
 
@@ -26,7 +26,7 @@ def any_attention(
     q: Heads,
     k: Heads,
     v: Heads,
-    o: Heads,
+    o: Batches,
     scale: float,
     causal: bool,
     mask: _Scores = None,
@@ -34,8 +34,9 @@ def any_attention(
     lowest: float = 0.0,
     cap: float | None = None,
     sinks: Fixed = None,
+    rounds: bool = False,
 ) -> None:
-    """`mask` and `bias` are [batch, head, query, key].
+    """`o` is [batch, query, head, channel], and `mask` and `bias` are [batch, head, query, key].
 
     A causal query `i` sees the keys up to `i`. Where `mask` is False, `lowest` takes the place of the bias.
     """
@@ -48,7 +49,7 @@ def any_attention(
         pattern.cap, pattern.sink = cap, None if sinks is None else fp32(sinks[head])
         return pattern
 
-    PaddedBatch(q, k, v, scale, pattern_of).forward(o, None, None)
+    PaddedBatch(q, k, v, scale, pattern_of, rounds=rounds).forward(o, None, None, by_token=True)
 
 
 @pypto.frontend.jit

@@ -7,7 +7,7 @@ from pypto import DT_BOOL, Tensor
 from pypto._algorithms.flash_attention import PaddedBatch, attend, length_of, store_given, tile_at
 from pypto._algorithms.patterns import Causal, Masked, Pattern, is_seen
 
-from .annotations import Fixed, Heads, Mask, Rows
+from .annotations import Batches, Fixed, Heads, Mask, Rows
 from .checks import check_prefix_sums
 from .tensors import fp32
 
@@ -23,18 +23,6 @@ def prompts(
     return PaddedBatch(q, k, v, scale, pattern_of, q_len, kv_len)
 
 
-def _adjusted(batch: PaddedBatch, cap: float | None, sinks: Tensor | None) -> PaddedBatch:
-    plain = batch.pattern_of
-
-    def pattern_of(sequence: Any, head: Any) -> Pattern:
-        pattern = plain(sequence, head)
-        pattern.cap, pattern.sink = cap, None if sinks is None else fp32(sinks[head : head + 1])
-        return pattern
-
-    batch.pattern_of = pattern_of
-    return batch
-
-
 @pypto.frontend.jit
 def flash_attention(
     q: Heads,
@@ -47,24 +35,38 @@ def flash_attention(
     kv_len: Rows = None,
     row_max: Heads = None,
     row_sum: Heads = None,
-    cap: float | None = None,
-    sinks: Fixed = None,
 ) -> None:
-    """Prefill of a padded batch. `cap` is a soft cap on the scores, and `sinks` has a further score for each head."""
-    _adjusted(prompts(q, k, v, scale, causal, q_len, kv_len), cap, sinks).forward(o, row_max, row_sum)
+    """Prefill of a padded batch."""
+    prompts(q, k, v, scale, causal, q_len, kv_len).forward(o, row_max, row_sum)
 
 
 @pypto.frontend.jit
-def masked_flash_attention(
-    q: Heads, k: Heads, v: Heads, o: Heads, scale: float, mask: Mask, cap: float | None = None, sinks: Fixed = None
+def decoder_attention(
+    q: Batches,
+    k: Heads,
+    v: Heads,
+    o: Batches,
+    scale: float,
+    causal: bool,
+    mask: Mask = None,
+    cap: float | None = None,
+    sinks: Fixed = None,
+    rounds: bool = False,
 ) -> None:
-    """Prefill under a mask of transformers."""
-    sees_any = None if mask.dtype == DT_BOOL else pypto.any(is_seen(mask), -1)
+    """`q` and `o` are [batch, token, head, channel], and the mask is one of transformers'.
 
-    def pattern_of(sequence: Any, _head: Any) -> Pattern:
-        return Masked(mask[sequence], None if sees_any is None else sees_any[sequence])
+    `cap` is a soft cap on the scores, and `sinks` has a further score for each head. `rounds` is as in `attend`.
+    """
+    sees_any = None if mask is None or mask.dtype == DT_BOOL else pypto.any(is_seen(mask), -1)
 
-    _adjusted(PaddedBatch(q, k, v, scale, pattern_of), cap, sinks).forward(o, None, None)
+    def pattern_of(sequence: Any, head: Any) -> Pattern:
+        pattern = Causal(k.shape[2] - q.shape[1]) if causal else Pattern()
+        if mask is not None:
+            pattern = Masked(mask[sequence], None if sees_any is None else sees_any[sequence])
+        pattern.cap, pattern.sink = cap, None if sinks is None else fp32(sinks[head : head + 1])
+        return pattern
+
+    PaddedBatch(pypto.transpose(q, 1, 2), k, v, scale, pattern_of, rounds=rounds).forward(o, None, None, by_token=True)
 
 
 @pypto.frontend.jit

@@ -10,7 +10,7 @@ import pypto
 from pypto import Tensor
 
 from .annotations import Fixed, Matrix, Rows
-from .linear import project, project_all
+from .linear import linear, project, project_all
 from .norm import Norm, normed
 from .operands import Operand
 from .quantisation import int8_matmul, quantise_int8
@@ -47,6 +47,13 @@ def project_glu(
     both = project_all(pypto.cast(normed(x, norm, gain), x.dtype), operands)
     gate, up = both if len(both) == 2 else halves(both[0])
     return pypto.cast(glu(gate, up, activation), x.dtype)
+
+
+@pypto.frontend.jit
+def glu_linear(both: Sequence[Rows], activation: str, operand: Operand, residual: Matrix = None) -> Any:
+    """The last layer, from the results of the first ones. Its backward needs only those, and not the hidden units."""
+    gate, up = both if len(both) == 2 else halves(both[0])
+    return linear(pypto.cast(glu(gate, up, activation), up.dtype), operand, residual)
 
 
 @pypto.frontend.jit

@@ -22,7 +22,7 @@ def multiply(x: Matrix, factor: float, held_factor: Fixed = None) -> Any:
 
 @pypto.frontend.jit
 def add_multiple(residual: Matrix, x: Matrix, factor: float) -> Any:
-    return pypto.cast(fp32(residual) + fp32(x) * factor, x.dtype)
+    return pypto.cast(fp32(residual) + fp32(x) * factor, residual.dtype)
 
 
 @pypto.frontend.jit

@@ -39,9 +39,9 @@ def l2_normalise(x: Tensor, length: float) -> Tensor:
 def rms_norm(
     x: Rows, eps: float, offset: float, gain: Fixed = None, residual: Rows = None, factor: Fixed = None
 ) -> Any:
-    """`factor * (rms(x) * (offset + gain) + residual)`"""
+    """`factor * (rms(x) * (offset + gain) + residual)`, in the dtype of the residual if there is one."""
     y = plus(rms(x, gain, eps, offset), residual)
-    return pypto.cast(y if factor is None else y * fp32(factor), x.dtype)
+    return pypto.cast(y if factor is None else y * fp32(factor), (x if residual is None else residual).dtype)
 
 
 @pypto.frontend.jit

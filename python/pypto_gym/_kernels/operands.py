@@ -15,12 +15,17 @@ TENSORS = ("elements", "scale", "words", "order")
 
 
 class LowRank(NamedTuple):
-    """It adds `scale * (x @ down.T @ up.T + bias)`: Hu et al., "LoRA" (2021)."""
+    """It adds `scale * (x @ down.T @ up.T + bias)`: Hu et al., "LoRA" (2021).
+
+    Under dropout, only the elements of `x` that are `kept` count, each times `boost`.
+    """
 
     down: Matrix
     up: Matrix
     bias: Optional[Vector]  # noqa: UP045
     scale: float
+    kept: Optional[Matrix] = None  # noqa: UP045
+    boost: float = 1.0
 
 
 class Operand(NamedTuple):

@@ -1,4 +1,4 @@
-"""From a layer's input to what attention reads: the projections, the heads' norms, RoPE, and the KV cache."""
+"""From a layer's projections to what attention reads: the heads' norms, RoPE, and the KV cache."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,9 +9,7 @@ from pypto import SymbolicScalar, Tensor
 from .annotations import Batches, Fixed, Heads, Rows
 from .flash_attention import varlen_flash_attention
 from .kv_cache import store
-from .linear import project_all
 from .norm import Norm, normed
-from .operands import Operand
 from .rope import rotate_half, rotate_leading
 from .tensors import as_heads, fp32
 
@@ -28,11 +26,6 @@ class HeadConfig(NamedTuple):
     has_gate: bool
     mean_heads: int
     rotated: int
-
-
-@pypto.frontend.jit
-def project_qkv(x: Rows, operands: Sequence[Operand], norm: Norm | None = None, gain: Fixed = None) -> Any:
-    return [pypto.cast(y, x.dtype) for y in project_all(pypto.cast(normed(x, norm, gain), x.dtype), operands)]
 
 
 def _mean_of_heads(x: Tensor, count: int) -> Tensor:

@@ -15,6 +15,7 @@ from tilewright._interop.tracers import is_intercepted
 from . import _rounded_copies
 from ._errors import Decline
 from ._memory import is_misaligned
+from ._modes import autocast_dtype, is_any_autocast_on, is_recomputing, needs_gradients
 from ._snapshot import ModuleSnapshot, obstacle_of
 from ._stock_code import cache_classes
 
@@ -42,10 +43,10 @@ def _refuse_overridden_operators() -> None:
         _harmless_kernel_count = len(registered)
 
 
-def check_modes() -> None:
+def check_modes(takes_autocast: bool = False) -> None:
     native = torch._C
     _refuse_overridden_operators()
-    if native._is_any_autocast_enabled():
+    if not takes_autocast and is_any_autocast_on():
         raise Decline("autocast is on")
     if is_intercepted():
         raise Decline("PyTorch is tracing or transforming the model")
@@ -64,7 +65,7 @@ def check_tensor(tensor: torch.Tensor) -> None:
 
 
 def refuse_gradients(*tensors: torch.Tensor) -> None:
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+    if needs_gradients(*tensors):
         raise Decline(_GRADIENTS)
 
 
@@ -88,6 +89,7 @@ class Guard:
         self._is_on_cpu = snapshot.device is None or snapshot.device.type == "cpu"
         caches = sys.modules.get("transformers.cache_utils")
         self._any_cache = caches.Cache if caches and is_fused else ()
+        self._recorded: str | None = None
 
     @property
     def dtype(self) -> torch.dtype | None:
@@ -98,26 +100,45 @@ class Guard:
         snapshot, tensors = self._snapshot, arguments if is_one_tensor else list(_tensors(arguments))
         for tensor in tensors:
             self.check_tensor(tensor)
-        for wishes, key in snapshot.recorders:
-            if key in (wishes.get() or ()):
-                raise Decline(f"output_{key} is set")
-        if not differentiable and torch.is_grad_enabled():
-            if any(weight.requires_grad for weight in snapshot.weights()):
-                raise Decline(_GRADIENTS)
-            refuse_gradients(*tensors, *(weight for name in called for weight in getattr(module, name).parameters()))
+        if snapshot.recorders:
+            self._check_recorders()
+        if (obstacle := snapshot.gradient_obstacle if differentiable else _GRADIENTS) and torch.is_grad_enabled():
+            others = (weight for name in called for weight in getattr(module, name).parameters())
+            if self.needs_gradients(*arguments, *others):
+                raise Decline(obstacle)
         for argument in () if is_one_tensor else arguments:
             if isinstance(argument, self._any_cache):
                 self._check_cache(argument)
+
+    def _check_recorders(self) -> None:
+        """A checkpoint must take the same path twice, and the second time nothing is recorded."""
+        recorded = self._recorded
+        if not is_recomputing():
+            wanted = (key for wishes, key in self._snapshot.recorders if key in (wishes.get() or ()))
+            self._recorded = recorded = next(wanted, None)
+        if recorded:
+            raise Decline(f"output_{recorded} is set")
+
+    def check_autocast(self, is_followed: bool) -> None:
+        if is_any_autocast_on() and (not is_followed or self._snapshot.is_spread):
+            raise Decline("autocast is on")
+
+    def needs_gradients(self, *arguments: Any) -> bool:
+        return torch.is_grad_enabled() and (needs_gradients(*arguments) or needs_gradients(*self._snapshot.weights()))
 
     def check_tensor(self, tensor: torch.Tensor) -> None:
         check_tensor(tensor)
         if not (self._is_on_cpu and tensor.is_cpu) and self._snapshot.device not in (None, tensor.device):
             raise Decline("an input is not on the device of its weights")
 
-    def check_dtype(self, hidden_states: Any) -> None:
+    def check_dtype(self, hidden_states: Any, only_multiplies: bool = False) -> None:
+        """If the module `only_multiplies` its input by matrices, autocast gives both one dtype."""
         if not isinstance(hidden_states, torch.Tensor) or not hidden_states.is_floating_point():
             raise Decline("its input is not a tensor of floats")
-        if self._snapshot.dtype not in (None, hidden_states.dtype):
+        narrow = autocast_dtype(hidden_states)
+        if narrow and hidden_states.dtype not in (narrow, torch.float32):
+            raise Decline("autocast is on, for another dtype than that of its input")
+        if self._snapshot.dtype not in (None, hidden_states.dtype) and not (narrow and only_multiplies):
             raise Decline("its input and its weights differ in dtype")
 
     def _check_cache(self, cache: Any) -> None:

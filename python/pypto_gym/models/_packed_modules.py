@@ -13,32 +13,16 @@ from .._kernels.linear import linear
 from .._kernels.operands import Operand
 from . import _expert_layouts as layouts
 from ._errors import ModelError
+from ._modes import narrowed
 from ._packed_weight import PackedWeight, in_floats, operand_of
 
 _GATE_AND_UP = ("gate_proj", "up_proj")
 
 
-class _Projection(torch.autograd.Function):  # type: ignore[misc]
-    """The gradient is that of the dequantised weight's matmul. It passes straight through the rounding of `x`."""
-
-    @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, bias: torch.Tensor | None, matrix: Operand) -> torch.Tensor:
-        ctx.matrix, ctx.columns = matrix, x.shape[1]
-        return linear(x, matrix._replace(bias=bias))
-
-    @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
-        for_x, for_bias, _ = ctx.needs_input_grad
-        grad_x = grad @ in_floats(ctx.matrix, ctx.columns, grad.dtype) if for_x else None
-        return grad_x, grad.sum(0) if for_bias else None, None
-
-
 def _project(x: torch.Tensor, matrix: Operand, bias: torch.Tensor | None = None) -> torch.Tensor:
     if matrix.words is None and matrix.scale is None:
         return nn.functional.linear(x, matrix.elements, bias)
-    if torch.is_grad_enabled():
-        return _Projection.apply(x, bias, matrix)
-    return linear(x, matrix._replace(bias=bias))
+    return linear(narrowed(x), matrix._replace(bias=bias))
 
 
 class PackedLinear(nn.Linear):  # type: ignore[misc]

@@ -30,6 +30,10 @@ def is_low_rank(path: str) -> bool:
     return _LOW_RANK.search(path) is not None
 
 
+def is_lora_dropout(path: str) -> bool:
+    return "lora_dropout" in path.split(".")
+
+
 def untested_peft() -> str | None:
     version = getattr(sys.modules.get("peft"), "__version__", _TESTED)
     return None if version == _TESTED else f"PEFT {version}"

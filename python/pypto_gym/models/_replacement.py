@@ -113,10 +113,11 @@ class Replacement(PatchedForward):
         return fused
 
     def _checked_fused(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Block:
-        check_modes()
+        check_modes(takes_autocast=True)
         _, fused, reason, verifier = self._current_fusion()
         if fused is None:
             raise Decline(reason)
+        fused._guard.check_autocast(fused._follows_autocast)
         if not fused._checks_its_tensors:
             fused._guard.check(module, (*args, *kwargs.values()), self._called, fused.differentiable)
         fused._check_call(args, kwargs)

@@ -31,6 +31,7 @@ class Block:
     differentiable = False
     _called: tuple[str, ...] = ()
     """The children whose own `forward` it calls."""
+    _follows_autocast = False
     _is_adapter = False
     _is_built_in = False
     """Whether it is a `FusedModule`, which accounts for all that its module holds."""

@@ -19,7 +19,7 @@ from . import _memory as memory
 from ._assumptions import READ_BY_FUSED_MODULES, unaccounted
 from ._expert_layouts import BIASES, STACKS
 from ._origins import is_in_library, package_of
-from ._peft import is_lora, is_low_rank
+from ._peft import is_lora, is_lora_dropout, is_low_rank
 from ._shards import is_exchange, local
 from ._stock_code import StockCode, describe, stock_code_of
 
@@ -29,7 +29,9 @@ _RANDOMNESS = ("attention_dropout", "p", "jitter_noise")
 _TABLES = ("_modules", "_parameters", "_buffers")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _GLOBAL_HOOKS = ("_global_forward_hooks", "_global_forward_pre_hooks")
-_ALWAYS_READ = {*_TABLES, *_HOOKS, *READ_BY_FUSED_MODULES, "_old_forward"}
+_BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
+_GLOBAL_BACKWARD_HOOKS = ("_global_backward_hooks", "_global_backward_pre_hooks")
+_ALWAYS_READ = {*_TABLES, *_HOOKS, *_BACKWARD_HOOKS, *READ_BY_FUSED_MODULES, "_old_forward"}
 _LAYOUT = memory.address_of, torch.Tensor.size, torch.Tensor.stride
 
 
@@ -54,6 +56,10 @@ def _must_match_input(module: nn.Module, name: str, tensor: torch.Tensor) -> boo
     # transformers keeps gpt-oss's norms in FP32 in a model of FP16, and they cast their result.
     is_widened = is_fp32_router or type(module).__name__ == "GptOssRMSNorm"
     return name in ("weight", "bias", *STACKS, *BIASES) and not (is_widened and name == "weight")
+
+
+def _is_random(module: nn.Module) -> bool:
+    return module.training and any(getattr(module, name, 0) for name in _RANDOMNESS)
 
 
 def recorder_of(hook: Any) -> tuple[Any, str] | None:
@@ -83,6 +89,8 @@ class ModuleSnapshot:
 
     Attributes:
         obstacle: why no call can be fused for now, or None.
+        gradient_obstacle: the same for calls that need gradients.
+        is_spread: whether a weight is spread over the ranks.
         recorders: the context variables, and the keys in them, that would wake a hook.
         dtype, device: those of the weights.
         unaccounted: by module, a description of what the stock code reads and no fused module is known to follow.
@@ -119,10 +127,16 @@ class ModuleSnapshot:
         self.obstacle = next(filter(None, (obstacle_of(tensor) for *_, tensor in tensors)), None)
         if None in recorders:
             self.obstacle = "a module inside it has a hook"
-        elif any(each.training and any(getattr(each, name, 0) for name in _RANDOMNESS) for each in modules):
+        elif any(_is_random(each) and not (is_fused and is_lora_dropout(path)) for path, each in covered):
             self.obstacle = "it is in training mode, and has dropout or noise"
         elif not self.obstacle and (len(dtypes) > 1 or len(devices) > 1):
             self.obstacle = "its weights differ in dtype or device"
+        self.is_spread = any(table[name] is not local(table[name]) for _, table, name in places)
+        self.gradient_obstacle = "gradients are needed, and it is spread over the ranks" if self.is_spread else None
+        backward_hooks = [getattr(module, name) for module in modules[1:] for name in _BACKWARD_HOOKS]
+        backward_hooks += [getattr(nn.modules.module, name) for name in _GLOBAL_BACKWARD_HOOKS if modules[1:]]
+        if any(backward_hooks):
+            self.gradient_obstacle = "a module inside it has a backward hook"
         self.unaccounted = {
             (path, type(each).__qualname__, type(each).__module__): _describe_rest(each, is_fused)
             for path, each in covered
@@ -153,15 +167,15 @@ class ModuleSnapshot:
     def _take_snapshot(self, root: nn.Module, modules: list[nn.Module]) -> None:
         self._native = snapshot = Snapshot(root)
         watched = {id(module) for module in modules}
-        snapshot.watch_keys(vars(nn.modules.module), _GLOBAL_HOOKS)
-        for name in _GLOBAL_HOOKS:
+        snapshot.watch_keys(vars(nn.modules.module), _GLOBAL_HOOKS + _GLOBAL_BACKWARD_HOOKS)
+        for name in _GLOBAL_HOOKS + _GLOBAL_BACKWARD_HOOKS:
             self._watch(getattr(nn.modules.module, name), watched)
         for module in modules:
             held = vars(module)
             # What the code does not name cannot change its result, and a hook may store something there in each call.
             ignored = held.keys() - stock_code_of(module).names - _ALWAYS_READ
             if module is root:
-                ignored |= {"forward", *_HOOKS}
+                ignored |= {"forward", *_HOOKS, *_BACKWARD_HOOKS}
             snapshot.watch_instance(module)
             snapshot.watch_dict(held, ignored)
             for name in held.keys() - ignored - {"forward", "_old_forward"}:

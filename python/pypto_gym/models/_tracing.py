@@ -42,11 +42,22 @@ class Form(NamedTuple):
     width: int | None
 
 
+class TracedKernel(NamedTuple):
+    """`run` takes the call's arguments, and then the module's `tensors_of`.
+
+    It is not differentiable if the module turns gradients off for a step, as a `torch.autograd.Function` does.
+    """
+
+    run: Callable[..., torch.Tensor]
+    is_differentiable: bool
+
+
 class _Step(NamedTuple):
     op: Any
     args: Any
     kwargs: Any
     result: Any
+    has_gradient: bool = True
 
 
 def _share_memory(one: torch.Tensor, other: torch.Tensor) -> bool:
@@ -91,7 +102,7 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         if not all(isinstance(each, torch.Tensor | None) for each in tree_leaves(result)):
             raise Decline("it reads the values of a tensor")
         self._known.update((id(each), each) for each in tree_leaves(result) if each is not None)
-        self.steps.append(_Step(op, args, kwargs, result))
+        self.steps.append(_Step(op, args, kwargs, result, torch.is_grad_enabled()))
         return result
 
     def _in_place(self, op: Any, args: Any, kwargs: Any) -> torch.Tensor:
@@ -161,7 +172,7 @@ def _trace(module: nn.Module, form: Form) -> tuple[list[torch.Tensor], list[_Ste
         tensors = [torch.empty(each.shape, dtype=each.dtype, device=each.device) for each in held]
         twin, assumed = _twin_of(module, tensors), shapes.num_deferred_runtime_asserts
         before = _contents_of(twin)
-        with torch._C._AutoDispatchBelowAutograd(), _Tracer([*given, *tensors], sizes) as tracer:
+        with torch.enable_grad(), torch._C._AutoDispatchBelowAutograd(), _Tracer([*given, *tensors], sizes) as tracer:
             result = type(module).forward(twin, *given)
         if _contents_of(twin) != before:
             raise Decline("it changes its own attributes")
@@ -201,15 +212,14 @@ def _record(inputs: Sequence[torch.Tensor], steps: Sequence[_Step], result: torc
             return sizes[str(each)]
         return values[id(each)] if isinstance(each, torch.Tensor) else each
 
-    for op, args, kwargs, expected in steps:
+    for op, args, kwargs, expected, _ in steps:
         made = lower(op, tree_map(value_of, args), tree_map(value_of, kwargs), expected)
         pairs = zip(expected, made) if isinstance(expected, tuple | list) else [(expected, made)]
         values.update((id(fake), value) for fake, value in pairs)
     return values[id(result)]
 
 
-def kernel_for(module: nn.Module, form: Form) -> Callable[..., torch.Tensor]:
-    """It takes the call's arguments, and then the module's `tensors_of`."""
+def kernel_for(module: nn.Module, form: Form) -> TracedKernel:
     try:
         with _plain_pytorch():
             trace, order = _trace(module, form), _order_of_result(module, form)
@@ -225,4 +235,5 @@ def kernel_for(module: nn.Module, form: Form) -> Callable[..., torch.Tensor]:
         kernel, back = ProgramKernel(finish(session)), _inverse(order)
     except (NotLowered, Error) as error:
         raise Decline(f"it has no kernel: {getattr(error, 'message', error)}") from error
-    return kernel if order == sorted(order) else lambda *tensors: kernel(*tensors).permute(back)
+    run = kernel if order == sorted(order) else lambda *tensors: kernel(*tensors).permute(back)
+    return TracedKernel(run, all(step.has_gradient for step in trace[1]))

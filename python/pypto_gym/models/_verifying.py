@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import copy
 import sys
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 
 from ._errors import Decline
+from ._modes import autocast_dtype, is_any_autocast_on
 from ._packed_weight import PackedWeight
 from ._paged_cache import is_paged, restoring_slots
 
@@ -54,7 +56,9 @@ def _copied(value: Any) -> Any:
         return copy.deepcopy(value)
     # Keys and values are replaced as they grow, and never overwritten.
     shared = (getattr(layer, name, None) for layer in value.layers for name in ("keys", "values"))
-    return copy.deepcopy(value, {id(each): each for each in shared if each is not None})
+    # `deepcopy` refuses a tensor that has a history.
+    known = {id(each): each.clone() for each in _state_of(value) if getattr(each, "grad_fn", None)}
+    return copy.deepcopy(value, known | {id(each): each for each in shared if each is not None})
 
 
 def _state_of(cache: Any) -> Iterator[Any]:
@@ -67,10 +71,18 @@ def _state_of(cache: Any) -> Iterator[Any]:
                 yield from (value.values() if isinstance(value, dict) else value)
 
 
+@contextlib.contextmanager
+def _unobserved() -> Iterator[None]:
+    """Dropout draws the same numbers again afterwards, and a checkpoint does not count what is saved."""
+    hooks = torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, torch.Tensor.detach)
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count() * torch.cuda.is_initialized())), hooks:
+        yield
+
+
 def _outcome(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     """Its result, and what it leaves in the cache. The arguments stay as they are."""
     args, kwargs = tuple(map(_copied, args)), {name: _copied(value) for name, value in kwargs.items()}
-    with restoring_slots(kwargs.get("cache"), kwargs) as written:
+    with _unobserved(), restoring_slots(kwargs.get("cache"), kwargs) as written:
         result = forward(*args, **kwargs)
     # Some architectures return a paged cache, which nothing reads.
     form = type(result), None if isinstance(result, torch.Tensor) or is_paged(kwargs.get("cache")) else len(result)
@@ -82,7 +94,9 @@ def _outcome(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
 def _agree(actual: Any, expected: Any, tolerance: float) -> bool:
     if not isinstance(actual, torch.Tensor) or not isinstance(expected, torch.Tensor):
         return type(actual) is type(expected) and bool(actual == expected)
-    if actual is expected or actual.shape != expected.shape or actual.dtype != expected.dtype:
+    # Under autocast, the stock code caches some tensors in FP32, and rounds them as it reads them.
+    is_other_dtype = actual.dtype != expected.dtype and not is_any_autocast_on()
+    if actual is expected or actual.shape != expected.shape or is_other_dtype:
         return actual is expected
     return bool((actual.float() - expected.float()).norm() <= tolerance * expected.float().norm())
 
@@ -102,7 +116,8 @@ class Verifier:
     def check(self, stock: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self._is_refuted:
             raise Decline(self._reason)
-        kind = tuple(map(_kind_of, args)), tuple((name, _kind_of(value)) for name, value in kwargs.items())
+        modes = torch.is_grad_enabled(), is_any_autocast_on()
+        kind = modes, tuple(map(_kind_of, args)), tuple((name, _kind_of(value)) for name, value in kwargs.items())
         if kind in self._passed:
             return
         try:
@@ -116,7 +131,8 @@ class Verifier:
             expected = _outcome(stock, args, kwargs)
         finally:
             only_stock.reset(token)
-        dtype = expected[0].dtype if expected[0].dtype in _TOLERANCES else torch.float32
+        dtype = autocast_dtype(expected[0]) or expected[0].dtype
+        dtype = dtype if dtype in _TOLERANCES else torch.float32
         tolerance, chances = _FOR_PACKED_WEIGHTS if self._is_packed else (_TOLERANCES[dtype], _CHANCES[dtype])
         if len(actual) != len(expected) or not all(_agree(*pair, tolerance) for pair in zip(actual, expected)):
             self._failures += 1

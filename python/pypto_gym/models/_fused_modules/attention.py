@@ -8,22 +8,22 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..._kernels.flash_attention import flash_attention, masked_flash_attention
+from ..._kernels.flash_attention import decoder_attention
 from ..._kernels.flash_decoding import flash_decode
 from ..._kernels.kv_cache import widen_span
 from ..._kernels.mlp import apply_gate
-from ..._kernels.qkv import HeadConfig, prepare_heads, project_qkv, vision_attention
+from ..._kernels.qkv import HeadConfig, prepare_heads, vision_attention
 from .._errors import Decline
-from .._guard import refuse_gradients
+from .._guard import Guard
 from .._paged_cache import is_paged
 from .._rules import Builder
 from .._shards import local
 from .._stock_code import ATTENTIONS, stock_code_of
 from . import paged
 from .base import FusedModule, refuse_extra_outputs, rows_of, setting_of
-from .caches import KeysAndValues, Slot
-from .linear import Linear, keeps_shards
-from .mixer import Mixer, MixerInputs, by_name, cache_in
+from .caches import KeysAndValues, NewKeysAndValues, Slot
+from .linear import Linear, keeps_shards, run_together
+from .mixer import Mixer, MixerInputs, by_name, cache_in, is_out_of_place
 from .norm import RmsNorm
 from .static_cache import StaticKeysAndValues, is_static
 
@@ -61,20 +61,20 @@ def rope_table(embeddings: Any, batch: int) -> tuple[torch.Tensor, torch.Tensor]
         embeddings = embeddings.real, embeddings.imag
     if not isinstance(embeddings, tuple) or embeddings[0].dim() != 3:
         raise Decline("its position embeddings are not cosines and sines")
-    refuse_gradients(*embeddings)
     cos, sin = (each.expand(batch, -1, -1).contiguous() for each in embeddings)
     return cos, sin
 
 
-def mask_for(mask: Any, batch: int, tokens: int, keys: int) -> torch.Tensor | None:
-    """From the 4-D mask of transformers."""
+def mask_for(mask: Any, batch: int, tokens: int, keys: int, is_saved: bool = False) -> torch.Tensor | None:
+    """From the 4-D mask of transformers. If it `is_saved` for a backward pass, layers must share it."""
     if mask is None:
         return None
     if not isinstance(mask, torch.Tensor) or mask.dim() != 4 or mask.shape[1] != 1 or mask.shape[3] != keys:
         raise Decline("its mask is not [batch, 1, queries, keys]")
     if mask.dtype != torch.bool and not mask.is_floating_point():
         raise Decline(f"its mask is {mask.dtype}")
-    return mask[:, 0].expand(batch, tokens, keys).contiguous()
+    rows = mask[:, 0].expand(batch, tokens, keys)
+    return rows if is_saved else rows.contiguous()
 
 
 def prefill(
@@ -83,10 +83,8 @@ def prefill(
     """`q` and the result are [batch, token, head, channel]. `softmax` may have a `cap` and `sinks`."""
     keys, values = kv
     out = q.new_empty(*q.shape[:3], values.shape[3])
-    if inputs.mask is None:
-        flash_attention(q.transpose(1, 2), keys, values, out.transpose(1, 2), scale, inputs.is_causal, **softmax)
-    else:
-        masked_flash_attention(q.transpose(1, 2), keys, values, out.transpose(1, 2), scale, inputs.mask, **softmax)
+    rounds = inputs.join is not None and q.dtype != torch.float32
+    decoder_attention(q, keys, values, out, scale, inputs.is_causal, inputs.mask, rounds=rounds, **softmax)
     return out
 
 
@@ -110,9 +108,16 @@ class SoftmaxMixer(Mixer):
         refuse_extra_outputs(config, options, "output_attentions", "return_shared_kv_states")
         _check_implementation(config, options, self._unknown_options)
 
-    def _prepare(self, x: torch.Tensor, options: dict[str, Any]) -> tuple[Slot, MixerInputs]:
-        if not is_paged(cache := cache_in(options)):
-            return super()._prepare(x, options)
+    def _cached_shapes(self, batch: int) -> Sequence[Sequence[int]]:
+        """The batch, the heads and the width of the keys, and of the values."""
+        raise NotImplementedError
+
+    def _reserve_out_of_place(self, cache: Any, batch: int, tokens: int, like: torch.Tensor) -> Slot:
+        return NewKeysAndValues(cache, self.module.layer_idx, self._cached_shapes(batch), like, tokens)
+
+    def _prepare(self, x: torch.Tensor, options: dict[str, Any], guard: Guard) -> tuple[Slot, MixerInputs]:
+        if not is_paged(cache := cache_in(options)) or is_out_of_place(x, options, guard):
+            return super()._prepare(x, options, guard)
         self._check_options(options)
         (pages,) = paged.pages_of(cache, [self.module.layer_idx], x, options)
         return Slot(), MixerInputs(1, x.shape[1], (), *rope_table(options.get("position_embeddings"), 1), pages=pages)
@@ -120,7 +125,7 @@ class SoftmaxMixer(Mixer):
     def _describe(self, slot: Slot, batch: int, tokens: int, options: dict[str, Any]) -> MixerInputs:
         self._check_options(options)
         keys = slot.span[1] - slot.span[0]
-        mask = mask_for(slot.trim(options.get("attention_mask")), batch, tokens, keys)
+        mask = mask_for(slot.trim(options.get("attention_mask")), batch, tokens, keys, slot.join is not None)
         is_causal = options.get("is_causal")
         is_causal = getattr(self.module, "is_causal", True) if is_causal is None else is_causal
         # With no mask, only sdpa hides later tokens.
@@ -128,7 +133,7 @@ class SoftmaxMixer(Mixer):
         if is_causal and 1 < tokens < keys:
             raise Decline("it has no mask, so sdpa would take its tokens for the first ones in the cache")
         cos, sin = rope_table(options.get("position_embeddings"), batch)
-        return MixerInputs(batch, tokens, slot.tensors, cos, sin, mask, is_causal, slot.span)
+        return MixerInputs(batch, tokens, slot.tensors, cos, sin, mask, is_causal, slot.span, join=slot.join)
 
 
 class Attention(SoftmaxMixer):
@@ -200,20 +205,16 @@ class Attention(SoftmaxMixer):
         if not fits or any(len(gain) != span for gain, span in gains):
             raise Decline("its heads do not fit its weights")
 
+    def _cached_shapes(self, batch: int) -> Sequence[Sequence[int]]:
+        return ((batch, self._key_heads // self._mean_heads, self.module.head_dim),) * 2
+
     def _reserve(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, *, windowed: bool = False) -> Slot:
-        shape = batch, self._key_heads // self._mean_heads, self.module.head_dim
         window = self._window if windowed else None
-        given = cache, self.module.layer_idx, (shape, shape), like, tokens, window
+        given = cache, self.module.layer_idx, self._cached_shapes(batch), like, tokens, window
         return StaticKeysAndValues(*given) if is_static(cache) else KeysAndValues(*given, self._is_cache_int8)
 
     def _project(self, x: torch.Tensor, before: RmsNorm | None) -> list[torch.Tensor]:
-        if any(layer._shard for layer in self._inputs):
-            x = before._run(x) if before else x
-            parts = [layer._run(x, joins=self._joins) for layer in self._inputs]
-        else:
-            parts = project_qkv(
-                x, [layer._operand() for layer in self._inputs], *(before._arguments() if before else ())
-            )
+        parts = run_together(self._inputs, x, before, self._joins)
         if len(parts) == 1:
             return list(parts[0].split([self._query_width, *[self._key_heads * self.module.head_dim] * 2], 1))
         parts = [*parts[:2], parts[-1]]
@@ -240,6 +241,8 @@ class Attention(SoftmaxMixer):
         softmax = {"cap": self._cap, "sinks": local(self.module.sinks) if self._has_sinks else None}
         if inputs.pages:
             out = inputs.pages.attend(q[0], state[0], state[1], scale, **softmax)
+        elif inputs.join:
+            out = prefill(q, inputs.join(*state), scale, inputs, **softmax)
         elif inputs.is_decoding:
             out = flash_decode(q, tuple(state), *span, scale, inputs.mask, **softmax)
         else:
@@ -250,6 +253,8 @@ class Attention(SoftmaxMixer):
 
 class VisionAttention(FusedModule):
     """The attention of Qwen's vision towers: `qkv`, a rotation, attention within each run of patches, and `proj`."""
+
+    _only_multiplies = True
 
     def __init__(self, module: nn.Module, builder: Builder) -> None:
         super().__init__(module, builder)

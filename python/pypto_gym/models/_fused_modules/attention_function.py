@@ -19,7 +19,8 @@ from ..._kernels.any_attention import any_attention, decode_heads
 from ..._kernels.flash_decoding import flash_decode
 from .._eager_attention import Meaning, meaning_of
 from .._errors import Decline
-from .._guard import check_tensor, refuse_gradients
+from .._guard import check_tensor
+from .._modes import autocast_dtype, narrowed, needs_gradients
 from .._purity import written_by
 from .._rules import Block, Builder
 from .._snapshot import recorder_of
@@ -91,14 +92,17 @@ class _Attend:
         cap = options.get("softcap") if "softcap" in heeded else None
         sinks = module.sinks if has_sinks else None
         self._check_options(module, others, options)
-        shape = batch, heads, queries, keys = self._shape_of_scores(query, key, value, attention_mask, bias, sinks)
+        self._check_tensors(query, key, value, attention_mask, bias, sinks)
+        is_training = bool(autocast_dtype(query)) or needs_gradients(query, key, value, attention_mask, bias, sinks)
+        query, key, value = map(narrowed, (query, key, value))
+        shape = batch, heads, queries, keys = self._shape_of_scores(query, key, value)
         width, value_width, scale = query.shape[3], value.shape[3], options.get("scaling")
         scale, floats = width**-0.5 if scale is None else float(scale), (query.dtype, torch.float32)
         # Eager attention would add a mask of bools to the scores.
         mask = _for_each_head(attention_mask, shape, floats if self._eager else (*floats, torch.bool))
         bias = _for_each_head(bias, shape, floats)
         lowest = 0.0 if bias is None or mask is None else max(torch.finfo(each.dtype).min for each in (key, bias))
-        if queries == 1 and value_width == width:
+        if queries == 1 and value_width == width and not is_training:
             if key.shape[1] == heads and cap is None and sinks is None:
                 return decode_heads(query, key, value, scale, mask, bias, lowest), None
             if bias is None and (mask is None or mask.stride(1) == 0):
@@ -109,7 +113,8 @@ class _Attend:
         is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
         is_causal = bool(is_causal and mask is None and queries > 1 and not self._eager)
         out = query.new_empty(batch, queries, heads, value_width)
-        any_attention(query, key, value, out.transpose(1, 2), scale, is_causal, mask, bias, lowest, cap, sinks)
+        rounds = is_training and query.dtype != torch.float32
+        any_attention(query, key, value, out, scale, is_causal, mask, bias, lowest, cap, sinks, rounds)
         return out, None
 
     def _check_options(self, module: nn.Module, others: tuple[Any, ...], options: dict[str, Any]) -> None:
@@ -130,8 +135,7 @@ class _Attend:
             if recorder[1] in (recorder[0].get() or ()) and "hidden_states" not in recorder[1]:
                 raise Decline(f"output_{recorder[1]} is set")
 
-    def _shape_of_scores(self, query: Any, key: Any, value: Any, *others: Any) -> tuple[int, int, int, int]:
-        """Declines tensors that the kernels cannot take."""
+    def _check_tensors(self, query: Any, key: Any, value: Any, *others: Any) -> None:
         tensors = [query, key, value, *[each for each in others if each is not None]]
         for each in tensors:
             if not isinstance(each, torch.Tensor) or not (
@@ -139,7 +143,10 @@ class _Attend:
             ):
                 raise Decline("its attention function is not given tensors on one device")
             check_tensor(each)
-        refuse_gradients(*tensors)
+
+    def _shape_of_scores(
+        self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor
+    ) -> tuple[int, int, int, int]:
         q, k, v = tuple(query.shape), tuple(key.shape), tuple(value.shape)
         fits = len(q) == len(k) == len(v) == 4 and (q[0], q[3]) == (k[0], k[3]) and k[:3] == v[:3]
         if not fits or 0 in q or 0 in k or q[1] % k[1] or not query.dtype == key.dtype == value.dtype:
@@ -150,6 +157,8 @@ class _Attend:
 class AttentionFunction(Block):
     """The rest of the module, with its cache and its rotation, is the stock code."""
 
+    differentiable = True
+    _follows_autocast = True
     _checks_its_tensors = True
     _follows_changes = True
 

@@ -24,6 +24,10 @@ class FusedModule(Block):
     """
 
     _is_built_in = True
+    _trains = True
+    """Whether its own call follows autograd and autocast. One that a user's subclass defines may not."""
+    _only_multiplies = False
+    """Whether its input goes only to matmuls."""
 
     def __init__(self, module: nn.Module, builder: Builder) -> None:
         super().__init__(module, builder)
@@ -32,7 +36,8 @@ class FusedModule(Block):
         self._only_launches = True
 
     def _check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._guard.check_dtype(args[0] if args else kwargs.get("hidden_states", kwargs.get("input")))
+        x = args[0] if args else kwargs.get("hidden_states", kwargs.get("input"))
+        self._guard.check_dtype(x, self._only_multiplies)
 
     def _has(self, name: str) -> bool:
         return setting_of(self.module, name) is not None
@@ -85,6 +90,8 @@ class FusedModule(Block):
         for name, child in module.named_children():
             if name not in self._called:
                 self._builder._require_stock_inside(child)
+        if self._trains and self._is_ours():
+            self.differentiable = self._follows_autocast = True
         del self._builder
 
 

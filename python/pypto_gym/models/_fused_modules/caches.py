@@ -22,6 +22,8 @@ class Slot:
     """The positions of keys that the call's tokens attend to, with their own places last."""
     room = 0
     """How many more tokens the tensors can take, one at a time, before a commit."""
+    join: Callable[..., Sequence[torch.Tensor]] | None = None
+    """As in `MixerInputs`."""
 
     def span_after(self, more: int) -> tuple[int, int]:
         """That of the last of so many more tokens."""
@@ -135,12 +137,31 @@ def _buffers_for(layer: Any, form: Form, count: int) -> KvBuffers:
     return KvBuffers(form, past, count)
 
 
+class NewKeysAndValues(Slot):
+    """Buffers for the new tokens alone, which the cache's own code adds to the earlier ones. Those lie before 0."""
+
+    def __init__(self, cache: Any, index: int, shapes: Sequence[Sequence[int]], like: torch.Tensor, count: int) -> None:
+        keys = count
+        if cache is not None:
+            layer = layer_of(cache, index, "DynamicLayer", "DynamicSlidingWindowLayer")
+            keys = layer.get_mask_sizes(count)[0]
+        self.tensors = [like.new_empty(batch, heads, count, width) for batch, heads, width in shapes]
+        self.span = count - keys, count
+
+        def join(*new: torch.Tensor) -> Sequence[torch.Tensor]:
+            return new if cache is None else [each.to(like.dtype) for each in cache.update(*new, index)]
+
+        self.join = join
+
+
 class Recurrence(Slot):
-    """A linear attention layer's last inputs, and its state in FP32."""
+    """A linear attention layer's last inputs, and its state in FP32. If it `copies`, the cache's are not written."""
 
     room = sys.maxsize
 
-    def __init__(self, cache: Any, index: int, shapes: Sequence[Sequence[int]], like: torch.Tensor, count: int) -> None:
+    def __init__(
+        self, cache: Any, index: int, shapes: Sequence[Sequence[int]], like: torch.Tensor, count: int, copies: bool
+    ) -> None:
         self._layer = layer = None if cache is None else layer_of(cache, index, "LinearAttentionLayer")
         self._count = count
         dtypes = like.dtype, torch.float32
@@ -149,8 +170,8 @@ class Recurrence(Slot):
         if layer and layer.has_previous_state[0]:
             held = layer.conv_states[0], layer.recurrent_states[0]
             for tensor, shape, kind in zip(held, shapes, dtypes):
-                require_fit(tensor, shape, kind, like.device)
-            self.tensors = [tensor.clone() if is_frozen(tensor) else tensor for tensor in held]
+                require_fit(tensor.detach() if copies else tensor, shape, kind, like.device)
+            self.tensors = [tensor.clone() if copies or is_frozen(tensor) else tensor for tensor in held]
         else:
             self.tensors = [like.new_zeros(shape, dtype=kind) for shape, kind in zip(shapes, dtypes)]
 

@@ -12,6 +12,7 @@ from ..._kernels.delta_net import Sizes, convolve, regroup
 from ..._kernels.delta_rule import chunked_delta_rule, recurrent_delta_rule
 from ..._kernels.norm import gated_rms_norm
 from .._errors import Decline
+from .._modes import narrowed, needs_gradients
 from .._rules import Builder
 from .caches import Recurrence, Slot
 from .linear import Linear
@@ -43,9 +44,15 @@ class GatedDeltaNet(Mixer):
         return self._call(hidden_states, by_name(self, args, options))
 
     def _reserve(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, *, windowed: bool = False) -> Slot:
+        return self._recurrence(cache, batch, tokens, like, copies=False)
+
+    def _reserve_out_of_place(self, cache: Any, batch: int, tokens: int, like: torch.Tensor) -> Slot:
+        return self._recurrence(cache, batch, tokens, like, copies=True)
+
+    def _recurrence(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, copies: bool) -> Slot:
         module, sizes = self.module, self._sizes
         shapes = (batch, module.conv_dim, module.conv_kernel_size), (batch, sizes.heads, sizes.key_width, sizes.width)
-        return Recurrence(cache, module.layer_idx, shapes, like, tokens)
+        return Recurrence(cache, module.layer_idx, shapes, like, tokens, copies)
 
     def _describe(self, slot: Slot, batch: int, tokens: int, options: dict[str, Any]) -> MixerInputs:
         for name in _PACKING:
@@ -59,6 +66,7 @@ class GatedDeltaNet(Mixer):
         return MixerInputs(batch, tokens, slot.tensors, mask=mask)
 
     def _run(self, x: torch.Tensor, inputs: MixerInputs, residual: torch.Tensor | None = None) -> torch.Tensor:
+        x = narrowed(x)
         if inputs.mask is not None:
             # As in transformers, padding is a token of zeros: it has a place in the convolution, and the state decays.
             x = (x.view(inputs.batch, inputs.tokens, -1) * inputs.mask[..., None]).to(x.dtype).view(x.shape)
@@ -73,9 +81,11 @@ class GatedDeltaNet(Mixer):
     def _scan(self, projections: Sequence[torch.Tensor], conv_state: torch.Tensor, state: torch.Tensor) -> torch.Tensor:
         module = self.module
         given = convolve(*projections, conv_state, module.conv1d.weight, module.A_log, module.dt_bias, self._sizes)
-        if projections[0].shape[1] == 1:
+        tokens, is_saved = projections[0].shape[1], needs_gradients(given, state)
+        if tokens == 1 and not is_saved:
             return recurrent_delta_rule(*given, state)
-        out, final = given[2].new_empty(given[2].shape), state.new_empty(state.shape)
-        chunked_delta_rule(*(each.flatten(0, 1) for each in (*given, out)), final, out.shape[1], state)
+        rows = [each.flatten(0, 1) for each in given]
+        out, final = rows[2].new_empty(rows[2].shape), state.new_empty(state.shape)
+        chunked_delta_rule(*rows, out, final, tokens, state.clone() if is_saved else state)
         state.copy_(final)
         return out

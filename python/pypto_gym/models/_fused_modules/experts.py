@@ -13,6 +13,7 @@ from ..._kernels.linear import add_up
 from ..._kernels.routing import Routing, router
 from .._errors import Decline
 from .._expert_layouts import BIASES, STACKS, is_clamped
+from .._modes import narrowed
 from .._packed_modules import PackedExperts
 from .._rules import Builder
 from .._shards import local, shard_of
@@ -134,7 +135,7 @@ class Mixture(FeedForward):
         *gate_up, down = (stack.operand() for stack in self._stacks)
         shard, biases = self._stacks[0].shard, tuple(local(getattr(self.module.experts, name)) for name in self._biases)
         first = shard.first if shard else 0
-        routed = mixture_of_experts(x, weights, ids, first, self._activation, gate_up, down, biases)
+        routed = mixture_of_experts(narrowed(x), weights, ids, first, self._activation, gate_up, down, biases)
         return shard.add_up(routed) if shard else routed
 
     def _one_by_one(self, x: torch.Tensor, weights: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..._kernels.mlp import apply_gate, project_glu
+from ..._kernels.mlp import apply_gate, glu_linear, project_glu
 from .._errors import Decline
+from .._modes import autocast_dtype, needs_gradients
 from .._rules import Builder
 from .base import FusedModule, rows_of, shaped_like, takes_only_hidden_states
-from .linear import Linear, keeps_shards
+from .linear import Linear, keeps_shards, run_together
 from .norm import RmsNorm
 
 _ACTIVATIONS = {
@@ -51,6 +52,8 @@ class FeedForward(FusedModule):
 class GatedMlp(FeedForward):
     """`down_proj(act_fn(gate_proj(x)) * up_proj(x))`. The first two layers may be one, `gate_up_proj`."""
 
+    _only_multiplies = True
+
     def __init__(self, module: nn.Module, builder: Builder, *, activation: str = "act_fn") -> None:
         super().__init__(module, builder)
         self._activation = self._activation_of(self._take(activation))
@@ -58,17 +61,26 @@ class GatedMlp(FeedForward):
         self._inputs = [self._part(name, Linear) for name in names]
         self._down = self._part("down_proj", Linear)
         self._joins = len(names) == 1 or not keeps_shards(self._down, *self._inputs)
+        self._is_spread = any(layer._shard for layer in (*self._inputs, self._down))
+
+    def _is_cut_early(self, norm: RmsNorm | None, x: torch.Tensor) -> bool:
+        """Whether its two kernels meet before the activation, so that the backward pass saves only what lies there."""
+        if autocast_dtype(x):
+            return True
+        return torch.is_grad_enabled() and needs_gradients(x, norm and norm._gain, *self.module.parameters())
 
     def _run(self, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
         return self._run_after(None, x, residual)
 
     def _run_after(self, norm: RmsNorm | None, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
-        if any(layer._shard for layer in self._inputs):
-            x = norm._run(x) if norm else x
-            both = [layer._run(x, joins=self._joins) for layer in self._inputs]
+        if self._is_spread:
+            both = run_together(self._inputs, x, norm, self._joins)
             gate, up = both if len(both) == 2 else both[0].chunk(2, 1)
             hidden = apply_gate(gate, up, self._activation)
+        elif self._is_cut_early(norm, x):
+            both = run_together(self._inputs, x, norm, True)
+            return glu_linear(both, self._activation, self._down._operand(x.shape[0]), residual)
         else:
-            operands = [layer._operand() for layer in self._inputs]
+            operands = [layer._operand(x.shape[0]) for layer in self._inputs]
             hidden = project_glu(x, operands, self._activation, *(norm._arguments() if norm else ()))
         return self._down._run(hidden, residual)

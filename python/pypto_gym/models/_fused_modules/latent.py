@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import nn
 from ..._kernels.latent_attention import absorbed_decode, expand_latents, prepare_latents
 from ..._kernels.paged_attention import absorb_queries, expand_results
 from .._errors import Decline
+from .._modes import narrowed
 from .._rules import Builder
 from .._shards import local
 from .attention import SoftmaxMixer, prefill
@@ -35,14 +37,15 @@ class LatentAttention(SoftmaxMixer):
         if type(kv_up) is not Linear or kv_up.module.bias is not None or (self._joins and kv_up._shard):
             raise Decline("its 'kv_b_proj' cannot be applied to the queries")
 
+    def _cached_shapes(self, batch: int) -> Sequence[Sequence[int]]:
+        return (batch, 1, self.module.kv_lora_rank), (batch, 1, self.module.qk_rope_head_dim)
+
     def _reserve(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, *, windowed: bool = False) -> Slot:
-        module = self.module
-        shapes = (batch, 1, module.kv_lora_rank), (batch, 1, module.qk_rope_head_dim)
         kind = StaticKeysAndValues if is_static(cache) else KeysAndValues
-        return kind(cache, module.layer_idx, shapes, like, tokens)
+        return kind(cache, self.module.layer_idx, self._cached_shapes(batch), like, tokens)
 
     def _run(self, x: torch.Tensor, inputs: MixerInputs, residual: torch.Tensor | None = None) -> torch.Tensor:
-        module, rows = self.module, (inputs.batch, inputs.tokens)
+        module, rows, x = self.module, (inputs.batch, inputs.tokens), narrowed(x)
         q_latent = self._q_down[1]._run(self._q_down[0]._run(x)) if self._q_down else x
         q = self._queries._run(q_latent, joins=self._joins).view(*rows, -1, module.qk_head_dim)
         kv = self._latents._run(x).view(*rows, -1)
@@ -57,6 +60,10 @@ class LatentAttention(SoftmaxMixer):
         if inputs.pages:
             mixed = inputs.pages.attend(absorb_queries(q[0], kv_up, module.qk_nope_head_dim), keys, state[0], scale)
             out = expand_results(mixed, kv_up, module.qk_nope_head_dim)
+        elif inputs.join:
+            out = prefill(
+                q, expand_latents(*inputs.join(*state), narrowed(kv_up), module.qk_nope_head_dim), scale, inputs
+            )
         elif inputs.is_decoding:
             out = absorbed_decode(q, *state, start, end, kv_up, scale, inputs.mask)
         else:

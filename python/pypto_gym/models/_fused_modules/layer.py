@@ -44,8 +44,13 @@ class DecoderLayer(FusedModule):
     def _norms(self, *names: str) -> list[RmsNorm]:
         return [self._part(name, RmsNorm) for name in names]
 
+    def _applies(self, *args: Any, **kwargs: Any) -> bool:
+        """The stock `forward` makes the checkpoint, and calls the fused parts inside it."""
+        module = self.module
+        return not (module.training and getattr(module, "gradient_checkpointing", False) and torch.is_grad_enabled())
+
     def __call__(self, hidden_states: torch.Tensor, *args: Any, **options: Any) -> torch.Tensor:
-        slot, inputs = self._mixer._prepare(hidden_states, by_name(self, args, options))
+        slot, inputs = self._mixer._prepare(hidden_states, by_name(self, args, options), self._guard)
         y = self._run(rows_of(hidden_states), inputs)
         slot.commit()
         return shaped_like(hidden_states, y)

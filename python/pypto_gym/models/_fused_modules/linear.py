@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
-from ..._kernels.linear import add_up, linear, partial_linear
+import pypto
+
+from ..._kernels.linear import add_up, linear, linears, partial_linear
 from ..._kernels.operands import Operand
 from .. import _rounded_copies
 from .._errors import Decline, warn
+from .._modes import autocast_dtype, is_trained, narrowed
 from .._packed_weight import PackedWeight, operand_of
 from .._rules import Builder
 from .._shards import local, shard_of
 from .base import FusedModule
+from .norm import RmsNorm
 
+_NARROW = {torch.bfloat16: pypto.DT_BF16, torch.float16: pypto.DT_FP16}
 _SHARED = "a weight is rounded to {} in every call, which is slow, because another tensor or array shares its memory"
 
 
@@ -30,7 +36,7 @@ def _tensor_of(module: Any, name: str) -> Any:
 class Weight:
     """A module's matrix, or stack of matrices: as it lies, or rounded as the patch asks.
 
-    One that `is_transposed` is stored as [inputs, outputs].
+    One that `is_transposed` is stored as [inputs, outputs]. One that is being trained is never rounded.
     """
 
     def __init__(self, module: nn.Module, name: str, builder: Builder, *, is_transposed: bool = False) -> None:
@@ -44,7 +50,7 @@ class Weight:
 
     def operand(self, bias: torch.Tensor | None = None) -> Operand:
         weight = local(_tensor_of(self._module(), self._name))
-        if not self._format:
+        if not self._format or is_trained(weight):
             return operand_of(weight.mT if self._is_transposed else weight, bias)
         copy = _rounded_copies.copy_of(weight, self._format, self._is_transposed)
         if copy is not None:
@@ -59,6 +65,7 @@ class Linear(FusedModule):
     """`torch.nn.Linear`, or one whose weight is packed."""
 
     _is_transposed = False
+    _only_multiplies = True
 
     def __init__(self, module: nn.Module, builder: Builder) -> None:
         super().__init__(module, builder)
@@ -83,15 +90,15 @@ class Linear(FusedModule):
         *outer, width = input.shape  # As `rows_of` and `shaped_like` do, in half the time.
         return self._run(input.contiguous().view(math.prod(outer), width)).view(*outer, self._outputs)
 
-    def _operand(self) -> Operand:
-        """The weight and the bias, for `project` in any kernel. Of a layer that is spread, only `_run` makes sense."""
+    def _operand(self, rows: int) -> Operand:
+        """The weight and the bias, for one `project` of so many rows. Of a spread layer, only `_run` makes sense."""
         return self._weight.operand(_tensor_of(self._module(), "bias"))
 
     def _run(self, x: torch.Tensor, residual: torch.Tensor | None = None, *, joins: bool = True) -> torch.Tensor:
         """Unless it `joins`, a layer whose outputs are spread over ranks returns only this rank's."""
         shard = self._shard
         if shard is None:
-            return linear(x, self._operand(), residual)
+            return linear(narrowed(x), self._operand(x.shape[0]), residual)
         bias = None if self.module.bias is None else local(self.module.bias)
         if shard.dim == 1:
             own = x if x.shape[1] == shard.length else x[:, shard.first : shard.first + shard.length]
@@ -110,6 +117,15 @@ class TransposedLinear(Linear):
         super().__init__(module, builder)
         if self._shard or module.nf != self._outputs:
             raise Decline("it is spread over the ranks, or its 'nf' does not fit its weight")
+
+
+def run_together(layers: Sequence[Linear], x: torch.Tensor, norm: RmsNorm | None, joins: bool) -> list[torch.Tensor]:
+    """Each layer's result for `x`, after the norm."""
+    if any(layer._shard for layer in layers):
+        x = norm._run(x) if norm else x
+        return [layer._run(x, joins=joins) for layer in layers]
+    operands, before = [layer._operand(x.shape[0]) for layer in layers], norm._arguments() if norm else (None, None)
+    return list(linears(x, operands, *before, _NARROW.get(autocast_dtype(x))))
 
 
 def keeps_shards(last: Linear, *first: Linear | None) -> bool:
@@ -131,4 +147,4 @@ class PatchEmbedding(FusedModule):
     def __call__(self, hidden_states: torch.Tensor) -> torch.Tensor:
         weight = self.module.proj.weight.flatten(1)
         patches = hidden_states.to(weight.dtype).reshape(-1, weight.shape[1])
-        return linear(patches, Operand(weight, bias=self.module.proj.bias))
+        return linear(narrowed(patches), Operand(weight, bias=self.module.proj.bias))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch import nn
 
 from ..._kernels.operands import LowRank, Operand
@@ -26,6 +27,7 @@ class LoraLinear(Linear):
             raise Decline("its base layer is spread over the ranks")
         self._known |= _TABLES
         self._updates = [self._update_of(name) for name in self._names_in_force()]
+        self._only_launches &= not any(dropout for *_, dropout in self._updates)
 
     def _names_in_force(self) -> list[str]:
         module = self.module
@@ -35,7 +37,7 @@ class LoraLinear(Linear):
             return []
         return [name for name in module.active_adapters if name in module.lora_A]
 
-    def _update_of(self, name: str) -> tuple[nn.Module, nn.Module, float]:
+    def _update_of(self, name: str) -> tuple[nn.Module, nn.Module, float, float]:
         module = self.module
         if name in module.lora_variant:
             raise Decline(f"there is no kernel for {type(module.lora_variant[name]).__name__}")
@@ -51,13 +53,25 @@ class LoraLinear(Linear):
         is_cast = module.cast_input_dtype_enabled or dtype == module.weight.dtype
         if not is_cast or any(each.dtype != dtype for each in up.parameters()):
             raise Decline("its weights differ in dtype")
-        return down, up, float(scale)
+        dropout = module.lora_dropout[name]
+        share = float(getattr(dropout, "p", 0.0)) if dropout.training else 0.0
+        if not 0 <= share < 1:
+            raise Decline(f"the dropout of its adapter '{name}' is not below 1")
+        return down, up, float(scale), share
 
     def _applies(self, *args: Any, **kwargs: Any) -> bool:
         """A batch that mixes adapters names them in a further argument."""
         return len(args) == 1 and not kwargs
 
-    def _operand(self) -> Operand:
-        base = self._base._operand()
-        updates = (LowRank(down.weight, up.weight, up.bias, scale) for down, up, scale in self._updates)
+    def _operand(self, rows: int) -> Operand:
+        base = self._base._operand(rows)
+        updates = (
+            LowRank(down.weight, up.weight, up.bias, scale, *(_dropout(rows, down.weight, share) if share else ()))
+            for down, up, scale, share in self._updates
+        )
         return base._replace(updates=(*base.updates, *updates))
+
+
+def _dropout(rows: int, down: torch.Tensor, share: float) -> tuple[torch.Tensor, float]:
+    """On a CPU, these are the draws that PyTorch's dropout would make."""
+    return down.new_empty(rows, down.shape[1], dtype=torch.bool).bernoulli_(1 - share), 1 / (1 - share)

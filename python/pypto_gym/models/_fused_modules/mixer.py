@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from .._errors import Decline
+from .._guard import Guard
+from .._modes import autocast_dtype
 from .base import FusedModule, rows_of, shaped_like
 from .caches import Slot
 from .norm import RmsNorm
@@ -34,6 +36,8 @@ class MixerInputs(NamedTuple):
     kernel can read them."""
     pages: Pages | None = None
     """Under continuous batching, which packs its sequences into a batch of one. There is then no `state`."""
+    join: Callable[..., Sequence[torch.Tensor]] | None = None
+    """If the `state` has only the new tokens, this adds it to the cache, and gives all the keys and values."""
 
     @property
     def is_decoding(self) -> bool:
@@ -41,11 +45,16 @@ class MixerInputs(NamedTuple):
 
 
 class Mixer(FusedModule):
+    _only_multiplies = True
     _is_recurrent = False
     _window: int | None = None
 
     def _reserve(self, cache: Any, batch: int, tokens: int, like: torch.Tensor, *, windowed: bool = False) -> Slot:
         """If `windowed`, the slot has only the keys that some token sees, so that one token needs no mask."""
+        raise NotImplementedError
+
+    def _reserve_out_of_place(self, cache: Any, batch: int, tokens: int, like: torch.Tensor) -> Slot:
+        """With new tensors, which a backward pass may keep."""
         raise NotImplementedError
 
     def _describe(self, slot: Slot, batch: int, tokens: int, options: dict[str, Any]) -> MixerInputs:
@@ -60,18 +69,27 @@ class Mixer(FusedModule):
     ) -> torch.Tensor:
         return self._run(norm._run(x) if norm else x, inputs, residual)
 
-    def _prepare(self, x: torch.Tensor, options: dict[str, Any]) -> tuple[Slot, MixerInputs]:
+    def _prepare(self, x: torch.Tensor, options: dict[str, Any], guard: Guard) -> tuple[Slot, MixerInputs]:
+        """`guard` is that of the module that was called."""
         if x.dim() != 3 or x.numel() == 0:
             raise Decline("its input is not a batch of tokens")
         batch, tokens, _ = x.shape
-        slot = self._reserve(cache_in(options), batch, tokens, x)
+        if is_out_of_place(x, options, guard):
+            slot = self._reserve_out_of_place(cache_in(options), batch, tokens, x.new_empty(0, dtype=autocast_dtype(x)))
+        else:
+            slot = self._reserve(cache_in(options), batch, tokens, x)
         return slot, self._describe(slot, batch, tokens, options)
 
     def _call(self, x: torch.Tensor, options: dict[str, Any]) -> torch.Tensor:
-        slot, inputs = self._prepare(x, options)
+        slot, inputs = self._prepare(x, options, self._guard)
         y = self._run(rows_of(x), inputs)
         slot.commit()
         return shaped_like(x, y)
+
+
+def is_out_of_place(x: torch.Tensor, options: dict[str, Any], guard: Guard) -> bool:
+    """A backward pass reads what a later call would overwrite, and under autocast a cache may hold any dtype."""
+    return bool(autocast_dtype(x)) or guard.needs_gradients(x, options)
 
 
 def cache_in(options: dict[str, Any]) -> Any:

@@ -12,6 +12,7 @@ from torch import nn
 
 from .._errors import Decline
 from .._guard import refuse_gradients
+from .._modes import is_any_autocast_on, needs_gradients
 from .._origins import is_in_library
 from .._paged_cache import is_paged
 from .._replay import Replay, Replays
@@ -34,8 +35,8 @@ _WITHOUT_EFFECT = {"use_cache", "return_dict", "logits_to_keep", "cache_position
 class DecoderStack(FusedModule):
     """`embed_tokens`, `rotary_emb`, `layers` and `norm`. A step of decoding runs all the layers in one native call.
 
-    Calls with no cache, or with several tokens and more than padding to heed, take the stock `forward`, whose layers
-    are patched. Where its code reads it, `embedding_multiplier` scales the input.
+    Calls with no cache, with gradients or autocast, or with several tokens and more than padding to heed, take the
+    stock `forward`, whose layers are patched. Where its code reads it, `embedding_multiplier` scales the input.
 
     Args:
         result: the name of the class that the stock `forward` returns, in its own Python module.
@@ -43,6 +44,7 @@ class DecoderStack(FusedModule):
     """
 
     _called = "embed_tokens", "rotary_emb"
+    _trains = False
 
     def __init__(
         self,
@@ -97,6 +99,10 @@ class DecoderStack(FusedModule):
         return types
 
     def _applies(self, input_ids: Any = None, *args: Any, **options: Any) -> bool:
+        if is_any_autocast_on() or (
+            torch.is_grad_enabled() and needs_gradients(args, options, *self.module.parameters())
+        ):
+            return False
         if is_paged(cache_in(options)):
             return input_ids is not None and not args and options.get("inputs_embeds") is None
         given: Any = options.get("inputs_embeds") if input_ids is None else input_ids
@@ -217,6 +223,7 @@ class DecoderStack(FusedModule):
         options = [(kind,) if self._rotates_by_layer_type else () for kind in kinds]
         rotary = self.module.rotary_emb
         tables = {each: rope_table(rotary(x, positions, *each), len(x)) for each in dict.fromkeys(options)}
+        refuse_gradients(*(each for table in tables.values() for each in table))
         return [tables[each] for each in options]
 
     def _run(self, x: torch.Tensor, mixer_inputs: Sequence[MixerInputs]) -> torch.Tensor:

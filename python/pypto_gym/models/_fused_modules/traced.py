@@ -7,13 +7,13 @@ import inspect
 import itertools
 import threading
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 
 from .._errors import Decline
+from .._modes import autocast_dtype, needs_gradients
 from .._purity import settings_of, tensors_of
 from .._rules import Block, Builder
 from .._stock_code import StockCode, stock_code_of
@@ -36,7 +36,7 @@ class _Kernels:
 
     def __init__(self, has_weights: bool) -> None:
         self._has_weights = has_weights
-        self._by_form: dict[Any, Callable[..., Any] | str] = {}
+        self._by_form: dict[Any, Any] = {}
         self._widths: set[int] = set()
 
     def kernel_for(self, module: nn.Module, dtypes: Any, device: torch.device, order: Any, width: int) -> Any:
@@ -51,7 +51,7 @@ class _Kernels:
             raise Decline(found)
         return found
 
-    def _traced(self, module: nn.Module, *form: Any) -> Callable[..., Any] | str:
+    def _traced(self, module: nn.Module, *form: Any) -> Any:
         if form not in self._by_form:
             try:
                 self._by_form[form] = _tracing().kernel_for(module, _tracing().Form(*form))
@@ -87,6 +87,8 @@ def _order_of(x: torch.Tensor) -> tuple[int, ...]:
 class Traced(Block):
     """A module with no children, which maps each row of its input to a row."""
 
+    differentiable = True
+    _follows_autocast = True
     _follows_changes = True
 
     def __init__(self, module: nn.Module, builder: Builder) -> None:
@@ -100,6 +102,7 @@ class Traced(Block):
         width = max((each.numel() for each in tensors.values()), default=1)
         self._kernels = _shared.setdefault(stock_code_of(module), {}).setdefault(key, _Kernels(width > 1))
         self._by_call: dict[Any, Any] = {}
+        self._ignores_autocast: dict[Any, bool] = {}
         self._require_traceable(arities, [width] if width > 1 else [_PROBED_WIDTH, *_sizes_in(module)])
 
     def _require_traceable(self, arities: list[int], widths: list[int]) -> None:
@@ -141,4 +144,14 @@ class Traced(Block):
         kernel = self._by_call.get(form)
         if kernel is None:
             kernel = self._by_call[form] = self._kernels.kernel_for(self.module, *form)
-        return kernel(*args, *self._tensors())
+        tensors = *args, *self._tensors()
+        if not kernel.is_differentiable and needs_gradients(*tensors):
+            raise Decline("gradients are needed, and its code steers them")
+        if narrow := autocast_dtype(first):
+            if (form, narrow) not in self._ignores_autocast:
+                with torch.no_grad():
+                    stock = type(self.module).forward(self.module, *args)
+                    self._ignores_autocast[form, narrow] = stock.dtype == kernel.run(*tensors).dtype
+            if not self._ignores_autocast[form, narrow]:
+                raise Decline("autocast is on, and changes the dtype of its result")
+        return kernel.run(*tensors)
