@@ -45,7 +45,7 @@ def second(w, value):
 
 def unary(w):
     x = number(w)
-    forms = ["(-{})", "pypto.abs({})", "pypto.relu({})", "pypto.clone({})", "({0} * {0})", "pypto.clip({}, 1, 3)"]
+    forms = ["(-{})", "pypto.abs({})", "pypto.relu({})", "cloned({})", "({0} * {0})", "pypto.clip({}, 1, 3)"]
     if x.dtype in FLOATS:
         forms += ["pypto.floor({})", "pypto.ceil({} / 2)", "pypto.trunc({} * 0.75)", "pypto.round({} / 2, 0)"]
     else:

@@ -14,7 +14,7 @@ from .shrinking import shrink
 from .statements import generate
 from .trial import CHIPS, Failure, Trial, cases_for
 
-SPELLINGS = re.compile(r"pypto\.\w+|\w+=|[-+*&|^<>]=?|::|return")
+SPELLINGS = re.compile(r"pypto\.\w+|cloned|\w+=|[-+*&|^<>]=?|::|return")
 
 
 def varied_seeds(first, count):
@@ -56,8 +56,7 @@ def test_simulated_programs_agree_with_the_interpreter(compiled, chip, seeds):
 def test_every_pass_keeps_the_meaning_of_every_primitive():
     found = search(varied_seeds(1000, 60), "passes")
     assert found.counts["raised"] > 0
-    # They change no value. The last three are in the programs whose gradients are checked.
-    assert primitives() - found.op_names == {"observe", "barrier", "detach", "cotangent", "backpropagate"}
+    assert primitives() - found.op_names == {"observe", "barrier"}  # They change no value.
 
 
 @pytest.mark.slow

@@ -53,12 +53,24 @@ def packed(words, bits, spare_rows, spare_columns):
     return pypto.Packed(words, Packing(bits, 1, (), (Field(pypto.DT_INT8, 32),), (), spare_rows, spare_columns))
 
 
+@pypto.custom_backward
+def cloned(x):
+    """Its gradient rule must leave no trace in the forward code."""
+    return pypto.clone(x)
+
+
+@cloned.backward
+def _(grad, output, x):
+    return grad * output
+
+
 def function_from(source, language, serial=itertools.count(), **names):
     path = f"<random kernel {next(serial)}>"
     linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
     namespace = {
         "pypto": language,
         "packed": model.packed if language is model.pypto else packed,
+        "cloned": model.pypto.clone if language is model.pypto else cloned,
         "__name__": "random_kernel",
         **names,
     }

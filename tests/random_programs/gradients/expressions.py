@@ -132,16 +132,28 @@ def triangular_solution(w):
 
 
 def scaled_by_a_number(w):
-    """The gradient passes through a run-time float."""
     x, source = real(w), real(w, 1)
-    return x.like(f"({x} * pypto.sum(pypto.sin({source})).item())")
+    number = f"pypto.sum(pypto.sin({source}))"
+    return x.like(f"({x} * {w.pick([number, number, f'rules.item({number})'])})")
 
 
-def gradient_rule(w):
+def detached(w):
     x = real(w)
     y = w.broadcastable(x)
     forms = ["rules.detach({0}) * {1}", "{0} * pypto.sin(rules.detach({0} + {1}))"]
     return joined(f"({w.pick(forms).format(x, y)})", x, y)
+
+
+def custom_backward(w):
+    x, kind = real(w, 1), w.pick(["straight_through", "product", "tanh_and_total"])
+    if kind == "product":
+        y = w.exactly(x.shape, "FP32")
+        return joined(f"rules.product({x}, {y})", x, y)
+    if kind == "straight_through":
+        return x.like(f"rules.straight_through({x})")
+    if w.chance(0.5):
+        return x.like(f"pypto.mul(*rules.tanh_and_total({x}))")
+    return x.like(f"rules.tanh_and_total({x})[1]", replaced(x.shape, x.rank - 1, 1))
 
 
 def to_integers(w):
@@ -167,6 +179,7 @@ TABLE = expressions.EXACT | {
     windows: 3,
     triangular_solution: 1,
     scaled_by_a_number: 1.5,
-    gradient_rule: 0,
+    detached: 3,
+    custom_backward: 4,
     to_integers: 0.5,
 }

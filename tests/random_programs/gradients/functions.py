@@ -13,7 +13,7 @@ from ..arguments import contents, stream
 from ..model.numbers import FLOATS, STORAGE
 from ..program import Layout, Parameter, evaluate
 from ..trial import function_from
-from .rules import FROZEN_ELEMENTS, Rules, StandIns
+from .rules import FROZEN_ELEMENTS, RULES, StandIns
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class KernelFunction:
 
     def __init__(self, program):
         self.program = program
-        names = {"torch": torch, "rules": Rules, "StandIns": StandIns}
+        names = {"torch": torch, "rules": RULES, "StandIns": StandIns}
         self.kernel = pypto.frontend.jit(function_from(program.source(), pypto, **names))
 
     def arguments(self, case, inputs):

@@ -123,12 +123,13 @@ def iteration_to_a_limit(w):
 
 
 def carried_number(w):
+    """It starts as a Python float, and becomes a tensor of rank 0."""
     x = w.tensor(lambda value: value.dtype == "FP32" and value.rank > 0 and value.whole)
     require(follows_from_sizes(x.shape[0]))
     number, index = w.name("f"), w.name("i")
     w.line(f"{number} = 0.5")
     with w.block(f"for {index} in pypto.loop({x.shape[0]}):", Loop(index, x.shape[0])):
-        w.line(f"{number} = {number} * pypto.sum(pypto.sin({x}[{index}])).item() / {w.nominal(x.shape[1:])} + 0.5")
+        w.line(f"{number} = {number} * pypto.sum(pypto.sin({x}[{index}])) / {w.nominal(x.shape[1:])} + 0.5")
     with contextlib.suppress(DoesNotFit):
         w.define(x.like(f"{x} * {number}"))
 
