@@ -11,7 +11,7 @@ LoopScope::LoopScope(std::span<const Op> ops) {
 }
 
 void LoopScope::add(const Op& op) {
-  if (op.code == OpCode::Declare) tensors_.insert(op.result);
+  for (const TensorId tensor : defined_tensors(op)) tensors_.insert(tensor);
   for (const Sym& symbol : defined_symbols(op)) symbols_.insert(symbol.id());
   for (const Region& region : op.regions) {
     for (const Op& inner : region) add(inner);

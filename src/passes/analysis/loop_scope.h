@@ -13,7 +13,7 @@ class LoopScope {
   /// Of some ops, without any index.
   explicit LoopScope(std::span<const Op> ops);
 
-  /// Whether it is a local tensor that each iteration declares for itself.
+  /// Whether it is a value or a local tensor that each iteration has for itself.
   [[nodiscard]] bool defines(TensorId tensor) const { return tensors_.contains(tensor); }
   [[nodiscard]] bool is_invariant(const Sym& value) const;
 

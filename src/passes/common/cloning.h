@@ -4,7 +4,7 @@
 
 namespace tw {
 
-/// Copies ops of the tile graph, with new tensors and symbols for all that they define.
+/// Copies ops, with new tensors and symbols for all that they define.
 class Cloner {
  public:
   explicit Cloner(Program& program) : program_(program), rebinder_(program) {}
@@ -18,6 +18,8 @@ class Cloner {
 
  private:
   void renew(Sym& symbol);
+  void renew(TensorId& tensor);
+  void append_side(const Op& branch, const Region& side, Region& out);
 
   Program& program_;
   Rebinder rebinder_;

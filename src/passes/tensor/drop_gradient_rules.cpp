@@ -10,8 +10,10 @@ bool is_gradient_rule(const Op& op) {
   return op.code == OpCode::If && std::ranges::count(op.regions[0], OpCode::Cotangent, &Op::code) > 0;
 }
 
-void drop_gradient_rules(Program& program) {
-  for_each_region(program.body, [](Region& region) {
+void drop_gradient_rules(Program& program) { drop_gradient_rules_in(program.body); }
+
+void drop_gradient_rules_in(Region& ops) {
+  for_each_region(ops, [](Region& region) {
     std::erase_if(region, is_gradient_rule);
     for (Op& op : region) {
       if (op.code != OpCode::Detach) continue;

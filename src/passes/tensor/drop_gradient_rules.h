@@ -23,5 +23,6 @@ bool is_gradient_rule(const Op& op);
 ///     kept: f32[8] = copy rounded
 ///     store y <- kept at [a0]
 void drop_gradient_rules(Program& program);
+void drop_gradient_rules_in(Region& ops);
 
 }  // namespace tw

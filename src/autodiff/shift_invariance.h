@@ -1,0 +1,22 @@
+// A softmax subtracts a maximum that changes nothing but rounding. This proves that of a maximum, however it is spelt.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "ir/program.h"
+
+namespace tw::autodiff {
+
+struct ShiftInvariance {
+  /// Maxima that could be replaced by any other values of their shapes with no effect on the outputs.
+  std::set<TensorId> maxima;
+  /// The arguments of loops that hold such a maximum from the iteration before, where all that depends on it starts at
+  /// zero.
+  std::set<TensorId> running;
+};
+
+/// `outputs` is the memory that the caller sees.
+ShiftInvariance find_shift_invariance(const Program& program, const std::set<TensorId>& outputs);
+
+}  // namespace tw::autodiff
