@@ -36,7 +36,7 @@ class Regions:
     def check_method(self, owner: object) -> None:
         """Refuses the library objects that change as they are used, which a watch cannot see."""
         self.check_iterator(owner)
-        is_random = type(owner).__module__.startswith(("random", "numpy.random"))
+        is_random = f"{type(owner).__module__}.".startswith(("random.", "numpy.random."))
         if is_random and any(statement.site.is_loop for watch in self.open for statement in watch.statements):
             context.fail(
                 ErrorKind.Unsupported,
