@@ -24,6 +24,10 @@ def _as_array(tensor: Tensor, like: Any = None) -> Any:
     return array
 
 
+def as_arrays(values: Sequence[Any]) -> list[Any]:
+    return [_as_array(each) if isinstance(each, Tensor) else each for each in values]
+
+
 def _converted(returned: Any, inputs: Sequence[tuple[Any, Any]], is_result: Callable[[Any], bool], convert: Any) -> Any:
     """An input that is returned stays the object that the caller gave."""
     originals = {id(converted_input): original for original, converted_input in inputs}
@@ -63,7 +67,7 @@ def call_on_arrays(function: Callable[..., Any], arguments: Sequence[Any]) -> An
     """The other way round."""
     if not any(isinstance(each, Tensor) for each in arguments):
         return function(*arguments)
-    given = [_as_array(each) if isinstance(each, Tensor) else each for each in arguments]
+    given = as_arrays(arguments)
     inputs = [(original, array) for original, array in zip(arguments, given) if array is not original]
     returned = function(*given)
     for original, array in inputs:

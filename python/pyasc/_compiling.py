@@ -8,6 +8,7 @@ import functools
 import shutil
 import tempfile
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,12 @@ from tilewright import KernelTypeError, KernelValueError, ShapeError, Unsupporte
 from tilewright._caller import fail
 from tilewright._export import description, loading
 from tilewright._interop import arrays
-from tilewright._interop.tracers import is_under_dynamo
+from tilewright._interop.tracers import hidden_from_dynamo, is_under_dynamo
 
-from ._arrays import call_on_arrays, call_on_tensors
+from ._arrays import as_arrays, call_on_arrays, call_on_tensors
+from ._autograd import call_with_history, own_gradients, wants_gradients
 from ._config import CompileConfig
+from ._derived import call_backward, gradients_of, has_own_backward
 from ._dtypes import IN_LANGUAGE
 from ._eager import interpret
 from ._methods import Method
@@ -43,7 +46,9 @@ class CompiledOperator:
 
     def __init__(self, name: str, op: Any, config: CompileConfig) -> None:
         self.name, self._config = name, config
-        self._methods = {key: Method.of(op, name, key) for key in ("forward", "backward") if hasattr(op, key)}
+        keys = ("forward", "backward") if has_own_backward(op) else ("forward",)
+        self._methods = {key: Method.of(op, name, key) for key in keys}
+        self._own_backward = self.forward if "backward" in self._methods else None
         self._functions: dict[str, loading.ExportedFunction] = {}
         self.lib_path: str | None = None
         self.desc_path: str | None = None
@@ -61,15 +66,21 @@ class CompiledOperator:
     __call__ = forward
 
     def backward(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The same for the operator's `backward`."""
-        if "backward" not in self._methods:
-            fail(UnsupportedError, f"the operator '{self.name}' has no backward")
-        return self._call(self._methods["backward"], args, kwargs)
+        """The same for the operator's `backward`. The derived one takes the outputs' gradients, then every input."""
+        if "backward" in self._methods:
+            return self._call(self._methods["backward"], args, kwargs)
+        return hidden_from_dynamo(call_backward)(self._methods["forward"], self._launch, args, kwargs)
 
     def kernel(self, /, *args: Any, **kwargs: Any) -> TracedKernel:
         """`forward` as a PyPTO kernel, for arrays of these ranks. It can explain itself, or be simulated on a chip."""
         forward = self._methods["forward"]
         return forward.kernel(forward.bind(args, kwargs))
+
+    def _kernel_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedKernel:
+        return self.kernel(*args, **kwargs)
+
+    def _launch(self, kernel: Any, /, *arguments: Any) -> Any:
+        return interpret(kernel, *arguments) if self._config.python_only else kernel(*arguments)
 
     def __repr__(self) -> str:
         return f"<compiled operator {self.name}>"
@@ -142,8 +153,24 @@ class CompiledOperator:
         if is_under_dynamo() and not (self._config.python_only or self._config.validate_results):
             from pypto._kernel.tracing import dynamo
 
-            return dynamo.trace(method, args, kwargs)
+            return dynamo.trace(self if method.name == "forward" else method, args, kwargs)
         arguments = args if not kwargs and len(args) == len(method.inputs) else method.bind(args, kwargs)
+        if wants_gradients(arguments):
+            return hidden_from_dynamo(CompiledOperator._call_with_history)(self, method, arguments)
+        return self._run(method, *arguments)
+
+    def _call_with_history(self, method: Method, arguments: Sequence[Any]) -> Any:
+        run = functools.partial(self._run, method)
+        if method.name == "forward" and (backward := self._methods.get("backward")):
+            own = functools.partial(own_gradients, method, backward, self.backward)
+            written = self._functions["forward"]._written if self._functions else None
+            return call_with_history(self.name, run, own, arguments, may_write=written, fills_gradients=True)
+        if not self._config.python_only:
+            return run(*arguments)
+        derived = functools.partial(gradients_of, method, interpret)
+        return call_with_history(self.name, run, lambda inputs, *rest: derived(as_arrays(inputs), *rest), arguments)
+
+    def _run(self, method: Method, *arguments: Any) -> Any:
         if not (self._config.python_only or self._config.validate_results or Tensor in map(type, arguments)):
             return self._run_native(method, *arguments)
         if self._config.python_only:
@@ -155,7 +182,9 @@ class CompiledOperator:
         return validated(method, run, check, arguments) if self._config.validate_results else run(arguments)
 
     def _run_native(self, method: Method, *arguments: Any) -> Any:
-        function = self._functions.get(method.name) if method.assumptions.hold() else None
+        function = (
+            self._functions.get(method.name) if method.assumptions.hold() and not wants_gradients(arguments) else None
+        )
         # A dim of 1 that has to broadcast may be refused after an input has been written, too late to start again.
         if function is not None and not (
             function._written and any(1 in getattr(each, "shape", ()) for each in arguments)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import re
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -59,6 +60,22 @@ def outputs_of(returned: Any) -> list[Any]:
     return list(returned) if type(returned) in (tuple, list) else [] if returned is None else [returned]
 
 
+class _Open:
+    def __init__(self) -> None:
+        self.operators: list[object] = []
+
+
+@contextlib.contextmanager
+def inside(operator: object) -> Iterator[bool]:
+    """Marks a method of the operator as being recorded. Gives whether one already was."""
+    operators = context.state(_Open).operators if context.active() else []
+    operators.append(operator)
+    try:
+        yield any(each is operator for each in operators[:-1])
+    finally:
+        operators.pop()
+
+
 @dataclass(frozen=True)
 class Method:
     """`run` takes the inputs, with our tensors, and returns the outputs."""
@@ -74,8 +91,8 @@ class Method:
     """While they hold, the operator's library computes what the method does."""
 
     @staticmethod
-    def of(operator: Any, operator_name: str, name: str) -> Method:
-        bound = getattr(operator, name)
+    def of(operator: Any, operator_name: str, name: str, bound: Any = None) -> Method:
+        bound = bound or getattr(operator, name)
         function = inspect.unwrap(getattr(bound, "__func__", bound))
         line = Line.at(function.__code__.co_filename, function.__code__.co_firstlineno)
         signature = inspect.signature(bound)
@@ -85,7 +102,8 @@ class Method:
 
         def run(*arguments: Any) -> Any:
             call = hooks.callee(hooks.outside(bound)) if context.active() else bound
-            return _with_inferences(operator, call, arguments, line) if name == "forward" else call(*arguments)
+            with inside(operator):
+                return _with_inferences(operator, call, arguments, line) if name == "forward" else call(*arguments)
 
         return Method(name, operator_name, signature, inputs, line, run)
 

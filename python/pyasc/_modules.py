@@ -35,7 +35,8 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         saved = [arguments[at] for at in operator._described["backward_inputs"]]
         context.save_for_backward(*filter(_is_tensor, saved))
         context.numbers = [None if _is_tensor(each) else each for each in saved]
-        context.operator, context.are_tensors = operator, [_is_tensor(each) for each in arguments]
+        context.operator = operator
+        context.forms = [(each.shape, each.dtype, each.device) if _is_tensor(each) else None for each in arguments]
         returned = _leaving_inputs(operator, arguments)
         context.mark_non_differentiable(*(each for each in outputs_of(returned) if not each.is_floating_point()))
         return returned
@@ -47,14 +48,33 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
         """The library's function refuses a second derivative itself."""
-        backward, tensors = context.operator.functions["backward"], iter(context.saved_tensors)
-        arguments = [*gradients, *(next(tensors) if number is None else number for number in context.numbers)]
+        operator, tensors = context.operator, iter(context.saved_tensors)
+        saved = [next(tensors) if number is None else number for number in context.numbers]
+        if "derived" in operator._described:
+            return None, *_derived_gradients(operator, context.forms, saved, gradients)
+        backward, arguments = operator.functions["backward"], [*gradients, *saved]
         results = iter(
             outputs_of(
                 backward(*(each.clone() if at in backward._written else each for at, each in enumerate(arguments)))
             )
         )
-        return (None, *(next(results) if is_tensor else None for is_tensor in context.are_tensors))
+        return (None, *(form and next(results) for form in context.forms))
+
+
+def _derived_gradients(
+    operator: ExportedOperator, forms: Sequence[Any], saved: Sequence[Any], gradients: Sequence[Any]
+) -> list[Any]:
+    derived, known = operator._described["derived"], dict(zip(operator._described["backward_inputs"], saved))
+    # Of the other inputs it reads only the shapes.
+    inputs = [
+        known[at] if at in known else torch.empty(form[0], dtype=form[1], device=form[2])
+        for at, form in enumerate(forms)
+    ]
+    if derived["seeded"]:
+        found = operator.functions["derived_backward"](*inputs, *(gradients[at] for at in derived["seeded"]))
+    else:
+        found = [torch.zeros_like(inputs[at]) for at in derived["wanted"]]
+    return [*map(dict(zip(derived["wanted"], found)).get, range(len(inputs)))]
 
 
 def _stored_in(target: Any, returned: Any) -> Any:
@@ -80,7 +100,7 @@ def _call(operator: ExportedOperator, arguments: list[Any], inplace: bool) -> An
     ]
 
     if (
-        "backward" in operator.functions
+        "backward_inputs" in operator._described
         and torch.is_grad_enabled()
         and any(arguments[at].requires_grad for at in tensors)
     ):

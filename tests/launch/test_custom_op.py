@@ -83,9 +83,10 @@ def test_it_can_be_captured():
     assert y.unique().tolist() == [8]
 
 
-def test_one_with_no_backward_says_so():
-    with pytest.raises(RuntimeError, match="tests.twice.*no autograd formula"):
-        twice(torch.randn(5, 9, requires_grad=True)).sum().backward()
+def test_one_with_no_formula_has_its_kernels_gradient(interpreted):
+    x = torch.randn(5, 9, requires_grad=True)
+    twice(x).sum().backward()
+    assert x.grad.unique().tolist() == [2]
 
 
 def test_a_kernel_that_returns_its_result_needs_a_fake():

@@ -11,6 +11,7 @@ import torch
 from launch_kernels import run_python
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
 
 import pyasc
 import pypto
@@ -283,11 +284,102 @@ def test_a_kernel_that_only_checks_is_kept(backend):
         compiled(torch.zeros(2, dtype=torch.int32))
 
 
-@pytest.mark.parametrize(("function", "line"), [(CALLS["result"], "scaled(x + 1)"), (into_new, "add_into(x * 2")])
-def test_a_gradient_that_reaches_a_kernel_is_an_error(function, line, backend):
-    y = counted(function, backend)[0](X.clone().requires_grad_())
-    assert_close(y.detach(), function(X))
-    with raises_at(tilewright.UnsupportedError, line, match="has no backward, but a gradient reached it"):
+def values_and_gradient(function):
+    """The function may write its argument, so that is an output too."""
+    leaf = X.clone().requires_grad_()
+    x = leaf * 1
+    outputs = [each for each in tree_leaves((function(x), x)) if getattr(each, "requires_grad", False)]
+    return outputs, torch.autograd.grad(sum(each.float().square().sum() for each in outputs), leaf)
+
+
+QUICK_GRADIENTS = "result", "new output", "one tensor twice"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in QUICK_GRADIENTS else pytest.param(name, marks=pytest.mark.slow)
+        for name in CALLS
+        if name != "overlap"
+    ],
+)
+def test_a_compiled_call_has_the_gradient_of_a_launch(name, backend):
+    assert_close(values_and_gradient(counted(CALLS[name], backend)[0]), values_and_gradient(CALLS[name]))
+
+
+@pytest.mark.slow
+def test_a_backward_with_residuals_serves_each_size(backend):
+    @pypto.jit
+    def layer(x, weight):
+        return pypto.tanh(x @ weight)
+
+    compiled, counter = counted(lambda x, weight: layer(x.sin(), weight) * 2, backend, dynamic=True)
+    for rows, inner, columns in ((3, 4, 5), (9, 7, 6)):
+        x, weight = inputs = [torch.randn(shape, requires_grad=True) for shape in ((rows, inner), (inner, columns))]
+        expected = torch.autograd.grad(((x.sin() @ weight).tanh() * 2).sum(), inputs)
+        assert_close(torch.autograd.grad(compiled(x, weight).sum(), inputs), expected)
+    assert counter.frame_count == 1
+
+
+@pytest.mark.slow
+def test_a_backward_is_that_of_the_recording_that_ran(monkeypatch):
+    x, (compiled, counter) = X.clone().requires_grad_(), counted(lambda x: from_globals(x))
+    first = compiled(x)
+    monkeypatch.setattr(sys.modules[__name__], "GAIN", 5.0)
+    second = compiled(x)
+    assert [torch.autograd.grad(y.sum(), x)[0][0, 0] for y in (first, second)] == [2, 5]
+    assert counter.frame_count == 1
+
+
+@pytest.mark.slow
+def test_a_running_statistic_stays_out_of_autograd(monkeypatch):
+    @pypto.jit
+    def tracked(x: Rows, mean: Rows):
+        mean[:] = mean * 0.5 + (pypto.detach(x) if WIDTH == 2 else x)
+        return x * 3
+
+    compiled, _ = counted(lambda x, mean: tracked(x, mean))
+    x, mean = X.clone().requires_grad_(), torch.zeros_like(X)
+    for _ in range(2):
+        compiled(x, mean).sum().backward()
+    assert not mean.requires_grad
+    assert_close((mean, x.grad), (X * 1.5, torch.full_like(X, 6)))
+    monkeypatch.setattr(sys.modules[__name__], "WIDTH", 3)
+    compiled(x, mean)
+    assert_close(torch.autograd.grad(mean.sum(), x)[0], torch.ones_like(X))
+
+
+@pytest.mark.slow
+def test_only_what_the_backward_reads_must_be_left_alone(backend):
+    @pypto.jit
+    def squared(x: Rows):
+        return x * x
+
+    def overwrites(kernel, x):
+        hidden = x + 1
+        y = kernel(hidden)
+        with torch.no_grad():
+            add_into(hidden, hidden, hidden)
+        return y
+
+    x = X.clone().requires_grad_()
+    counted(lambda x: overwrites(scaled, x), backend)[0](x).sum().backward()
+    assert_close(x.grad, torch.full_like(X, 3))
+    y = counted(lambda x: overwrites(squared, x), backend)[0](x)
+    with raises_at(RuntimeError, "kernel(hidden)", match="'squared' needs a tensor that has since been modified"):
+        y.sum().backward()
+
+
+def test_a_kernel_with_no_derivative_compiles_and_runs_forward():
+    @pypto.jit
+    def through_bits(x: Rows):
+        return (x.view(torch.int32) | 1).view(torch.float32)
+
+    x = X.clone().requires_grad_()
+    y, other = counted(lambda x: (through_bits(x), x * 2))[0](x)
+    assert_close(y.detach(), X)
+    other.sum().backward(retain_graph=True)
+    with raises_at(tilewright.Error, "x.view(torch.int32)"):
         y.sum().backward()
 
 

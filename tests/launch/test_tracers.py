@@ -197,13 +197,13 @@ def test_a_tracer_is_named_at_the_launch(interpreted):
         jit_trace(lambda x: squared(x), X)
 
 
-def test_a_compiled_write_runs_forwards_and_refuses_a_gradient(interpreted):
+def test_a_compiled_write_gives_its_argument_a_history(interpreted):
     x = X.clone().requires_grad_()
     hidden = x * 1
     y = torch.compile(lambda y: square_in_place(y) + 1, backend="aot_eager", fullgraph=True)(hidden)
     assert_close(y.detach(), X * X + 1)
-    with pytest.raises(tilewright.UnsupportedError, match="square_in_place has no"):
-        hidden.sum().backward()
+    hidden.sum().backward()
+    assert_close(x.grad, 2 * X)
 
 
 def test_writes_that_would_be_lost_are_refused(interpreted):

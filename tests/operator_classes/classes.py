@@ -63,13 +63,6 @@ class RmsNorm:
         scale = ((x * x).mean(axis=-1, keepdims=True) + epsilon).rsqrt()
         return x * scale * weight, scale
 
-    def backward(self, gradient, scale_gradient, x, weight: Tensor[1], epsilon: float):
-        scale = ((x * x).mean(-1, keepdim=True) + epsilon).rsqrt()
-        to_scale = (gradient * weight * x).sum(-1, keepdim=True) + scale_gradient
-        to_weight = gradient * x * scale
-        to_weight = to_weight.sum(list(range(x.ndim - 1))) if x.ndim > 1 else to_weight
-        return gradient * weight * scale - to_scale * scale**3 * x / x.shape[-1], to_weight
-
     def infer_shape(self, x, weight):
         assert x[-1:] == weight, "the weight is one row"
         return x, x[:-1] + (1,)

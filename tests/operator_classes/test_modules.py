@@ -103,10 +103,13 @@ def test_several_outputs_and_a_reduced_gradient():
     assert torch.autograd.gradcheck(lambda x, weight: norm(x, weight, 0.5)[0], random_leaves((4,), (4,)))
 
 
-def test_with_no_backward_a_gradient_is_an_error():
-    total = module_of(StrictSum())()(*random_leaves((2,), (2,)))
-    with pytest.raises(NotImplementedError, match="has no backward"):
-        total.sum().backward()
+def test_with_no_backward_the_library_has_the_derived_one():
+    module, (a, b) = module_of(StrictSum())(), random_leaves((2, 3), (2, 3))
+    assert torch.autograd.gradcheck(lambda a, b: module(a, b * b), (a, b))
+    hidden = a * 2
+    total = module(hidden, b)
+    hidden.zero_()  # The backward of a sum does not read it.
+    assert_same(torch.autograd.grad(total.sum(), a)[0], torch.full_like(a, 2))
 
 
 def test_a_module_is_an_ordinary_one():

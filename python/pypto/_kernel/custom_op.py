@@ -10,11 +10,9 @@ from typing import Any, ParamSpec, Protocol, TypeVar
 
 from tilewright import KernelTypeError, KernelValueError, UnsupportedError, _core
 from tilewright._caller import fail
-from tilewright._interop.gradients import zero_or_refusal
 from tilewright._interop.tracers import is_intercepted
 
 from .capturing.torch_watch import current
-from .operators.autograd import AutogradRule
 from .operators.batching import call_for_each
 from .operators.schema import implementation_of
 from .skipping import without_launches
@@ -37,7 +35,7 @@ class CustomOp(Protocol[_Parameters, _Result]):
     def register_autograd(
         self, backward: Callable[..., Any], /, *, setup_context: Callable[..., None] | None = None
     ) -> None:
-        """Supplies the derivative, as for `torch.library.custom_op`."""
+        """Replaces the derived backward with a formula, as for `torch.library.custom_op`."""
 
 
 def _watcher(torch: Any, definition: Any, name: str) -> Callable[[Sequence[Any]], bool]:
@@ -78,6 +76,8 @@ def _watcher(torch: Any, definition: Any, name: str) -> Callable[[Sequence[Any]]
 
 def _register(torch: Any, name: str, function: Callable[..., Any], mutates_args: Sequence[str]) -> tuple[Any, Any]:
     """Gives the operator's definition, and its entry in `torch.ops`."""
+    from .operators.autograd import AutogradRule
+
     try:
         implementation = implementation_of(name, function, bool(mutates_args))
         definition = torch.library.custom_op(name, implementation, mutates_args=tuple(mutates_args))
@@ -85,7 +85,7 @@ def _register(torch: Any, name: str, function: Callable[..., Any], mutates_args:
         fail(KernelTypeError, f"PyTorch cannot make a schema of '{function.__name__}': {error}")
     space, _, short_name = name.partition("::")
     overload = getattr(getattr(torch.ops, space), short_name).default
-    rule = AutogradRule(definition, overload)
+    rule = AutogradRule(definition, overload, function)
     record = torch._disable_dynamo(lambda *args, **kwargs: rule.record(*args, **kwargs))
     for device in (*_DEVICE_KEYS, "Meta"):
         definition._lib.impl(short_name, record, f"Autograd{device}", with_keyset=True)
@@ -116,6 +116,8 @@ def custom_op(
 ) -> Callable[[Callable[_Parameters, _Result]], CustomOp[_Parameters, _Result]]:
     """Registers a function, which checks its arguments, allocates results and calls kernels, as `torch.ops.space.name`.
 
+    Its gradients are those of the kernels and the PyTorch operations that the function calls.
+
     Args:
         name: As `"space::name"`. The schema comes from the function's annotations.
         mutates_args: The parameters that it writes.
@@ -132,7 +134,6 @@ def custom_op(
     import torch
 
     _core.require_torch()
-    zero_or_refusal()  # A compiled graph that PyTorch has cached may call it.
 
     def decorate(function: Callable[..., Any]) -> Any:
         if not inspect.isfunction(function):

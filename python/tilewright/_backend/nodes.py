@@ -73,7 +73,9 @@ def name_of(node: Node) -> str:
 
 
 def users_kernel(node: Node) -> str | None:
-    """The name of the `pypto.jit` kernel that it calls, if it calls one."""
+    """The name of the `pypto.jit` kernel or the derived backward that it calls, if it calls one."""
+    if not is_item(node) and name_of(node).startswith("tilewright.derived_backward"):
+        return f"the backward of {node.args[0]}"
     if is_item(node) or not name_of(node).startswith("tilewright.launch_"):
         return None
     call: str = node.kwargs.get("call") or node.args[0]

@@ -79,22 +79,58 @@ class MissingBackward:
         return tuple(form and torch.as_tensor(zero).to(form[2], form[1]).expand(form[0]) for form in self._forms)
 
 
+def is_differentiable(value: Any) -> bool:
+    """Whether it is a tensor of a dtype that can have a gradient."""
+    return isinstance(value, sys.modules["torch"].Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def placeholder_for(tensor: Any) -> Any:
+    """Has its shape but no elements of its own. Autograd needs no more to route a gradient."""
+    return tensor.new_empty(()).expand(tensor.shape).detach()
+
+
 @functools.cache
-def _overwritten() -> Callable[..., Any]:
-    def forward(context: Any, output: Any, *others: Any) -> Any:
-        context.mark_dirty(output)
-        context.missing = others[-1]
+def _history_taker() -> Callable[..., Any]:
+    def forward(context: Any, target: Any, _source: Any) -> Any:
+        context.mark_dirty(target)
+        context.set_materialize_grads(False)
+        context.is_view = target._base is not None
+        return target
+
+    def backward(context: Any, gradient: Any) -> tuple[Any, Any]:
+        # Given None for a view, older releases drop the gradient of the rest of its base.
+        needs_zeros = context.is_view and gradient is not None
+        return gradient.new_zeros(()).expand(gradient.shape) if needs_zeros else None, gradient
+
+    return node_maker("Overwritten", forward, backward)
+
+
+def take_history(target: Any, source: Any) -> Any:
+    """What `target.copy_(source)` does to autograd's graph. The elements are left alone."""
+    return _history_taker()(target, source)
+
+
+def take_history_of_write(subject: str, name: str, target: Any, source: Any, line: Line | None = None) -> None:
+    try:
+        take_history(target, source)
+    except RuntimeError as error:
+        fail(KernelValueError, f"autograd forbids {subject} to write the argument '{name}': {error} {_ADVICE}", line)
+
+
+@functools.cache
+def _refuser() -> Callable[..., Any]:
+    def forward(context: Any, made: tuple[MissingBackward, Any], *_inputs: Any) -> Any:
+        context.missing, output = made
         return output
 
-    return node_maker("Kernel", forward, lambda context, gradient: (*context.missing([gradient]), None))
+    return node_maker("Kernel", forward, lambda context, gradient: (None, *context.missing([gradient])))
 
 
-def _attach(subject: str, inputs: Sequence[Any], line: Line | None, output: Any) -> Any:
-    if not output.is_floating_point():
+def refusing_gradients(message: str, inputs: Sequence[Any], line: Line | None, output: Any) -> Any:
+    """Gives `output`, which must be a new tensor, a history that leads to `inputs` through an error."""
+    if not is_differentiable(output):
         return output
-    tensors = [output, *(tensor for tensor in inputs if tensor is not output)]
-    missing = MissingBackward(f"{subject} has no backward, but a gradient reached it. {_ADVICE}", tensors, line)
-    return _overwritten()(*tensors, missing)
+    return _refuser()((MissingBackward(message, inputs, line), output), *inputs)
 
 
 def refuse_tangents(subject: str, arguments: Sequence[tuple[str, Any, bool]]) -> None:
@@ -104,30 +140,39 @@ def refuse_tangents(subject: str, arguments: Sequence[tuple[str, Any, bool]]) ->
             fail(UnsupportedError, f"the argument '{name}' has a tangent, but {subject} has no forward-mode derivative")
 
 
-def mark_writes(
-    subject: str, arguments: Sequence[tuple[str, Any, bool]], line: Line | None = None
-) -> Callable[[Any], Any]:
-    """Takes each tensor argument's name, value and whether it is written. Gives a function to apply to each result."""
-    is_recorded = sys.modules["torch"].is_grad_enabled()
-    inputs = [tensor for _, tensor, _ in arguments if is_recorded and tensor.requires_grad]
-    written = [(name, tensor) for name, tensor, is_written in arguments if is_written]
-    if not inputs:
-        return lambda result: result
-    attach = functools.partial(hidden_from_dynamo(_attach), subject, inputs, line)
-    for name, tensor in written:
-        root = tensor if tensor._base is None else tensor._base
-        if any(candidate.is_leaf and candidate.requires_grad for candidate in (tensor, root)):
+def refuse_writing_leaves(subject: str, arguments: Sequence[tuple[str, Any, bool]], line: Line | None = None) -> None:
+    for name, tensor, is_written in arguments:
+        if is_written and any(each.is_leaf and each.requires_grad for each in (tensor, base_of(tensor))):
             fail(
                 KernelValueError,
                 f"{subject} writes the argument '{name}', which is a leaf that requires grad, or a view "
                 "of one. Call it under torch.no_grad(), or pass a clone",
                 line,
             )
-    for name, tensor in written:
-        try:
-            attach(tensor)
-        except RuntimeError as error:
-            fail(KernelValueError, f"autograd forbids writing the argument '{name}': {error} {_ADVICE}", line)
+
+
+def base_of(tensor: Any) -> Any:
+    return tensor if tensor._base is None else tensor._base
+
+
+def version_of(tensor: Any) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def mark_writes(
+    subject: str, arguments: Sequence[tuple[str, Any, bool]], line: Line | None = None, message: str | None = None
+) -> Callable[[Any], Any]:
+    """Takes each tensor argument's name, value and whether it is written. Gives a function to apply to each result."""
+    is_recorded = sys.modules["torch"].is_grad_enabled()
+    inputs = [tensor for _, tensor, _ in arguments if is_recorded and tensor.requires_grad]
+    if not inputs:
+        return lambda result: result
+    refuse_writing_leaves(subject, arguments, line)
+    message = message or f"{subject} has no backward, but a gradient reached it. {_ADVICE}"
+    attach = functools.partial(hidden_from_dynamo(refusing_gradients), message, inputs, line)
+    for name, tensor, is_written in arguments:
+        if is_written and is_differentiable(tensor):
+            take_history_of_write(subject, name, tensor, attach(placeholder_for(tensor)), line)
     return attach
 
 

@@ -32,7 +32,7 @@ def _spelled_with_typing(annotation: Any) -> Any:
     return generic[members if len(members) > 1 else members[0]] if members else annotation
 
 
-def _refuse_onnx(name: str) -> None:
+def refuse_onnx(name: str) -> None:
     onnx = sys.modules.get("torch.onnx")
     if onnx is not None and onnx.is_in_onnx_export():
         fail(UnsupportedError, f"the operator {name} writes an argument, which an export to ONNX would leave out")
@@ -45,7 +45,7 @@ def implementation_of(name: str, function: Callable[..., Any], writes: bool) -> 
     @functools.wraps(function)
     def implementation(*args: Any, **kwargs: Any) -> Any:
         if writes:
-            _refuse_onnx(name)
+            refuse_onnx(name)
         with no_grad():
             return function(*args, **kwargs)
 
@@ -57,14 +57,3 @@ def implementation_of(name: str, function: Callable[..., Any], writes: bool) -> 
         return_annotation=_spelled_with_typing(signature.return_annotation),
     )
     return implementation
-
-
-def tensor_arguments(schema: Any, args: collections.abc.Sequence[Any]) -> list[tuple[str, Any, bool]]:
-    """Each tensor's parameter, the tensor, and whether the operator writes it."""
-    tensor_type = sys.modules["torch"].Tensor
-    return [
-        (parameter.name, each, parameter.alias_info is not None and parameter.alias_info.is_write)
-        for parameter, value in zip(schema.arguments, args)
-        for each in (value if isinstance(value, (list, tuple)) else (value,))
-        if isinstance(each, tensor_type)
-    ]

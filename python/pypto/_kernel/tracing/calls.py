@@ -10,7 +10,7 @@ import functools
 import hashlib
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -18,26 +18,38 @@ import torch
 from tilewright import Error, KernelValueError, UnsupportedError
 from tilewright._caller import Line, calling_line, fail
 from tilewright._interop import arrays
-from tilewright._interop.gradients import mark_writes, refuse_tangents, zero_or_refusal
+from tilewright._interop.gradients import refuse_tangents, refuse_writing_leaves
 
 from ..._recording import ResultSlot
 from ..notes import Notes
-from .examples import Example, example_for
+from ..operators.taped import Callee, TapedOperator, below_autograd, needs_tape
+from .derivatives import Outline, outline_of
+from .examples import example_for
 from .interface import Leaf, evaluate, interface_of
 from .nests import Structure, flatten, rebuild
 
 CALLS: dict[str, TracedCall] = {}
 _library = torch.library.Library("tilewright", "FRAGMENT")
-zero_or_refusal()  # A backward graph that PyTorch has cached may call it.
 
 Tensors = Sequence[torch.Tensor]
 
 
 class TracedCall:
-    """One call of a kernel in a graph. It keeps the constants, and the operator is given the other leaves."""
+    """One call of a kernel in a graph. It keeps the constants, and the operator is given the other leaves.
 
-    def __init__(self, kernel: Any, structure: Structure, leaves: Sequence[Any], example: Example, line: Line) -> None:
-        self.kernel, self.line, self.example = kernel, line, example
+    `own_backward`, if there is one, makes the call in the kernel's place, and gives it another backward.
+    """
+
+    def __init__(
+        self,
+        kernel: Any,
+        own_backward: Callable[..., Any] | None,
+        structure: Structure,
+        leaves: Sequence[Any],
+        line: Line,
+    ) -> None:
+        self.kernel, self._own_backward, self.line = kernel, own_backward, line
+        self.example = example = example_for(kernel, structure, leaves)
         self._structure, self._interface = structure, example.interface
         self._checked: weakref.WeakValueDictionary[int, Notes] = weakref.WeakValueDictionary()
 
@@ -53,7 +65,9 @@ class TracedCall:
         self._integers = tuple(at for at in numbers if isinstance(leaves[at], torch.SymInt))
         self._repeats = [(position, first) for position, first in firsts.items() if position != first]
         self._constants = [None if at in tensors else leaf for at, leaf in enumerate(example.leaves)]
-        self._first_tensor = min(tensors)
+        self._first_tensor, self._firsts = min(tensors), firsts
+        self._wanted = [at for at, leaf in tensors.items() if leaf.requires_grad and torch.is_grad_enabled()]
+        self._unjoined = self._outline(example.notes, self._wanted).unjoined
 
         returned = self._interface.returned
         slots = {leaf.parameter_index: at for at, leaf in enumerate(returned) if isinstance(leaf, ResultSlot)}
@@ -63,11 +77,18 @@ class TracedCall:
 
     def _register(self) -> str:
         operands = self._reads, self._floats, self._writes, self._integers, self._repeats, self._first_tensor
-        assumed = repr((operands, self._interface.results, self.line[:2], self.kernel.__name__))
+        assumed = repr((operands, self._interface.results, self._unjoined, self.line[:2], self.kernel.__name__))
         digest = hashlib.sha256(assumed.encode(errors="backslashreplace")).hexdigest()[:16]
         label = "".join(filter(str.isidentifier, self.kernel.__name__)).encode("ascii", "ignore").decode()
         names = (f"{label}.{digest}.{number}" for number in itertools.count())
         return next(name for name in names if CALLS.setdefault(name, self) is self)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether a graph that holds this call is still right."""
+        if not self.example.is_current:
+            return False
+        return not self._unjoined or self._outline(self.example.latest_notes, self._wanted).unjoined == self._unjoined
 
     def add_to_graph(self, leaves: Sequence[Any]) -> Any:
         """Gives what the kernel returns. Dynamo traces this."""
@@ -83,6 +104,21 @@ class TracedCall:
             else:
                 returned.append(leaves[leaf.position] if isinstance(leaf, Leaf) else leaf)
         return rebuild(self._interface.structure, returned)
+
+    def has_float_outputs(self, writes: Tensors) -> bool:
+        dtypes = [dtype for dtype, _ in self._interface.results] + [each.dtype for each in writes]
+        return any(dtype.is_floating_point for dtype in dtypes)
+
+    def _outline(self, notes: Notes, wanted: Sequence[int]) -> Outline:
+        if self._own_backward is not None or not wanted:
+            return Outline(tuple(self._firsts), ())
+        return outline_of(notes, self._interface, self._firsts, wanted)
+
+    def roles(self, operands: Tensors) -> tuple[list[bool], list[bool]]:
+        """For each of the operator's tensors, whether the backward reads it, and whether it joins autograd."""
+        positions = self._reads + self._floats + self._writes
+        outline = self._outline(self.example.notes, [at for at, each in zip(positions, operands) if each.requires_grad])
+        return [at in outline.saved for at in positions], [at not in outline.unjoined for at in positions]
 
     def _leaves(self, reads: Tensors, writes: Tensors, integers: Sequence[Any]) -> list[Any]:
         leaves = list(self._constants)
@@ -111,7 +147,8 @@ class TracedCall:
             if id(notes) not in self._checked:
                 self._check(notes, leaves)
             returned: list[Any] = []
-            flatten(self.kernel(*args, **kwargs), returned)
+            call = self._own_backward if self._own_backward and torch.is_grad_enabled() else self.kernel
+            flatten(call(*args, **kwargs), returned)
         except Error as error:
             if (error.file, error.line) != calling_line()[:2]:
                 raise
@@ -138,31 +175,44 @@ def _packed(results: Sequence[torch.Tensor]) -> Any:
     return results[0] if len(results) == 1 else tuple(results) or None
 
 
+def _launch(name: str, *operands: Any) -> Any:
+    return _packed(_named(name).run(*operands))
+
+
 def _run(name: str, *operands: Any) -> Any:
     if not torch.is_grad_enabled():
-        return _packed(_named(name).run(*operands))
+        return _launch(name, *operands)
     with torch.no_grad():
-        return _run(name, *operands)
+        return _launch(name, *operands)
 
 
 def _fake(name: str, *operands: Any) -> Any:
     return _packed(_named(name).empty_results(*operands))
 
 
-def _record(operator: Any, keys: Any, name: str, reads: Tensors, writes: Tensors, integers: Sequence[Any]) -> Any:
+def _record(operator: Any, keys: Any, *args: Any) -> Any:
     """Autograd sees the operator as it does a launch."""
-    finish = None
+    name, reads, writes, _ = args
     if torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0:
-        call = _named(name)
+        call, operands = _named(name), [*reads, *writes]
         subject = f"the kernel '{call.kernel.__name__}'"
-        tensors = [(f"tensor {at}", each, at >= len(reads)) for at, each in enumerate((*reads, *writes))]
+        tensors = [(f"tensor {at}", each, at >= len(reads)) for at, each in enumerate(operands)]
         refuse_tangents(subject, tensors)
-        finish = mark_writes(subject, tensors, call.line)
-    with torch._C._AutoDispatchBelowAutograd():
-        results = operator.redispatch(keys & torch._C._after_autograd_keyset, name, reads, writes, integers)
-    if finish is None or results is None:
-        return results
-    return tuple(map(finish, results)) if isinstance(results, tuple) else finish(results)
+        if torch.is_grad_enabled() and any(each.requires_grad for each in operands) and call.has_float_outputs(writes):
+            if not needs_tape(tensors):
+                return _launch(*args)
+            refuse_writing_leaves(subject, tensors, call.line)
+            callee = Callee(name.partition(".")[0], subject, call.line)
+            return _taped(operator)(callee, args, {}, *call.roles(operands))
+    if writes and needs_tape(()):
+        # The launch that would tell autograd of the write does not happen while tracing.
+        torch.autograd.graph.increment_version(writes)
+    return below_autograd(operator, keys, args, {})
+
+
+@functools.cache
+def _taped(operator: Any) -> TapedOperator:
+    return TapedOperator(_library, operator, _launch)
 
 
 @functools.cache
@@ -189,7 +239,7 @@ def traced_call(source: Any, structure: Structure, leaves: Sequence[Any], line: 
     are_tensors = [isinstance(leaf, torch.Tensor) for leaf in leaves if arrays.is_array(leaf)]
     if not are_tensors or not all(are_tensors):
         fail(UnsupportedError, f"in a graph, '{kernel.__name__}' must take PyTorch's tensors, and no other arrays")
-    return TracedCall(kernel, structure, leaves, example_for(kernel, structure, leaves), line)
+    return TracedCall(kernel, getattr(source, "_own_backward", None), structure, leaves, line)
 
 
 def has_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -55,7 +55,7 @@ def _set_call(context: Any) -> None:
         reason = f"{type(error).__name__}: {error}"
     else:
         place = GlobalSource(tx.output.install_global_by_id("__tilewright_call", call))
-        install_guard(AttrSource(AttrSource(place, "example"), "is_current").make_guard(GuardBuilder.CONSTANT_MATCH))
+        install_guard(AttrSource(place, "is_current").make_guard(GuardBuilder.CONSTANT_MATCH))
         local["call"] = variables.VariableTracker.build(tx, call, place)
         return
     context.graph_break(reason)

@@ -37,6 +37,11 @@ class Example:
         self._latest = self.notes, True
 
     @property
+    def latest_notes(self) -> Notes:
+        """Those that `is_current` last found."""
+        return self._latest[0]
+
+    @property
     def is_current(self) -> bool:
         """Whether the interface is still the same. What the kernel reads from outside may have changed."""
         with contextlib.suppress(Exception):  # Tracing the call again will report it.

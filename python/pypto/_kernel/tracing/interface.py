@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -62,6 +62,8 @@ class Interface:
     """The leaves of that: constants, a `Leaf` for an argument, and a `ResultSlot` for one of `results`."""
     variable: tuple[Size, ...]
     """The dims and numbers that may change. All the rest holds only while the others do not."""
+    slots: dict[int, int] = field(compare=False)
+    """For the position of each leaf that the program takes, its position among the program's parameters."""
 
     def at(self, leaves: Sequence[Any]) -> Interface:
         """For these sizes alone."""
@@ -145,7 +147,8 @@ def interface_of(notes: Notes, structure: Structure, leaf_count: int) -> Interfa
     returned = tuple(_returned(leaf, slots) for leaf in leaves)
     if len({leaf for leaf in returned if isinstance(leaf, ResultSlot)}) != len(results):
         fail(UnsupportedError, f"in a graph, '{notes.kernel}' must return its tensors in plain tuples, lists or dicts")
-    return Interface(tuple(written), results, returned_structure, returned, tuple(variable))
+    taken = {value.position: slot for slot, (_, _, value) in enumerate(slots) if isinstance(value, Leaf)}
+    return Interface(tuple(written), results, returned_structure, returned, tuple(variable), taken)
 
 
 def _returned(leaf: Any, slots: Sequence[tuple[str, Argument, Any]]) -> Any:
