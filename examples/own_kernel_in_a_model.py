@@ -1,9 +1,7 @@
-"""Writes a kernel and its backward, registers them with PyTorch, and swaps them into a model.
+"""Writes a kernel, registers it with PyTorch, swaps it into a model, and takes gradients through it.
 
 python examples/own_kernel_in_a_model.py
 """
-
-from typing import Any
 
 import torch
 from transformers import Qwen3Config, Qwen3ForCausalLM
@@ -16,7 +14,7 @@ from pypto_gym.models import Block, Rule, compare
 Rows = pypto.Tensor([pypto.DYNAMIC, ...])
 
 
-# 1. The kernels: `silu(gate) * up`, and its derivatives.
+# 1. The kernel: `silu(gate) * up`. Its backward is derived.
 
 
 @pypto.frontend.jit
@@ -24,14 +22,7 @@ def gate_rows(gate: Rows, up: Rows, y: Rows) -> None:
     y[:] = pypto.silu(gate) * up
 
 
-@pypto.frontend.jit
-def gate_rows_backward(dy: Rows, gate: Rows, up: Rows, dgate: Rows, dup: Rows) -> None:
-    opening = pypto.sigmoid(gate)
-    dgate[:] = dy * up * opening * (1 + gate * (1 - opening))
-    dup[:] = dy * gate * opening
-
-
-# 2. The operators, which autograd and torch.compile understand.
+# 2. The operator, which autograd and torch.compile understand.
 
 
 @pypto.custom_op("example::silu_gate")
@@ -39,20 +30,6 @@ def silu_gate(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
     y = torch.empty_like(up)
     gate_rows(gate, up, y)
     return y
-
-
-@pypto.custom_op("example::silu_gate_backward")
-def silu_gate_backward(dy: torch.Tensor, gate: torch.Tensor, up: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    dgate, dup = torch.empty_like(gate), torch.empty_like(up)
-    gate_rows_backward(dy, gate, up, dgate, dup)
-    return dgate, dup
-
-
-def remember(ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
-    ctx.save_for_backward(*inputs)
-
-
-silu_gate.register_autograd(lambda ctx, dy: silu_gate_backward(dy, *ctx.saved_tensors), setup_context=remember)
 
 
 # 3. The fused module, which replaces each of the model's feed-forward layers.

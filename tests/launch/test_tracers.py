@@ -152,22 +152,22 @@ def under_a_mode(function):
         return function(X)
 
 
-DERIVED = {"operator", "lists"}
-OPERATORS = DERIVED | {"writer", "torch.ops"}
+FORMULAS = {"operator", "lists"}
+OPERATORS = FORMULAS | {"writer", "torch.ops"}
 TRACED = OPERATORS | {"kernel", "output"}
 # Each use, and the ways for which it must work.
 USES = {
-    "backward": (gradient, DERIVED | {"module"}),
-    "checkpoint": (lambda f: gradient(lambda x: checkpoint(f, x, use_reentrant=False)), DERIVED | {"module"}),
-    "second derivative": (lambda f: torch.autograd.functional.hessian(lambda x: (f(x) * T).sum(), X), DERIVED),
-    "batched backward": (lambda f: torch.autograd.functional.jacobian(f, X, vectorize=True), DERIVED),
+    "backward": (gradient, TRACED | {"module", "eager"}),
+    "checkpoint": (lambda f: gradient(lambda x: checkpoint(f, x, use_reentrant=False)), TRACED | {"module", "eager"}),
+    "second derivative": (lambda f: torch.autograd.functional.hessian(lambda x: (f(x) * T).sum(), X), TRACED | {"eager"}),
+    "batched backward": (lambda f: torch.autograd.functional.jacobian(f, X, vectorize=True), FORMULAS),
     "dual": (tangent, set()),
     "jvp": (lambda f: func.jvp(f, (X,), (T,))[1], set()),
     "jacfwd": (lambda f: func.jacfwd(f)(X), set()),
     "hessian": (lambda f: func.hessian(lambda x: f(x).sum())(X), set()),
-    "grad of grad": (lambda f: func.grad(lambda y: func.grad(lambda x: (f(x) * x).sum())(y).sum())(X), DERIVED),
-    "vjp": (late_vjp, {"operator"}),
-    "jacrev": (lambda f: func.jacrev(f)(X), DERIVED),
+    "grad of grad": (lambda f: func.grad(lambda y: func.grad(lambda x: (f(x) * x).sum())(y).sum())(X), FORMULAS),
+    "vjp": (late_vjp, TRACED - {"lists"}),
+    "jacrev": (lambda f: func.jacrev(f)(X), TRACED),
     "vmap": (lambda f: func.vmap(f, in_dims=1)(torch.stack([X, T], 1)), OPERATORS),
     "make_fx": (lambda f: make_fx(Around(f))(X)(T), TRACED),
     "before dispatch": (lambda f: make_fx(Around(f), pre_dispatch=True)(X)(T), TRACED),
