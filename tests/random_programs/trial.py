@@ -61,7 +61,7 @@ def cloned(x):
 
 @cloned.backward
 def _(grad, output, x):
-    return grad * output
+    return grad * 1
 
 
 def function_from(source, language, serial=itertools.count(), **names):
