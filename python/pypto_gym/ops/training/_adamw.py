@@ -5,8 +5,8 @@ import torch
 import pypto
 from pypto import SymbolicScalar
 
+from ..._kernels.adamw import adamw_step, coefficients
 from ..._kernels.annotations import Batches
-from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, FP32, match, require
 from .._plain import inputs
@@ -25,12 +25,7 @@ def update(
     eps: float,
     weight_decay: float,
 ) -> None:
-    mean = m * beta1 + fp32(g) * (1 - beta1)
-    power = v * beta2 + fp32(g) * fp32(g) * (1 - beta2)
-    spread = pypto.sqrt(power * (1 / (1 - beta2**step))) + eps
-    w[:] = fp32(w) * (1 - lr * weight_decay) - mean * (lr / (1 - beta1**step)) / spread
-    m[:] = mean
-    v[:] = power
+    adamw_step([(w, g, m, v)], False, coefficients(step, lr, beta1, beta2, eps, weight_decay))
 
 
 @pypto.custom_op("pypto_gym::apply_adam_w_v2", mutates_args=["w", "m", "v"], returns_args=["w", "m", "v"])
