@@ -22,7 +22,7 @@ from ._recipes import check_weights, recipe_for
 from ._replacement import Replacement, replacements_in
 from ._report import Report
 from ._requirements import import_transformers
-from ._rules import Block, Builder, Options, Rule
+from ._rules import Block, Builder, Options, Rule, head_of
 from ._shards import local
 from ._snapshot import covered_by, obstacle_of
 from ._verifying import untested_version
@@ -54,7 +54,7 @@ def patch(
     options = Options(
         rules, recipe_for(model, weights) if weights else None, kv_head_mean, untested_version(), kv_cache
     )
-    head = getattr(model, "lm_head", None)
+    head = head_of(model)
     builder = options.builder(model, RULES)
     fused_modules = _fuse(model, builder)
     left = _explain_the_rest(model, builder, fused_modules.values())

@@ -95,6 +95,11 @@ def full_name(target: type | str) -> str:
     return target if isinstance(target, str) else f"{target.__module__}.{target.__qualname__}"
 
 
+def head_of(model: nn.Module) -> nn.Module | None:
+    """That of the language model, which may be inside a wrapper."""
+    return next((each._modules["lm_head"] for each in model.modules() if "lm_head" in each._modules), None)
+
+
 @dataclass(eq=False)
 class Options:
     """Those of one call of `patch`. `withdrawn` has the modules that have been unpatched since."""
@@ -138,7 +143,7 @@ class Builder:
         self._has_averaged = False
         self._kv_cache: str | None = None
         self._has_taken_cache_format = False
-        self._output_head = getattr(model, "lm_head", None)
+        self._output_head = head_of(model)
         self._built: dict[nn.Module, Block | None] = {}
         self._matrices: list[tuple[torch.Tensor, str, bool]] = []
         self._reasons: dict[nn.Module, str] = {}

@@ -103,6 +103,8 @@ def check_elements(array: Any, subject: str) -> _core.DType:
 
 def _adapt_torch(tensor: Any, subject: str) -> Adapted:
     torch = sys.modules["torch"]
+    if hasattr(type(tensor), "_tilewright_view"):  # A patched model's logits, which are computed on demand.
+        tensor = tensor._tilewright_view()
     if tensor.is_meta or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         kind = "meta tensor" if tensor.is_meta else type(tensor).__name__
         fail(UnsupportedError, f"{subject} is a {kind}, which has no elements for a kernel to use. Pass a real tensor")

@@ -16,6 +16,8 @@ from ..._kernels.linear import add_up, linear, linears, partial_linear
 from ..._kernels.operands import Operand
 from .. import _rounded_copies
 from .._errors import Decline, warn
+from .._loss.callers import is_for_a_loss
+from .._loss.logits import deferred_logits
 from .._modes import autocast_dtype, is_trained, narrowed
 from .._packed_weight import PackedWeight, operand_of
 from .._rules import Builder
@@ -88,7 +90,10 @@ class Linear(FusedModule):
 
     def __call__(self, input: torch.Tensor) -> torch.Tensor:
         *outer, width = input.shape  # As `rows_of` and `shaped_like` do, in half the time.
-        return self._run(input.contiguous().view(math.prod(outer), width)).view(*outer, self._outputs)
+        rows = input.contiguous().view(math.prod(outer), width)
+        if self._is_head and self._shard is None and is_for_a_loss():
+            return deferred_logits(narrowed(rows), self._operand(len(rows)), outer)
+        return self._run(rows).view(*outer, self._outputs)
 
     def _operand(self, rows: int) -> Operand:
         """The weight and the bias, for one `project` of so many rows. Of a spread layer, only `_run` makes sense."""

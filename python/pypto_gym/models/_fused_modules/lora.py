@@ -25,6 +25,7 @@ class LoraLinear(Linear):
         self._outputs, self._inputs, self._shard = base._outputs, base._inputs, None
         if base._shard:
             raise Decline("its base layer is spread over the ranks")
+        self._is_head = module is builder._output_head
         self._known |= _TABLES
         self._updates = [self._update_of(name) for name in self._names_in_force()]
         self._only_launches &= not any(dropout for *_, dropout in self._updates)
