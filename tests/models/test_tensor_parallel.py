@@ -2,29 +2,19 @@
 
 import os
 import socket
-import subprocess
-import sys
 
 import pytest
 import torch
+from ranks import RANKS, torchrun
 from tiny_models import MODELS, assert_close, left_padded, logits_in_chunks, save_with_tokenizer, tiny
 
 import pypto_gym
 from forking import in_forks
 from pypto_gym.models import load
 
-RANKS, CHUNKS = 2, [7, 1, 1, 3]
+CHUNKS = [7, 1, 1, 3]
 # Gemma's global layers have one head of keys here, which two ranks cannot share.
 CHANGES = {"gemma4_text": {"num_global_key_value_heads": 2}}
-
-
-def torchrun(*arguments):
-    options = ["--nproc-per-node", str(RANKS), "--nnodes", "1", "--rdzv-backend", "c10d", "--local-addr", "127.0.0.1"]
-    command = [sys.executable, "-m", "torch.distributed.run", *options, "--rdzv-endpoint", "127.0.0.1:0", *arguments]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done
 
 
 def bytes_held(module):

@@ -45,8 +45,8 @@ def _rounds(text: str) -> int:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    suites = (*_SUITES, "cuda", "compile", *_MODEL_SUITES)
-    parser.add_argument("suite", nargs="?", choices=suites, help="the suite to run; by default, all but the last five")
+    suites = (*_SUITES, "cuda", "compile", "training", *_MODEL_SUITES)
+    parser.add_argument("suite", nargs="?", choices=suites, help="the suite to run; by default, all but the last six")
     parser.add_argument("name", nargs="?", help=f"after `ops`: {NAME_HELP}. After `model`: {model_options.MODEL_HELP}")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results, with every sample")
     parser.add_argument("--rows", type=_pattern, default="", metavar="REGEX", help="run only the rows that match")
