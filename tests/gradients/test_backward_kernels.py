@@ -77,7 +77,8 @@ def test_the_examples_that_require_grad_choose_the_gradients(interpreted):
     assert names_of(gated.backward(x, gate, out)) == ["x", "gate", "out", "grad_out"]
     for examples, count in [((x, gate, out), 2), ((x.clone().requires_grad_(), gate, out), 1)]:
         backward = gated.backward(*examples)
-        assert len(found := backward(*backward.example_args)) == count
+        found = backward(*backward.example_args)
+        assert len(found) == count
         assert_close(found[0].detach(), gate.sigmoid())
     with raises_at(ValueError, "pypto.argmax", match="has a gradient with respect to these arguments"):
         pypto.jit(lambda x: pypto.argmax(x, 0)).backward(x)
