@@ -18,7 +18,7 @@ DYN, FP32 = pypto.DYNAMIC, pypto.DT_FP32
 
 
 @pypto.jit
-def layer(x: pypto.Tensor([DYN, 16], FP32), weight: pypto.Tensor([16, 16], FP32), gain: float):
+def layer(x: pypto.Tensor([DYN, 32], FP32), weight: pypto.Tensor([32, 16], FP32), gain: float):
     hidden = x @ weight
     return torch.tanh(hidden) * gain
 
@@ -37,7 +37,7 @@ def in_an_empty_folder(monkeypatch, tmp_path):
 
 def layer_example(rows=5):
     """Arguments, the result's gradient, and the arguments' gradients."""
-    x, weight = torch.randn(rows, 16, requires_grad=True), (torch.randn(16, 16) / 4).requires_grad_()
+    x, weight = torch.randn(rows, 32, requires_grad=True), (torch.randn(32, 16) / 6).requires_grad_()
     seed = torch.randn(rows, 16)
     return (x, weight, 0.5), seed, torch.autograd.grad(torch.tanh(x.double() @ weight.double()) / 2, [x, weight], seed)
 
@@ -60,7 +60,7 @@ def names_of(kernel):
 
 def test_it_takes_the_arguments_the_residuals_and_the_gradients(interpreted):
     backward = layer.backward(*layer_example()[0])
-    assert names_of(backward) == ["x", "weight", "gain", "residual0", "grad_result"]
+    assert names_of(backward) == ["x", "weight", "gain", "saved_hidden", "grad_result"]
     arguments, seed, expected = layer_example(rows=7)
     with torch.no_grad():
         result, *residuals = backward.forward(*arguments)
@@ -68,8 +68,13 @@ def test_it_takes_the_arguments_the_residuals_and_the_gradients(interpreted):
         assert_all_close(backward(*arguments, *residuals, seed), expected)
         alone = pickle.loads(pickle.dumps(backward.without_residuals()))
         assert_all_close(alone(*arguments, grad_result=seed), expected)
-    with raises_at(tilewright.ShapeError, "alone("):
-        alone(*arguments, seed[:3])
+
+
+def test_a_gradient_of_another_shape_is_refused_at_the_call(interpreted):
+    x = torch.randn(5, 16)
+    backward = gated.backward(x, x, torch.empty_like(x))
+    with raises_at(tilewright.ShapeError, "backward(x, x, x, x[:3])", match="'grad_out' must have the size 5 in dim 0"):
+        backward(x, x, x, x[:3])
 
 
 def test_the_examples_that_require_grad_choose_the_gradients(interpreted):

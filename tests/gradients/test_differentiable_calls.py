@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import pypto
 import tilewright
-from helpers import assert_close, raises_at
+from helpers import assert_close, interpreting, raises_at
 from tilewright import _core
 
 DYN = pypto.DYNAMIC
@@ -66,8 +66,10 @@ def assert_same_gradients(function, reference, *shapes):
     torch.testing.assert_close(*found)
 
 
-def test_results_have_pytorchs_gradients(mode):
-    assert_same_gradients(layer, lambda x, w, b: torch.tanh(x @ w + b), (5, 7), (7, 3), (3,))
+@pytest.mark.parametrize("is_interpreted", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_results_have_pytorchs_gradients(is_interpreted):
+    with interpreting(is_interpreted):
+        assert_same_gradients(layer, lambda x, w, b: torch.tanh(x @ w + b), (5, 7), (7, 3), (3,))
 
 
 def writing_views(write):
@@ -413,6 +415,13 @@ def test_transforms_of_calls_that_write(transform):
     x, y = leaves((2, 3), (3,))
     expected = transform(lambda x, y: torch.cat([x * y, y]).square(), x, y)
     torch.testing.assert_close(transform(squared_in_a_view, x, y), expected)
+
+
+def test_vmap_refuses_one_output_for_a_whole_batch():
+    x, out = torch.ones(2, 3), torch.zeros(3)
+    with raises_at(ValueError, "product_into(row", match="writes 'out', which torch.func's transform does not follow"):
+        torch.vmap(lambda row: product_into(row, row, out) or row)(x)
+    assert not out.any()
 
 
 @pytest.mark.slow

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from tilewright import Error, _core
+from tilewright import Error, InternalError, _core
+from tilewright._caller import fail
 
 from ..notes import Notes
 
@@ -65,7 +67,9 @@ class Derivative:
         self._forward = self._native.forward
         self.residuals = self._forward.parameters[len(self.parameters) :] if self._forward else ()
         # Whether a second derivative will be wanted is known only once the backward runs.
-        reads = [self.backward(self.varying, uses_residuals).reads for uses_residuals in (True, False)]
+        keys = [(self.varying, uses_residuals, self.wanted) for uses_residuals in (True, False)]
+        self._backwards = {key: self._make_backward(*key) for key in keys}
+        reads = [each.reads for each in self._backwards.values()]
         self.saved = tuple(slot for slot in self._notes.tensors if any(each[slot] for each in reads))
 
     def _marks(self, slots: Collection[int]) -> list[bool]:
@@ -80,17 +84,22 @@ class Derivative:
 
     def backward(self, seeded: Slots, uses_residuals: bool, needed: Slots | None = None) -> Backward:
         """`seeded` are those of `varying` that have a gradient. The kernel gives those of `needed`, or of `wanted`."""
-        key = seeded, uses_residuals and self._forward is not None, needed or self.wanted
+        key = seeded, uses_residuals, needed or self.wanted
         if key not in self._backwards:
             if self.refusal:
                 self.refuse()
-            derived = self._native.backward(self._marks(seeded), key[1])
-            names = [*self._notes.arguments, *(f"residual{at}" for at in range(len(self.residuals) * key[1]))]
-            names += [f"grad_{self._name_of(slot)}" for slot in seeded]
-            program = derived.program([slot in key[2] for slot in self.wanted])
-            kernel = self._notes.derived(program, _identifiers(names), [])
-            self._backwards[key] = Backward(kernel, tuple(derived.reads))
+            made = self._make_backward(*key)
+            if any(made.reads[slot] and slot not in self.saved for slot in self._notes.tensors):
+                fail(InternalError, f"a backward of '{self._notes.kernel}' reads an argument that was not saved")
+            self._backwards[key] = made
         return self._backwards[key]
+
+    def _make_backward(self, seeded: Slots, uses_residuals: bool, needed: Slots) -> Backward:
+        derived = self._native.backward(self._marks(seeded), uses_residuals)
+        residuals = [each.name for each in self.residuals] if uses_residuals else []
+        names = [*self._notes.arguments, *residuals, *(f"grad_{self._name_of(slot)}" for slot in seeded)]
+        program = derived.program([slot in needed for slot in self.wanted])
+        return Backward(self._notes.derived(program, _identifiers(names), []), tuple(derived.reads))
 
     def _name_of(self, slot: int) -> str:
         if slot not in self.results:
@@ -132,7 +141,6 @@ def _identifiers(names: Iterable[str]) -> list[str]:
     found: list[str] = []
     for name in names:
         identifier = name if name.isidentifier() else re.sub(r"\W+", "_", name).strip("_")
-        while identifier in found:
-            identifier += "_"
-        found.append(identifier)
+        numbered = (f"{identifier}{number or ''}" for number in itertools.count())
+        found.append(next(each for each in numbered if each not in found))
     return found

@@ -43,6 +43,7 @@ class Plan:
         self.inputs = (*self.written, *(slot for slot in form.wanted if slot not in self.written))
         is_plain = form.is_replaceable and all(arguments.is_tensor(values[slot]) for slot in form.foreign)
         self.has_residuals = bool(derivative.residuals) and is_plain and not notes.stops
+        self.lacks_residuals = bool(derivative.residuals) and not self.has_residuals
 
     def _joins(self, slot: int) -> bool:
         """A statistic that is updated from detached values stays out, or its history would grow with every step."""
@@ -225,7 +226,7 @@ def _input_gradients(context: Any, gradients: Tensors) -> Tensors:
 
     saved_slots, values = plan.derivative.saved, call.values.copy()
     # A second derivative cannot see through residuals.
-    uses_residuals = plan.has_residuals and not torch.is_grad_enabled()
+    uses_residuals = not plan.lacks_residuals and not torch.is_grad_enabled()
     kernel, reads = plan.derivative.backward(tuple(seeded), uses_residuals, needed) if seeded else _NO_BACKWARD
     try:
         saved = context.saved_tensors

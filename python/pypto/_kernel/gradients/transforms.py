@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from tilewright import UnsupportedError
+from tilewright import KernelValueError, UnsupportedError
 from tilewright._caller import fail
 
 from ..notes import Notes
@@ -73,8 +73,15 @@ def call(notes: Notes, given: Sequence[Any], form: Form) -> Tensors:
     outputs: Tensors = _function().apply(
         pure, *(None if pure.is_repeat(at) else each for at, each in enumerate(values))
     )
-    for target, content in zip(targets, outputs):
-        target.copy_(content)
+    for slot, target, content in zip(written, targets, outputs):
+        try:
+            target.copy_(content)
+        except RuntimeError:
+            fail(
+                KernelValueError,
+                f"the kernel '{notes.kernel}' writes '{notes.arguments[slot]}', which torch.func's transform does not "
+                "follow. Make it inside the function from a tensor that is mapped over, as torch.empty_like(x) does",
+            )
     return outputs[len(written) :]
 
 
