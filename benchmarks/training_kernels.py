@@ -18,7 +18,7 @@ from pypto_gym._kernels.delta_rule import chunked_delta_rule
 
 from .baselines import OURS, Tensors, check
 from .kernels import training as kernels
-from .suite import Row, Settings
+from .suite import BenchmarkError, Row, Settings
 from .timing import SAMPLE_SECONDS, Ratio, take_turns
 
 Forward = Callable[..., torch.Tensor]
@@ -38,7 +38,8 @@ class Case:
     """Those that require grad get a gradient."""
     by_hand: Forward | None = None
     """With one, the backward is timed alone. With none, the forward is timed too."""
-    tolerance: float = 1e-4
+    rounds_early: bool = False
+    """Whether values are rounded to bf16 before they cancel, which only the error of a whole gradient can allow for."""
 
 
 class _RmsNorm(torch.autograd.Function):
@@ -131,7 +132,7 @@ def _random(dtype: torch.dtype, trained: int, *shapes: tuple[int, ...]) -> Calla
 def _backward_rows() -> Iterator[tuple[str, Case]]:
     for name, dtype in DTYPES.items():
         # A hand-written backward starts from a rounded result, and bf16 matmuls round their operands.
-        rounded = 1e-4 if dtype == torch.float32 else 5e-2
+        rounded = dtype == torch.bfloat16
         random = partial(_random, dtype)
         yield (
             f"RMSNorm backward {name} [2048,2048]",
@@ -191,9 +192,7 @@ def _selective_scan_inputs() -> Tensors:
 
 
 ROWS = dict(_backward_rows()) | {
-    "gated delta rule, both passes [1024,16,128]": Case(
-        _delta_rule, _stock_delta_rule, _delta_rule_inputs, tolerance=1e-3
-    ),
+    "gated delta rule, both passes [1024,16,128]": Case(_delta_rule, _stock_delta_rule, _delta_rule_inputs),
     "selective scan, both passes [512,1536,16]": Case(
         kernels.selective_scan, _stock_selective_scan, _selective_scan_inputs
     ),
@@ -202,6 +201,13 @@ ROWS = dict(_backward_rows()) | {
 
 def _gradients(result: torch.Tensor, inputs: Tensors, grad_out: torch.Tensor) -> Tensors:
     return torch.autograd.grad(result, [each for each in inputs if each.requires_grad], grad_out)
+
+
+def _check(actual: torch.Tensor, expected: torch.Tensor, rounds_early: bool) -> None:
+    if not rounds_early:
+        check(actual, expected, 1e-4)
+    elif not (error := (actual - expected).norm() / expected.norm()) <= torch.finfo(actual.dtype).eps:
+        raise BenchmarkError(f"wrong result: a gradient has a relative error of {error:.2g}")
 
 
 def _sampler(forward: Forward, inputs: Tensors, grad_out: torch.Tensor, times_forward: bool) -> Callable[[], float]:
@@ -239,7 +245,7 @@ def measure(name: str, settings: Settings) -> Row:
     ours = {OURS: case.kernel} | ({BY_HAND: case.by_hand} if case.by_hand else {})
     for forward in ours.values():
         for actual, wanted in zip(_gradients(forward(*inputs), inputs, grad_out), expected, strict=True):
-            check(actual, wanted, case.tolerance)
+            _check(actual, wanted, case.rounds_early)
 
     theirs = {"eager": case.formula}
     # A recurrence's loop would be unrolled, which takes many minutes to compile.
