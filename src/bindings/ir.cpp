@@ -61,13 +61,20 @@ struct ParameterView {
   bool is_written;
   Shape dims;
   bool is_read = true;
+  bool has_fixed_writes = false;
 };
 
 std::vector<ParameterView> parameters_of(const Program& program) {
   const std::vector<bool> written = written_tensors(program);
   std::vector<bool> read(program.tensors.size());
+  std::vector<bool> scattered(program.tensors.size());
+  bool has_symbols_from_data = false;
   walk(program.body, [&](const Op& op) {
     for (const TensorId input : op.inputs) read[number(input)] = true;
+    has_symbols_from_data |= op.code == OpCode::ReadScalar;
+    if (op.code != OpCode::Store) return;
+    if (op.as<Access>().combiner != Combiner::None) read[number(op.target)] = true;
+    if (!op.indirect_inputs().empty()) scattered[number(op.target)] = true;
   });
   std::vector<ParameterView> views;
   for (const Parameter& parameter : program.parameters) {
@@ -78,6 +85,7 @@ std::vector<ParameterView> parameters_of(const Program& program) {
     }
     const Tensor& tensor = program[parameter.tensor];
     views.push_back({tensor.name, parameter.kind, tensor.dtype, {}, written[number(parameter.tensor)], tensor.shape});
+    views.back().has_fixed_writes = !has_symbols_from_data && !scattered[number(parameter.tensor)];
     views.back().is_read = read[number(parameter.tensor)];
     for (const Sym& dim : tensor.shape) views.back().shape.push_back(dim.constant());
   }
@@ -101,7 +109,8 @@ void bind_program(nb::module_& module) {
       .def_ro("dtype", &ParameterView::dtype)
       .def_ro("shape", &ParameterView::shape, "None is a dim that is not static.")
       .def_ro("dims", &ParameterView::dims, "The same as expressions. An integer has its symbol here.")
-      .def_ro("is_read", &ParameterView::is_read, "Whether it is the input of some op.")
+      .def_ro("is_read", &ParameterView::is_read, "Whether some op takes it as an input, or combines with it.")
+      .def_ro("has_fixed_writes", &ParameterView::has_fixed_writes, "Whether sizes and integer arguments alone decide which elements are written.")
       .def_ro("is_written", &ParameterView::is_written);
   nb::class_<Program>(module, "Program")
       .def_ro("name", &Program::name)

@@ -293,14 +293,69 @@ def test_a_tensor_from_inference_mode_is_read():
     assert torch.autograd.grad(result.sum(), x)[0].tolist() == [2] * 3
 
 
+def test_an_output_buffer_holds_no_earlier_call():
+    [weight], out, alive = leaves(3), torch.empty(3, dtype=torch.float64), []
+    for _ in range(3):
+        x = torch.rand_like(out)
+        alive.append(weakref.ref(x))
+        product_into(x, weight, out)
+    assert [each() is None for each in alive] == [True, True, False]
+    assert_close(torch.autograd.grad(out.sum(), weight)[0], x)
+
+
+@pypto.jit
+def square_at(x, at: pypto.SymbolicScalar, out):
+    out[at : at + 1] = x * x
+
+
+@pypto.jit
+def square_at_index(x, index, out):
+    out[index] = x * x
+
+
+@pypto.jit
+def square_at_item(x, index, out):
+    out[index[0] : index[0] + 1] = x * x
+
+
+@pytest.mark.parametrize("kernel", [square_at, square_at_index, square_at_item])
+def test_a_buffer_is_filled_by_several_calls(kernel):
+    def function(x):
+        out = torch.zeros_like(x)
+        for at in range(3):
+            kernel(x[at : at + 1], at if kernel is square_at else torch.tensor([at]), out)
+        return out
+
+    assert_same_gradients(function, torch.square, (3,))
+
+
 def test_an_output_buffer_serves_step_after_step():
     [x], out = leaves(3), torch.empty(3, dtype=torch.float64)
-    for _ in range(3):
-        product_into(x.exp(), x, out)
-        assert_close(torch.autograd.grad(out.sum(), x)[0], (x.exp() * (x + 1)).detach())
+    for write in [product_into, lambda x, _, out: square_at_index(x, torch.arange(3), out)] * 2:
+        write(x.exp(), x.exp(), out)
+        assert_close(torch.autograd.grad(out.sum(), x)[0], 2 * (2 * x.detach()).exp())
     scale_in_place(out, x)
     with raises_at(RuntimeError, "scale_in_place(out", match="what the argument 'x' of 'scale_in_place' held before"):
         out.sum().backward()
+
+
+def test_chunks_are_read_while_their_base_is_written():
+    def function(whole):
+        whole = whole * 1
+        product_into(*whole.chunk(3)[:2], whole[4:])
+        return whole
+
+    assert_same_gradients(function, lambda whole: torch.cat([whole[:4], whole[:2] * whole[2:4]]), (6,))
+
+
+def test_a_saved_tensor_may_be_written_where_pytorch_allows_it():
+    [x] = leaves(3)
+    with torch.autograd.graph.allow_mutation_on_saved_tensors():
+        hidden = x * 1
+        loss = (product(hidden, hidden) + hidden.sin()).sum()
+        product_into(x, x, hidden)
+        loss.backward()
+    assert_close(x.grad, (2 * x + x.cos()).detach())
 
 
 @pytest.mark.parametrize("alias", [lambda whole: whole[1:], lambda whole: whole.detach()[:3]])

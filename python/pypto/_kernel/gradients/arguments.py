@@ -105,12 +105,20 @@ def _identity(value: Any) -> object:
     return id(root_of(value)), is_tensor(value) and value.is_leaf and value.requires_grad
 
 
+def is_protected_view(tensor: Any) -> bool:
+    """Whether autograd cannot give it a new history when it or its base is written."""
+    if tensor._base is None:
+        return False
+    native = sys.modules["torch"]._C._autograd
+    return bool(native._get_creation_meta(tensor) != native.CreationMeta.DEFAULT)
+
+
 def check_writable(notes: Notes, slot: int, tensor: Any) -> None:
     """Autograd's own checks would come only after the kernel has written."""
     base = tensor._base
     if (tensor.is_leaf and tensor.requires_grad) or (base is not None and base.is_leaf and base.requires_grad):
         problem = "a leaf that requires grad, or a view of one. Call it under torch.no_grad(), or pass a clone"
-    elif base is not None and sys.modules["torch"]._C._autograd._get_creation_meta(tensor).name != "DEFAULT":
+    elif is_protected_view(tensor):
         problem = (
             "a view that autograd forbids writing: one from split, chunk, unbind or an autograd function, or one that "
             "was made with gradients off. Index the tensor instead, or call the kernel under torch.no_grad()"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,4 +24,16 @@ def differentiate(notes: Notes, values: Sequence[Any], form: tuple[Any, ...], ma
         )
         if transforms.are_active() and (form[0] or any(map(transforms.is_wrapper, values))):
             return transforms.call(notes, values, Form(*form))
+        _announce_writes(notes, values)
     return node.join(notes, values, form) if form[0] else None
+
+
+def _announce_writes(notes: Notes, values: Sequence[Any]) -> None:
+    """`allow_mutation_on_saved_tensors` turns off the check of versions, and copies only what an operator writes."""
+    torch = sys.modules["torch"]
+    if not torch.autograd.graph._allow_mutation_on_saved_tensors_enabled:
+        return
+    for value, parameter in zip(values, notes.program.parameters):
+        if parameter.is_written and is_tensor(value):
+            with torch.no_grad():
+                value.copy_(value)

@@ -15,7 +15,7 @@ from tilewright._interop.gradients import node_maker
 from tilewright._interop.tracers import hidden_from_dynamo
 
 from ..notes import Notes
-from . import arguments
+from . import arguments, histories
 from .arguments import Form, placeholder
 from .derivative import Backward, Slots, derivative_of
 
@@ -41,6 +41,11 @@ class Plan:
         self.outputs = (*self.written, *(derivative.results[at] for at in self.results))
         # PyTorch requires a view that is written to be the first input.
         self.inputs = (*self.written, *(slot for slot in form.wanted if slot not in self.written))
+        self.replaced = tuple(
+            slot
+            for slot in (() if problem or form.same_as else self.written)
+            if slot not in derivative.read and derivative.parameters[slot].has_fixed_writes
+        )
         is_plain = form.is_replaceable and all(arguments.is_tensor(values[slot]) for slot in form.foreign)
         self.has_residuals = bool(derivative.residuals) and is_plain and not notes.stops
         self.lacks_residuals = bool(derivative.residuals) and not self.has_residuals
@@ -62,11 +67,12 @@ def _plan_for(notes: Notes, values: Sequence[Any], form: tuple[Any, ...], proble
 class Call:
     """What the node keeps of one call, besides the tensors that autograd keeps for it."""
 
-    __slots__ = ("plan", "position", "spent", "values", "versions")
+    __slots__ = ("plan", "position", "sizes", "spent", "values", "versions")
 
-    def __init__(self, plan: Plan, values: list[Any], saved: Sequence[Any], spent: Slots) -> None:
-        self.plan, self.values, self.spent, self.position = plan, values, spent, position()
-        self.versions = [(weakref.ref(tensor), tensor._version) for tensor in saved]
+    def __init__(self, plan: Plan, values: list[Any], sizes: list[Any] | None) -> None:
+        self.plan, self.values, self.sizes, self.position = plan, values, sizes, position()
+        self.spent: Slots = ()
+        self.versions: list[tuple[weakref.ref[Any], int]] = []
 
     def fail(self, kind: Any, message: str) -> NoReturn:
         fail(kind, message, Line.at(*self.position))
@@ -78,21 +84,28 @@ def join(notes: Notes, given: Sequence[Any], form: tuple[Any, ...]) -> Tensors |
     if form[1] or form[2] or form[3]:
         form, problem = _regularise(notes, values, Form(*form))
     plan = _plan_for(notes, values, form, problem)
-    if not plan.outputs:
+    sizes = histories.sizes_of(values) if plan.replaced else None
+    for slot in plan.replaced:
+        if sizes and slot in form[0] and histories.cut_if_replaced(values[slot], slot, notes, sizes):
+            form = (tuple(each for each in form[0] if each != slot), *form[1:])
+            plan = _plan_for(notes, values, form, problem)
+    if not plan.outputs or not form[0]:
         return None
     for slot in plan.written:
         arguments.check_writable(notes, slot, values[slot])
     inputs = [values[slot] for slot in plan.inputs]
+    if plan.overwritten:
+        _protect_views(plan, inputs, values)
     for slot in form[3]:
         parameter = plan.derivative.parameters[slot]
         values[slot] = arguments.as_tensor(values[slot], parameter, slot not in plan.unsaved)
-    saved = _to_save(plan, values)
+    call, saved = Call(plan, values, sizes), _to_save(plan, values)
     if not plan.has_residuals:
-        return functools.partial(hidden_from_dynamo(_attach), plan, inputs, values, saved)
+        return functools.partial(hidden_from_dynamo(_attach), call, inputs, saved)
     with _Unrecorded():
         results = plan.derivative.forward(*values)
     count = len(plan.derivative.results)
-    return _attach(plan, inputs, values, [*saved, *results[count:]], results[:count])
+    return _attach(call, inputs, [*saved, *results[count:]], results[:count])
 
 
 class _Unrecorded:
@@ -116,6 +129,16 @@ def _regularise(notes: Notes, values: list[Any], form: Form) -> tuple[Form, str 
     return form._replace(wanted=wanted), None
 
 
+def _protect_views(plan: Plan, inputs: list[Any], values: Sequence[Any]) -> None:
+    """The node is made after the write, when autograd would no longer follow a view such as `split` gives."""
+    is_alias = sys.modules["torch"]._C._is_alias_of
+    for at in range(len(plan.written), len(inputs)):
+        if arguments.is_protected_view(inputs[at]) and any(
+            is_alias(inputs[at], values[slot]) for slot in plan.overwritten
+        ):
+            inputs[at] = inputs[at].clone()
+
+
 def _to_save(plan: Plan, values: Sequence[Any]) -> list[Any]:
     """A view of what the kernel writes shares its version, and a tensor from inference mode has none."""
     saved = [values[slot] for slot in plan.derivative.saved]
@@ -129,7 +152,9 @@ def _to_save(plan: Plan, values: Sequence[Any]) -> list[Any]:
     return saved
 
 
-def _attach(plan: Plan, inputs: list[Any], values: list[Any], saved: list[Any], results: Tensors) -> Tensors:
+def _attach(call: Call, inputs: list[Any], saved: list[Any], results: Tensors) -> Tensors:
+    plan, values = call.plan, call.values
+    call.versions = [(weakref.ref(tensor), tensor._version) for tensor in saved]
     for slot in plan.unsaved:
         tensor = values[slot]
         values[slot] = placeholder(tensor.shape, tensor.dtype, tensor.device)
@@ -138,10 +163,10 @@ def _attach(plan: Plan, inputs: list[Any], values: list[Any], saved: list[Any], 
     outputs = [results[at] for at in plan.results]
     apply, overwrite = _nodes()
     if not plan.written:  # An output that is no input keeps its identity.
-        apply(*inputs, (Call(plan, values, saved, ()), saved, (), outputs))
+        apply(*inputs, (call, saved, (), outputs))
         return results
     written = inputs[: len(plan.written)]
-    call = Call(plan, values, saved, _cut_spent_histories(plan, written))
+    call.spent = histories.cut_spent(plan.written, written)
     is_single = len(plan.outputs) == 1
     if is_single or (not plan.problem and all(tensor._base is None for tensor in written)):
         apply(*inputs, (call, saved, written, outputs))
@@ -151,19 +176,6 @@ def _attach(plan: Plan, inputs: list[Any], values: list[Any], saved: list[Any], 
     for tensor, content in zip(written, contents):
         overwrite(tensor, content)
     return results
-
-
-def _cut_spent_histories(plan: Plan, written: Sequence[Any]) -> Slots:
-    """A buffer that is used again in the next step must not lead the backward into the graph of the step before.
-
-    Gives those whose old contents may get a gradient all the same.
-    """
-    spent = []
-    for slot, tensor in zip(plan.written, written):
-        if getattr(tensor.grad_fn, "is_spent", False) and not tensor.retains_grad and tensor._base is None:
-            tensor.detach_()
-            spent.append(slot)
-    return tuple(spent)
 
 
 @functools.cache
@@ -189,14 +201,10 @@ def _overwrite(context: Any, tensor: Any, _content: Any) -> Any:
 
 
 def _overwrite_backward(context: Any, gradient: Any) -> Tensors:
-    _note_if_spent(context)
+    histories.note_if_spent(context)
     # For a view, PyTorch would take None to mean that the rest of its base has no gradient either.
     needs_zeros = context.is_view and context.needs_input_grad[0] and gradient is not None
     return (gradient.new_zeros(()).expand(gradient.shape) if needs_zeros else None), gradient
-
-
-def _note_if_spent(context: Any) -> None:
-    context.is_spent = not sys.modules["torch"]._C._autograd._get_current_graph_task_keep_graph()
 
 
 def _backward(context: Any, *gradients: Any) -> Tensors:
@@ -209,7 +217,7 @@ def _input_gradients(context: Any, gradients: Tensors) -> Tensors:
     call: Call = context.call
     plan = call.plan
     if plan.written:
-        _note_if_spent(context)
+        histories.note_if_spent(context)
     seeded, seeds = [], []
     for slot, gradient in zip(plan.outputs, gradients):
         if gradient is not None and slot in plan.varying:
@@ -284,7 +292,7 @@ def _unchanged(call: Call, reads: Sequence[bool], error: RuntimeError) -> list[A
 
 def _require_zero(call: Call, slot: int, gradient: Any) -> None:
     notes = call.plan.notes
-    if derivative_of(notes, (slot,)).varying and gradient.ne(0).any():
+    if gradient.ne(0).any():
         call.fail(
             StaleValueError,
             f"a gradient reached what the argument '{notes.arguments[slot]}' of '{notes.kernel}' held before this "
