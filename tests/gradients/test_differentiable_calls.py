@@ -106,6 +106,30 @@ def test_a_written_argument_joins(has_history, part):
     assert_same_gradients(using(product_into), using(lambda x, y, out: out.copy_(x * y)), (size,), (size,), (7,))
 
 
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda whole: whole.view(6, 4),
+        lambda whole: whole.permute(2, 0, 1),
+        lambda whole: whole.transpose(0, 1)[:, None],
+    ],
+    ids=["reshaped", "permuted", "with a dim of one"],
+)
+def test_a_view_that_is_all_of_its_base_is_written(view):
+    def using(update):
+        def function(old, factor):
+            whole = old * 1
+            update(part := view(whole), view(factor))
+            return whole, part
+
+        return function
+
+    assert_same_gradients(using(scale_in_place), using(torch.Tensor.mul_), (2, 3, 4), (2, 3, 4))
+    assert gradgradcheck(using(scale_in_place), leaves((2, 3, 4), (2, 3, 4)), fast_mode=True)
+    whole, _ = using(scale_in_place)(*leaves((2, 3, 4), (2, 3, 4)))
+    assert whole.grad_fn.name() == "KernelBackward"  # And not CopySlices, which would copy the gradient.
+
+
 def test_old_contents_get_the_gradient_of_what_is_not_overwritten():
     @pypto.jit
     def first_two(x, out):
@@ -293,12 +317,13 @@ def test_a_tensor_from_inference_mode_is_read():
     assert torch.autograd.grad(result.sum(), x)[0].tolist() == [2] * 3
 
 
-def test_an_output_buffer_holds_no_earlier_call():
+@pytest.mark.parametrize("view", [lambda out: out, lambda out: out[:]], ids=["itself", "view"])
+def test_an_output_buffer_holds_no_earlier_call(view):
     [weight], out, alive = leaves(3), torch.empty(3, dtype=torch.float64), []
     for _ in range(3):
         x = torch.rand_like(out)
         alive.append(weakref.ref(x))
-        product_into(x, weight, out)
+        product_into(x, weight, view(out))
     assert [each() is None for each in alive] == [True, True, False]
     assert_close(torch.autograd.grad(out.sum(), weight)[0], x)
 

@@ -1,7 +1,7 @@
 """An output buffer that serves call after call must not chain their graphs together.
 
-A write keeps the history of the old contents, in case it leaves some in place. That would hold every earlier call's saved
-tensors, and lead each backward into the graph of the step before.
+A write keeps the history of the old contents, in case it leaves some in place. That would hold every earlier
+call's saved tensors, and lead each backward into the graph of the step before.
 """
 
 from __future__ import annotations

@@ -5,18 +5,19 @@ from __future__ import annotations
 import functools
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from tilewright import UnsupportedError
 from tilewright._caller import Line, fail, position
 from tilewright._errors import StaleValueError
-from tilewright._interop.gradients import node_maker
+from tilewright._interop.gradients import node_maker, take_history
 from tilewright._interop.tracers import hidden_from_dynamo
 
 from ..notes import Notes
 from . import arguments, histories
 from .arguments import Form, placeholder
+from .covers import Cover, cover_of
 from .derivative import Backward, Slots, derivative_of
 
 Tensors = tuple[Any, ...]
@@ -28,7 +29,7 @@ class Plan:
     """How the calls of one recording and one form join autograd."""
 
     def __init__(self, notes: Notes, values: Sequence[Any], form: Form, problem: str | None) -> None:
-        self.notes, self.problem = notes, problem
+        self.notes, self.problem, self.is_recorded = notes, problem, bool(form.wanted)
         self.derivative = derivative = derivative_of(notes, *((form.wanted, form.same_as) if not problem else ((),)))
         self.wanted = form.wanted if problem else derivative.wanted
         self.varying = frozenset(derivative.outputs if problem else derivative.varying)
@@ -67,12 +68,13 @@ def _plan_for(notes: Notes, values: Sequence[Any], form: tuple[Any, ...], proble
 class Call:
     """What the node keeps of one call, besides the tensors that autograd keeps for it."""
 
-    __slots__ = ("plan", "position", "sizes", "spent", "values", "versions")
+    covers: Mapping[int, Cover] = {}  # For the written arguments whose bases take their places.
+    sizes: list[Any] | None = None
+    spent: Slots = ()
+    versions: list[tuple[weakref.ref[Any], int]]
 
-    def __init__(self, plan: Plan, values: list[Any], sizes: list[Any] | None) -> None:
-        self.plan, self.values, self.sizes, self.position = plan, values, sizes, position()
-        self.spent: Slots = ()
-        self.versions: list[tuple[weakref.ref[Any], int]] = []
+    def __init__(self, plan: Plan, values: list[Any]) -> None:
+        self.plan, self.values, self.position = plan, values, position()
 
     def fail(self, kind: Any, message: str) -> NoReturn:
         fail(kind, message, Line.at(*self.position))
@@ -83,23 +85,15 @@ def join(notes: Notes, given: Sequence[Any], form: tuple[Any, ...]) -> Tensors |
     values, problem = list(given), None
     if form[1] or form[2] or form[3]:
         form, problem = _regularise(notes, values, Form(*form))
-    plan = _plan_for(notes, values, form, problem)
-    sizes = histories.sizes_of(values) if plan.replaced else None
-    for slot in plan.replaced:
-        if sizes and slot in form[0] and histories.cut_if_replaced(values[slot], slot, notes, sizes):
-            form = (tuple(each for each in form[0] if each != slot), *form[1:])
-            plan = _plan_for(notes, values, form, problem)
-    if not plan.outputs or not form[0]:
+    call = Call(_plan_for(notes, values, form, problem), values)
+    inputs = _writing_inputs(call, Form(*form)) if call.plan.overwritten else [values[at] for at in call.plan.inputs]
+    plan = call.plan
+    if not plan.outputs or not plan.is_recorded:
         return None
-    for slot in plan.written:
-        arguments.check_writable(notes, slot, values[slot])
-    inputs = [values[slot] for slot in plan.inputs]
-    if plan.overwritten:
-        _protect_views(plan, inputs, values)
     for slot in form[3]:
         parameter = plan.derivative.parameters[slot]
         values[slot] = arguments.as_tensor(values[slot], parameter, slot not in plan.unsaved)
-    call, saved = Call(plan, values, sizes), _to_save(plan, values)
+    saved = _to_save(plan, values)
     if not plan.has_residuals:
         return functools.partial(hidden_from_dynamo(_attach), call, inputs, saved)
     with _Unrecorded():
@@ -129,26 +123,44 @@ def _regularise(notes: Notes, values: list[Any], form: Form) -> tuple[Form, str 
     return form._replace(wanted=wanted), None
 
 
-def _protect_views(plan: Plan, inputs: list[Any], values: Sequence[Any]) -> None:
-    """The node is made after the write, when autograd would no longer follow a view such as `split` gives."""
+def _writing_inputs(call: Call, form: Form) -> list[Any]:
+    """The node's inputs, for a kernel that writes. Where a history is cut, the call gets another plan."""
+    plan, values = call.plan, call.values
+    targets = list(values)
+    for slot in plan.written:
+        tensor = values[slot]
+        arguments.check_writable(plan.notes, slot, tensor)
+        if tensor._base is not None and not plan.problem and (cover := cover_of(tensor)):
+            call.covers, targets[slot] = {**call.covers, slot: cover}, tensor._base
+    if plan.replaced:
+        call.sizes = [*histories.sizes_of(values), call.covers]
+        cut = [
+            slot
+            for slot in plan.replaced
+            if slot in form.wanted and histories.cut_if_replaced(targets[slot], slot, plan.notes, call.sizes)
+        ]
+        if cut:
+            form = form._replace(wanted=tuple(slot for slot in form.wanted if slot not in cut))
+            call.plan = plan = _plan_for(plan.notes, values, form, None)
+    # The node is made after the write, when autograd would no longer follow a view such as `split` gives.
+    for slot in plan.inputs[len(plan.written) :]:
+        if arguments.is_protected_view(values[slot]) and _is_overwritten(plan, values, values[slot]):
+            targets[slot] = values[slot].clone()
+    return [targets[slot] for slot in plan.inputs]
+
+
+def _is_overwritten(plan: Plan, values: Sequence[Any], tensor: Any) -> bool:
+    """Whether the kernel writes it or another view of its memory, which gives it a new version too."""
     is_alias = sys.modules["torch"]._C._is_alias_of
-    for at in range(len(plan.written), len(inputs)):
-        if arguments.is_protected_view(inputs[at]) and any(
-            is_alias(inputs[at], values[slot]) for slot in plan.overwritten
-        ):
-            inputs[at] = inputs[at].clone()
+    return any(is_alias(tensor, values[slot]) for slot in plan.overwritten)
 
 
 def _to_save(plan: Plan, values: Sequence[Any]) -> list[Any]:
-    """A view of what the kernel writes shares its version, and a tensor from inference mode has none."""
+    """A tensor from inference mode has no version, so nothing would notice a change to it."""
     saved = [values[slot] for slot in plan.derivative.saved]
     for at, tensor in enumerate(saved):
-        if tensor.is_inference():
+        if tensor.is_inference() or (plan.overwritten and _is_overwritten(plan, values, tensor)):
             saved[at] = tensor.clone()
-        elif plan.overwritten:
-            is_alias = sys.modules["torch"]._C._is_alias_of
-            if any(is_alias(tensor, values[slot]) for slot in plan.overwritten):
-                saved[at] = tensor.clone()
     return saved
 
 
@@ -161,7 +173,7 @@ def _attach(call: Call, inputs: list[Any], saved: list[Any], results: Tensors) -
     for slot in plan.derivative.saved:
         values[slot] = None
     outputs = [results[at] for at in plan.results]
-    apply, overwrite = _nodes()
+    apply = _node()
     if not plan.written:  # An output that is no input keeps its identity.
         apply(*inputs, (call, saved, (), outputs))
         return results
@@ -174,13 +186,13 @@ def _attach(call: Call, inputs: list[Any], saved: list[Any], results: Tensors) -
     # A node that writes a view can have no other output, so each write gets a node of its own.
     contents = apply(*inputs, (call, saved, (), [*(tensor.detach() for tensor in written), *outputs]))
     for tensor, content in zip(written, contents):
-        overwrite(tensor, content)
+        take_history(tensor, content)
     return results
 
 
 @functools.cache
-def _nodes() -> tuple[Callable[..., Any], Callable[..., Any]]:
-    return node_maker("Kernel", _forward, _backward), node_maker("Overwrite", _overwrite, _overwrite_backward)
+def _node() -> Callable[..., Any]:
+    return node_maker("Kernel", _forward, _backward)
 
 
 def _forward(context: Any, *given: Any) -> Tensors:
@@ -191,20 +203,6 @@ def _forward(context: Any, *given: Any) -> Tensors:
     if written:
         context.mark_dirty(*written)
     return (*written, *outputs)
-
-
-def _overwrite(context: Any, tensor: Any, _content: Any) -> Any:
-    context.set_materialize_grads(False)
-    context.mark_dirty(tensor)
-    context.is_view = tensor._base is not None
-    return tensor
-
-
-def _overwrite_backward(context: Any, gradient: Any) -> Tensors:
-    histories.note_if_spent(context)
-    # For a view, PyTorch would take None to mean that the rest of its base has no gradient either.
-    needs_zeros = context.is_view and context.needs_input_grad[0] and gradient is not None
-    return (gradient.new_zeros(()).expand(gradient.shape) if needs_zeros else None), gradient
 
 
 def _backward(context: Any, *gradients: Any) -> Tensors:
@@ -222,7 +220,7 @@ def _input_gradients(context: Any, gradients: Tensors) -> Tensors:
     for slot, gradient in zip(plan.outputs, gradients):
         if gradient is not None and slot in plan.varying:
             seeded.append(slot)
-            seeds.append(dense(gradient))
+            seeds.append(call.covers[slot].to_view(dense(gradient)) if slot in call.covers else dense(gradient))
     is_reached = seeded or any(gradient is not None for gradient in gradients)
     if is_reached and plan.problem:
         call.fail(UnsupportedError, plan.problem)
@@ -248,6 +246,8 @@ def _input_gradients(context: Any, gradients: Tensors) -> Tensors:
     found = dict(zip(needed, computed))
     for slot in call.spent:
         _require_zero(call, slot, found[slot])
+    for slot in call.covers.keys() & found.keys() if call.covers else ():
+        found[slot] = call.covers[slot].to_base(found[slot])
     return (*map(found.get, plan.inputs), None)
 
 
