@@ -11,25 +11,26 @@ from typing import Any, NamedTuple
 class Cover(NamedTuple):
     """How such a view lies in its base, which is contiguous."""
 
-    shape: Any
-    strides: tuple[int, ...]
+    order: list[int]  # Its dims, as they lie in memory.
+    sizes: list[int]  # Of those.
     base_shape: Any
 
     def to_view(self, gradient: Any) -> Any:
-        return gradient.contiguous().as_strided(self.shape, self.strides)
+        return gradient.reshape(self.sizes).permute([*map(self.order.index, range(len(self.order)))])
 
     def to_base(self, gradient: Any) -> Any:
-        order = sorted(range(len(self.strides)), key=lambda dim: -self.strides[dim])
-        return gradient.permute(order).reshape(self.base_shape)
+        return gradient.permute(self.order).reshape(self.base_shape)
 
 
 def cover_of(view: Any) -> Cover | None:
     """The launch has checked that no two of its elements share memory."""
     base = view._base
     count = base.numel()
-    if count == 0 or count != view.numel() or view.dtype != base.dtype or not base.is_contiguous():
+    if count == 0 or count != view.numel() or view.dtype != base.dtype or not base.is_contiguous() or base.is_neg():
         return None
     shape, strides = view.shape, view.stride()
-    is_dense = view.is_contiguous() or sum((size - 1) * stride for size, stride in zip(shape, strides)) == count - 1
-    is_whole = is_dense and view.storage_offset() == base.storage_offset() and not base.is_neg()
-    return Cover(shape, strides, base.shape) if is_whole else None
+    last = sum((size - 1) * stride for size, stride in zip(shape, strides))
+    if last != count - 1 or view.storage_offset() != base.storage_offset():
+        return None
+    order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
+    return Cover(order, [shape[dim] for dim in order], base.shape)
