@@ -44,7 +44,7 @@ def test_a_notebook_and_its_answers_run(path, as_a_reader, monkeypatch, capsys):
 
 def test_the_course_is_whole():
     cells = [cell for path in NOTEBOOKS for cell in code_cells(path)]
-    assert [sum(path.name[0] == chapter for path in NOTEBOOKS) for chapter in "1234"] == [5, 5, 6, 7]
+    assert [sum(path.name[0] == chapter for path in NOTEBOOKS) for chapter in "1234"] == [5, 5, 6, 8]
     assert {exercise_in(cell.source) for cell in cells} - {None} == {path.stem for path in COURSE.glob("answers/*.py")}
     assert not any(cell.outputs for cell in cells), "saved outputs go stale, and hold their author's paths"
     index = (COURSE / "README.md").read_text()

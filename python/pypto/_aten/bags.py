@@ -31,7 +31,7 @@ def embedding_bag(
     # Padding, and what follows the last offset, go to a spare bag.
     slots = torch.where(indices == padding_idx, bags, bag_of).long()
     sizes = bag_of.new_zeros(bags + 1).index_add(0, slots, torch.ones_like(bag_of))[:bags].clone()
-    rows, zeros = weight.index_select(0, indices), weight.new_zeros(bags + 1, width)
+    rows, zeros = aten.embedding(weight, indices, -1, scale_grad_by_freq), weight.new_zeros(bags + 1, width)
     if mode != _MAX:
         totals = zeros.index_add(0, slots, rows if per_sample_weights is None else rows * per_sample_weights[:, None])
         output = totals[:bags] / sizes.clamp(min=1)[:, None] if mode == _MEAN else totals[:bags].clone()

@@ -23,7 +23,10 @@ def with_gradient_of(value: Tensor, surrogate: Tensor) -> Tensor:
 
 
 def with_backward(value: Tensor, input: Tensor, backward: Callable[[Tensor], Tensor]) -> Tensor:
-    """The value, from whose gradient `backward` makes the input's. Unlike a surrogate's, its checks are not forward code."""
+    """The value, from whose gradient `backward` makes the input's.
+
+    It suits code with run-time checks, which a surrogate would leave in the forward code.
+    """
     current = builder()
     if not is_float(value) or not is_float(input) or current.gradients_are_stopped:
         return value

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from pypto._aten import LOWERINGS, NotLowered, decompositions, lower
 from pypto._aten.table import DECOMPOSITIONS
 from pypto._ops.core import Tensor, relabel
+from pypto._ops.gradients import with_gradient_of
 from pypto._types import DT_INT64
 
 from . import extents, literals, metas, mutation
@@ -20,6 +21,7 @@ from .composites import COMPOSITES
 from .numbers import NEEDS_KNOWN_SIZES
 from .proxies import Proxy, View, from_torch, leaves, map_leaves, to_torch
 from .shortcuts import SHORTCUTS
+from .surrogates import SURROGATES
 
 aten = torch.ops.aten
 
@@ -98,7 +100,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 if not metas.is_composite(op):
                     metas.expected(op, args, kwargs)
                 with self:
-                    result = decomposition(*args, **kwargs)
+                    result = _decomposed(op, decomposition, args, kwargs)
             except RuntimeError as error:
                 if not _REFUSAL_OF_SYMBOLS.search(str(error)):
                     raise
@@ -106,6 +108,16 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             if result is not NotImplemented:
                 return result
         raise NotLowered(reason)
+
+
+def _decomposed(op: Any, decomposition: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    result = decomposition(*args, **kwargs)
+    if op not in SURROGATES or result is NotImplemented:
+        return result
+    first, *rest = result if isinstance(result, tuple) else [result]
+    surrogate = SURROGATES[op](decomposition, first, *args, **kwargs)
+    first = Proxy(with_gradient_of(first.value, surrogate.value))
+    return (first, *rest) if isinstance(result, tuple) else first
 
 
 def _lowered(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
