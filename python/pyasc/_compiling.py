@@ -27,6 +27,7 @@ from ._config import CompileConfig
 from ._derived import call_backward, gradients_of, has_own_backward
 from ._dtypes import IN_LANGUAGE
 from ._eager import interpret
+from ._library_backward import derived_function
 from ._methods import Method
 from ._overloads import Overloads, Recorded
 from ._tensor import Tensor
@@ -94,6 +95,9 @@ class CompiledOperator:
         if not isinstance(attributes, dict):
             fail(KernelTypeError, f"`get_attrs` must return a dict, and not a {type(attributes).__name__}")
         overloads = Overloads(forward, self._methods.get("backward"), config)
+        derived, details = (
+            ([], {}) if "backward" in self._methods else derived_function(forward, overloads.for_derivation())
+        )
         for each in overloads.recorded:
             shapes = (
                 f"{dtype.name} of {'any rank' if each.overload.flattens else f'rank {len(dims)}'}"
@@ -108,10 +112,10 @@ class CompiledOperator:
         encoded = {str(key): description.encode_value(value) for key, value in attributes.items()}
         written = made | saving.build(
             stem,
-            overloads.functions,
+            [*overloads.functions, *derived],
             config.isas,
             operator=self.name,
-            details={"attributes": encoded, **overloads.details},
+            details={"attributes": encoded, **overloads.details, **details},
             optimisation=config.optimize_level,
             debug_level=config.debug_level if config.debug else 0,
         )

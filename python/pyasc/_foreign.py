@@ -22,8 +22,8 @@ def refuse_unseen(subject: str, tensors: Sequence[Any]) -> None:
             fail(UnsupportedError, f"{subject} cannot run under torch.func's transforms")
     for tensor in tensors:
         if isinstance(tensor, torch.Tensor) and (
-            tensor.is_meta
-            or type(tensor) not in (torch.Tensor, torch.nn.Parameter)
-            or torch._C._functorch.is_legacy_batchedtensor(tensor)
+            tensor.is_meta or type(tensor) not in (torch.Tensor, torch.nn.Parameter)
         ):
             arrays.adapt(tensor, f"an input of {subject}", is_tensor=True)
+        if isinstance(tensor, torch.Tensor) and torch._C._functorch.is_legacy_batchedtensor(tensor):
+            arrays.refuse_unreadable(tensor, f"an input of {subject}")

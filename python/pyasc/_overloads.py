@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from pypto import _recording
 from pypto._kernel.calling import Calling
 from pypto._kernel.export import saving
 from pypto._options import store
-from pypto._recording import Argument, FloatArgument, IntegerArgument, Recording, ResultSlot, TensorArgument
+from pypto._recording import Argument, FloatArgument, IntegerArgument, Recording, TensorArgument
 from pypto._types import data_type_of
 from tilewright import Error, InternalError, KernelTypeError, UnsupportedError, _core
 from tilewright._caller import fail
@@ -25,6 +26,7 @@ from ._tensor import Tensor
 
 _USUAL_DTYPES = (DataType.FLOAT32, DataType.FLOAT16, DataType.BFLOAT16)
 _CHEAP_DTYPES = (DataType.FLOAT64, DataType.INT32, DataType.INT64)  # Worth having where one kernel serves every rank.
+_GRADIENT_RULE = re.compile(r"^ *backpropagate ", re.MULTILINE)
 _REFUSALS = (Error, AssertionError, IndexError, TypeError, ValueError)
 
 
@@ -169,37 +171,6 @@ def backward_sources(forward: Method, backward: Method, output_count: int) -> li
     return sources
 
 
-class _Derived(NamedTuple):
-    wanted: list[int]  # The positions of the inputs that get a gradient.
-    seeded: list[int]  # Those of the outputs whose gradients it takes, after the inputs.
-    backward: _core.Backward | None  # None if every gradient is zero.
-
-
-def _derive(recorded: Recorded) -> _Derived | None:
-    """With respect to all the float inputs, since a library cannot know which will be wanted."""
-    program, given = recorded.overload.program, [*recorded.calling.arguments.values()]
-    tensors = [at for at, each in enumerate(given) if isinstance(each, TensorArgument)]
-    wanted = [at for at, (dtype, _) in zip(tensors, recorded.types) if is_float(dtype)]
-    returned = [each.parameter_index for each in outputs_of(recorded.calling.returns) if each is not None]
-    written = [at for at in tensors if program.parameters[at].is_written]
-    if (
-        not wanted
-        or len(set(returned)) < len(returned)
-        or written not in ([], tensors[:1] * (tensors[:1] == returned[:1]))
-    ):
-        return None
-    slots = range(len(program.parameters))
-    try:
-        derivative = _core.Derivative(program, [slot in wanted for slot in slots], [])
-        seeded = sorted(slot for slot in returned if derivative.varying_outputs[slot])
-        backward = derivative.backward([slot in seeded for slot in slots], False) if seeded else None
-    except InternalError:
-        raise
-    except Error:
-        return None  # Inference needs no derivative.
-    return _Derived(wanted, [*map(returned.index, seeded)], backward)
-
-
 class Overloads:
     """The functions of one operator's library."""
 
@@ -218,12 +189,19 @@ class Overloads:
         self._add_in_place(forward)
         if backward is not None:
             self._add_backward(forward, backward)
-        else:
-            self._add_derived_backward(forward)
 
     def _by_rank(self, dtypes: tuple[DataType, ...]) -> list[Recorded]:
         choices = _dim_choices(self._forward.method, self._config.ranks, are_equal=bool(self._flat[dtypes]))
         return list(filter(None, (self._forward.record(tuple(map(Type, dtypes, dims))) for dims in choices)))
+
+    def for_derivation(self) -> list[Recorded]:
+        """A backward that someone wrote for a part of the operator may heed shapes, even though the forward does not."""
+        recorded: list[Recorded] = []
+        for dtypes, flat in self._flat.items():
+            has_rule = any(_GRADIENT_RULE.search(str(each.overload.program)) for each in flat)
+            own = [each for each in self.recorded if tuple(dtype for dtype, _ in each.types) == dtypes]
+            recorded += self._by_rank(dtypes) if has_rule else own
+        return recorded
 
     def _writes(self) -> bool:
         given = len(self._forward.method.inputs)
@@ -271,41 +249,3 @@ class Overloads:
             text = f"`backward` must return a gradient, or None, for each of the {len(forward.tensors)} tensor inputs"
             fail(KernelTypeError, text, backward.line)
         self.details["backward_inputs"] = sources
-
-    def _add_derived_backward(self, forward: Method) -> None:
-        pairs = [
-            (each, _derive(each)) for each in self.recorded if each.calling.returns == self.recorded[0].calling.returns
-        ]
-        first, model = next(((each, derived) for each, derived in pairs if derived), (None, None))
-        if first is None or model is None:
-            return
-        self.details["derived"] = {"wanted": model.wanted, "seeded": model.seeded}
-        backwards = [
-            (each, derived.backward)
-            for each, derived in pairs
-            if derived and derived.backward and derived[:2] == model[:2]
-        ]
-        self.details["backward_inputs"] = [
-            at
-            for at, each in enumerate(forward.inputs)
-            if each.kind is not Tensor or any(backward.reads[at] for _, backward in backwards)
-        ]
-        if not backwards:
-            return
-        arguments, outputs = dict(first.calling.arguments), first.output_types()
-        for at in model.seeded:
-            name = next(
-                each for each in (f"gradient{'_' * extra}{at}" for extra in itertools.count()) if each not in arguments
-            )
-            arguments[name] = TensorArgument(IN_LANGUAGE[outputs[at].dtype], outputs[at].dims)
-        signature = inspect.Signature(
-            [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in arguments]
-        )
-        returns = tuple(ResultSlot(len(arguments) + at) for at in range(len(model.wanted)))
-        overloads = [
-            saving.completed(_core.Overload.of_program(backward.program), each.calling) for each, backward in backwards
-        ]
-        for overload, (each, _) in zip(overloads, backwards):
-            overload.flattens = each.overload.flattens
-        calling = Calling(signature, arguments, first.calling.fixed_floats, returns, 0)
-        self.functions.append(saving.Function("derived_backward", calling, overloads, forward.line[:2]))

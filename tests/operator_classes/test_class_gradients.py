@@ -123,3 +123,22 @@ def test_the_derived_backward_is_a_method_and_compiles_nothing_eagerly(make):
 
 def test_a_second_derivative():
     assert torch.autograd.gradgradcheck(RmsNorm().forward, leaves((2, 3), (3,)), fast_mode=True)
+
+
+@pytest.mark.slow
+def test_an_elementwise_library_keeps_the_shapes_that_an_inner_backward_needs():
+    @Operator.register("CentredGradient")
+    class CentredGradient:
+        def forward(self, x):
+            return x * 1
+
+        def backward(self, gradient):
+            return gradient - gradient.mean(-1, keepdim=True)
+
+    @Operator.register("AroundCentred")
+    class AroundCentred:
+        def forward(self, x):
+            return CentredGradient().forward(x) * 2
+
+    x, seed = leaves((3, 7), (3, 7))
+    assert_close(torch.autograd.grad(as_module(AroundCentred())(x), x, seed)[0], 2 * (seed - seed.mean(1, True)))

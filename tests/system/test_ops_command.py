@@ -36,7 +36,7 @@ def test_a_new_operator_is_checked_timed_and_tested_outside_the_repository(compi
     assert main(["bench", "ops", "my_op", "--eager", "--rounds", "7", "--json", "results.json"]) == 0
     [row] = json.loads(Path("results.json").read_text())["rows"]
     assert row["name"] == "custom/my_op" and len(row["samples"]["tilewright"]) == 7
-    assert "4 passed" in python.finish(python.start("-m", "pytest", "-q", str(elsewhere / "my_op")))[0]
+    assert "5 passed" in python.finish(python.start("-m", "pytest", "-q", str(elsewhere / "my_op")))[0]
 
     reference = Path("my_op/reference.py")
     reference.write_text(reference.read_text().replace("softmax(-1)", "softmax(0)"))
