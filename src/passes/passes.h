@@ -33,6 +33,7 @@
 #include "passes/tile/peel_loops.h"
 #include "passes/tile/retile_loops.h"
 #include "passes/tile/return_in_place.h"
+#include "passes/tile/split_concat_readers.h"
 #include "passes/tile/split_reduction_loops.h"
 #include "passes/tile/split_reductions.h"
 #include "passes/tile/stage_operands.h"

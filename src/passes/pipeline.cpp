@@ -52,6 +52,7 @@ std::vector<Pass> pipeline(const Machine& machine, const std::vector<Layout>& la
       {"retile_loops", for_machine(machine, retile_loops)},
       {"tile_sums", for_machine(machine, tile_sums)},
       {"split_reductions", for_machine(machine, split_reductions)},
+      {"split_concat_readers", split_concat_readers},
       // Before tiling, which would split a block apart from the reduction that reads it.
       {"fuse_neighbours", fuse},
       {"merge_row_axes", merge_row_axes},

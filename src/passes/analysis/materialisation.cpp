@@ -90,6 +90,9 @@ class Materialiser {
     if (!reduces(op.code)) {
       for (const TensorId input : value_inputs(op)) cost += values_[number(input)].cost;
     }
+    // Positions that a mask compares are worked out once for a row, or stored if they are costly.
+    if (op.code == OpCode::Remap && repeating_axes(op) != 0 && !is_float(program_[op.result].dtype))
+      cost = std::min(cost, 1);
     values_[number(op.result)].cost = std::min(cost, kCostly);
   }
 

@@ -59,6 +59,7 @@ TileLength cached_length(const Program& program, const Machine& machine, std::sp
   } else if (widest->axis == along) {
     granule = 1024;  // Runs long enough for the prefetcher.
   }
+  if (granule > 1 && provably_le(total * row_size, budget)) return {max(total, 1)};
   Sym most = max(floor_div(budget / granule, row_size), 1) * granule;
   if (granule == 1 && rows.size() > 1 && machine.most_tile_rows < budget) most = min(most, machine.most_tile_rows);
   return {most, granule == 1 && most.constant() && total.constant()};

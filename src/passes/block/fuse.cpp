@@ -58,7 +58,10 @@ void merge(Program& program, Op& first, Op second) {
     TensorId known = op.result;
     if (op.target != TensorId::None) {
       auto& memory = contents[memory_of(program, op.target)];
-      memory.clear();
+      const Footprint written{op.target, op.code, op.as<Access>().index, domain.extents};
+      std::erase_if(memory, [&](const auto& entry) {
+        return may_overlap(program, written, {entry.first.first, OpCode::Load, entry.first.second, domain.extents});
+      });
       const bool plain = op.code == OpCode::Store && op.as<Access>().combiner == Combiner::None;
       if (plain && program[op.target].dtype == program[op.inputs[0]].dtype)
         memory[{op.target, op.as<Access>().index}] = op.inputs[0];

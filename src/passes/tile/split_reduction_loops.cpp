@@ -92,6 +92,15 @@ void share_out_last_checks(Region& region) {
   }
 }
 
+/// How deep the loops in a region go.
+int loop_depth(const Region& region) {
+  int depth = 0;
+  for (const Op& op : region) {
+    for (const Region& inner : op.regions) depth = std::max(depth, loop_depth(inner) + (op.code == For ? 1 : 0));
+  }
+  return depth;
+}
+
 class Splitter {
  public:
   Splitter(Program& program, const Machine& machine) : program_(program), machine_(machine) {
@@ -183,8 +192,12 @@ class Splitter {
                " parts, as many as the sizes repay, are combined in a fixed order"));
     if (serial.code == Block) share_out_last_checks(out);
     std::ranges::move(bindings, std::back_inserter(out));
-    Region parallel = make_parts(loop, accumulators, parts);
-    if (provably_le(2, parts) || (serial.code == For && provably_le(elements, kFewElements))) {
+    // Beside a nest of loops, even a lone part's results cost little. It may be a batch of one, so the nest is split
+    // too.
+    const bool splits_inside = machine_.allocates_on_demand && loop_depth(loop.regions[0]) >= 2 &&
+                               !provably_le(kFewTrips + 1, parts) && provably_le(elements, kMostDenseElements);
+    Region parallel = make_parts(loop, accumulators, parts, splits_inside);
+    if (provably_le(2, parts) || splits_inside || (serial.code == For && provably_le(elements, kFewElements))) {
       std::ranges::move(parallel, std::back_inserter(out));
     } else {
       out.push_back({.code = If,
@@ -198,7 +211,8 @@ class Splitter {
     return true;
   }
 
-  Region make_parts(const Op& loop, const std::vector<Accumulator>& accumulators, const Sym& parts) {
+  Region make_parts(const Op& loop, const std::vector<Accumulator>& accumulators, const Sym& parts,
+                    bool splits_inside) {
     Region out;
     std::vector<PartialResults> partials;
     partials.reserve(accumulators.size());
@@ -211,6 +225,10 @@ class Splitter {
     walk_mutable(part.back().regions[0], [&](Op& op) {
       for (const PartialResults& each : partials) each.redirect(op);
     });
+    if (splits_inside) {
+      const LoopScope scope(outer);
+      split_in(part.back().regions[0], &scope);
+    }
     for (PartialResults& each : partials) each.end_part(number, part);
     out.push_back(std::move(outer));
     for (PartialResults& each : partials) each.combine(out);
