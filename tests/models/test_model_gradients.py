@@ -109,15 +109,13 @@ def test_packed_sequences_stay_apart(attention, interpreted):
 @pytest.mark.parametrize("name", ["qwen2", *(pytest.param(each, marks=slow) for each in ("qwen3_next", "deepseek_v2"))])
 def test_gradients_pass_through_a_cache(name, interpreted):
     model, stock, report = pair(name)
-    ids, found = tokens(1, 13), []
-    for each in (model, stock):
-        cache = each(ids[:, :2]).cache
-        with torch.enable_grad():
-            each(ids[:, 2:9], cache=cache)
-            each(ids[:, 9:10], cache=cache)
-        found.append(gradients(each, input_ids=ids[:, 10:12], cache=cache))
-        found[-1]["next"] = each(ids[:, 12:], cache=cache).logits
-    assert_alike(*found, 3e-4)
+    ids = tokens(1, 13)
+    with torch.enable_grad():
+        cache = model(ids[:, :9]).cache
+        model(ids[:, 9:10], cache=cache)
+    actual = gradients(model, input_ids=ids[:, 10:12], cache=cache)
+    assert_alike(actual, gradients(stock, input_ids=ids[:, :12], logits_to_keep=2), 3e-4)
+    assert_close(model(ids[:, 12:], cache=cache).logits, stock(ids).logits[:, 12:])
     assert not report.fallbacks
 
 
@@ -210,6 +208,8 @@ def test_decoding_under_autocast(name):
 @pytest.mark.parametrize("name", ["qwen3", pytest.param("qwen3_moe", marks=slow)])
 def test_lora_over_packed_weights(name, interpreted):
     model, stock = (wrapped(each, target_modules=["v_proj", "o_proj"]) for each in packed_pair(name))
+    for router in (each for each in (*model.modules(), *stock.modules()) if hasattr(each, "top_k")):
+        router.top_k = 8  # All, so that rounding changes no choice.
     report = pypto_gym.patch(model)
     assert_trains_alike(model, stock, 0.1)
     assert not report.fallbacks

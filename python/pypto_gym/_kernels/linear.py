@@ -28,7 +28,7 @@ def _by_floats(x: Tensor, operand: Operand) -> Tensor:
 
 
 def _by_codes(x: Tensor, in_int8: Quantized, codes: Packed | Quantized) -> Tensor:
-    """The gradient passes straight through the rounding of `x`."""
+    """The gradient passes straight through the rounding of `x`, and its matmul takes operands in the dtype of `x`."""
     exact = pypto.matmul(x, pypto.cast(codes.dequantize(), x.dtype), DT_FP32, b_trans=True)
     return with_gradient_of(pypto.matmul(in_int8, codes, b_trans=True), exact)
 

@@ -98,7 +98,8 @@ def _agree(actual: Any, expected: Any, tolerance: float) -> bool:
     is_other_dtype = actual.dtype != expected.dtype and not is_any_autocast_on()
     if actual is expected or actual.shape != expected.shape or is_other_dtype:
         return actual is expected
-    return bool((actual.float() - expected.float()).norm() <= tolerance * expected.float().norm())
+    actual, expected = actual.detach().float(), expected.detach().float()
+    return bool((actual - expected).norm() <= tolerance * expected.norm())
 
 
 class Verifier:
