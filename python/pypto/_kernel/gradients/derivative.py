@@ -51,8 +51,9 @@ class Derivative:
         self._forward: _core.Program | None = None
         try:
             self._derive(same_as)
-        except Error as error:
-            self.refusal, self._forward, self.residuals = error.with_traceback(None), None, ()
+        except Exception as error:
+            refusal = error if isinstance(error, Error) else InternalError(f"deriving '{notes.kernel}': {error!r}")
+            self.refusal, self._forward, self.residuals = refusal.with_traceback(None), None, ()
 
     def _derive(self, same_as: Slots) -> None:
         if not self.wanted:

@@ -21,7 +21,8 @@ class Example:
         self._notes: Notes = call.notes
         self._values = list(call.values)
         self._shapes = [shape for _, shape, *_ in call.places()]
-        layouts = call.variant[: len(self._values)]
+        variant: Any = call.variant
+        layouts = variant[: len(self._values)]
         if overlapping := [slot for slot, (*_, alias_class) in enumerate(layouts) if alias_class]:
             fail(UnsupportedError, arguments.overlap_problem(self._notes, overlapping))
         same_as = tuple(earlier for _, _, earlier, _ in layouts)

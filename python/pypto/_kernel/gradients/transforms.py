@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -152,7 +152,7 @@ def _refuse_tangents(context: Any, *_: Any) -> NoReturn:
 @functools.cache
 def _function() -> Any:
     base = sys.modules["torch"].autograd.Function
-    rules = {
+    rules: dict[str, Callable[..., Any]] = {
         "forward": _forward,
         "setup_context": _setup_context,
         "backward": _backward,
