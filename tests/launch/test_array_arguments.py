@@ -168,10 +168,14 @@ def test_what_is_refused(make, kind, reason):
         copy_of(x)
 
 
-def test_transformed_tensors_are_refused():
-    for transform in (torch.vmap, torch.func.functionalize, torch.func.grad):
-        with pytest.raises(NotImplementedError, match="no memory"):
-            transform(lambda x: copy_of(x).sum())(torch.ones(2, 3))
+def test_transformed_tensors_are_read_unless_they_are_functionalized(interpreted):
+    def total(x):
+        return copy_of(x).sum()
+
+    assert torch.vmap(total)(torch.ones(2, 3)).tolist() == [3, 3]
+    assert torch.func.grad(total)(torch.zeros(3)).tolist() == [1, 1, 1]
+    with pytest.raises(NotImplementedError, match="no memory"):
+        torch.func.functionalize(total)(torch.ones(2, 3))
 
 
 def test_formats_that_arrive_as_bytes():
