@@ -49,7 +49,6 @@ class CompiledOperator:
         self.name, self._config = name, config
         keys = ("forward", "backward") if has_own_backward(op) else ("forward",)
         self._methods = {key: Method.of(op, name, key) for key in keys}
-        self._own_backward = self.forward if "backward" in self._methods else None
         self._functions: dict[str, loading.ExportedFunction] = {}
         self.lib_path: str | None = None
         self.desc_path: str | None = None
@@ -76,6 +75,11 @@ class CompiledOperator:
         """`forward` as a PyPTO kernel, for arrays of these ranks. It can explain itself, or be simulated on a chip."""
         forward = self._methods["forward"]
         return forward.kernel(forward.bind(args, kwargs))
+
+    @property
+    def _own_backward(self) -> Any:
+        """What a traced graph calls in the kernel's place, when that would have the wrong backward."""
+        return self.forward if "backward" in self._methods else None
 
     def _kernel_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedKernel:
         return self.kernel(*args, **kwargs)

@@ -195,7 +195,7 @@ class Overloads:
         return list(filter(None, (self._forward.record(tuple(map(Type, dtypes, dims))) for dims in choices)))
 
     def for_derivation(self) -> list[Recorded]:
-        """A backward that someone wrote for a part of the operator may heed shapes, even though the forward does not."""
+        """A custom backward for a part of the operator may heed shapes, even though the forward does not."""
         recorded: list[Recorded] = []
         for dtypes, flat in self._flat.items():
             has_rule = any(_GRADIENT_RULE.search(str(each.overload.program)) for each in flat)

@@ -116,7 +116,7 @@ def test_first_and_second_derivatives(model):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [of_products, *(pytest.param(each, marks=pytest.mark.slow) for each in MODELS[1:])])
 def test_one_compiled_graph_serves_each_size(model, backend):
     compiled = torch.compile(lambda a, b: model(OURS, a, b), backend=backend, fullgraph=True, dynamic=True)
     assert_gradients(compiled, lambda a, b: model(PLAIN, a, b))
@@ -142,6 +142,7 @@ def test_a_compiled_function_runs_once_and_its_backward_can_run_twice():
     assert CALLS == [Tensor]
 
 
+@pytest.mark.slow
 def test_random_numbers_are_those_of_the_forward():
     @pypto.custom_op("derived::dropped")
     def dropped(x: Tensor) -> Tensor:
@@ -160,8 +161,13 @@ def test_without_gradients_it_is_one_node():
 
 @pytest.mark.slow
 def test_opcheck():
+    @pypto.custom_op("derived::gated")
+    def gated(x: Tensor, threshold: Tensor) -> Tensor:
+        return product(x, (x > threshold).to(x))
+
     a, b = leaves()
     torch.library.opcheck(product.overload, (a, b))
+    torch.library.opcheck(gated.overload, (a, b))
     torch.library.opcheck(mixed.overload, (a, [b, b * 2], b[0] * 1), {"gain": 0.25})
     torch.library.opcheck(update.overload, (a.detach(), b, torch.zeros(1, dtype=torch.int64)))
 
@@ -288,6 +294,7 @@ def test_what_is_constant_on_purpose_is_not_hidden():
     assert not torch.autograd.grad(constants(x[:0], other.detach())[0].sum(), x)[0].any()
 
 
+@pytest.mark.slow
 def test_a_compiled_backward_refuses_an_argument_that_was_overwritten():
     def overwrites(a, b):
         hidden = a * 2
@@ -314,12 +321,12 @@ def power(x: torch.Tensor) -> torch.Tensor:
     power_into(x, y)
     return y
 
-def model(x):
-    y = torch.empty_like(x)
-    power_into(x, y)
-    return torch.ops.cached.power(x) + y
+def model(a):
+    b = torch.empty_like(a)
+    power_into(a, b)
+    return torch.ops.cached.power(b)
 
-x = torch.tensor([5.0, 7.0], requires_grad=True)
+x = torch.tensor([1.0, 2.0], requires_grad=True)
 torch.compile(model, fullgraph=True)(x).sum().backward()
 print(x.grad.tolist(), counters["aot_autograd"]["autograd_cache_hit"])
 """
@@ -329,5 +336,5 @@ print(x.grad.tolist(), counters["aot_autograd"]["autograd_cache_hit"])
 def test_a_graph_from_the_disk_cache_follows_the_code(tmp_path):
     variables = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path), "TILEWRIGHT_INTERPRET": "1"}
     first, second = (run_python(CACHED, CASE=case, **variables).stdout for case in ("triple", "square"))
-    assert first.startswith("[6.0, 6.0] 0")
-    assert second.startswith("[20.0, 28.0]" + " 1" * (torch.__version__ >= "2.7"))
+    assert first.startswith("[9.0, 9.0] 0")
+    assert second.startswith("[4.0, 32.0]" + " 1" * (torch.__version__ >= "2.7"))

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from classes import RmsNorm
+from classes import Rectifier, RmsNorm
 from torch.testing import assert_close
 
 import pyasc.torch
@@ -100,6 +100,13 @@ def test_its_own_backward_is_kept(mode):
     x, step = leaves((3, 7), (7,))
     mode(StraightThrough())(x, step, 3.0).sum().backward()
     assert_close((x.grad, step.grad), (torch.full_like(x, 3), x.sum(0)))
+
+
+def test_its_own_backward_sees_a_written_input_as_it_was(mode):
+    [leaf] = leaves((3, 7))
+    x = leaf * 1
+    mode(Rectifier(inplace=True))(x)
+    assert_close((x, gradients([x + 1], leaf)), (leaf.relu(), gradients([leaf.relu() + 1], leaf)))
 
 
 def test_a_class_that_another_calls_keeps_its_own_backward(mode):

@@ -10,13 +10,14 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+import pypto
 from pypto._aten import LOWERINGS, Kind
 
 aten = torch.ops.aten
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _FRAME = re.compile(r'File "(.*)", line (\d+), in ')
-_PYTORCH = torch.__path__[0]
+_LIBRARIES = tuple(f"{package.__path__[0]}/" for package in (torch, pypto))
 
 
 def example(node: Node) -> Any:
@@ -75,7 +76,7 @@ def name_of(node: Node) -> str:
 def users_kernel(node: Node) -> str | None:
     """The name of the `pypto.jit` kernel or the derived backward that it calls, if it calls one."""
     if not is_item(node) and name_of(node).startswith("tilewright.derived_backward"):
-        return f"the backward of {node.args[0]}"
+        return f"{node.args[0]}_backward"
     if is_item(node) or not name_of(node).startswith("tilewright.launch_"):
         return None
     call: str = node.kwargs.get("call") or node.args[0]
@@ -83,11 +84,11 @@ def users_kernel(node: Node) -> str | None:
 
 
 def line_of(node: Node) -> tuple[str, int]:
-    """The innermost line outside PyTorch that led to it."""
+    """The innermost line outside PyTorch and the language that led to it."""
     while not node.meta.get("stack_trace") and node.users:  # AOTAutograd adds nodes that have none.
         node = next(iter(node.users))
     frames = [(file, int(number)) for file, number in _FRAME.findall(node.meta.get("stack_trace") or "")]
-    outside = [frame for frame in frames if not frame[0].startswith(_PYTORCH + "/")]
+    outside = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)]
     return (outside or frames or [("<torch.compile>", 0)])[-1]
 
 

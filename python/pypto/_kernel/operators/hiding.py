@@ -111,37 +111,54 @@ def _allow_writes(returned: tuple[Any, ...]) -> None:
             autograd._set_creation_meta(each, autograd.CreationMeta.DEFAULT)
 
 
+def _unreached(inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor], first_node: int) -> list[torch.Tensor]:
+    """The inputs to which no path leads back from the outputs, along the nodes that are numbered from `first_node`."""
+    pending, seen = [each.grad_fn for each in outputs], {None}
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            if node._sequence_nr() >= first_node:
+                pending += [earlier for earlier, _ in node.next_functions]
+    leaves = {id(getattr(node, "variable", None)) for node in seen}
+    return [each for each in inputs if (id(each) not in leaves if each.is_leaf else each.grad_fn not in seen)]
+
+
+def _with_zero_gradients(results: Any, inputs: Sequence[torch.Tensor]) -> Any:
+    """A compiled graph cannot leave the gradient of an unused argument None, and `opcheck` compares the two."""
+    if not inputs:
+        return results
+    zero: Any = sum(each[None][:0].sum().cpu() for each in inputs)
+    outputs = tensors_in(results)
+    joined = next((each for each in outputs if each.requires_grad), None)
+    takers = [each is joined if joined is not None else is_differentiable(each) for each in outputs]
+    return with_tensors(results, (each - zero.to(each) if takes else each for each, takes in zip(outputs, takers)))
+
+
 def call_recorded(subject: str, defined_at: Line, arguments: Tensors, call: Callable[[], Any]) -> Any:
     """Gives what `call` does. Some of its `arguments` require grad."""
     inputs = [tensor for _, tensor, _ in arguments if tensor.requires_grad]
-    written = [
-        (name, tensor, base_of(tensor).grad_fn, version_of(tensor))
-        for name, tensor, is_written in arguments
-        if is_written and is_differentiable(tensor)
-    ]
+    written = [(name, tensor) for name, tensor, is_written in arguments if is_written and is_differentiable(tensor)]
+    before = [(base_of(tensor).grad_fn, version_of(tensor)) for _, tensor in written]
+    first_node = torch._C._autograd._get_sequence_nr()
     with torch.autograd.forward_ad._set_fwd_grad_enabled(True), _Watch() as watch:
         results = call()
 
     outputs, hiding = tensors_in(results), watch.hiding
-    unrecorded = [(name, tensor, old) for name, tensor, node, old in written if base_of(tensor).grad_fn is node]
-    for name, tensor, old in unrecorded:
-        if tensor.requires_grad and version_of(tensor) != old:
+    is_recorded = any(each.requires_grad for each in outputs)
+    for (name, tensor), (node, version) in zip(written, before):
+        if base_of(tensor).grad_fn is not node:
+            is_recorded = True
+        elif tensor.requires_grad and version_of(tensor) != version:
             hiding = hiding or (f"writes '{name}' with gradients off", defined_at)
-    if hiding is None and len(unrecorded) == len(written) and not any(each.requires_grad for each in outputs):
-        if not any(each.numel() for each in inputs) or not any(
-            each.numel() for each in (*outputs, *(each[1] for each in written))
-        ):
-            # With nothing to compute, a function may return early.
-            zero = sum(each[None][:0].sum() for each in inputs)
-            return with_tensors(
-                results, (each + zero.to(each) if is_differentiable(each) else each for each in outputs)
-            )
-        hiding = "computes no output with a kernel or a PyTorch operation that autograd records", defined_at
+    # With nothing to compute, a function may return early.
+    everything = [*outputs, *(tensor for _, tensor in written)]
+    if not is_recorded and all(any(each.numel() for each in tensors) for tensors in (inputs, everything)):
+        hiding = hiding or ("computes no output in a way that autograd records", defined_at)
     if hiding is None:
-        return results
+        return results if written else _with_zero_gradients(results, _unreached(inputs, outputs, first_node))
 
     how, line = hiding
     message = f"a gradient reached {subject}, whose function {how}. Give it a formula with register_autograd"
-    for name, tensor, _, _ in written:
+    for name, tensor in written:
         take_history_of_write(subject, name, tensor, refusing_gradients(message, inputs, line, tensor.detach()))
     return with_tensors(results, (refusing_gradients(message, inputs, line, each.detach()) for each in outputs))

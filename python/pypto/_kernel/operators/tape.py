@@ -100,7 +100,7 @@ def _with_autograd() -> Iterator[None]:
     try:
         with (
             torch.inference_mode(False),
-            torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.ADInplaceOrView, False),
+            torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False),
         ):
             yield
     finally:

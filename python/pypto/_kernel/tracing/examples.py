@@ -34,7 +34,7 @@ class Example:
         self._args, self._kwargs = rebuild(structure, given)
         self.notes: Notes = kernel._notes_for(*self._args, **self._kwargs)
         self.interface = interface_of(self.notes, structure, len(leaves))
-        self._latest = self.notes, True
+        self._latest: tuple[Notes, bool] = self.notes, True
 
     @property
     def latest_notes(self) -> Notes:
