@@ -1,5 +1,6 @@
 """A kernel, and then its gradient, as a function from named tensors to named tensors."""
 
+import contextlib
 import dataclasses
 import re
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 
 import pypto
+import tilewright
 
 from ..arguments import contents, stream
 from ..model.numbers import FLOATS, STORAGE
@@ -24,6 +26,7 @@ class GradientCase:
     order: int = 1
     tape_bytes: int | None = None  # A small budget forces checkpoints.
     fp32: bool = False
+    compiles_forward: bool = True  # Otherwise the engine "compiled" interprets it, which saves a third of the time.
     flavour = "whole"  # Of the integers.
 
     def plainer(self):
@@ -87,10 +90,10 @@ def placed(parameter, value, sizes):
 
 
 class KernelFunction:
-    """Its outputs are the result and the arguments that are written."""
+    """Its outputs are the result and the arguments that are written. `forward_context` surrounds each launch."""
 
-    def __init__(self, program):
-        self.program = program
+    def __init__(self, program, forward_context=contextlib.nullcontext):
+        self.program, self._forward_context = program, forward_context
         names = {"torch": torch, "rules": RULES, "StandIns": StandIns}
         self.kernel = pypto.frontend.jit(function_from(program.source(), pypto, **names))
 
@@ -103,7 +106,8 @@ class KernelFunction:
     def __call__(self, case, inputs, **others):
         arguments = self.arguments(case, inputs)
         versions = {name: arguments[name]._version for name in inputs}
-        result = self.kernel(**arguments, **others)
+        with self._forward_context():
+            result = self.kernel(**arguments, **others)
         written = {name: arguments[name] for name, version in versions.items() if arguments[name]._version != version}
         return written | ({} if result is None else {"result": result})
 
@@ -132,6 +136,16 @@ class Reference:
 
     def __call__(self, case, inputs):
         return self._function(case, inputs, **self._others)
+
+
+def has_finite_values(program, case, inputs):
+    """Whether every named value is finite. The maximum of no elements is not, and may spoil gradients but no output."""
+    body = re.sub(r"(?m)^( *)([vc]\d+)\S* = .*", r'\g<0>\n\1pypto.check(pypto.isfinite(\2), "finite")', program.body)
+    try:
+        KernelFunction(dataclasses.replace(program, body=body))(case, inputs)
+    except tilewright.CheckError:
+        return False
+    return True
 
 
 def floats(tensors):

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 
 import tilewright
+from helpers import interpreting
 
 from ..trial import CHIPS, Failure
 from .differences import NoSlope, slopes
@@ -16,6 +17,7 @@ from .functions import (
     KernelFunction,
     Reference,
     differentiated,
+    has_finite_values,
     inputs_for,
     normal,
     owner,
@@ -40,7 +42,8 @@ def cases_for(seed, sizes, fp32=False):
     smaller = {
         name: draw.choice([0, 1, 1, *(draw.randint(2, min(size, 9)) for _ in range(5))]) for name, size in sizes.items()
     }
-    return [GradientCase(each, draw.getrandbits(32), choice_seed, order, tape_bytes, fp32) for each in (sizes, smaller)]
+    settings = choice_seed, order, tape_bytes, fp32, seed % 8 == 0
+    return [GradientCase(each, draw.getrandbits(32), *settings) for each in (sizes, smaller)]
 
 
 @contextlib.contextmanager
@@ -77,11 +80,15 @@ class GradientTrial:
         key = engine, dtype, case.tape_bytes
         if key not in self._functions:
             kept = [] if engine in WITHOUT_FP64 else ["DOUBLE"]
-            self._functions[key] = KernelFunction(retyped(self.program, dtype, kept))
+            context = interpreting if engine == "compiled" and not case.compiles_forward else contextlib.nullcontext
+            self._functions[key] = KernelFunction(retyped(self.program, dtype, kept), context)
         return self._functions[key]
 
-    def smooth_point(self, case):
-        """The case with inputs at which differences give slopes, the inputs, and the slopes of each order."""
+    def check_interpreter(self, case):
+        """Checks the interpreter at inputs where differences give slopes.
+
+        Returns their case, those inputs, and the slopes and the gradients of each order.
+        """
         function = self.function("interpreter", "DOUBLE", case)
         reference = self._references[function] = self._references.get(function) or Reference(function)
         for draw in range(DRAWS):
@@ -91,12 +98,12 @@ class GradientTrial:
             try:
                 reference.near(drawn, inputs)
                 expected = [slopes(reference, drawn, inputs, names)]
+                exact = self.check_slopes("interpreter", drawn, inputs, expected)
                 if case.order == 2:
-                    # If these gradients are wrong, or not finite, that must fail rather than skip the case.
-                    self.check_slopes("interpreter", drawn, inputs, expected)
                     with failing_on_errors("interpreter", drawn):
                         expected.append(slopes(differentiated(reference, names), drawn, inputs, names))
-                return drawn, inputs, expected
+                    exact = self.check_slopes("interpreter", drawn, inputs, expected)
+                return drawn, inputs, expected, exact
             except NoSlope as error:
                 reason = str(error)
             except tilewright.InternalError as error:
@@ -117,6 +124,8 @@ class GradientTrial:
             for name, slope in wanted_slopes.items():
                 gradient, what = gradients[f"{name}'"], f"the gradient of order {order} for {name}"
                 if not gradient.isfinite().all():
+                    if engine == "interpreter" and not has_finite_values(retyped(self.program, "DOUBLE"), case, inputs):
+                        raise NoSlope("not finite")
                     raise Failure(engine, "not finite", f"{what} is not finite", case)
                 actual = float((gradient * slope.direction).sum())
                 if abs(actual - slope.value) > slope.tolerance:
@@ -148,7 +157,9 @@ class GradientTrial:
 
     def check_engine(self, engine, dtype, case, inputs, expected, exact):
         with running_on(engine, case.tape_bytes):
-            if dtype == "DOUBLE":
+            if (engine, dtype) == ("interpreter", "DOUBLE"):
+                found = exact
+            elif dtype == "DOUBLE":
                 found = self.check_slopes(engine, case, inputs, expected)
             else:
                 found = self.gradients(engine, dtype, case, inputs, case.order)
@@ -174,15 +185,14 @@ class GradientTrial:
         """Raises a Failure unless the gradients are right. `counts` says whether the case could show that."""
         with running_on("interpreter", case.tape_bytes):
             try:
-                case, inputs, expected = self.smooth_point(case)
+                case, inputs, expected, exact = self.check_interpreter(case)
             except NoSlope as reason:
                 self.counts[str(reason)] += 1
                 return
-            exact = self.check_slopes("interpreter", case, inputs, expected)
-            data = {each.name for each in self.program.parameters if each.role == "data"}
-            if all(slope.is_zero for name, slope in expected[0].items() if name in data):
-                self.counts["zero gradient"] += 1
-                return
+        data = {each.name for each in self.program.parameters if each.role == "data"}
+        if all(slope.is_zero for name, slope in expected[0].items() if name in data):
+            self.counts["zero gradient"] += 1
+            return
         dtype = "FP32" if case.fp32 else "DOUBLE"
         try:
             self.check_engine(engine, dtype, case, inputs, expected, exact)
