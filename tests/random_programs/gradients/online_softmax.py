@@ -3,7 +3,8 @@
 from ..program import as_list, follows_from_sizes
 from ..writer import Loop, Value, require
 
-FLAWS = ["no rescale", "stale maximum", "halved maximum", "squared weights", "raw sums", "offset", "exposed weights"]
+STALE = ["stale maximum", "stale maximum, never rescaled"]
+FLAWS = [*STALE, "no rescale", "halved maximum", "squared weights", "raw sums", "offset", "exposed weights"]
 
 
 def scores_from(w, x, index, tile):
@@ -18,6 +19,8 @@ def scores_from(w, x, index, tile):
     if w.chance(0.3):
         seen = f"pypto.arange({tile}) + {index} <= pypto.unsqueeze(pypto.arange({rows}), 1)"
         scores = f"""pypto.where({seen}, {scores}, {w.pick([-1e4, 'float("-inf")'])})"""
+    elif w.chance(0.3):  # As after padding on the left, the first tiles' weights underflow beside the last one's.
+        scores = f"pypto.where(pypto.arange({tile}) + {index} >= {length} // 2, {scores}, -1e4)"
     return length, scores
 
 
@@ -28,10 +31,10 @@ def online_softmax(w):
     require(follows_from_sizes(length))
     w.check_size([rows, length, w.nominal([width]) // min(tile, 4) + w.nominal(x.shape[1:]) // 8 + 1])
     values = f"pypto.view({w.parameter([length, width], 'FP32')}, [{tile}, {width}], [{index}, 0])"
-    flaw = w.pick(FLAWS) if w.chance(0.35) else None
+    flaw = w.pick(FLAWS) if w.chance(0.4) else None
     exposed = flaw == "exposed weights" and w.parameter([rows, length], "FP32", "output")
     top, total, acc, s, new, p, rescale = map(w.name, ["top", "sum", "acc", "s", "new", "p", "rescale"])
-    lowest = w.pick([-3.0] if flaw == "stale maximum" else ['float("-inf")', -1e30, -1e30, -3.0])
+    lowest = w.pick([-3.0] if flaw in STALE else ['float("-inf")', -1e30, -1e30, -3.0])
     for name, columns, start in [(top, 1, lowest), (total, 1, 0), (acc, width, 0)]:
         w.line(f"{name} = pypto.full({as_list([rows, columns])}, {start}, pypto.DT_FP32)")
 
@@ -42,11 +45,11 @@ def online_softmax(w):
         w.line(f"{s} = {scores}")
         peak, weight = f"pypto.amax({s}, -1, keepdim=True)", ""
         w.line(f"{new} = pypto.maximum({', '.join(w.random.sample([top, peak], 2))})")
-        shift = {"stale maximum": top, "halved maximum": f"{new} / 2"}.get(flaw, new)
+        shift = top if flaw in STALE else f"{new} / 2" if flaw == "halved maximum" else new
         if style == "own maximum" and "inf" not in scores:
             shift, weight = peak, f" * {power.format(peak, shift)}"
         w.line(f"{p} = {power.format(s, shift)}")
-        w.line(f"{rescale} = {power.format(top, new)}")
+        w.line(f"{rescale} = {1 if flaw == STALE[1] else power.format(top, new)}")
         if exposed:
             w.line(f"{exposed}[0:, {index}:] = {p}")
         summed = f"{p} * {p}" if flaw == "squared weights" else p
