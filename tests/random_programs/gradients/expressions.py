@@ -168,7 +168,7 @@ TABLE = expressions.EXACT | {
     expressions.division: 1,
     expressions.creation: 0.5,
     expressions.comparison: 0.5,
-    expressions.packed_matmul: 1,
+    expressions.packed_matmul: 0.6,
     function: 32,
     pair: 10,
     statistic: 5,

@@ -5,7 +5,7 @@ import math
 
 from ..program import SIZES, Layout, evaluate, follows_from_sizes
 from ..trial import RAGGED
-from ..writer import Writer
+from ..writer import Writer, replaced
 
 # The work of one statement, and the share of programs that get it. A loop goes parallel at about 30,000.
 WORK = {1_500: 10, 6_000: 8, 50_000: 2}
@@ -51,6 +51,16 @@ class RealWriter(Writer):
             value = value.like(f"({value} * pypto.sum(pypto.sin({source})) / {self.nominal(source.shape)})")
         self.unused.discard(source.text)
         return value
+
+    def broadcastable(self, value, dtype=None):
+        """Sometimes an argument with a dynamic dim that turns out to be 1."""
+        axes = [axis for axis, dim in enumerate(value.shape) if dim in SIZES]
+        if not axes or not all(map(follows_from_sizes, value.shape)) or self.chance(0.9):
+            return super().broadcastable(value, dtype)
+        axis = self.pick(axes)
+        other = self.parameter(replaced(value.shape, axis, f"min({value.shape[axis]}, 1)"), dtype or value.dtype)
+        self.tensors.remove(other)
+        return other.like(other.text, replaced(value.shape, axis, 1))
 
     def layout(self, shape, dtype, role):
         """No stride is negative, and arguments that overlap are one tensor."""
