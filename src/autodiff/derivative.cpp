@@ -58,6 +58,7 @@ class Setup {
     count_trips(program_);
     detach_invariant_maxima(program_, outputs);
     load_residuals(program_, residuals, saved);
+    split_divided_loops(program_);
     linearise_combiners(program_);
   }
 

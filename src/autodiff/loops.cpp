@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "autodiff/memory_use.h"
+#include "ir/walk.h"
 #include "passes/common/cloning.h"
 
 namespace tw::autodiff {
@@ -95,6 +96,44 @@ Sym count_trips_of(Emitter& emitter, const Op& loop) {
       Sym::symbol("trips", 0, Loop::is_unbounded(most) ? std::nullopt : std::optional(max(most, 0))));
 }
 
+  /// The loop inside another, which gives it `length` iterations at a time.
+Op in_segments(Program& program, Op inner, const Sym& length, std::string name) {
+    const Loop whole = inner.as<Loop>();
+    Op outer = make_loop(std::move(name), ceil_div(whole.trips, length), inner.where);
+    const Sym first = outer.as<Loop>().index * length;
+    Loop& loop = inner.as<Loop>();
+    loop.trips = min(whole.trips - first, length);
+    loop.index = Loop::make_index(whole.index.name(), loop.trips);
+    Rebinder rebinder(program);
+    rebinder.replace(whole.index, first + loop.index);
+    rebind_all(rebinder, inner.regions[0]);
+    outer.results = inner.results;
+    for (TensorId& result : inner.results) {
+      outer.arguments.push_back(program.add(program[result]));
+      result = program.add(program[result]);
+    }
+    outer.inputs = std::exchange(inner.inputs, outer.arguments);
+    const std::vector<TensorId> results = inner.results;
+    outer.regions[0].push_back(std::move(inner));
+    if (!results.empty()) outer.regions[0].push_back({.code = Yield, .inputs = results, .where = outer.where});
+    return outer;
+  }
+
+/// What a loop's body divides its index by, to choose what it loads.
+std::optional<Sym> divisor_of_index(const Op& loop) {
+  std::optional<Sym> found;
+  const auto search = [&](const auto& self, const Sym& value) -> void {
+    for (const Sym& operand : value.operands()) self(self, operand);
+    if (value.kind() != Sym::Kind::FloorDiv || value.operands()[0] != loop.as<Loop>().index) return;
+    const Sym& divisor = value.operands()[1];
+    if (divisor.constant() > 1) found = divisor;
+  };
+  walk(loop.regions[0], [&](const Op& op) {
+    if (op.code == Load) for_each_expression(op, [&](const Sym& value) { search(search, value); });
+  });
+  return found;
+}
+
 /// A power of two within a factor of two of the square root.
 Sym rough_square_root(const Sym& value) {
   constexpr int kMostBits = 20;
@@ -114,7 +153,7 @@ class Checkpointer {
       for (Region& inner : op.regions) visit(inner);
       const auto use = tapes_.find(&op);
       const std::optional<Sym> length = use != tapes_.end() ? segment_length(op, use->second, out) : std::nullopt;
-      out.push_back(length ? in_segments(std::move(op), *length) : std::move(op));
+      out.push_back(length ? in_segments(program_, std::move(op), *length, "checkpoint") : std::move(op));
       if (length && !use->second.needs_results && !out.back().results.empty()) only_taped_.insert(out.back().results[0]);
     }
     region = std::move(out);
@@ -139,6 +178,9 @@ class Checkpointer {
     if (provably_le(trips * step, budget_) || at_large_sizes(trips * step) <= 2 * at_large_sizes(state)) {
       return std::nullopt;
     }
+    remark(program_, loop.where,
+           "checkpointed: if the loop is long, the backward keeps its state at about the square root of its "
+           "iterations, and computes the rest again");
     step = name_value(before, "step_bytes", max(step, 1), loop.where);
     const Sym balance = name_value(before, "balance", trips * max(floor_div(state, step), 1), loop.where);
     const Sym length = max(min(max(rough_square_root(balance), floor_div(budget_, step)), trips), 1);
@@ -146,31 +188,6 @@ class Checkpointer {
     const Sym symbol = Sym::symbol("segment", 1, bounds(length).high);
     before.push_back({.code = Let, .attributes = Binding{{symbol}, {length}}, .where = loop.where});
     return symbol;
-  }
-
-  Op in_segments(Op inner, const Sym& length) {
-    const Loop whole = inner.as<Loop>();
-    Op outer = make_loop("checkpoint", ceil_div(whole.trips, length), inner.where);
-    remark(program_, inner.where,
-           "checkpointed: if the loop is long, the backward keeps its state at about the square root of its "
-           "iterations, and computes the rest again");
-    const Sym first = outer.as<Loop>().index * length;
-    Loop& loop = inner.as<Loop>();
-    loop.trips = min(whole.trips - first, length);
-    loop.index = Loop::make_index(whole.index.name(), loop.trips);
-    Rebinder rebinder(program_);
-    rebinder.replace(whole.index, first + loop.index);
-    rebind_all(rebinder, inner.regions[0]);
-    outer.results = inner.results;
-    for (TensorId& result : inner.results) {
-      outer.arguments.push_back(program_.add(program_[result]));
-      result = program_.add(program_[result]);
-    }
-    outer.inputs = std::exchange(inner.inputs, outer.arguments);
-    const std::vector<TensorId> results = inner.results;
-    outer.regions[0].push_back(std::move(inner));
-    if (!results.empty()) outer.regions[0].push_back({.code = Yield, .inputs = results, .where = outer.where});
-    return outer;
   }
 
   Program& program_;
@@ -203,6 +220,15 @@ void count_trips(Program& program) {
       out.push_back(std::move(op));
     }
     region = std::move(out);
+  });
+}
+
+void split_divided_loops(Program& program) {
+  for_each_region(program.body, [&](Region& region) {
+    for (Op& op : region) {
+      if (op.code != For || !op.results.empty()) continue;
+      if (const std::optional<Sym> divisor = divisor_of_index(op)) op = in_segments(program, std::move(op), *divisor, "group");
+    }
   });
 }
 

@@ -14,6 +14,10 @@ bool is_summed(const Op& loop, std::size_t position, const Program& program, con
 /// Makes each conditional loop a counted one. A copy of it runs first, on copies of the memory that it writes, to count.
 void count_trips(Program& program);
 
+/// Makes a loop that loads `k[head // 4]` two: over the groups, and within one. Each group's gradient is then its own.
+/// Needs: no conditional loop.
+void split_divided_loops(Program& program);
+
 /// Cuts each loop whose tapes may outgrow `budget` bytes into segments. Only the state between segments is then taped
 /// for the whole loop, so memory grows as the square root of the trips: Griewank, "Achieving logarithmic growth of
 /// temporal and spatial complexity in reverse automatic differentiation" (1992), with two levels.

@@ -124,7 +124,8 @@ void visit_residuals(Program& program, Region& region, const std::map<TensorId, 
     Emitter emitter(program, after, op.where);
     for (TensorId& value : op.results.empty() ? std::span(&op.result, 1) : std::span(op.results)) {
       const auto memory = memories.find(value);
-      if (memory == memories.end()) continue;
+      // Or else a loop around it has been simplified away since it was found, and it is computed again.
+      if (memory == memories.end() || program[memory->second].shape.size() != loops.size() + program[value].shape.size()) continue;
       Index index = identity_index(program[value].shape.size());
       index.insert(index.begin(), loops.begin(), loops.end());
       visit(emitter, value, memory->second, index);

@@ -21,7 +21,7 @@ using enum OpCode;
 /// A sum of multiples of elements of maxima. Each index is over the axes of the value that depends on them.
 using Terms = std::map<std::pair<TensorId, Index>, double>;
 
-/// As far as the FP32 constants of a change of base can tell.
+/// Within which two multiples cancel, since a change of base has FP32 constants.
 constexpr double kTolerance = 1e-6;
 
 /// How a value depends on the maxima, taken as free variables.
@@ -47,8 +47,10 @@ using Kind = Dependence::Kind;
 /// `a + factor * b`, where each is free or of that kind.
 Dependence combined(Kind kind, const Dependence& a, const Dependence& b, double factor) {
   Terms terms = a.terms;
-  for (const auto& [element, multiple] : b.terms) terms[element] += factor * multiple;
-  std::erase_if(terms, [](const auto& term) { return std::abs(term.second) < kTolerance; });
+  for (const auto& [element, multiple] : b.terms) {
+    const double added = factor * multiple;
+    if (std::abs(terms[element] += added) <= kTolerance * std::abs(added)) terms.erase(element);
+  }
   return {terms.empty() ? Kind::None : kind, terms};
 }
 
@@ -306,8 +308,7 @@ class Analysis {
         if (is_free_or(Kind::Scale, a, b)) return combined(Kind::Scale, a, b, sign);
         const std::optional<double> factor = op.code == Mul && a.constant ? a.constant : b.constant;
         const double multiple = std::pow(factor.value_or(0), sign);
-        // Far from 1, it would be lost in the tolerance.
-        if (!(std::abs(multiple) > 1e-3 && std::abs(multiple) < 1e3)) return std::nullopt;
+        if (!std::isnormal(multiple)) return std::nullopt;
         return combined(Kind::Shift, {}, a.constant ? b : a, multiple);
       }
       case Eq:

@@ -2,6 +2,7 @@
 
 #include "autodiff/emitter.h"
 #include "autodiff/ragged_carries.h"
+#include "autodiff/shrink_to_uses.h"
 #include "autodiff/views.h"
 #include "ir/verifier.h"
 #include "ir/walk.h"
@@ -44,10 +45,11 @@ Program to_tensor_graph(Program recorded, const std::vector<int>& same_as) {
   for (std::size_t position = 0; position < same_as.size(); ++position) layouts.at(position).same_as = same_as[position];
   bind_layouts(program, layouts);
   set_rule_conditions(program, Sym::symbol("differentiating"));
-  for (void (*pass)(Program&) : {resolve_extents, simplify, remove_dead_code, localise_memory, remove_dead_code, promote_locals,
-                                 simplify, compose_views, simplify, remove_dead_code, narrow_ragged_carries, simplify,
-                                 compose_views, simplify, remove_dead_code}) {
+  for (void (*pass)(Program&) : {resolve_extents, localise_memory, promote_locals, compose_views, narrow_ragged_carries,
+                                 compose_views, shrink_to_uses, compose_views}) {
     pass(program);
+    simplify(program);
+    remove_dead_code(program);
   }
   return program;
 }
