@@ -52,10 +52,17 @@ void Adjoints::add_at(TensorId primal, const Access& access, std::span<const Ten
     return;
   }
   const Transpose transpose = transpose_of(access.index, emitter_.shape(gradient), adjoint.like.shape);
+  const Shape whole = emitter_.shape(gradient);
   gradient = emitter_.sum(gradient, transpose.repeated);
   Shape shape = emitter_.shape(gradient);
+  if (!transpose.inverse && !transpose.repeated.empty() && !stays_within(access.index, shape, adjoint.like.shape)) {
+    // An empty view may point anywhere, and so its sum must be empty too.
+    for (const int axis : transpose.repeated) shape[axis] = min(whole[axis], 1);
+    gradient = emitter_.remap(gradient, identity_index(shape.size()), shape);
+  }
   if (transpose.inverse) {
-    add(primal, emitter_.remap(gradient, without_unit_axes(*transpose.inverse, adjoint.like.shape), adjoint.like.shape));
+    add(primal,
+        emitter_.remap(gradient, without_unit_axes(*transpose.inverse, adjoint.like.shape), adjoint.like.shape));
   } else if (!transpose.overlapping) {
     adding.index = without_unit_axes(adding.index, shape);
     emitter_.store(memory_of(adjoint), gradient, adding);

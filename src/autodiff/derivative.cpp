@@ -10,6 +10,7 @@
 #include "autodiff/memory_use.h"
 #include "autodiff/residuals.h"
 #include "autodiff/reverse.h"
+#include "autodiff/sink_values.h"
 #include "autodiff/softmax.h"
 #include "autodiff/stages.h"
 #include "ir/walk.h"
@@ -69,6 +70,7 @@ class Setup {
       request_.only_taped = add_checkpoints(program_, reversed.tapes, tape_budget());
       reversed = reverse(program_, request_);
     }
+    sink_values(reversed.program);
     for (const auto& [argument, shape] : own_shapes_) reversed.program[argument].shape = shape;
     return std::move(reversed.program);
   }
@@ -145,7 +147,7 @@ class Setup {
     if (difference.kind() != Sym::Kind::Sum) return;
     const Sym newest = difference.operands().back();
     const Sym other = difference.coefficients().back() > 0 ? newest - difference : newest + difference;
-    if (!newest.is_symbol() || !other.is_symbol() || !provably_le(0, other)) return;
+    if (!newest.is_symbol() || !(other.is_symbol() || other.constant()) || !provably_le(0, other)) return;
     for (auto& [id, value] : equalities) value = substitute(value, {{newest.id(), other}});
     equalities[newest.id()] = other;
   }

@@ -39,9 +39,12 @@ TensorId Emitter::apply(OpCode code, std::vector<TensorId> inputs) {
   return make({.code = code, .inputs = std::move(inputs)}, result, std::move(common));
 }
 
-TensorId Emitter::cast(TensorId value, DType dtype, Conversion conversion) {
+TensorId Emitter::cast(TensorId value, DType dtype) {
   if (this->dtype(value) == dtype) return value;
-  return make({.code = Cast, .inputs = {value}, .attributes = conversion}, dtype, shape(value));
+  if (narrow_.contains(value) && this->dtype(narrow_[value]) == dtype) return narrow_[value];
+  const TensorId result = make({.code = Cast, .inputs = {value}, .attributes = Conversion{}}, dtype, shape(value));
+  if (dtype == compute_type(this->dtype(value))) narrow_[result] = value;
+  return result;
 }
 
 TensorId Emitter::detach(TensorId value, TensorId surrogate) {
@@ -52,7 +55,9 @@ TensorId Emitter::detach(TensorId value, TensorId surrogate) {
 
 TensorId Emitter::remap(TensorId value, Index index, Shape shape) {
   if (shape == this->shape(value) && index == identity_index(shape.size())) return value;
-  return make({.code = Remap, .inputs = {value}, .attributes = Mapping{std::move(index), shape}}, dtype(value), shape);
+  const TensorId result = make({.code = Remap, .inputs = {value}, .attributes = Mapping{index, shape}}, dtype(value), shape);
+  if (narrow_.contains(value)) narrow_[result] = remap(narrow_[value], std::move(index), std::move(shape));
+  return result;
 }
 
 TensorId Emitter::sum(TensorId value, std::vector<int> axes) {

@@ -1,6 +1,7 @@
 // Appends ops of the tensor graph, so that a rule reads like its formula.
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -31,7 +32,7 @@ class Emitter {
   TensorId index_value(Shape shape, const Sym& formula);
   /// An elementwise op, in the compute type of its last input.
   TensorId apply(OpCode code, std::vector<TensorId> inputs);
-  TensorId cast(TensorId value, DType dtype, Conversion conversion = {});
+  TensorId cast(TensorId value, DType dtype);
   TensorId detach(TensorId value, TensorId surrogate = TensorId::None);
   TensorId remap(TensorId value, Index index, Shape shape);
   TensorId sum(TensorId value, std::vector<int> axes);
@@ -55,6 +56,7 @@ class Emitter {
   Region* out_;
   Location where_;
   std::set<TensorId> masked_;
+  std::map<TensorId, TensorId> narrow_;  ///< For a value that was widened, the same one as it was.
 };
 
 /// A value, with arithmetic that appends ops.

@@ -63,7 +63,8 @@ bool invert(const std::vector<Digit>& digits, unsigned dims, const Shape& shape,
   for (const Digit& digit : digits) {
     if (digit.step != step) return false;
     const Sym& extent = shape[digit.axis];
-    const Sym value = &digit == &digits.back() ? floor_div(position, step) : floor_mod(floor_div(position, step), extent);
+    const Sym value =
+        &digit == &digits.back() ? floor_div(position, step) : floor_mod(floor_div(position, step), extent);
     inverse[digit.axis] = digit.is_flipped ? extent - 1 - value : value;
     step = step * extent;
   }
@@ -113,8 +114,8 @@ std::optional<Sym> product_at_extreme(const Sym& value, const Sym& symbol, bool 
 std::optional<Sym> at_extreme(const Sym& value, const Sym& symbol, bool upper) {
   if (!mentions(value, symbol)) return value;
   // A remainder, whose two terms would each be bounded far too loosely.
-  if (const Interval range = bounds(value); range.low && range.high && !value.is_symbol() && !slope(value, symbol) &&
-                                            value.kind() == Sym::Kind::Sum) {
+  if (const Interval range = bounds(value);
+      range.low && range.high && !value.is_symbol() && !slope(value, symbol) && value.kind() == Sym::Kind::Sum) {
     return Sym(upper ? *range.high : *range.low);
   }
   switch (value.kind()) {
@@ -166,7 +167,8 @@ Transpose transpose_of(const Index& given, const Shape& shape, const Shape& sour
     const auto digits = digits_of(position_in(source, index, dims), axes, shape);
     if (!digits || (found.inverse && !invert(*digits, dims, shape, source, *found.inverse))) found.inverse.reset();
     for (int axis = 0; !digits && axis < std::ssize(shape); ++axis) {
-      const bool is_shorter = !found.overlapping || typical_value(shape[axis]) < typical_value(shape[*found.overlapping]);
+      const bool is_shorter =
+          !found.overlapping || typical_value(shape[axis]) < typical_value(shape[*found.overlapping]);
       if (((axes >> axis) & 1U) != 0 && is_shorter) found.overlapping = axis;
     }
   }
@@ -193,6 +195,15 @@ std::optional<Reach> reach_of(const Footprint& access, int dim, const SymbolFilt
   const std::optional<Sym> first = least_value(position, moves);
   const std::optional<Sym> last = greatest_value(position, moves);
   return first && last ? std::optional(Reach{*first, *last}) : std::nullopt;
+}
+
+bool stays_within(const Index& index, const Shape& shape, const Shape& corner) {
+  const Footprint read{.index = index, .extents = shape};
+  for (int dim = 0; dim < std::ssize(corner); ++dim) {
+    const std::optional<Reach> reach = reach_of(read, dim, [](const Sym&) { return false; });
+    if (!reach || !provably_le(0, reach->first) || !provably_le(reach->last + 1, corner[dim])) return false;
+  }
+  return true;
 }
 
 SymbolFilter defined_in(std::span<const Op> ops) {

@@ -39,6 +39,9 @@ struct Reach {
 /// The positions that an access can have in one dim, if they are bounded.
 std::optional<Reach> reach_of(const Footprint& access, int dim, const SymbolFilter& varies);
 
+/// Whether a view of that shape provably reads only the leading `corner` of its source.
+bool stays_within(const Index& index, const Shape& shape, const Shape& corner);
+
 /// Accepts the symbols that some ops define.
 SymbolFilter defined_in(std::span<const Op> ops);
 

@@ -23,13 +23,15 @@ class Narrower {
   void visit(Region& region) {
     Region out;
     for (Op& op : region) {
-      if (op.code == IndexValue && program_[op.result].dtype == DType::I64) formulas_[op.result] = op.as<Formula>().value;
+      if (op.code == IndexValue && program_[op.result].dtype == DType::I64)
+        formulas_[op.result] = op.as<Formula>().value;
       for (Region& inner : op.regions) visit(inner);
       Region after;
       if (op.code == For && !op.results.empty()) {
         Emitter before(program_, out, op.where);
         fix_extents(op, after);
-        for (std::size_t position = 0; position < op.results.size(); ++position) carry_corner(op, position, before, after);
+        for (std::size_t position = 0; position < op.results.size(); ++position)
+          carry_corner(op, position, before, after);
       }
       out.push_back(std::move(op));
       std::ranges::move(after, std::back_inserter(out));
@@ -51,7 +53,8 @@ class Narrower {
     std::vector<Extent> found;
     for (const Op& op : loop.regions[0]) {
       if (op.code != ReadScalar || !op.as<Binding>().values.empty()) continue;
-      const auto position = static_cast<std::size_t>(std::ranges::find(loop.arguments, op.inputs[0]) - loop.arguments.begin());
+      const auto position =
+          static_cast<std::size_t>(std::ranges::find(loop.arguments, op.inputs[0]) - loop.arguments.begin());
       if (position == loop.arguments.size()) continue;
       const auto first = formulas_.find(loop.inputs[position]);
       const auto next = formulas_.find(loop.regions[0].back().inputs[position]);
@@ -87,7 +90,9 @@ class Narrower {
     const Substitution first = values_of(extents, &Extent::first);
     const Substitution steady = values_of(extents, &Extent::steady);
     bool is_alike = !extents.empty();
-    const auto compare = [&](const Sym& value) { is_alike = is_alike && substitute(value, first) == substitute(value, steady); };
+    const auto compare = [&](const Sym& value) {
+      is_alike = is_alike && substitute(value, first) == substitute(value, steady);
+    };
     walk(loop.regions[0], [&](const Op& op) {
       for_each_expression(op, compare);
       for (const TensorId defined : defined_tensors(op)) std::ranges::for_each(program_[defined].shape, compare);
@@ -95,13 +100,15 @@ class Narrower {
     if (!is_alike) return;
     Rebinder rebinder(program_);
     rebinder.symbols() = steady;
-    std::erase_if(loop.regions[0],
-                  [&](const Op& op) { return op.code == ReadScalar && steady.contains(op.as<Binding>().symbols[0].id()); });
+    std::erase_if(loop.regions[0], [&](const Op& op) {
+      return op.code == ReadScalar && steady.contains(op.as<Binding>().symbols[0].id());
+    });
     rebind_all(rebinder, loop.regions[0]);
     for (const Extent& extent : extents) {
       const TensorId result = std::exchange(loop.results[extent.position], program_.add({DType::I64}));
       formulas_[result] = select(lt(0, loop.as<Loop>().trips), extent.steady, extent.first);
-      after.push_back({.code = IndexValue, .result = result, .attributes = Formula{formulas_[result]}, .where = loop.where});
+      after.push_back(
+          {.code = IndexValue, .result = result, .attributes = Formula{formulas_[result]}, .where = loop.where});
       settled_.insert(result);
     }
   }
@@ -124,32 +131,26 @@ class Narrower {
     });
   }
 
-  [[nodiscard]] bool stays_within(const Op& op, const Shape& corner) const {
-    if (op.code != Remap) return false;
-    const Footprint read{.index = op.as<Mapping>().index, .extents = program_[op.result].shape};
-    for (int dim = 0; dim < std::ssize(corner); ++dim) {
-      const std::optional<Reach> reach = reach_of(read, dim, [](const Sym&) { return false; });
-      if (!reach || !provably_le(reach->last + 1, corner[dim])) return false;
-    }
-    return true;
-  }
-
   void carry_corner(Op& loop, std::size_t position, Emitter& before, Region& after) {
     Region& body = loop.regions[0];
     const TensorId argument = loop.arguments[position];
     const TensorId yielded = body.back().inputs[position];
     const auto insert = std::ranges::find(body, yielded, &Op::result);
-    if (insert == body.end() || insert->code != Insert || insert->inputs.size() != 2 || insert->inputs[1] != argument) return;
+    if (insert == body.end() || insert->code != Insert || insert->inputs.size() != 2 || insert->inputs[1] != argument)
+      return;
     const TensorId value = insert->inputs[0];
     const Shape corner = program_[value].shape;
     const LoopScope scope(loop);
-    bool fits = insert->as<Access>().combiner == Combiner::None && is_leading_corner(insert->as<Access>().index, corner) &&
+    bool fits = insert->as<Access>().combiner == Combiner::None &&
+                is_leading_corner(insert->as<Access>().index, corner) &&
                 program_[value].dtype == program_[argument].dtype &&
                 std::ranges::all_of(corner, [&](const Sym& size) { return scope.is_invariant(size); });
     int uses = 0;
     walk(body, [&](const Op& op) {
       uses += static_cast<int>(std::ranges::count(op.inputs, yielded));
-      if (&op != &*insert && std::ranges::count(op.inputs, argument) > 0) fits = fits && stays_within(op, corner);
+      if (&op != &*insert && std::ranges::count(op.inputs, argument) > 0) {
+        fits = fits && op.code == Remap && stays_within(op.as<Mapping>().index, program_[op.result].shape, corner);
+      }
     });
     // With no trips, nothing says that the corner is within the tensor.
     for (std::size_t dim = 0; fits && dim < corner.size(); ++dim) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "autodiff/adjoints.h"
 #include "autodiff/index_maps.h"
@@ -169,6 +170,9 @@ class Reverser {
       case Matmul:
         for (const std::size_t operand : {0, 1}) reverse_matmul(op, copy, operand, gradient);
         return;
+      case Div:
+        if (reverse_broadcast_quotient(op, copy, gradient)) return;
+        break;
       case PackedMatmul: add(op.inputs.back(), gradient.id); return;
       case Detach:
         if (op.inputs.size() > 1) add(op.inputs[1], gradient.id);
@@ -190,23 +194,57 @@ class Reverser {
     return op->code == Load || op->code == Constant;
   }
 
+  /// A value that repeats its source along some axes, so that its gradient can be summed along those early.
+  struct Broadcast {
+    const Op* view = nullptr;
+    Index index;
+    Shape shape;  ///< With 1 along those axes.
+    std::vector<int> repeated;
+  };
+
+  /// Of its first `rank` axes.
+  std::optional<Broadcast> broadcast_of(TensorId value, std::size_t rank) {
+    const Op* view = definitions_[number(value)];
+    if (view_index(view) == nullptr || memory_.is_written(view->inputs[0])) return std::nullopt;
+    const Op copy = copy_of(*view);
+    Broadcast found{view, *view_index(&copy), emitter_.shape(copy.result)};
+    bool may_be_empty = false;
+    for (int axis = 0; axis < static_cast<int>(rank); ++axis) {
+      if (dims_along(found.index, axis) != 0 || found.shape[axis] == 1) continue;
+      found.repeated.push_back(axis);
+      may_be_empty |= !provably_le(1, std::exchange(found.shape[axis], 1));
+    }
+    // An empty view may point anywhere.
+    if (may_be_empty && !stays_within(found.index, found.shape, emitter_.shape(copy.inputs[0]))) return std::nullopt;
+    return found.repeated.empty() ? std::nullopt : std::optional(found);
+  }
+
+  bool reverse_broadcast_quotient(const Op& op, const Op& copy, Value gradient) {
+    const std::optional<Broadcast> divisor = broadcast_of(op.inputs[1], primal_[op.result].shape.size());
+    if (!divisor) return false;
+    const TensorId source = divisor->view->inputs[0];
+    const Value small{&emitter_, emitter_.read(copy_of(source), divisor->view->code == Load, {.index = divisor->index},
+                                               {}, divisor->shape)};
+    const auto of_input = [&](std::size_t input) {
+      return broadcast_quotient_gradient(copy, input, gradient, small, divisor->repeated).id;
+    };
+    if (is_active_(op.inputs[1])) adjoints_.add_at(source, {.index = divisor->index}, {}, of_input(1));
+    if (is_active_(op.inputs[0])) adjoints_.add(op.inputs[0], of_input(0));
+    return true;
+  }
+
   void reverse_matmul(const Op& op, const Op& copy, std::size_t operand, Value gradient) {
     const TensorId input = op.inputs[operand];
     if (!is_active_(input)) return;
-    const std::size_t rank = primal_[input].shape.size();
-    const Op* view = definitions_[number(input)];
     // A weight's gradient is one matmul over the rows of all batches.
+    const std::optional<Broadcast> weight = broadcast_of(input, primal_[input].shape.size() - 2);
     unsigned shared = 0;
-    if (view_index(view) != nullptr && !memory_.is_written(view->inputs[0])) {
-      shared = (1U << (rank - 2)) - 1;
-      for (const Sym& position : *view_index(view)) shared &= ~position.axes();
-    }
+    for (const int axis : weight ? weight->repeated : std::vector<int>()) shared |= 1U << axis;
     const TensorId found = matmul_gradient(copy, operand, gradient, shared, is_transposed(input)).id;
-    if (shared == 0) {
-      adjoints_.add(input, found);
+    if (weight) {
+      adjoints_.add_at(weight->view->inputs[0], {.index = weight->index}, {}, found);
     } else {
-      const Op moved = copy_of(*view);
-      adjoints_.add_at(view->inputs[0], {.index = *view_index(&moved)}, {}, found);
+      adjoints_.add(input, found);
     }
   }
 

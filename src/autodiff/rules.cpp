@@ -19,6 +19,13 @@ Value masked(Value condition, Value if_true, Value if_false) {
   return {chosen.emitter, chosen.emitter->mark_masked(chosen.id)};
 }
 
+/// What the result does not depend on has no gradient, even where its own derivative is infinite, as on the side of a
+/// `where` that is not taken. Only a NaN is replaced, which keeps second derivatives right.
+Value unless_masked(Value g, Value found) {
+  if (!g.emitter->is_masked(g.id)) return found;
+  return select(found.apply(Ne, found).apply(And, g.apply(Eq, 0)), g.like(0), found);
+}
+
 /// For `y = f(x)`.
 Value unary_gradient(OpCode code, Value x, Value y, Value g) {
   switch (code) {
@@ -65,7 +72,10 @@ Value binary_gradient(OpCode code, bool of_first, Value a, Value b, Value y, Val
     case Mod: return of_first ? g : -(g * a.apply(FloorDiv, b));
     case Fmod: return of_first ? g : -(g * ((a - y) / b).apply(Rint));
     case Pow: return power_gradient(of_first, a, b, y, g);
-    case Atan2: return g * (of_first ? b : -a) / (a * a + b * b);
+    case Atan2: {
+      const Value square = a * a + b * b;
+      return select(square.apply(Eq, 0), g.like(0), g * (of_first ? b : -a) / square);
+    }
     case Hypot: return g * ((of_first ? a : b) / y);
     default: internal_error(cat(info(code).name, " has no derivative"));
   }
@@ -156,10 +166,22 @@ Value elementwise_gradient(const Op& op, std::size_t input, Value gradient, bool
   const Value y{g.emitter, op.result};
   const Value found = op.inputs.size() == 1 ? unary_gradient(op.code, x, y, g)
                                             : binary_gradient(op.code, input == 0, operand(0), operand(1), y, g);
-  if (!g.emitter->is_masked(g.id) || (op.code == Mul && is_data)) return found;
-  // What the result does not depend on has no gradient, even where its own derivative is infinite, as on the side of a
-  // `where` that is not taken. Only a NaN is replaced, which keeps second derivatives right.
-  return select(found.apply(Ne, found).apply(And, g.apply(Eq, 0)), g.like(0), found);
+  return op.code == Mul && is_data ? found : unless_masked(g, found);
+}
+
+Value broadcast_quotient_gradient(const Op& op, std::size_t input, Value gradient, Value divisor,
+                                  const std::vector<int>& repeated) {
+  Emitter& emitter = *gradient.emitter;
+  if (input == 1) {
+    const Value terms = unless_masked(gradient, gradient * Value{&emitter, op.inputs[0]});
+    const Value total{&emitter, emitter.sum(terms.id, repeated)};
+    return unless_masked(total, -(total / divisor / divisor));
+  }
+  const Shape shape = emitter.shape(gradient.id);
+  Index index = identity_index(shape.size());
+  for (const int axis : repeated) index[axis] = 0;
+  const Value reciprocal{&emitter, emitter.remap((divisor.like(1) / divisor).id, index, shape)};
+  return unless_masked(gradient, gradient * reciprocal);
 }
 
 Value sum_gradient(const Op& op, Value gradient) {

@@ -12,6 +12,12 @@ bool passes_gradient(const Program& program, const Op& op, std::size_t input);
 /// from memory or is a constant.
 Value elementwise_gradient(const Op& op, std::size_t input, Value gradient, bool is_data);
 
+/// For a Div by a broadcast value, which is `divisor` with size 1 along the `repeated` axes. The gradient of the
+/// divisor has that shape. Neither divides each element, and the sum need not wait for the divisor, which is often a
+/// sum itself.
+Value broadcast_quotient_gradient(const Op& op, std::size_t input, Value gradient, Value divisor,
+                                  const std::vector<int>& repeated);
+
 /// Of a Reduce or a Scan that sums. The others are rewritten as sums by `linearise_combiners`.
 Value sum_gradient(const Op& op, Value gradient);
 

@@ -103,7 +103,7 @@ class Analysis {
   }
 
   [[nodiscard]] const std::set<TensorId>& refuted() const { return refuted_; }
-  [[nodiscard]] const std::set<TensorId>& running() const { return running_; }
+  [[nodiscard]] const std::map<TensorId, bool>& running() const { return running_; }
 
  private:
   Dependence of(TensorId value) {
@@ -119,8 +119,10 @@ class Analysis {
   /// The variable that the value simply is, or None.
   TensorId variable_in(TensorId value) {
     const Dependence found = of(value);
-    const bool is_one = found.kind == Kind::Shift && found.terms.size() == 1 && found.terms.begin()->first.first == value;
-    return is_one ? value : TensorId::None;
+    if (found.kind != Kind::Shift) return TensorId::None;
+    const TensorId first = found.terms.begin()->first.first;
+    return found.terms == variable(first).terms && program_[first].shape == program_[value].shape ? first
+                                                                                                  : TensorId::None;
   }
 
   void refute(TensorId variable) {
@@ -135,7 +137,8 @@ class Analysis {
   void visit(const Region& region) {
     for (const Op& op : region) {
       if (is_gradient_rule(op)) {
-        walk(op.regions[0], [&](const Op& inner) { std::ranges::for_each(inner.inputs, [&](TensorId input) { observe(input); }); });
+        walk(op.regions[0],
+             [&](const Op& inner) { std::ranges::for_each(inner.inputs, [&](TensorId input) { observe(input); }); });
       } else if (op.code == For) {
         visit_loop(op);
       } else if (op.code == If) {
@@ -148,12 +151,13 @@ class Analysis {
     }
   }
 
-  /// What leaves a region cannot be in terms of the variables that end with it.
-  Dependence leaving(TensorId value, const Renaming& names, const LoopScope& scope, std::span<const TensorId> kept) {
+  /// What leaves a region cannot be in terms of its symbols, nor of variables that each iteration has anew.
+  Dependence leaving(TensorId value, const Renaming& names, const Op& construct, const LoopScope& scope) {
     const Dependence found = renamed(of(value), names);
     const bool escapes = std::ranges::any_of(found.terms, [&](const auto& term) {
       const auto& [variable, index] = term.first;
-      return (scope.defines(variable) && std::ranges::count(kept, variable) == 0) ||
+      return (construct.code == For && scope.defines(variable) &&
+              std::ranges::count(construct.arguments, variable) == 0) ||
              !std::ranges::all_of(index, [&](const Sym& position) { return scope.is_invariant(position); });
     });
     return escapes ? unknown({{found}}) : found;
@@ -162,7 +166,9 @@ class Analysis {
   void visit_branch(const Op& op) {
     for (const Region& side : op.regions) visit(side);
     std::array<Renaming, 2> names;
-    const auto yielded = [&](std::size_t side, std::size_t position) { return op.regions[side].back().inputs[position]; };
+    const auto yielded = [&](std::size_t side, std::size_t position) {
+      return op.regions[side].back().inputs[position];
+    };
     for (std::size_t position = 0; position < op.results.size(); ++position) {
       const std::vector variables{variable_in(yielded(0, position)), variable_in(yielded(1, position))};
       if (std::ranges::count(variables, TensorId::None) > 0) continue;
@@ -171,8 +177,8 @@ class Analysis {
     }
     const LoopScope scope(op);
     for (std::size_t position = 0; position < op.results.size(); ++position) {
-      known_[op.results[position]] = either(leaving(yielded(0, position), names[0], scope, op.results),
-                                            leaving(yielded(1, position), names[1], scope, op.results));
+      known_[op.results[position]] = either(leaving(yielded(0, position), names[0], op, scope),
+                                            leaving(yielded(1, position), names[1], op, scope));
     }
   }
 
@@ -181,7 +187,8 @@ class Analysis {
     for (const Op& op : region) {
       const auto position = static_cast<std::size_t>(std::ranges::find(op.results, value) - op.results.begin());
       if (position == op.results.size()) continue;
-      return std::ranges::any_of(op.regions, [&](const Region& inner) { return may_be_variable(inner, inner.back().inputs[position]); });
+      return std::ranges::any_of(
+          op.regions, [&](const Region& inner) { return may_be_variable(inner, inner.back().inputs[position]); });
     }
     return maxima_.contains(value);
   }
@@ -196,13 +203,15 @@ class Analysis {
     for (std::size_t position = 0; position < op.results.size(); ++position) {
       const TensorId yielded = body.back().inputs[position];
       const TensorId argument = op.arguments[position];
-      if (!scope.defines(yielded) || !may_be_variable(body, yielded) || !repeating.emplace(yielded, argument).second) continue;
+      if (!scope.defines(yielded) || !may_be_variable(body, yielded) || !repeating.emplace(yielded, argument).second)
+        continue;
       ending[argument] = op.results[position];
       sources_[argument] = {yielded};
       sources_[op.results[position]] = {argument};
-      if (variable_in(op.inputs[position]) == TensorId::None) continue;
-      entering.emplace(op.inputs[position], argument);
-      sources_[argument].push_back(op.inputs[position]);
+      const TensorId first = variable_in(op.inputs[position]);
+      if (first == TensorId::None) continue;
+      entering.emplace(first, argument);
+      sources_[argument].push_back(first);
     }
     std::vector<Dependence> guesses;
     for (std::size_t position = 0; position < op.results.size(); ++position) {
@@ -211,11 +220,12 @@ class Analysis {
     }
     const std::vector<Dependence> initial = guesses;
     const auto iterate = [&] {
-      for (std::size_t position = 0; position < guesses.size(); ++position) known_[op.arguments[position]] = guesses[position];
+      for (std::size_t position = 0; position < guesses.size(); ++position)
+        known_[op.arguments[position]] = guesses[position];
       visit(body);
       std::vector<Dependence> next;
       for (std::size_t position = 0; position < guesses.size(); ++position) {
-        next.push_back(leaving(body.back().inputs[position], repeating, scope, op.arguments));
+        next.push_back(leaving(body.back().inputs[position], repeating, op, scope));
       }
       return next;
     };
@@ -237,7 +247,7 @@ class Analysis {
       const auto depends = [&](const Dependence& start) {
         return std::ranges::any_of(start.terms, [&](const auto& term) { return term.first.first == argument; });
       };
-      if (!is_guessing_ && std::ranges::count_if(initial, depends) == 1) running_.insert(argument);
+      if (!is_guessing_) running_[argument] = std::ranges::count_if(initial, depends) == 1;
     }
   }
 
@@ -265,7 +275,7 @@ class Analysis {
     }
     if (std::ranges::all_of(inputs, &Dependence::is_free)) return {};
     const std::optional<Dependence> found = inputs.size() == 1   ? of_unary(op, inputs[0])
-                                            : op.code == Select ? of_select(op, inputs)
+                                            : op.code == Select  ? of_select(op, inputs)
                                             : inputs.size() == 2 ? of_binary(op, inputs[0], inputs[1])
                                                                  : std::nullopt;
     return found ? *found : unknown(inputs);
@@ -274,7 +284,8 @@ class Analysis {
   [[nodiscard]] Dependence of_view(const Op& op, const Dependence& source) const {
     Dependence found{source.kind, {}, source.constant};
     const Index index = without_unit_axes(op.as<Mapping>().index, program_[op.result].shape);
-    for (const auto& [element, multiple] : source.terms) found.terms[{element.first, compose(element.second, index)}] += multiple;
+    for (const auto& [element, multiple] : source.terms)
+      found.terms[{element.first, compose(element.second, index)}] += multiple;
     return found;
   }
 
@@ -326,7 +337,8 @@ class Analysis {
     }
   }
 
-  /// Whether an Insert pads a value just where its variables end, so that they can be taken to be constant from there on.
+  /// Whether an Insert pads a value just where its variables end, so that they can be taken to be constant from there
+  /// on.
   [[nodiscard]] bool pads_rows_of_variables(const Op& op, const Dependence& value) const {
     const Shape& corner = program_[op.inputs[0]].shape;
     if (op.as<Access>().combiner != Combiner::None || !is_leading_corner(op.as<Access>().index, corner)) return false;
@@ -359,7 +371,7 @@ class Analysis {
   /// For a variable that a loop or a branch passes on, those that it may be.
   std::map<TensorId, std::vector<TensorId>> sources_;
   std::set<TensorId> refuted_;
-  std::set<TensorId> running_;
+  std::map<TensorId, bool> running_;
   bool is_guessing_ = false;
 };
 

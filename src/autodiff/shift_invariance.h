@@ -11,9 +11,9 @@ namespace tw::autodiff {
 struct ShiftInvariance {
   /// Maxima that could be replaced by any other values of their shapes with no effect on the outputs.
   std::set<TensorId> maxima;
-  /// The arguments of loops that hold such a maximum from the iteration before, where all that depends on it starts at
-  /// zero.
-  std::set<TensorId> running;
+  /// The arguments of loops that hold such a maximum from the iteration before, and whether all that depends on each
+  /// starts at zero.
+  std::map<TensorId, bool> running;
 };
 
 /// `outputs` is the memory that the caller sees.

@@ -33,8 +33,9 @@ class RunningMaximum {
     const auto maker = makers_.find(value);
     bool grows = value == argument_;
     if (maker != makers_.end() && maxima_.contains(value)) {
-      grows = is_first_iteration || (maker->second->code != Reduce &&
-                                     std::ranges::any_of(maker->second->inputs, [&](TensorId input) { return grows_to(input, false); }));
+      grows = is_first_iteration ||
+              (maker->second->code != Reduce &&
+               std::ranges::any_of(maker->second->inputs, [&](TensorId input) { return grows_to(input, false); }));
     } else if (maker != makers_.end() && maker->second->code == If) {
       const Op& branch = *maker->second;
       const auto position = static_cast<std::size_t>(std::ranges::find(branch.results, value) - branch.results.begin());
@@ -87,12 +88,14 @@ class Rewriter {
     std::map<std::size_t, std::set<TensorId>> found;
     for (std::size_t position = 0; position < op.arguments.size(); ++position) {
       if (!invariance_.running.contains(op.arguments[position])) continue;
-      const RunningMaximum maximum(op, position, invariance_.maxima);
+      std::set<TensorId> values = RunningMaximum(op, position, invariance_.maxima).values();
+      // Otherwise the first iteration must still rescale what it is given.
+      if (!invariance_.running.at(op.arguments[position])) values.erase(op.arguments[position]);
       const auto is_alike = [&](TensorId value) {
         const Tensor& last = program_[op.results[position]];
         return program_[value].dtype == last.dtype && program_[value].shape == last.shape;
       };
-      if (!maximum.values().empty() && std::ranges::all_of(maximum.values(), is_alike)) found[position] = maximum.values();
+      if (!values.empty() && std::ranges::all_of(values, is_alike)) found[position] = values;
     }
     bool stores = false;
     if (!found.empty()) for_each_outer_access(op, [&](const Op& access, TensorId) { stores |= access.code == Store; });

@@ -1,6 +1,7 @@
 #include "autodiff/stages.h"
 
 #include "autodiff/emitter.h"
+#include "autodiff/peeling.h"
 #include "autodiff/ragged_carries.h"
 #include "autodiff/shrink_to_uses.h"
 #include "autodiff/views.h"
@@ -42,11 +43,12 @@ void spell_out_sums(Program& program) {
 Program to_tensor_graph(Program recorded, const std::vector<int>& same_as) {
   Program program = std::move(recorded);
   std::vector<Layout> layouts(program.parameters.size());
-  for (std::size_t position = 0; position < same_as.size(); ++position) layouts.at(position).same_as = same_as[position];
+  for (std::size_t position = 0; position < same_as.size(); ++position)
+    layouts.at(position).same_as = same_as[position];
   bind_layouts(program, layouts);
   set_rule_conditions(program, Sym::symbol("differentiating"));
-  for (void (*pass)(Program&) : {resolve_extents, localise_memory, promote_locals, compose_views, narrow_ragged_carries,
-                                 compose_views, shrink_to_uses, compose_views}) {
+  for (void (*pass)(Program&) : {resolve_extents, localise_memory, promote_locals, peel_softmax_loops, compose_views,
+                                 narrow_ragged_carries, compose_views, shrink_to_uses, compose_views}) {
     pass(program);
     simplify(program);
     remove_dead_code(program);

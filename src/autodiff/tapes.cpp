@@ -117,6 +117,9 @@ std::vector<Tape> append_taped(Emitter& emitter, Op loop, std::span<const Tensor
   Region last;
   if (!needs_results) {
     loop.as<Loop>().trips = whole.trips - 1;
+    Rebinder rebinder(program);
+    rebinder.apply(loop);
+    rebind_all(rebinder, loop.regions[0]);
     inside.redirect(last);
     for (std::size_t position = 0; position < loop.results.size(); ++position) {
       record(inside, tapes[position].steps, whole.trips - 1, loop.results[position]);

@@ -53,13 +53,14 @@ class Composer {
     return &found->second;
   }
 
-  void simplify_insert(Op& op) const {
+  void simplify_insert(Op& op) {
     const Tensor& value = program_[op.inputs[0]];
     const Tensor& result = program_[op.result];
-    if (op.inputs.size() > 2 || op.as<Access>().combiner != Combiner::None || value.shape != result.shape ||
-        !is_leading_corner(op.as<Access>().index, value.shape) || (value.dtype != result.dtype && !is_float(value.dtype))) {
+    if (op.inputs.size() > 2 || op.as<Access>().combiner != Combiner::None ||
+        !is_leading_corner(op.as<Access>().index, value.shape))
       return;
-    }
+    if (value.dtype == result.dtype) corners_[op.result] = op.inputs[0];
+    if (value.shape != result.shape || (value.dtype != result.dtype && !is_float(value.dtype))) return;
     op.inputs.resize(1);
     op.code = value.dtype == result.dtype ? Copy : Cast;
     op.attributes = op.code == Copy ? Attributes() : Conversion{};
@@ -68,9 +69,14 @@ class Composer {
   void compose_remap(Op& op, const Region& region) {
     const Shape& shape = program_[op.result].shape;
     while (op.code == Remap) {
+      Index& index = op.as<Mapping>().index;
+      const auto corner = corners_.find(op.inputs[0]);
+      if (corner != corners_.end() && stays_within(index, shape, program_[corner->second].shape)) {
+        op.inputs[0] = corner->second;
+        continue;
+      }
       const View* view = view_of(op.inputs[0]);
       if (view == nullptr) return;
-      Index& index = op.as<Mapping>().index;
       const Transpose alone = transpose_of(index, shape, program_[op.inputs[0]].shape);
       Index composed = compose(view->index, index);
       // The gradient of a whole view is a view too, and is better summed with the others first.
@@ -109,6 +115,7 @@ class Composer {
 
   Program& program_;
   std::map<TensorId, View> views_;
+  std::map<TensorId, TensorId> corners_;  ///< What each Insert put in its leading corner.
   std::map<TensorId, int> versions_;
 };
 

@@ -211,3 +211,42 @@ def test_the_side_of_a_where_that_is_not_taken_gives_no_nan(interpreted):
     x = torch.tensor([0.0, 4.0, -1.0], requires_grad=True)
     pypto.jit(lambda x: pypto.where(x > 0, x * pypto.log(x) + pypto.sqrt(x), 0.0))(x).sum().backward()
     torch.testing.assert_close(x.grad, torch.tensor([0, torch.tensor(4.0).log() + 1.25, 0]))
+
+
+@pypto.jit
+def attention_by_cases(q: Rows, k: Rows, v: Rows):
+    """As kernels for PyPTO spell it."""
+    out = pypto.zeros(*q.shape, dtype=DT_DOUBLE)
+    for i in pypto.loop(0, q.shape[0], 4):
+        m, total, acc = (pypto.tensor([4, width], DT_DOUBLE) for width in (1, 1, 4))
+        for j in pypto.loop(0, k.shape[0], 3):
+            s, values = q[i : i + 4] @ k[j : j + 3].T, v[j : j + 3]
+            if pypto.is_loop_begin(j):
+                m[:] = pypto.amax(s, -1, keepdim=True)
+                total[:], acc[:] = pypto.sum(pypto.exp(s - m), -1, keepdim=True), pypto.exp(s - m) @ values
+            else:
+                m[:], total[:], acc[:] = by_tiles_own_maximum(s, values, m, total, acc)
+            if pypto.is_loop_end(j):
+                out[i : i + 4] = acc / total
+    return out
+
+
+@pytest.mark.parametrize("keys", [2, 5, 14])
+def test_first_and_last_iterations_may_be_special(keys, interpreted):
+    inputs = leaves((6, 4), (keys, 4), (keys, 4))
+    check(attention_by_cases, *inputs)
+    assert "acc_tape" not in graph_of(attention_by_cases, *inputs)
+
+
+@pypto.jit
+def grouped(x: pypto.Tensor([8, DYNAMIC]), w: pypto.Tensor([2, DYNAMIC])):
+    y = pypto.zeros(*x.shape, dtype=DT_DOUBLE)
+    for head in pypto.loop(8):
+        y[head] = pypto.sin(x[head] * w[head // 4])
+    return y
+
+
+def test_heads_that_share_a_key_are_summed_in_one_iteration(interpreted):
+    inputs = leaves((8, 5), (2, 5))
+    check(grouped, *inputs)
+    assert re.search(r"for group\w* < 2 .*parallel", graph_of(grouped, *inputs, stage="execute"))
