@@ -151,16 +151,30 @@ class Analysis {
     }
   }
 
-  /// What leaves a region cannot be in terms of its symbols, nor of variables that each iteration has anew.
+  /// What leaves a region cannot be in terms of its symbols, nor of the variables that end with an iteration.
   Dependence leaving(TensorId value, const Renaming& names, const Op& construct, const LoopScope& scope) {
-    const Dependence found = renamed(of(value), names);
+    const Dependence found = of(value);
     const bool escapes = std::ranges::any_of(found.terms, [&](const auto& term) {
       const auto& [variable, index] = term.first;
-      return (construct.code == For && scope.defines(variable) &&
-              std::ranges::count(construct.arguments, variable) == 0) ||
+      return (construct.code == For && scope.defines(variable) && !names.contains(variable)) ||
              !std::ranges::all_of(index, [&](const Sym& position) { return scope.is_invariant(position); });
     });
-    return escapes ? unknown({{found}}) : found;
+    return renamed(escapes ? unknown({{found}}) : found, names);
+  }
+
+  /// Whether a larger maximum would only make some terms underflow, which then count for nothing anyway.
+  bool tolerates_larger_maxima(const Region& body) {
+    bool tolerates = true;
+    walk(body, [&](const Op& op) {
+      const auto is_scaled = [&](TensorId value) { return of(value).kind == Kind::Scale; };
+      const bool magnifies = op.code == Log || op.code == Log2 || info(op.code).compares;
+      tolerates &=
+          !(magnifies && std::ranges::any_of(op.inputs, is_scaled)) && !(op.code == Div && is_scaled(op.inputs[1]));
+      double growth = 0;
+      for (const auto& [element, multiple] : of(op.result).terms) growth += multiple;
+      tolerates &= !is_scaled(op.result) || growth <= kTolerance;
+    });
+    return tolerates;
   }
 
   void visit_branch(const Op& op) {
@@ -247,7 +261,8 @@ class Analysis {
       const auto depends = [&](const Dependence& start) {
         return std::ranges::any_of(start.terms, [&](const auto& term) { return term.first.first == argument; });
       };
-      if (!is_guessing_) running_[argument] = std::ranges::count_if(initial, depends) == 1;
+      if (!is_guessing_ && tolerates_larger_maxima(body))
+        running_[argument] = std::ranges::count_if(initial, depends) == 1;
     }
   }
 

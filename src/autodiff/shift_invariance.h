@@ -11,8 +11,8 @@ namespace tw::autodiff {
 struct ShiftInvariance {
   /// Maxima that could be replaced by any other values of their shapes with no effect on the outputs.
   std::set<TensorId> maxima;
-  /// The arguments of loops that hold such a maximum from the iteration before, and whether all that depends on each
-  /// starts at zero.
+  /// The arguments of loops that hold such a maximum from the iteration before, if it may safely be larger, and whether
+  /// all that depends on each starts at zero.
   std::map<TensorId, bool> running;
 };
 
