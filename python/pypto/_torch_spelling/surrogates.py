@@ -66,9 +66,13 @@ def _std(plain: _Plain, result: Any, input: Any, dim: Any = None, **options: Any
 def _binary_cross_entropy(
     plain: _Plain, result: Any, input: Any, target: Any, weight: Any = None, reduction: int = 1
 ) -> Any:
+    def loss_at(probability: Any) -> Any:
+        """Without the decomposition's check of the range, which would stay in the forward code."""
+        return (target - 1) * (-probability).log1p().clamp(min=-100) - target * probability.log().clamp(min=-100)
+
     is_certain = input * (1 - input) < _LEAST_VARIANCE
-    at_the_end = plain(input.detach(), target, None, 0) + input * ((input - target) / _LEAST_VARIANCE).detach()
-    losses = torch.where(is_certain, at_the_end, plain(torch.where(is_certain, 0.5, input), target, None, 0))
+    at_the_end = loss_at(input.detach()) + input * ((input - target) / _LEAST_VARIANCE).detach()
+    losses = torch.where(is_certain, at_the_end, loss_at(torch.where(is_certain, 0.5, input)))
     losses = losses if weight is None else losses * weight
     return (lambda each: each, torch.mean, torch.sum)[reduction](losses)
 
