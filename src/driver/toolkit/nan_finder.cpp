@@ -20,7 +20,7 @@ bool share_line(const Op& a, const Op& b) {
 bool only_moves(OpCode code) {
   using enum OpCode;
   return code == Copy || code == Select || code == Cast || code == Remap || code == Gather || code == Constant ||
-         code == Declare || code == Store || code == Assign;
+         code == Declare || code == Store || code == Assign || code == Detach;
 }
 
 /// Its index, as text.
