@@ -1,6 +1,5 @@
 """The language's functions, in both spellings, have PyTorch's gradients where real data is awkward."""
 
-import math
 
 import pytest
 import torch
@@ -29,7 +28,8 @@ torch.logaddexp(x, x.flip(0)); torch.logaddexp2(x, -x); torch.logsumexp(x, 0); F
 torch.xlogy(x, x.abs()); torch.xlogy(x, 2); torch.special.xlog1py(x, x.abs() - 1); torch.atan2(x, x.flip(0))
 torch.lgamma(x.abs() + 0.5); torch.lgamma(x.clamp(-6, 6) + 0.25); torch.digamma(x.clamp(-6, 6) + 0.25)
 torch.erfinv(x.clamp(-0.9, 0.9)); torch.logit(x, 0.1); torch.special.ndtr(x); torch.lerp(x, x.flip(0), x.clamp(0, 1))
-F.binary_cross_entropy_with_logits(x, x.flip(0).sigmoid()); F.binary_cross_entropy((x * 9).sigmoid(), (x > 2) * 1.0 + x.detach() * 0)
+F.binary_cross_entropy_with_logits(x, x.flip(0).sigmoid())
+F.binary_cross_entropy((x * 9).sigmoid(), (x > 2) * 1.0 + x.detach() * 0)
 F.l1_loss(x, x.flip(0)); F.smooth_l1_loss(x, x.detach() * 0); F.huber_loss(x, x.detach() * 0); F.mse_loss(x, x.flip(0))
 F.soft_margin_loss(x.clamp(-50, 50), x.detach().sign()); F.kl_div(x, x.detach().clamp(0, 1), reduction="sum")
 F.hinge_embedding_loss(x, x.detach() * 0 - 1); F.margin_ranking_loss(x, -x, x.detach() * 0 + 1, 1.0)
@@ -39,19 +39,23 @@ x.max(); x.min(); x.max(1); x.min(0, keepdim=True); x.amax(1); torch.amin(x, 0);
 torch.sort(x, stable=True); torch.sort(x, dim=0, descending=True, stable=True); x.cummax(1); x.cummin(0); x.cumprod(1)
 x.prod(1); x.prod(); x.var(1); torch.std(x, 1); torch.std_mean(x, 1); torch.var_mean(x, 0); x.norm(dim=1); x.norm(1, 1)
 x.norm(3, 1); x.norm(0.5, 1); x.norm(math.inf, 1); x.norm(-math.inf, 1); (x * 0).norm(); F.normalize(x, dim=1)
-torch.linalg.vector_norm(x, 2, (0, 1), True); F.cosine_similarity(x + 1, x.flip(0)); torch.cdist(x, x); F.pdist(x[[0, 0, 1]])
+torch.linalg.vector_norm(x, 2, (0, 1), True); F.cosine_similarity(x + 1, x.flip(0)); torch.cdist(x, x)
+F.pdist(x[[0, 0, 1]])
 torch.dist(x, x.detach()); x.renorm(2, 0, 1.0); F.layer_norm(x, [6]); F.rms_norm(x, [6], eps=0.1); F.group_norm(x, 2)
 F.max_pool1d(x, 3, 1); F.max_pool2d(x[None], 2, 1, 1); F.adaptive_max_pool2d(x[None], (3, 4)); F.lp_pool1d(x + 5, 2, 2)
 F.avg_pool2d(x[None], 3, 2, 1, ceil_mode=True); F.pad(x, (2, 3), "reflect"); F.pad(x, (2, 3), "replicate")
 F.pad(x, (2, 3), "circular"); F.interpolate(x[None, None], (5, 9), mode="bilinear"); F.interpolate(x[None], 11)
 F.interpolate(x[None, None], (5, 9), mode="bicubic"); F.conv1d(x[None], x.reshape(3, 4, 2), stride=2, padding=1)
 F.conv_transpose1d(x[None], x.reshape(4, 2, 3), stride=2); F.conv2d(x[None, None], x[None, None, :2, :2], dilation=2)
-x.gather(1, i); x.scatter_add(0, i, x * x); x.scatter_reduce(0, i, x.flip(1), "amax"); x.scatter_reduce(0, i, x + 1, "prod")
-x.scatter_reduce(0, i, x + 9, "amin", include_self=False); x.scatter_reduce(0, i, x, "mean"); x.index_add(0, i[0, :4], x)
+x.gather(1, i); x.scatter_add(0, i, x * x); x.scatter_reduce(0, i, x.flip(1), "amax")
+x.scatter_reduce(0, i, x + 1, "prod")
+x.scatter_reduce(0, i, x + 9, "amin", include_self=False); x.scatter_reduce(0, i, x, "mean")
+x.index_add(0, i[0, :4], x)
 F.embedding(i, x, padding_idx=1); F.embedding(i, x, scale_grad_by_freq=True)
 F.embedding_bag(i, x, mode="mean", padding_idx=1); F.cross_entropy(x, i[:, 0], ignore_index=2); x[x > 0].sum()
 F.softmax(x.masked_fill(i == 1, -math.inf), 1); x.masked_fill(i == 1, -math.inf).logsumexp(1); F.dropout(x, 0.5, False)
-torch.ops.aten._safe_softmax(x.masked_fill(i == 2, -math.inf), 1); x.masked_fill(x > 0, x[0, 0]); x.index_fill(1, i[0, :2], x[0, 0])
+torch.ops.aten._safe_softmax(x.masked_fill(i == 2, -math.inf), 1); x.masked_fill(x > 0, x[0, 0])
+x.index_fill(1, i[0, :2], x[0, 0])
 F.scaled_dot_product_attention(x[None], x[None] / 2, x[None].flip(2), attn_mask=i[:, :4] != 2)
 F.scaled_dot_product_attention(x[None], x[None] / 2, x[None].flip(2), attn_mask=x[:, :4])
 torch.linalg.solve_triangular(x[:, :4] + 5, x, upper=True); torch.full_like(x, 2) * x; x.new_zeros(4, 6).fill_(x[0, 0])

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from quantized_matrices import KINDS, packed_matrix, random_matrix
 
 import pypto
 from helpers import assert_close
+from quantized_matrices import KINDS, packed_matrix, random_matrix
 
 
 @pypto.jit

@@ -79,7 +79,7 @@ class GradMode:
 
     def as_caller(self) -> contextlib.AbstractContextManager[object]:
         """For an operation on PyTorch's own tensors."""
-        return contextlib.nullcontext() if self.of_caller else _torch().no_grad()  # type: ignore[no-any-return]
+        return contextlib.nullcontext() if self.of_caller else _torch().no_grad()
 
 
 def grad_mode() -> GradMode:
