@@ -20,7 +20,8 @@ class SumChain {
   }
 
   [[nodiscard]] bool is_all(const std::vector<int>& uses) const {
-    return is_closed_ && std::ranges::all_of(links_, [&](auto link) { return link.second == uses[number(link.first)]; });
+    return is_closed_ &&
+           std::ranges::all_of(links_, [&](auto link) { return link.second == uses[number(link.first)]; });
   }
 
  private:
@@ -96,31 +97,31 @@ Sym count_trips_of(Emitter& emitter, const Op& loop) {
       Sym::symbol("trips", 0, Loop::is_unbounded(most) ? std::nullopt : std::optional(max(most, 0))));
 }
 
-  /// The loop inside another, which gives it `length` iterations at a time.
+/// The loop inside another, which gives it `length` iterations at a time.
 Op in_segments(Program& program, Op inner, const Sym& length, std::string name) {
-    const Loop whole = inner.as<Loop>();
-    Op outer = make_loop(std::move(name), ceil_div(whole.trips, length), inner.where);
-    const Sym first = outer.as<Loop>().index * length;
-    Loop& loop = inner.as<Loop>();
-    loop.trips = min(whole.trips - first, length);
-    loop.index = Loop::make_index(whole.index.name(), loop.trips);
-    Rebinder rebinder(program);
-    rebinder.replace(whole.index, first + loop.index);
-    rebind_all(rebinder, inner.regions[0]);
-    outer.results = inner.results;
-    for (TensorId& result : inner.results) {
-      outer.arguments.push_back(program.add(program[result]));
-      result = program.add(program[result]);
-    }
-    outer.inputs = std::exchange(inner.inputs, outer.arguments);
-    const std::vector<TensorId> results = inner.results;
-    outer.regions[0].push_back(std::move(inner));
-    if (!results.empty()) outer.regions[0].push_back({.code = Yield, .inputs = results, .where = outer.where});
-    return outer;
+  const Loop whole = inner.as<Loop>();
+  Op outer = make_loop(std::move(name), ceil_div(whole.trips, length), inner.where);
+  const Sym first = outer.as<Loop>().index * length;
+  Loop& loop = inner.as<Loop>();
+  loop.trips = min(whole.trips - first, length);
+  loop.index = Loop::make_index(whole.index.name(), loop.trips);
+  Rebinder rebinder(program);
+  rebinder.replace(whole.index, first + loop.index);
+  rebind_all(rebinder, inner.regions[0]);
+  outer.results = inner.results;
+  for (TensorId& result : inner.results) {
+    outer.arguments.push_back(program.add(program[result]));
+    result = program.add(program[result]);
   }
+  outer.inputs = std::exchange(inner.inputs, outer.arguments);
+  const std::vector<TensorId> results = inner.results;
+  outer.regions[0].push_back(std::move(inner));
+  if (!results.empty()) outer.regions[0].push_back({.code = Yield, .inputs = results, .where = outer.where});
+  return outer;
+}
 
-/// What a loop's body divides its index by, to choose what it loads.
-std::optional<Sym> divisor_of_index(const Op& loop) {
+/// What a loop's body divides its index by, to choose what it loads of an input.
+std::optional<Sym> divisor_of_index(const Op& loop, const std::vector<bool>& is_written) {
   std::optional<Sym> found;
   const auto search = [&](const auto& self, const Sym& value) -> void {
     for (const Sym& operand : value.operands()) self(self, operand);
@@ -129,7 +130,8 @@ std::optional<Sym> divisor_of_index(const Op& loop) {
     if (divisor.constant() > 1) found = divisor;
   };
   walk(loop.regions[0], [&](const Op& op) {
-    if (op.code == Load) for_each_expression(op, [&](const Sym& value) { search(search, value); });
+    if (op.code == Load && !is_written[number(op.inputs[0])])
+      for_each_expression(op, [&](const Sym& value) { search(search, value); });
   });
   return found;
 }
@@ -154,7 +156,8 @@ class Checkpointer {
       const auto use = tapes_.find(&op);
       const std::optional<Sym> length = use != tapes_.end() ? segment_length(op, use->second, out) : std::nullopt;
       out.push_back(length ? in_segments(program_, std::move(op), *length, "checkpoint") : std::move(op));
-      if (length && !use->second.needs_results && !out.back().results.empty()) only_taped_.insert(out.back().results[0]);
+      if (length && !use->second.needs_results && !out.back().results.empty())
+        only_taped_.insert(out.back().results[0]);
     }
     region = std::move(out);
   }
@@ -170,7 +173,8 @@ class Checkpointer {
       const int bytes = info(program_[taped].dtype).bytes;
       const Shape& whole = program_[taped].shape;
       step = step + bytes * product(is_carried ? whole : step_shape(program_, loop, taped));
-      state = state + bytes * product(is_carried ? whole : lengths_of(written_box(program_, taped, std::span(&loop, 1))));
+      state =
+          state + bytes * product(is_carried ? whole : lengths_of(written_box(program_, taped, std::span(&loop, 1))));
     }
     const Sym trips = max(loop.as<Loop>().trips, 0);
     // A loop that fills memory as it goes has a tape no larger than that memory.
@@ -224,10 +228,12 @@ void count_trips(Program& program) {
 }
 
 void split_divided_loops(Program& program) {
+  const std::vector<bool> is_written = written_tensors(program);
   for_each_region(program.body, [&](Region& region) {
     for (Op& op : region) {
       if (op.code != For || !op.results.empty()) continue;
-      if (const std::optional<Sym> divisor = divisor_of_index(op)) op = in_segments(program, std::move(op), *divisor, "group");
+      if (const std::optional<Sym> divisor = divisor_of_index(op, is_written))
+        op = in_segments(program, std::move(op), *divisor, "group");
     }
   });
 }
