@@ -183,6 +183,12 @@ def test_transforms(model):
     assert_close(*answers)
 
 
+def test_two_parts_of_one_buffer_under_a_transform():
+    a, b = leaves()
+    found = func.grad(lambda a, b: of_one_buffer(OURS, a, b).sum(), (0, 1))(a, b)
+    assert_close(found, torch.autograd.grad(((a * b).sin() + b).sum(), (a, b)))
+
+
 def test_a_second_derivative_under_a_transform_is_refused():
     a, b = leaves()
     with pytest.raises(tilewright.UnsupportedError, match="no second derivative under"):
@@ -305,6 +311,20 @@ def test_a_compiled_backward_refuses_an_argument_that_was_overwritten():
     with pytest.raises(RuntimeError, match="derived.product needs a tensor that has since been modified in place"):
         compiled(a, b).sum().backward()
     assert_close(torch.autograd.grad(compiled(a, b.detach()).sum(), a)[0], b * 2 + 6)
+
+
+@pytest.mark.slow
+def test_a_compiled_call_refuses_what_its_tape_cannot_follow():
+    def overlapping(a, b):
+        state = torch.cat([a, b], 1)
+        return update(state[:, :5], state[:, 1:6], b.new_zeros(1, dtype=torch.int64))[1]
+
+    with pytest.raises(tilewright.UnsupportedError, match="writes part of another argument"):
+        func.grad(lambda a, b: overlapping(a, b).sum())(*leaves())
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
+        y = torch.compile(product, backend="aot_eager", fullgraph=True)(*leaves())
+    with pytest.raises(tilewright.UnsupportedError, match="a hook must not copy or offload"):
+        y.sum().backward()
 
 
 CACHED = """

@@ -14,7 +14,14 @@ import torch
 
 from tilewright import KernelTypeError, KernelValueError
 from tilewright._caller import Line, fail
-from tilewright._interop.gradients import mark_writes, node_maker, refuse_tangents, refuse_writing_leaves, version_of
+from tilewright._interop.gradients import (
+    base_of,
+    mark_writes,
+    node_maker,
+    refuse_tangents,
+    refuse_writing_leaves,
+    version_of,
+)
 
 from .arguments import Lengths, Tensors, flattened, nested, tensor_arguments, tensors_in, with_tensors
 from .hiding import call_recorded
@@ -94,7 +101,8 @@ class AutogradRule:
     def _refuse_undeclared_writes(self, tensors: Tensors, before: list[int]) -> None:
         for (name, tensor, _), old in zip(tensors, before):
             if old != version_of(tensor) and not any(
-                is_written and torch._C._is_alias_of(tensor, other) for _, other, is_written in tensors
+                is_written and (base_of(tensor) is base_of(other) or torch._C._is_alias_of(tensor, other))
+                for _, other, is_written in tensors
             ):
                 fail(KernelValueError, f"{self._subject} wrote its argument '{name}'. List that in mutates_args")
 
