@@ -1,6 +1,7 @@
 """Online softmaxes in the ways that people write them, and near misses, whose results depend on the running maximum."""
 
 from ..program import as_list, follows_from_sizes
+from ..statements import expose
 from ..writer import Loop, Value, require
 
 STALE = ["stale maximum", "stale maximum, never rescaled"]
@@ -67,9 +68,16 @@ def online_softmax(w):
         else:
             assign(w, assignment, updates)
 
-    result = acc if style == "normalised" else w.pick([f"{acc} / {total}", f"{acc} * (1 / {total})"])
-    result = {"raw sums": f"{acc} * 1", "offset": f"{acc} / ({total} + 1)"}.get(flaw, result)
-    w.define(Value(result, (rows, width), "FP32", kind="view"))
+        text = acc if style == "normalised" else w.pick([f"{acc} / {total}", f"{acc} * (1 / {total})"])
+        text = {"raw sums": f"{acc} * 1", "offset": f"{acc} / ({total} + 1)"}.get(flaw, text)
+        result, ends_inside = Value(text, (rows, width), "FP32", kind="view"), w.chance(0.3)
+        if ends_inside:
+            with w.block(f"if pypto.is_loop_end({index}):"):
+                w.loops = w.loops[:-1]  # The place of the result does not depend on this loop.
+                expose(w, result)
+
+    if not ends_inside:
+        w.define(result)
     if w.chance(0.35):
         statistic = w.pick([f"{top} + pypto.log({total})"] * 2 + [f"{top} * 1", f"{total} * 1"])
         w.define(Value(statistic, (rows, 1), "FP32"))

@@ -3,7 +3,7 @@
 import contextlib
 
 from .. import statements
-from ..expressions import plus
+from ..expressions import plus, times
 from ..program import as_list, follows_from_sizes
 from ..statements import body, changed, expose, nested_body, prepare_carried, write_kernel
 from ..writer import DoesNotFit, Loop, Value, Vocabulary, require
@@ -95,6 +95,21 @@ def recurrence_through_memory(w):
         w.line(f"{rows}[({index} + 1){wrap}] {w.pick(['=', '=', '+='])} {value}")
 
 
+def grouped_loop(w):
+    """Several iterations read each row of a tensor, as query heads share a key head."""
+    x, index, group = w.made_whole(real(w, 1)), w.name("i"), w.pick([2, 3, 4])
+    require(follows_from_sizes(x.shape[0]))
+    trips = w.pick([times(x.shape[0], group), times(x.shape[0], group), plus(times(x.shape[0], group), -1)])
+    own = w.parameter([times(x.shape[0], group), *x.shape[1:]], "FP32")
+    row = w.pick([f"{index} // {group}"] * 4 + [f"{index} % {x.shape[0]}", f"({trips} - 1 - {index}) // {group}"])
+    prepare_carried(w)
+
+    def opening():
+        w.define(x.like(f"pypto.sin({x}[{row}]) * {own}[{index}]", x.shape[1:]))
+
+    nested_body(w, f"for {index} in pypto.loop({trips}):", Loop(index, times(x.shape[0], group)), opening)
+
+
 def condition_on_data(w):
     return f"pypto.sum(pypto.sin({real(w, 1)})) {w.pick('<>')} {w.pick([0.1, -0.3])}"
 
@@ -149,6 +164,7 @@ NESTING = statements.NESTING | {
     recurrence: 6,
     recurrence_through_memory: 5,
     online_softmax: 10,
+    grouped_loop: 3,
     branch_on_data: 3,
     iteration_to_a_limit: 2,
     carried_number: 0.7,
