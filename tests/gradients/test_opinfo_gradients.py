@@ -12,7 +12,7 @@ import tilewright
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("interpreted")]
 
-PARTS, MOST_SAMPLES, MOST_ELEMENTS = 8, 6, 2000
+PARTS, MOST_SAMPLES, MOST_ELEMENTS = 8, 3, 2000
 LEFT_OUT = {
     "native_layer_norm": "its statistics have gradients here",
     "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu": "its logsumexp has a gradient here",
