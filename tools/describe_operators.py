@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from pypto_gym._catalog import FAMILIES, catalog
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
@@ -28,12 +26,6 @@ def table_rows(section: str, prefix: str) -> Iterator[str]:
         yield f"| {prefix}`{names}` | {meaning} |"
 
 
-def has_backward(function: Callable[..., Any]) -> bool:
-    name = function.overload.name() if hasattr(function, "overload") else None
-    definition = torch._library.custom_ops.OPDEFS.get(name)
-    return definition is not None and definition._backward_fn is not None
-
-
 def describe(function: Callable[..., Any]) -> Iterator[str]:
     formula, *sections = re.split(r"\n\n(Args|Returns):\n", inspect.getdoc(function) or "")
     yield f"### {function.__name__}\n\n`{signature(function)}`\n\n{formula}\n\n| | |\n|---|---|"
@@ -43,8 +35,7 @@ def describe(function: Callable[..., Any]) -> Iterator[str]:
     if entries:
         names = (f"`{entry.group if entry.name == function.__name__ else entry.path}`" for entry in entries)
         yield f"| In the catalogue | {', '.join(names)} |"
-    if has_backward(function):
-        yield "| Autograd | Yes |"
+        yield f"| Differentiable | {'Yes' if entries[0].differentiable else 'No: its results are integers'} |"
     yield ""
 
 

@@ -44,6 +44,7 @@ class Operator:
             result's root mean square.
         compare: Replaces the comparison of results, as where near ties may go either way. It takes the results,
             the reference's results, and the arguments, and raises `AssertionError`.
+        differentiable: Whether gradients pass through it, to the arguments that they reach through the reference.
     """
 
     group: str
@@ -54,6 +55,7 @@ class Operator:
     workload: Callable[[], Workload] | None = None
     tolerance: float = 1e-4
     compare: Callable[[Any, Any, Arguments], None] | None = None
+    differentiable: bool = True
 
     @property
     def path(self) -> str:

@@ -72,6 +72,13 @@ def replaced(arguments, index, value):
     return (*arguments[:index], value, *arguments[index + 1 :])
 
 
+def widened(arguments):
+    """With FP32 in place of bf16 and fp16."""
+    return tuple(
+        x.float() if torch.is_tensor(x) and x.dtype in (torch.bfloat16, torch.float16) else x for x in arguments
+    )
+
+
 def assert_gradients(op, reference, arguments, wrt, tolerance=1e-4):
     """The gradients of the arguments numbered `wrt`, through the first result, are autograd's of `reference`."""
     gradients = []
@@ -84,6 +91,15 @@ def assert_gradients(op, reference, arguments, wrt, tolerance=1e-4):
         gradients.append(torch.autograd.grad(result, leaves, grad_out))
     for index, ours, theirs in zip(wrt, *gradients):
         assert_matches(ours, theirs, tolerance, f"the gradient of argument {index}")
+
+
+def assert_backward(backward, forward, arguments, count, tolerance):
+    """`backward(dy, *arguments)` gives autograd's gradients of the first `count` arguments of `forward`."""
+    leaves = [each.clone().requires_grad_() for each in arguments[:count]]
+    y = forward(*leaves, *arguments[count:])
+    dy = torch.randn_like(y)
+    for ours, theirs in zip(backward(dy, *arguments), torch.autograd.grad(y, leaves, dy), strict=True):
+        assert_matches(ours, theirs, tolerance)
 
 
 @contextlib.contextmanager

@@ -4,16 +4,17 @@ import pytest
 import torch
 import torch.nn.functional as F
 from operator_checks import (
+    assert_backward,
     assert_each_refused,
     assert_gradients,
     assert_lengths_only_launch,
     assert_near,
     entry_of,
     replaced,
+    widened,
     with_last,
 )
 
-import tilewright
 from pypto_gym.ops._plain import inputs
 from pypto_gym.ops.dense_attention import (
     _flash_attention_mha,
@@ -23,7 +24,7 @@ from pypto_gym.ops.dense_attention import (
     flash_attention_score,
     pfa_flash_attention,
 )
-from pypto_gym.ops.sparse_attention import _bsa, bsa
+from pypto_gym.ops.sparse_attention import _bsa, bsa, bsa_grad
 
 transformer_ops = pytest.mark.model("experimental/ops_transformer")
 attention_ops = pytest.mark.model("experimental/attention")
@@ -31,10 +32,6 @@ attention_ops = pytest.mark.model("experimental/attention")
 
 def sdpa(q, k, v, mask=None, scale=None):
     return F.scaled_dot_product_attention(q.float(), k.float(), v.float(), mask, scale=scale, enable_gqa=True)
-
-
-def widened(arguments):
-    return tuple(x.float() if torch.is_tensor(x) and x.is_floating_point() else x for x in arguments)
 
 
 def packed_sdpa(q, k, v, cu_q, cu_k, heads):
@@ -62,7 +59,7 @@ def test_a_mask_and_a_bias_are_pytorchs(pse_type):
     assert_near(o, oracle(*arguments), 2e-5)
     scores = q @ k.repeat_interleave(2, 1).mT * 0.3 + pse * (0.3 if pse_type else 1)
     assert_near((row_max + row_sum.log())[..., 0], scores.masked_fill(mask, -torch.inf).logsumexp(-1), 1e-6)
-    assert_gradients(flash_attention_score, oracle, arguments, [0, 1, 2], 5e-5)
+    assert_gradients(flash_attention_score, oracle, arguments, [0, 1, 2, 4], 5e-5)
 
 
 @transformer_ops
@@ -81,14 +78,6 @@ def test_hidden_rows_give_zeros_and_a_hidden_first_tile_is_harmless():
     o, _, _ = flash_attention_score(*arguments)
     assert arguments[3][7].all() and not o[:, :, 7].any()
     assert arguments[3][9, :256].all() and o[:, :, 9].isfinite().all() and o[:, :, 9].any()
-
-
-@transformer_ops
-def test_a_bias_that_wants_a_gradient_is_refused():
-    arguments = _flash_attention_score.example()
-    arguments[4].requires_grad_()
-    with pytest.raises(tilewright.UnsupportedError, match="no gradient for 'pse'"):
-        flash_attention_score(*arguments)[0].sum().backward()
 
 
 @attention_ops
@@ -121,6 +110,8 @@ def test_block_sparse_attention_and_its_backward_are_pytorchs():
     arguments = widened(_bsa.example())
     assert_near(bsa(*arguments)[0], oracle(*arguments), 2e-5)
     assert_gradients(bsa, oracle, arguments, [0, 1, 2], 5e-5)
+    results = bsa(*arguments)
+    assert_backward(lambda do, *given: bsa_grad(*given, do, *results), oracle, arguments, 3, 5e-5)
 
 
 @attention_ops

@@ -42,27 +42,60 @@ def check_exchange(rank, tokens, choosable):
     assert_near(moe_combine(results, weights, route), expected, 1e-6)
 
 
+def check_all_reduce_gradients(rank):
+    whole = [torch.randn(shape, requires_grad=True) for shape in [(19, 70), (70, WIDTH), (19, WIDTH), (WIDTH,)]]
+    x, weight, residual, gamma = whole
+    total, seeds = x @ weight + residual, torch.randn(2, 19, WIDTH).unbind()
+    dx, dweight, *shared = torch.autograd.grad([F.rms_norm(total, [WIDTH], gamma, 1e-6), total], whole, seeds)
+    own = x.chunk(RANKS, 1)[rank], weight.chunk(RANKS)[rank], residual, gamma
+    found = torch.autograd.grad(matmul_all_reduce_add_rms_norm(*own), own, seeds)
+    for ours, theirs in zip(found, (dx.chunk(RANKS, 1)[rank], dweight.chunk(RANKS)[rank], *shared)):
+        assert_near(ours, theirs)
+
+
+def check_exchange_gradients(rank, tokens):
+    ids = [torch.randint(EXPERTS, (count, 3)) for count in tokens][rank]
+    x, weights, dy = ([torch.randn(count, width) for count in tokens][rank] for width in (WIDTH, 3, WIDTH))
+    gains, leaves = torch.randn(EXPERTS, WIDTH), (x.requires_grad_(), weights.requires_grad_())
+    rows, starts, route = moe_dispatch(x, ids, EXPERTS)
+    y = moe_combine(rows.sin() * gains.chunk(RANKS)[rank].repeat_interleave(starts.diff(), 0), weights, route)
+    expected = (x.sin()[:, None] * gains[ids] * weights[..., None]).sum(1)
+    for ours, theirs in zip(*(torch.autograd.grad(each, leaves, dy) for each in (y, expected))):
+        assert_near(ours, theirs)
+
+
 def check_refusal(rank):
     ids = torch.full((4, 3), EXPERTS if rank == 1 else 0, dtype=torch.int32)
     with pytest.raises(tilewright.Error, match="expert id is out of range" if rank == 1 else "rank 1 refused"):
         moe_dispatch(inputs.normal(4, WIDTH), ids, EXPERTS)
 
 
-def run_rank(rank, rendezvous):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.manual_seed(0)
-    patience = datetime.timedelta(seconds=120)
-    dist.init_process_group("gloo", f"file://{rendezvous}", patience, world_size=RANKS, rank=rank)
+def check_results(rank):
     check_all_reduce(rank)
     check_refusal(rank)
     for tokens, choosable in [((37, 11), EXPERTS), ((0, 5), EXPERTS), ((9, 9), 2)]:
         check_exchange(rank, tokens, choosable)
+
+
+def check_gradients(rank):
+    check_all_reduce_gradients(rank)
+    for tokens in [(37, 11), (0, 5)]:
+        check_exchange_gradients(rank, tokens)
+
+
+def run_rank(rank, rendezvous, check):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.manual_seed(0)
+    patience = datetime.timedelta(seconds=120)
+    dist.init_process_group("gloo", f"file://{rendezvous}", patience, world_size=RANKS, rank=rank)
+    check(rank)
     dist.destroy_process_group()
 
 
 @pytest.mark.world_size(RANKS)
-def test_two_ranks(tmp_path):
-    in_forks(RANKS, run_rank, tmp_path / "ranks")
+@pytest.mark.parametrize("check", [check_results, pytest.param(check_gradients, marks=pytest.mark.slow)])
+def test_two_ranks(tmp_path, check):
+    in_forks(RANKS, run_rank, tmp_path / "ranks", check)
 
 
 def test_a_missing_group_is_named():

@@ -1,12 +1,21 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from operator_checks import assert_gradients, assert_near, assert_refused, entry_of, modeling, no_recording, randomised
+from operator_checks import (
+    assert_backward,
+    assert_gradients,
+    assert_near,
+    assert_refused,
+    entry_of,
+    modeling,
+    no_recording,
+    randomised,
+)
 
 from helpers import raises_at
 from pypto_gym._checking import check
 from pypto_gym.ops._plain import inputs
-from pypto_gym.ops.norm import inplace_add_rms_norm, rms_norm
+from pypto_gym.ops.norm import inplace_add_rms_norm, rms_norm, rms_norm_grad
 from tilewright import ShapeError
 
 
@@ -32,9 +41,12 @@ def test_qwen3_5_scales_by_one_plus_the_weight():
 
 
 def test_rms_norm_has_a_backward():
-    assert_gradients(
-        rms_norm, lambda x, w: F.rms_norm(x, w.shape, w, 1e-6), (torch.randn(3, 7, 203), torch.rand(203)), [0, 1]
-    )
+    def oracle(x, weight):
+        return F.rms_norm(x, weight.shape, weight, 1e-6)
+
+    arguments = torch.randn(3, 7, 203), torch.rand(203)
+    assert_gradients(rms_norm, oracle, arguments, [0, 1])
+    assert_backward(rms_norm_grad, oracle, arguments, 2, 1e-4)
 
 
 def test_any_length_or_rank_only_launches():

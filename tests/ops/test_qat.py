@@ -1,9 +1,15 @@
 import pytest
 import torch
-from operator_checks import assert_gradients, assert_near, assert_refused, entry_of, no_recording
+from operator_checks import assert_backward, assert_gradients, assert_near, assert_refused, entry_of, no_recording
 
 from pypto_gym._checking import check
-from pypto_gym.ops.qat import asymmetric_per_group, symmetric_per_channel, symmetric_per_tensor
+from pypto_gym.ops.qat import (
+    asymmetric_per_group,
+    asymmetric_per_group_grad,
+    symmetric_grad,
+    symmetric_per_channel,
+    symmetric_per_tensor,
+)
 
 pytestmark = pytest.mark.model("qat")
 
@@ -27,6 +33,7 @@ def test_symmetric_is_pytorchs_learnable_fake_quantisation(op):
     assert (weight / scale).abs().max() > 130
     assert_near(op(weight, scale), learnable(weight, scale), 0)
     assert_gradients(op, learnable, (weight, scale), [0, 1], 1e-5)
+    assert_backward(symmetric_grad, learnable, (weight, scale), 2, 1e-5)
 
 
 def test_a_scale_at_its_minimum_gets_no_gradient():
@@ -50,6 +57,7 @@ def test_asymmetric_is_autograds(group_size, bits):
     arguments = torch.randn(7, 384), torch.rand(groups, 1) / 2 - 0.05, torch.randn(groups, 1) / 4, group_size, bits
     assert_near(asymmetric_per_group(*arguments), straight_through(*arguments), 1e-6)
     assert_gradients(asymmetric_per_group, straight_through, arguments, [0, 1, 2], 1e-5)
+    assert_backward(asymmetric_per_group_grad, straight_through, arguments, 3, 1e-5)
 
 
 @pytest.mark.parametrize("name", ["symmetric_per_channel", "asymmetric_per_group"])

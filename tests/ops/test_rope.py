@@ -11,7 +11,6 @@ from operator_checks import (
     replaced,
 )
 
-import tilewright
 from pypto_gym._checking import check
 from pypto_gym.ops._plain import inputs
 from pypto_gym.ops.rope import interleave_rope, mrope, rms_norm_rope, rope
@@ -68,19 +67,13 @@ def test_interleave_rope_with_true_tables_is_the_split_layout(rows):
 
 
 @pytest.mark.parametrize(
-    ("name", "wrt"), [("rms_norm_rope", [0, 1]), ("mrope", [0]), ("rope", [0]), ("InterleaveRope", [0])]
+    ("name", "wrt"), [("rms_norm_rope", [0, 1]), ("mrope", [0]), ("rope", [0, 2, 3]), ("InterleaveRope", [0])]
 )
 def test_gradients_are_autograds(name, wrt):
     entry = entry_of("rope", name)
     # Tables whose halves differ would show a backward that merely negates the sine.
     *data, cos, sin = entry.example()
     assert_gradients(entry.op, entry.reference, (*data, torch.randn_like(cos), torch.randn_like(sin)), wrt)
-
-
-def test_a_table_that_wants_a_gradient_is_told_that_it_has_none():
-    q, k, cos, sin = entry_of("rope", "rope").example()
-    with pytest.raises(tilewright.UnsupportedError, match="no gradient for 'cos'"):
-        rope(q, k, cos.requires_grad_(), sin)[0].sum().backward()
 
 
 @pytest.mark.parametrize("name", LENGTH_DIMS)

@@ -61,9 +61,8 @@ def results_of(op, arguments):
 
 def gradients_of(op, arguments):
     leaves = [each.requires_grad_() for each in arguments if torch.is_tensor(each) and each.is_floating_point()]
-    results = [each for each in results_of(op, arguments) if each.requires_grad][:1]
-    if not results:
-        raise ValueError("no result has a gradient")
+    given = [each.clone() if torch.is_tensor(each) else each for each in arguments]  # A leaf cannot be written.
+    results = [each for each in results_of(op, given) if each.requires_grad][:1]
     return torch.autograd.grad(results, leaves, list(map(torch.ones_like, results)), allow_unused=True)
 
 
@@ -149,8 +148,6 @@ def test_empty_dims(entry, interpreted):
 @pytest.mark.slow
 @each_op
 def test_gradients(entry):
-    try:
-        gradients_of(entry.op, copied(entry.example()))
-    except (RuntimeError, ValueError, tilewright.Error):
+    if not entry.differentiable:
         pytest.skip("it has no derivative")
     assert count_clean_calls(gradients_of, entry.op, with_idle_rows(entry.example())) > 0

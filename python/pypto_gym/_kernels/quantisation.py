@@ -15,7 +15,7 @@ def to_int8(x: Tensor) -> Tensor:
 
 def nan_unless_finite(x: Tensor) -> Tensor:
     """For each row, 0 or NaN. Added to a result, it shows what int8 codes with a fixed scale cannot hold."""
-    return pypto.sum(fp32(x) * 0.0, -1, keepdim=True)
+    return pypto.sum(fp32(pypto.detach(x)) * 0.0, -1, keepdim=True)
 
 
 def row_scale(x: Tensor, largest: float) -> Tensor:

@@ -50,18 +50,3 @@ def rotate_trailing(x: Tensor, cos: Tensor, sin: Tensor, width: int) -> Tensor:
     """`rotate_pair` of the last `width` channels."""
     kept = x.shape[-1] - width
     return pypto.concat([fp32(x[..., :kept]), rotate_pair(x[..., kept:], cos, sin)], -1)
-
-
-def _rotate_back(grads: tuple[Tensor, Tensor], cos: Tensor, sin: Tensor, split: _Split) -> tuple[Tensor, Tensor]:
-    du, dv, cos_u, cos_v, sin_u, sin_v = (fp32(each) for each in (*grads, *split(cos), *split(sin)))
-    return du * cos_u + dv * sin_v, dv * cos_v - du * sin_u
-
-
-def rotate_half_grad(grad_out: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """For tables with an entry for each channel."""
-    return pypto.concat(_rotate_back(halves(grad_out), cos, sin, halves), -1)
-
-
-def rotate_split_grad(grad_out: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """For tables with an entry for each channel."""
-    return pypto.reshape(pypto.stack(_rotate_back(halves(grad_out), cos, sin, evens_and_odds), -1), grad_out.shape)

@@ -40,7 +40,7 @@ def backward(z: torch.Tensor, saved: Tensors, scale: float | None, kept: torch.T
     """`dq`, `dk` and `dv`. `saved` is `q`, `k`, `v`, `do`, and the results of `forward`."""
     q, k, v, do, o, row_max, row_sum = saved
     keys, values, do = for_each_head(k, q.shape[-3]), for_each_head(v, q.shape[-3]), do.float()
-    p = ((z - row_max).exp() / row_sum).where(z != -torch.inf, 0)
+    p = (z - row_max.nan_to_num(neginf=0)).exp() / row_sum.where(row_sum != 0, 1)
     dz = p * (do @ values.mT * kept - (do * o.float()).sum(-1, keepdim=True)) * factor(q, scale)
     dk, dv = (each.unflatten(-3, (k.shape[-3], -1)).sum(-3) for each in (dz.mT @ q.float(), (p * kept).mT @ do))
     return (dz @ keys).to(q.dtype), dk.to(k.dtype), dv.to(v.dtype)

@@ -38,5 +38,22 @@ def rotate(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, layout: str) -
     return torch.stack(rotated, -1).flatten(-2) if layout == "pair" else torch.cat(rotated, -1)
 
 
+def rotate_in_place(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, layout: str) -> None:
+    is_saved = x.requires_grad or cos.requires_grad or sin.requires_grad
+    x.copy_(rotate(x.clone() if is_saved else x, cos, sin, layout))
+
+
 def softmax_or_zeros(scores: torch.Tensor) -> torch.Tensor:
-    return scores.softmax(-1).masked_fill(scores.isneginf().all(-1, keepdim=True), 0)
+    is_empty = scores.isneginf().all(-1, keepdim=True)
+    return scores.masked_fill(is_empty, 0).softmax(-1).masked_fill(is_empty, 0)
+
+
+def straight_through(rounded: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """The value of `rounded`, whose gradient goes to `x` unchanged."""
+    return rounded.detach() + (x - x.detach()).nan_to_num(0) if x.requires_grad else rounded
+
+
+def clamp_through(x: torch.Tensor, lo: float, hi: float) -> torch.Tensor:
+    """An element that is on a bound keeps its gradient, as in PyTorch's fake quantisation."""
+    clamped = x.clamp(lo, hi)
+    return x.where(clamped == x, clamped.detach()) if x.requires_grad else clamped

@@ -43,6 +43,13 @@ def _empty_results(k_cache: torch.Tensor, v_cache: torch.Tensor, tokens: int) ->
     return new_result(k_cache, [tokens, *k_cache.shape[2:]]), new_result(v_cache, [tokens, *v_cache.shape[2:]])
 
 
+def _as_copied(cache: torch.Tensor, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Integers keep the bits of a NaN on every target, but carry no gradient."""
+    if cache.requires_grad and torch.is_grad_enabled():
+        return cache, rows
+    return cache.view(_BITS[cache.element_size()]), rows.view(_BITS[cache.element_size()])
+
+
 def _fake(
     k_cache: torch.Tensor,
     v_cache: torch.Tensor,
@@ -93,8 +100,8 @@ def gather_pa_kv_cache(
     room = size["B"] * size["max_pages"] * size["P"]
     require(0 <= tokens <= room, "a length is negative, or past the end of its cache")
     results = _empty_results(k_cache, v_cache, tokens)
-    k_bits, v_bits, k, v = (each.view(_BITS[each.element_size()]) for each in (k_cache, v_cache, *results))
-    copy_pages(k_bits, v_bits, block_table, lengths, summed, k, v, seq_offset)
+    (k_source, k), (v_source, v) = map(_as_copied, (k_cache, v_cache), results)
+    copy_pages(k_source, v_source, block_table, lengths, summed, k, v, seq_offset)
     return results
 
 

@@ -9,9 +9,9 @@ from ..._kernels.annotations import Batches
 from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, match
-from .._autograd import register_backward
+from .._gradients import with_backward
 from .._plain import formulas, inputs
-from .._views import as_rows
+from .._views import as_rows, new_rows
 
 
 @pypto.frontend.jit
@@ -25,6 +25,12 @@ def backward(dp: Batches, p: Batches, scale: float, dscores: Batches) -> None:
     dscores[0:] = fp32(p) * (fp32(dp) - pypto.sum(fp32(dp) * fp32(p), -1, keepdim=True)) * scale
 
 
+def _backward(dp: torch.Tensor, p: torch.Tensor, _scores: torch.Tensor, scale: float) -> tuple[torch.Tensor]:
+    dscores = p.new_empty(p.shape)
+    backward(dp, p, scale, dscores)
+    return (dscores,)
+
+
 @pypto.custom_op("pypto_gym::attn_softmax")
 def attn_softmax(scores: torch.Tensor, scale: float = 1.0) -> torch.Tensor:
     """`softmax(scores * scale)` along the last dim, which may be of any length. A row that is all `-inf` gives zeros.
@@ -36,20 +42,9 @@ def attn_softmax(scores: torch.Tensor, scale: float = 1.0) -> torch.Tensor:
         p: like `scores`.
     """
     match(scores=(scores, "... L", FLOATS))
-    p = scores.new_empty(scores.shape)
-    forward(as_rows(scores), float(scale), as_rows(p))
-    return p
-
-
-@pypto.custom_op("pypto_gym::attn_softmax_grad")
-def attn_softmax_grad(dp: torch.Tensor, p: torch.Tensor, scale: float) -> torch.Tensor:
-    match(p=(p, "... L", FLOATS), dp=(dp, "... L", FLOATS))
-    dscores = p.new_empty(p.shape)
-    backward(as_rows(dp), as_rows(p), float(scale), as_rows(dscores))
-    return dscores
-
-
-register_backward(attn_softmax, attn_softmax_grad, grads="dp", results="p")
+    rows, p = as_rows(scores), new_rows(scores)
+    forward(rows, float(scale), p)
+    return with_backward(_backward, p, rows, float(scale)).view(scores.shape)
 
 
 def reference(scores: torch.Tensor, scale: float = 1.0) -> torch.Tensor:

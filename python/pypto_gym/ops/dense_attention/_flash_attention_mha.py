@@ -3,6 +3,7 @@
 # ruff: noqa: E741
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -16,7 +17,7 @@ from ..._kernels.flash_attention import varlen_flash_attention
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, FP32, INDICES, match, require_shape
 from .._attention_arguments import new_results, scale_for
-from .._autograd import register_backward
+from .._gradients import with_backward
 from .._plain import dense_attention as plain
 from .._plain import inputs
 from .._results import new_result
@@ -80,8 +81,8 @@ def flash_attention_mha(
 
     Returns:
         o: like `q`. Zeros for a sequence with no keys.
-        l: fp32 [Tq, N]. Each row's sum of `exp(z - m)`. It carries no gradient.
-        m: fp32 [Tq, N]. Each row's largest `z`, or `-inf`. It carries no gradient.
+        l: fp32 [Tq, N]. Each row's sum of `exp(z - m)`.
+        m: fp32 [Tq, N]. Each row's largest `z`, or `-inf`.
     """
     size = match(
         q=(q, "Tq N*D", FLOATS),
@@ -94,6 +95,7 @@ def flash_attention_mha(
     q, k, v = (_by_head(each, num_heads) for each in (q, k, v))
     o, m, l = new_results(q)
     varlen_flash_attention(q, k, v, cu_q, cu_k, o, scale_for(q.shape[2], scale), False, m, l)
+    o = with_backward(_backward, o, q, k, v, l, m, cu_q, cu_k, scale)
     return o.flatten(1), l.squeeze(2), m.squeeze(2)
 
 
@@ -140,24 +142,10 @@ def flash_attention_mha_grad(
     return dq, dk, dv
 
 
-def _backward(
-    do: torch.Tensor,
-    q: torch.Tensor,
-    k: torch.Tensor,
-    v: torch.Tensor,
-    cu_q: torch.Tensor,
-    cu_k: torch.Tensor,
-    num_heads: int,
-    scale: float | None,
-    o: torch.Tensor,
-    l: torch.Tensor,
-    m: torch.Tensor,
-) -> plain.Tensors:
-    q, k, v, o, do, l, m = (_by_head(each, num_heads) for each in (q, k, v, o, do, l, m))
-    return flash_attention_mha_grad(q, k, v, o, do, l, m, cu_q.diff(), cu_k.diff(), scale)
-
-
-register_backward(flash_attention_mha, _backward, grads="do", results="o l m")
+def _backward(do: torch.Tensor, o: torch.Tensor, *arguments: Any) -> plain.Tensors:
+    q, k, v, l, m, cu_q, cu_k, scale = arguments
+    gradients = flash_attention_mha_grad(q, k, v, o, do, l, m, cu_q.diff(), cu_k.diff(), scale)
+    return tuple(_by_head(each, q.shape[1]) for each in gradients)
 
 
 def _unpacked(x: torch.Tensor, lengths: torch.Tensor) -> plain.Tensors:

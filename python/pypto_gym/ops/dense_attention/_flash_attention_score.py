@@ -19,7 +19,7 @@ from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, FP32, Dtypes, require
 from .._attention_arguments import MASKS, match_heads, new_gradients, new_results, scale_for
-from .._autograd import register_backward
+from .._gradients import with_backward
 from .._plain import dense_attention as plain
 from .._plain import inputs
 
@@ -119,20 +119,23 @@ def flash_attention_score(
         q: float [B, N, S, D].
         k, v: float [B, Nk, L, D]. Each head serves `N / Nk` neighbouring heads of `q`.
         mask: bool, int or float [S, L], or None. Anything but 0 hides a key.
-        pse: float [B, N, S, L], or None. It has no gradient, and must not require one.
+        pse: float [B, N, S, L], or None.
         drop: bool, int or float [S, L], or None. 0 drops a weight, and anything else keeps it.
         scale: By default `D ** -0.5`.
         pse_type: Unless it is 1, `z` is `scale * q @ kᵀ + pse`.
 
     Returns:
         o: like `q`. Zeros for a row that sees no key.
-        m: fp32 [B, N, S, 1]. Each row's largest `z`, or `-inf`. It carries no gradient.
-        l: fp32 [B, N, S, 1]. Each row's sum of `exp(z - m)`, before dropout. It carries no gradient.
+        m: fp32 [B, N, S, 1]. Each row's largest `z`, or `-inf`.
+        l: fp32 [B, N, S, 1]. Each row's sum of `exp(z - m)`, before dropout.
     """
-    options = _checked((q, k, v, mask, pse, drop, keep_prob, scale, pse_type))
-    results = new_results(q)
-    forward(q, k, v, *results, *options)
-    return results
+    given = q, k, v, mask, pse, drop, keep_prob, scale, pse_type
+    options = _checked(given)
+    o, m, l = new_results(q)
+    forward(q, k, v, o, m, l, *options)
+    if pse is None or not pse.requires_grad:  # Only the derived backward gives its gradient.
+        o = with_backward(_backward, o, *given, m, l)
+    return o, m, l
 
 
 @pypto.custom_op("pypto_gym::flash_attention_score_grad")
@@ -172,7 +175,9 @@ def flash_attention_score_grad(
     return gradients
 
 
-register_backward(flash_attention_score, flash_attention_score_grad, grads="do", results="o m l", constants="pse")
+def _backward(do: torch.Tensor, o: torch.Tensor, *arguments: Any) -> plain.Tensors:
+    given: Arguments = *arguments[:9], do, o, *arguments[9:]
+    return flash_attention_score_grad(*given)
 
 
 def _scores_and_kept(arguments: Arguments) -> tuple[torch.Tensor, torch.Tensor | float]:

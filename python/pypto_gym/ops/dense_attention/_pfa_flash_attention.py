@@ -5,35 +5,13 @@ import torch.nn.functional as F
 
 import pypto
 
-from ..._kernels.annotations import Heads, Rows
-from ..._kernels.flash_attention import flash_attention, prompts
+from ..._kernels.flash_attention import flash_attention
 from ..._operator import Arguments, Operator, Workload
-from .._arguments import FLOATS, INDICES
-from .._attention_arguments import match_heads, new_gradients, new_results, scale_for
-from .._autograd import register_backward
+from .._arguments import INDICES
+from .._attention_arguments import match_heads, scale_for
 from .._plain import dense_attention as plain
 from .._plain import inputs
 from .._results import new_result
-
-
-@pypto.frontend.jit
-def backward(
-    q: Heads,
-    k: Heads,
-    v: Heads,
-    do: Heads,
-    o: Heads,
-    row_max: Heads,
-    row_sum: Heads,
-    dq: Heads,
-    dk: Heads,
-    dv: Heads,
-    scale: float,
-    causal: bool,
-    q_len: Rows = None,
-    kv_len: Rows = None,
-) -> None:
-    prompts(q, k, v, scale, causal, q_len, kv_len).backward(do, o, row_max, row_sum, dq, dk, dv)
 
 
 @pypto.custom_op("pypto_gym::pfa_flash_attention")
@@ -61,29 +39,6 @@ def pfa_flash_attention(
     o = new_result(q, q.shape)
     flash_attention(q, k, v, o, scale_for(size["D"], scale), causal, q_len, kv_len)
     return o
-
-
-@pypto.custom_op("pypto_gym::pfa_flash_attention_grad")
-def pfa_flash_attention_grad(
-    q: torch.Tensor,
-    k: torch.Tensor,
-    v: torch.Tensor,
-    do: torch.Tensor,
-    causal: bool,
-    q_len: torch.Tensor | None,
-    kv_len: torch.Tensor | None,
-    scale: float | None,
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Runs the forward pass again, since that returns no statistics."""
-    size = match_heads(q, k, v, do=(do, "B N S D", FLOATS), q_len=(q_len, "B", INDICES), kv_len=(kv_len, "B", INDICES))
-    options = scale_for(size["D"], scale), causal, q_len, kv_len
-    (o, *statistics), gradients = new_results(q), new_gradients(q, k, v)
-    flash_attention(q, k, v, o, *options, *statistics)
-    backward(q, k, v, do, o, *statistics, *gradients, *options)
-    return gradients
-
-
-register_backward(pfa_flash_attention, pfa_flash_attention_grad, grads="do")
 
 
 def reference(

@@ -33,6 +33,8 @@ def matmul_all_reduce_add_rms_norm(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """`total = residual + Σ_ranks x @ weight`, summed in FP32, and `y = rms(total, gamma)`. Every rank gets both.
 
+    As in tensor parallelism, all ranks are taken to compute the same loss, so the backward pass communicates nothing.
+
     Args:
         x: float [T, K]. This rank's columns of the input.
         weight: float [K, H]. This rank's rows.
@@ -52,7 +54,7 @@ def matmul_all_reduce_add_rms_norm(
     require(dist.is_initialized(), "call torch.distributed.init_process_group first")
     result = residual.new_empty(residual.shape, dtype=torch.float32)
     multiply(x, weight, result)
-    dist.all_reduce(result.detach(), group=group)
+    dist.all_reduce(result.detach(), group=group)  # The gradient of a sum is that of each term.
     y, total = residual.new_empty(residual.shape), residual.new_empty(residual.shape)
     add_and_normalise(result, residual, gamma, eps, y, total)
     return y, total

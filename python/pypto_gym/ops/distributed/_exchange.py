@@ -1,6 +1,7 @@
 """Expert parallelism: tokens travel to the ranks that hold their experts, and the results travel back."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -60,12 +61,27 @@ class Route:
     _group: dist.ProcessGroup | None
 
 
+class _Exchange(torch.autograd.Function):
+    """An all-to-all of rows. Their gradients go back the way that they came."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, rows: torch.Tensor, sent: list[int], received: list[int], group: dist.ProcessGroup | None
+    ) -> torch.Tensor:
+        ctx.way_back = received, sent, group
+        arrived = new_result(rows, [sum(received), rows.shape[1]])
+        dist.all_to_all_single(arrived, rows.contiguous(), received, sent, group=group)
+        return arrived
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return _exchange(gradients[0], *ctx.way_back), None, None, None
+
+
 def _exchange(
     rows: torch.Tensor, sent: list[int], received: list[int], group: dist.ProcessGroup | None
 ) -> torch.Tensor:
-    require(not rows.requires_grad, "tokens cannot carry gradients between ranks. Call this under torch.no_grad()")
-    arrived = new_result(rows, [sum(received), rows.shape[1]])
-    dist.all_to_all_single(arrived, rows, received, sent, group=group)
+    arrived: torch.Tensor = _Exchange.apply(rows, sent, received, group)  # type: ignore[no-untyped-call]
     return arrived
 
 
@@ -74,7 +90,8 @@ def moe_dispatch(
 ) -> tuple[torch.Tensor, torch.Tensor, Route]:
     """Sends each token to its experts. Each of the W ranks holds `experts / W` consecutive ones.
 
-    Ranks may have different numbers of tokens. If one rank refuses its tensors, all raise an error.
+    Ranks may have different numbers of tokens. If one rank refuses its tensors, all raise an error. Gradients travel
+    back through it and through `moe_combine`, so if one rank runs the backward pass, all must.
 
     Args:
         x: float [T, H].
@@ -93,7 +110,6 @@ def moe_dispatch(
     departures, arrivals = (new_result(x, [ranks, experts // ranks], torch.int32) for _ in range(2))
     try:
         match(x=(x, "T H", FLOATS), ids=(ids, "T k", INDICES))
-        require(not (x.requires_grad and torch.is_grad_enabled()), "there is no backward. Use torch.no_grad()")
         rows, places = new_result(x, [ids.numel(), x.shape[1]]), new_result(ids, ids.shape, torch.int32)
         sort_by_expert(x, ids, rows, places.view(-1), departures.view(-1))
     except Error:

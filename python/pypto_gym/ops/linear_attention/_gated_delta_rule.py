@@ -57,10 +57,10 @@ def gated_delta_rule(
         state: fp32 [B, Nv, Dk, Dv].
     """
     size = _match("B S", (q, k, v, g, beta), initial_state=(initial_state, "B Nv Dk Dv", FLOATS))
-    out = new_result(v, v.shape)
+    out = new_result(v, [size["B"] * size["S"], size["Nv"], size["Dv"]])
     state = new_result(v, [size["B"], size["Nv"], size["Dk"], size["Dv"]], torch.float32)
-    chunked_delta_rule(*(each.flatten(0, 1) for each in (q, k, v, g, beta, out)), state, size["S"], initial_state)
-    return out, state
+    chunked_delta_rule(*(each.flatten(0, 1) for each in (q, k, v, g, beta)), out, state, size["S"], initial_state)
+    return out.view(v.shape), state
 
 
 @pypto.custom_op("pypto_gym::gated_delta_rule_ragged")
@@ -118,8 +118,8 @@ def reference(
     out = torch.empty_like(v)
     for token in range(length):
         key = k[:, token, :, None]
-        state *= g[:, token, :, None, None].float().exp()
-        state.addcmul_(key.mT, beta[:, token, :, None, None].float() * (v[:, token, :, None].float() - key @ state))
+        state = state * g[:, token, :, None, None].float().exp()
+        state = state + key.mT * (beta[:, token, :, None, None].float() * (v[:, token, :, None].float() - key @ state))
         out[:, token] = (q[:, token, :, None] @ state)[:, :, 0]
     return out, state
 

@@ -31,13 +31,13 @@ E8M0 = (mx.SCALE_DTYPE, torch.uint8)
 
 def hif8_matmul(x: Tensor, weights: Tensor, weight_scale: Tensor) -> Tensor:
     scale = row_scale(x, 32768.0)
-    codes = pypto.cast(in_units(x, scale), DT_HF8, satmode=pypto.SaturationMode.ON)
+    codes = pypto.cast(pypto.detach(in_units(x, scale)), DT_HF8, satmode=pypto.SaturationMode.ON)
     return project(codes, pypto.view(weights, dtype=DT_HF8)) * scale * weight_scale[:, 0]
 
 
 def mx_matmul(x: Tensor, weights: Tensor, weight_scale: Tensor) -> Tensor:
     elements, scale = pypto.quant_mx(x)
-    return pypto.scaled_mm(elements, weights, DT_FP32, scale, weight_scale)
+    return pypto.scaled_mm(elements, weights, DT_FP32, scale, pypto.detach(weight_scale))
 
 
 @pypto.frontend.jit
@@ -190,8 +190,17 @@ def hif8_rows(x: torch.Tensor) -> torch.Tensor:
     return hif8.decode(codes) * scale
 
 
+def mx_rows(x: torch.Tensor) -> torch.Tensor:
+    elements, scale = mx.quantise(x)
+    rounded = mx.dequantise(elements, scale)
+    if not x.requires_grad:
+        return rounded
+    limit = mx.dequantise(torch.full(x.shape, torch.finfo(elements.dtype).max), scale)
+    return formulas.straight_through(rounded, x.float().where(x.abs() <= limit, 0))
+
+
 HIF8 = Format(hif8_columns, lambda codes, scale: hif8.decode(codes).mul_(scale.T), hif8_rows)
-MXFP8 = Format(partial(mx.quantise, axis=-2), partial(mx.dequantise, axis=-2), lambda x: mx.dequantise(*mx.quantise(x)))
+MXFP8 = Format(partial(mx.quantise, axis=-2), partial(mx.dequantise, axis=-2), mx_rows)
 
 
 def reference(

@@ -12,7 +12,6 @@ from ..._kernels.mlp import glu
 from ..._kernels.tensors import fp32, materialise
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, match
-from .._autograd import register_backward
 from .._plain import inputs
 
 Gradients = tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]
@@ -21,11 +20,6 @@ Gradients = tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, torch.
 @pypto.frontend.jit
 def forward(x: Rows, wg: Fixed, wf: Fixed, y: Rows, bg: Fixed = None, bf: Fixed = None) -> None:
     y[:] = glu(project(x, wg, bg), project(x, wf, bf))
-
-
-@pypto.frontend.jit
-def project_into(x: Rows, weights: Fixed, y: Rows, bias: Fixed = None) -> None:
-    y[:] = project(x, weights, bias)
 
 
 @pypto.frontend.jit
@@ -99,23 +93,6 @@ def fused_swiglu_grad(
     return dx, dwg, dwf, dbg, dbf
 
 
-@pypto.custom_op("pypto_gym::_projection")
-def projection(x: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    """In FP32. Backward passes compute `g` and `f` again, so that the forward pass need not store them."""
-    y = x.new_empty(x.shape[0], weights.shape[1], dtype=torch.float32)
-    project_into(x, weights, y, bias)
-    return y
-
-
-def _backward(
-    dy: torch.Tensor, x: torch.Tensor, wg: torch.Tensor, wf: torch.Tensor, bg: torch.Tensor, bf: torch.Tensor
-) -> Gradients:
-    return fused_swiglu_grad(dy, projection(x, wg, bg[0]), projection(x, wf, bf[0]), x, wg, wf)
-
-
-register_backward(fused_swiglu, _backward)
-
-
 def baseline(x: torch.Tensor, wg: torch.Tensor, wf: torch.Tensor, bg: torch.Tensor, bf: torch.Tensor) -> torch.Tensor:
     return F.silu(torch.addmm(bg, x, wg), inplace=True).mul_(torch.addmm(bf, x, wf))
 
@@ -125,11 +102,19 @@ def reference(x: torch.Tensor, *parameters: torch.Tensor) -> torch.Tensor:
     return (F.silu(x.float() @ wg + bg) * (x.float() @ wf + bf)).to(x.dtype)
 
 
+def silu_backward(dy: torch.Tensor, g: torch.Tensor) -> torch.Tensor:
+    """PyTorch's own is the faster, but has no derivative."""
+    if dy.requires_grad or g.requires_grad:
+        return dy * g.sigmoid() * (1 + g * (1 - g.sigmoid()))
+    grad_g: torch.Tensor = torch.ops.aten.silu_backward(dy, g)
+    return grad_g
+
+
 def grad_reference(
     dy: torch.Tensor, g: torch.Tensor, f: torch.Tensor, x: torch.Tensor, wg: torch.Tensor, wf: torch.Tensor
 ) -> Gradients:
     dy, g, f, rows = dy.float(), g.float(), f.float(), x.float()
-    dg, df = (each.to(x.dtype).float() for each in (torch.ops.aten.silu_backward(dy * f, g), F.silu(g).mul_(dy)))
+    dg, df = (each.to(x.dtype).float() for each in (silu_backward(dy * f, g), F.silu(g).mul_(dy)))
     return (
         (dg @ wg.float().T).addmm_(df, wf.float().T).to(x.dtype),
         (rows.T @ dg).to(wg.dtype),

@@ -1,28 +1,17 @@
 """The gated MLP, with its gate and up weights apart or side by side."""
 
 from functools import partial
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 import pypto
-from pypto import DT_FP32
 
-from ..._kernels.annotations import Fixed, Rows
-from ..._kernels.mlp import gated_mlp, glu
+from ..._kernels.mlp import gated_mlp
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, match, require_shape
-from .._autograd import register_backward
 from .._plain import feed_forward, inputs, stock
-from .._views import as_rows
-from ._fused_swiglu import fused_swiglu_grad, projection
-
-
-@pypto.frontend.jit
-def down_backward(dy: Rows, g: Rows, u: Rows, dwd: Fixed, dbd: Fixed) -> None:
-    dwd[:] = pypto.matmul(pypto.cast(glu(g, u), dy.dtype), dy, dwd.dtype, a_trans=True)
-    dbd[:] = pypto.sum(pypto.cast(dy, DT_FP32), 0)
+from .._views import as_rows, new_rows
 
 
 @pypto.custom_op("pypto_gym::swiglu_mlp")
@@ -56,9 +45,9 @@ def swiglu_mlp(
         bu=(bu, "I", FLOATS),
         bd=(bd, "H", FLOATS),
     )
-    y = x.new_empty(x.shape)
-    gated_mlp(as_rows(x), wg, wu, wd, as_rows(y), bg, bu, bd)
-    return y
+    y = new_rows(x)
+    gated_mlp(as_rows(x), wg, wu, wd, y, bg, bu, bd)
+    return y.view(x.shape)
 
 
 @pypto.custom_op("pypto_gym::expert_ffn")
@@ -76,41 +65,9 @@ def expert_ffn(x: torch.Tensor, w13: torch.Tensor, w2: torch.Tensor) -> torch.Te
     size = match(x=(x, "... H", FLOATS), w13=(w13, "H 2I", FLOATS), w2=(w2, "I H", FLOATS))
     inner = size["I"]
     require_shape(size["2I"] == 2 * inner, "'w13' must have two columns for each row of 'w2'")
-    y = x.new_empty(x.shape)
-    gated_mlp(as_rows(x), w13[:, :inner], w13[:, inner:], w2, as_rows(y))
-    return y
-
-
-@pypto.custom_op("pypto_gym::_down_projection_grad")
-def _down_projection_grad(
-    dy: torch.Tensor, g: torch.Tensor, u: torch.Tensor, wd: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
-    dwd, dbd = wd.new_empty(wd.shape), wd.new_empty(wd.shape[1])
-    down_backward(dy, g, u, dwd, dbd)
-    return dwd, dbd
-
-
-def _backward(
-    dy: torch.Tensor, x: torch.Tensor, wg: torch.Tensor, wu: torch.Tensor, wd: torch.Tensor, bg: Any, bu: Any, bd: Any
-) -> tuple[torch.Tensor | None, ...]:
-    rows, dy = as_rows(x), as_rows(dy)
-    g, u = projection(rows, wg, bg), projection(rows, wu, bu)
-    dwd, dbd = _down_projection_grad(dy, g, u, wd)
-    dx, dwg, dwu, dbg, dbu = fused_swiglu_grad(projection(dy, wd.T, None), g, u, rows, wg, wu)
-    of_biases = (None if bias is None else found for bias, found in [(bg, dbg[0]), (bu, dbu[0]), (bd, dbd)])
-    return dx.view(x.shape), dwg, dwu, dwd, *of_biases
-
-
-def _expert_backward(
-    dy: torch.Tensor, x: torch.Tensor, w13: torch.Tensor, w2: torch.Tensor
-) -> tuple[torch.Tensor | None, ...]:
-    wg, wu = w13.tensor_split(2, 1)
-    dx, dwg, dwu, dw2, *_ = _backward(dy, x, wg, wu, w2, None, None, None)
-    return dx, torch.cat([dwg, dwu], 1), dw2
-
-
-register_backward(swiglu_mlp, _backward)
-register_backward(expert_ffn, _expert_backward)
+    y = new_rows(x)
+    gated_mlp(as_rows(x), *w13.split([inner, inner], 1), w2, y)
+    return y.view(x.shape)
 
 
 def reference(

@@ -8,26 +8,17 @@ import torch.nn.functional as F
 import pypto
 
 from ..._kernels.annotations import Fixed, Rows
-from ..._kernels.norm import inverse_rms, rms
-from ..._kernels.tensors import fp32
+from ..._kernels.norm import rms
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, match
-from .._autograd import register_backward
+from .._gradients import derived_gradients, fake_gradients
 from .._plain import formulas, inputs, stock
-from .._views import as_rows
+from .._views import as_rows, new_rows
 
 
 @pypto.frontend.jit
 def forward(x: Rows, weight: Fixed, eps: float, y: Rows) -> None:
     y[:] = rms(x, weight, eps)
-
-
-@pypto.frontend.jit
-def backward(dy: Rows, x: Rows, weight: Fixed, eps: float, dx: Rows, dweight: Fixed) -> None:
-    scale = inverse_rms(x, eps)
-    normed, grad_normed = fp32(x) * scale, fp32(dy) * fp32(weight)
-    dx[:] = (grad_normed - normed * pypto.mean(grad_normed * normed, -1, keepdim=True)) * scale
-    dweight[:] = pypto.sum(fp32(dy) * normed, 0)
 
 
 @pypto.custom_op("pypto_gym::rms_norm")
@@ -42,12 +33,12 @@ def rms_norm(x: torch.Tensor, weight: torch.Tensor, eps: float = 1e-6) -> torch.
         y: like `x`.
     """
     match(x=(x, "... H", FLOATS), weight=(weight, "H", FLOATS))
-    y = x.new_empty(x.shape)
-    forward(as_rows(x), weight, eps, as_rows(y))
-    return y
+    y = new_rows(x)
+    forward(as_rows(x), weight, eps, y)
+    return y.view(x.shape)
 
 
-@pypto.custom_op("pypto_gym::rms_norm_grad")
+@pypto.custom_op("pypto_gym::rms_norm_grad", fake=fake_gradients(2))
 def rms_norm_grad(
     dy: torch.Tensor, x: torch.Tensor, weight: torch.Tensor, eps: float = 1e-6
 ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -61,12 +52,8 @@ def rms_norm_grad(
         dx, dweight: like `x` and `weight`.
     """
     match(x=(x, "... H", FLOATS), weight=(weight, "H", FLOATS), dy=(dy, "... H", FLOATS))
-    dx, dweight = x.new_empty(x.shape), weight.new_empty(weight.shape)
-    backward(as_rows(dy), as_rows(x), weight, eps, as_rows(dx), dweight)
-    return dx, dweight
-
-
-register_backward(rms_norm, rms_norm_grad)
+    dx, dweight = derived_gradients(forward, as_rows(x), weight, float(eps), dy=as_rows(dy))
+    return dx.view(x.shape), dweight
 
 
 def reference(x: torch.Tensor, weight: torch.Tensor, eps: float = 1e-6) -> torch.Tensor:

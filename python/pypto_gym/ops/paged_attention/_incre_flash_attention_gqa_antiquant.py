@@ -16,7 +16,7 @@ from ..._kernels.tensors import fp32, materialise
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, FP8, INDICES, match, require_groups, require_shape
 from .._attention_arguments import scale_for
-from .._plain import inputs
+from .._plain import formulas, inputs
 from .._results import new_result
 from . import _plain_cache as plain
 
@@ -90,7 +90,8 @@ def incre_flash_attention_gqa_antiquant(
 
 
 def _restored(cache: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
-    return (cache.float() * scales.float()[:, None]).bfloat16()
+    values = cache.float() * scales.float()[:, None]
+    return formulas.straight_through(values.bfloat16().float(), values)
 
 
 def reference(
@@ -103,9 +104,8 @@ def reference(
     kv_len: torch.Tensor,
     scale: float | None = None,
 ) -> torch.Tensor:
-    caches = _restored(k_cache, sk), _restored(v_cache, sv)
-    k, v = (plain.gathered(cache.transpose(1, 2), block_table, kv_len) for cache in caches)
-    return plain.attend(q, k, v, kv_len, scale)
+    k, v = (plain.gathered(cache.transpose(1, 2), block_table, kv_len) for cache in (k_cache, v_cache))
+    return plain.attend(q, _restored(k, sk), _restored(v, sv), kv_len, scale)
 
 
 def arguments(lengths: Sequence[int], tokens: int, heads: int = 6, kv_heads: int = 2, width: int = 20) -> Arguments:
@@ -128,7 +128,7 @@ def workload() -> Workload:
         return (plain.fused(rows, keys, values) * sv[:, None]).to(q.dtype)
 
     made = q, k, v, sk, sv, *_ = arguments([length] * batch, 1, heads, kv_heads, width)
-    keys, values = (plain.heads_in_order(cache.float(), batch) for cache in (_restored(k, sk), _restored(v, sv)))
+    keys, values = (plain.heads_in_order(cache, batch) for cache in (_restored(k, sk), _restored(v, sv)))
     return Workload(
         made,
         f"{batch} x {length} keys, {heads}/{kv_heads} heads of {width}",

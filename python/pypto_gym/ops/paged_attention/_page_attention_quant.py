@@ -124,12 +124,13 @@ def reference(
     scale: float | None = None,
     tile: int = 512,
 ) -> torch.Tensor:
-    k, v = (plain.gathered(cache, block_table, kv_len) for cache in (k_cache.float() * sk, v_cache))
+    k, k_scales, v = (plain.gathered(cache, block_table, kv_len) for cache in (k_cache, sk, v_cache))
     queries = (q.float() * sq).unflatten(0, (len(kv_len), -1)).transpose(1, 2)
-    z = plain.causal(dense_attention.scores(queries, k, scale), kv_len)
+    z = plain.causal(dense_attention.scores(queries, k * k_scales, scale), kv_len)
     tiles = F.pad(formulas.softmax_or_zeros(z), (0, -z.shape[-1] % tile)).unflatten(-1, (-1, tile))
     codes, units = _quantised(tiles, -1)
-    weights = (codes.float() * units).flatten(-2)[..., : z.shape[-1]]
+    codes = formulas.straight_through(codes.float(), tiles / units.where(units != 0, 1))
+    weights = (codes * units).flatten(-2)[..., : z.shape[-1]]
     o = weights @ dense_attention.for_each_head(v * sv[:, :, None], q.shape[1])
     return o.transpose(1, 2).flatten(0, 1).bfloat16()
 

@@ -5,46 +5,22 @@ from functools import partial
 import torch
 
 import pypto
-from pypto import Tensor
 
 from ..._kernels.annotations import Rows
 from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, match, require, require_shape
-from .._autograd import register_backward
-from .._plain import inputs
-
-
-def level(position: Tensor, levels: int, clip: float) -> Tensor:
-    return pypto.round(pypto.clip(position, -clip, clip) * levels - 0.5) + 0.5
+from .._gradients import derived_gradients, fake_gradients
+from .._plain import formulas, inputs
+from ._steps import clip_through, nan_if_infinite, round_through, step_of
 
 
 @pypto.frontend.jit
-def forward(weight: Rows, scale: Rows, offset: Rows, levels: int, eps: float, clip: float, y: Rows) -> None:
-    step = pypto.maximum(fp32(scale), eps)
+def forward(weight: Rows, scale: Rows, offset: Rows, levels: float, eps: float, clip: float, y: Rows) -> None:
+    step = step_of(scale, eps)
     position = (fp32(weight) - fp32(offset)) / (step * levels)
-    y[:] = level(position, levels, clip) * step + fp32(offset) + fp32(weight) * 0.0  # An infinity gives NaN.
-
-
-@pypto.frontend.jit
-def backward(
-    dy: Rows,
-    weight: Rows,
-    scale: Rows,
-    offset: Rows,
-    levels: int,
-    eps: float,
-    clip: float,
-    dweight: Rows,
-    dscale: Rows,
-    doffset: Rows,
-) -> None:
-    position = (fp32(weight) - fp32(offset)) / (pypto.maximum(fp32(scale), eps) * levels)
-    kept = pypto.abs(position) <= clip
-    dweight[:] = pypto.where(kept, dy, 0.0)
-    doffset[:] = pypto.sum(pypto.where(kept, 0.0, fp32(dy)), -1, keepdim=True)
-    grad_scale = fp32(dy) * (level(position, levels, clip) - pypto.where(kept, position * levels, 0.0))
-    dscale[:] = pypto.where(fp32(scale) > eps, pypto.sum(grad_scale, -1, keepdim=True), 0.0)
+    level = round_through(clip_through(position, -clip, clip) * levels - 0.5) + 0.5
+    y[:] = level * step + fp32(offset) + nan_if_infinite(weight)
 
 
 def _check(weight: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor, group_size: int, bits: int) -> None:
@@ -76,12 +52,12 @@ def asymmetric_per_group(
         y: like `weight`.
     """
     _check(weight, scale, offset, group_size, bits)
-    y = weight.new_empty(weight.shape)
-    forward(weight.reshape(-1, group_size), scale, offset, 2 ** (bits - 1), eps, clip, y.view(-1, group_size))
-    return y
+    y = weight.new_empty(scale.shape[0], group_size)
+    forward(weight.reshape(y.shape), scale, offset, 2.0 ** (bits - 1), eps, clip, y)
+    return y.view(weight.shape)
 
 
-@pypto.custom_op("pypto_gym::asymmetric_per_group_grad")
+@pypto.custom_op("pypto_gym::asymmetric_per_group_grad", fake=fake_gradients(3))
 def asymmetric_per_group_grad(
     dy: torch.Tensor,
     weight: torch.Tensor,
@@ -106,13 +82,9 @@ def asymmetric_per_group_grad(
     """
     _check(weight, scale, offset, group_size, bits)
     match(weight=(weight, "N M", FLOATS), dy=(dy, "N M", FLOATS))
-    dweight, dscale, doffset = (each.new_empty(each.shape) for each in (weight, scale, offset))
-    dy, weight, grouped = (each.reshape(-1, group_size) for each in (dy, weight, dweight))
-    backward(dy, weight, scale, offset, 2 ** (bits - 1), eps, clip, grouped, dscale, doffset)
-    return dweight, dscale, doffset
-
-
-register_backward(asymmetric_per_group, asymmetric_per_group_grad)
+    given = weight.reshape(-1, group_size), scale, offset, 2.0 ** (bits - 1), float(eps), float(clip)
+    dweight, dscale, doffset = derived_gradients(forward, *given, dy=dy.reshape(-1, group_size))
+    return dweight.view(weight.shape), dscale, doffset
 
 
 def reference(
@@ -124,9 +96,10 @@ def reference(
     eps: float = 1e-4,
     clip: float = 0.99,
 ) -> torch.Tensor:
-    n, step = 2 ** (bits - 1), scale.float().clamp(min=eps)
+    n, step = 2 ** (bits - 1), scale.float().masked_fill(scale.float() <= eps, eps)
     u = (weight.float().reshape(-1, group_size) - offset.float()) / (step * n)
-    z = (u.clamp(-clip, clip) * n - 0.5).round() + 0.5
+    unrounded = formulas.clamp_through(u, -clip, clip) * n - 0.5
+    z = formulas.straight_through(unrounded.round(), unrounded) + 0.5
     return (z * step + offset.float()).reshape(weight.shape).masked_fill_(weight.isinf(), torch.nan).to(weight.dtype)
 
 

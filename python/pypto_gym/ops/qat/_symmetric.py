@@ -10,29 +10,15 @@ from ..._kernels.annotations import Rows
 from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, match, require, require_shape
-from .._autograd import register_backward
-from .._plain import inputs
+from .._gradients import derived_gradients, fake_gradients
+from .._plain import formulas, inputs
+from ._steps import clip_through, nan_if_infinite, round_through, step_of
 
 
 @pypto.frontend.jit
 def forward(weight: Rows, scale: Rows, eps: float, lo: float, hi: float, y: Rows) -> None:
-    step = pypto.maximum(fp32(scale), eps)
-    y[:] = pypto.clip(pypto.round(fp32(weight) / step), lo, hi) * step + fp32(weight) * 0.0  # An infinity gives NaN.
-
-
-@pypto.frontend.jit
-def backward(
-    dy: Rows, weight: Rows, scale: Rows, eps: float, lo: float, hi: float, dweight: Rows, dscale: Rows
-) -> None:
-    steps = fp32(weight) / pypto.maximum(fp32(scale), eps)
-    nearest = pypto.round(steps)
-    kept = (nearest >= lo) & (nearest <= hi)
-    dweight[:] = pypto.where(kept, dy, 0.0)
-    grad_scale = pypto.sum(fp32(dy) * (pypto.clip(nearest, lo, hi) - pypto.where(kept, steps, 0.0)), -1, keepdim=True)
-    if scale.shape[0] == 1:
-        dscale[:] = pypto.where(fp32(scale) > eps, pypto.sum(grad_scale, 0, keepdim=True), 0.0)
-    else:
-        dscale[:] = pypto.where(fp32(scale) > eps, grad_scale, 0.0)
+    step = step_of(scale, eps)
+    y[:] = clip_through(round_through(fp32(weight) / step), lo, hi) * step + nan_if_infinite(weight)
 
 
 def _restored(weight: torch.Tensor, scale: torch.Tensor, dims: str, eps: float, lo: int, hi: int) -> torch.Tensor:
@@ -75,7 +61,7 @@ def symmetric_per_channel(
     return _restored(weight, scale, "N 1", eps, lo, hi)
 
 
-@pypto.custom_op("pypto_gym::symmetric_grad")
+@pypto.custom_op("pypto_gym::symmetric_grad", fake=fake_gradients(2))
 def symmetric_grad(
     dy: torch.Tensor, weight: torch.Tensor, scale: torch.Tensor, eps: float = 1e-4, lo: int = -128, hi: int = 127
 ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -93,22 +79,17 @@ def symmetric_grad(
     """
     size = match(weight=(weight, "N M", FLOATS), dy=(dy, "N M", FLOATS), scale=(scale, "rows 1", FLOATS))
     require_shape(size["rows"] in (size["N"], 1), "there must be one scale, or one for each row")
-    dweight, dscale = weight.new_empty(weight.shape), scale.new_empty(scale.shape)
-    backward(dy, weight, scale, eps, float(lo), float(hi), dweight, dscale)
+    dweight, dscale = derived_gradients(forward, weight, scale, float(eps), float(lo), float(hi), dy=dy)
     return dweight, dscale
-
-
-register_backward(symmetric_per_tensor, symmetric_grad)
-register_backward(symmetric_per_channel, symmetric_grad)
 
 
 def reference(
     weight: torch.Tensor, scale: torch.Tensor, eps: float = 1e-4, lo: int = -128, hi: int = 127
 ) -> torch.Tensor:
-    step = scale.float().clamp(min=eps)
-    return (
-        ((weight.float() / step).round().clamp(lo, hi) * step).masked_fill_(weight.isinf(), torch.nan).to(weight.dtype)
-    )
+    step = scale.float().masked_fill(scale.float() <= eps, eps)
+    u = weight.float() / step
+    z = formulas.clamp_through(formulas.straight_through(u.round(), u), lo, hi)
+    return (z * step).masked_fill_(weight.isinf(), torch.nan).to(weight.dtype)
 
 
 def arguments(rows: int, columns: int, per_row: bool) -> Arguments:

@@ -32,7 +32,7 @@ def weight_dims(batch: str, transposed: bool) -> tuple[str, str]:
 
 def _factors(scale: Tensor) -> Tensor:
     """Stored, so that a scale is decoded once and not once for each of its elements."""
-    return materialise(fp32(scale if scale.dtype is DT_FP8E8M0 else pypto.view(scale, dtype=DT_FP8E8M0)))
+    return materialise(fp32(pypto.detach(scale) if scale.dtype is DT_FP8E8M0 else pypto.view(scale, dtype=DT_FP8E8M0)))
 
 
 def along_rows(elements: Tensor, scale: Tensor) -> Tensor:

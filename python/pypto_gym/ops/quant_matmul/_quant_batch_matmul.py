@@ -66,4 +66,7 @@ def workload() -> Workload:
     return Workload(example(2, 16, 7168, 2048), "2 of 16 rows, 7168 to 2048", 2 * 2 * 16 * 7168 * 2048)
 
 
-OPERATORS = [Operator("experimental/matmul", "quant_batch_matmul", quant_batch_matmul, reference, example, workload)]
+NAME = "quant_batch_matmul"
+OPERATORS = [
+    Operator("experimental/matmul", NAME, quant_batch_matmul, reference, example, workload, differentiable=False)
+]

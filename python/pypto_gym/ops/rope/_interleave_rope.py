@@ -5,21 +5,15 @@ import torch
 import pypto
 
 from ..._kernels.annotations import Heads
-from ..._kernels.rope import rotate_split, rotate_split_grad
+from ..._kernels.rope import rotate_split
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, match, require_even_width, require_shape
-from .._autograd import register_backward
 from .._plain import inputs
 
 
 @pypto.frontend.jit
 def forward(x: Heads, cos: Heads, sin: Heads, y: Heads) -> None:
     y[:] = rotate_split(x, cos, sin)
-
-
-@pypto.frontend.jit
-def backward(dy: Heads, cos: Heads, sin: Heads, dx: Heads) -> None:
-    dx[:] = rotate_split_grad(dy, cos, sin)
 
 
 @pypto.custom_op("pypto_gym::interleave_rope")
@@ -41,16 +35,6 @@ def interleave_rope(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> to
     y = x.new_empty(x.shape)
     forward(x, cos, sin, y)
     return y
-
-
-@pypto.custom_op("pypto_gym::_interleave_rope_grad")
-def _gradient(dy: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
-    dx = dy.new_empty(dy.shape)
-    backward(dy, cos, sin, dx)
-    return dx
-
-
-register_backward(interleave_rope, _gradient, constants="cos sin")
 
 
 def reference(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:

@@ -9,10 +9,8 @@ from ..._kernels.norm import rms
 from ..._kernels.rope import rotate_half
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, match, require_even_width
-from .._autograd import register_backward
 from .._plain import formulas, inputs, stock
-from ..norm import rms_norm_grad
-from ._rope import reference_rotation, rope_grad
+from ._rope import reference_rotation
 
 
 @pypto.frontend.jit
@@ -41,15 +39,6 @@ def rms_norm_rope(
     y = x.new_empty(x.shape)
     forward(x, weight, cos, sin, eps, y)
     return y
-
-
-def _backward(
-    dy: torch.Tensor, x: torch.Tensor, weight: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, eps: float
-) -> tuple[torch.Tensor, torch.Tensor]:
-    return rms_norm_grad(rope_grad(dy, cos, sin, None, torch.float32), x, weight, eps)
-
-
-register_backward(rms_norm_rope, _backward, constants="cos sin")
 
 
 def reference(

@@ -11,10 +11,9 @@ import pypto
 from pypto import DYNAMIC, STATIC, Tensor
 
 from ..._kernels.annotations import Heads, Rows
-from ..._kernels.rope import rotate_half, rotate_half_grad
+from ..._kernels.rope import rotate_half
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, match, require_even_width, require_shape
-from .._autograd import register_backward
 from .._plain import inputs, stock
 
 SECTIONS = (16, 24, 24)
@@ -30,41 +29,33 @@ def merged(tables: Tensor, sections: tuple[int, ...]) -> Tensor:
 
 
 @pypto.frontend.jit
-def rotate_text(x: Heads, cos: Tables, sin: Tables, sections: tuple[int, ...], backward: bool, y: Heads) -> None:
-    rotate = rotate_half_grad if backward else rotate_half
-    y[:] = rotate(x, merged(cos, sections)[:, None], merged(sin, sections)[:, None])
+def rotate_text(x: Heads, cos: Tables, sin: Tables, sections: tuple[int, ...], y: Heads) -> None:
+    y[:] = rotate_half(x, merged(cos, sections)[:, None], merged(sin, sections)[:, None])
 
 
 @pypto.frontend.jit
-def rotate_tokens(x: Rows, cos: Rows, sin: Rows, backward: bool, y: Rows) -> None:
-    rotate = rotate_half_grad if backward else rotate_half
-    y[:] = rotate(x, cos[:, None], sin[:, None])
+def rotate_tokens(x: Rows, cos: Rows, sin: Rows, y: Rows) -> None:
+    y[:] = rotate_half(x, cos[:, None], sin[:, None])
 
 
 def _rotated(
-    name: str,
-    x: torch.Tensor,
-    cos: torch.Tensor,
-    sin: torch.Tensor,
-    sections: Sequence[int] | None,
-    gradient_dtype: torch.dtype | None = None,
+    name: str, x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, sections: Sequence[int] | None
 ) -> torch.Tensor:
-    backward = gradient_dtype is not None
     dims, tables = ("T N D", "T D") if cos.dim() == 2 else ("B N S D", "B S D" if cos.dim() == 3 else "axes B S D")
     size = match(**{name: (x, dims, FLOATS)}, cos=(cos, tables, FLOATS), sin=(sin, tables, FLOATS))
     require_even_width(size["D"])
-    y = x.new_empty(x.shape, dtype=gradient_dtype)
+    y = x.new_empty(x.shape)
     if cos.dim() == 2:
-        rotate_tokens(x, cos, sin, backward, y)
+        rotate_tokens(x, cos, sin, y)
     elif cos.dim() == 3:
-        rotate_text(x, cos[None], sin[None], (), backward, y)
+        rotate_text(x, cos[None], sin[None], (), y)
     else:
         sections = tuple(SECTIONS if sections is None else sections)
         require_shape(
             len(sections) == size["axes"] and 2 * sum(sections) == size["D"] and min(sections) >= 0,
             "`sections` must have a size for each table, and they must add up to half of a head's width",
         )
-        rotate_text(x, cos, sin, sections, backward, y)
+        rotate_text(x, cos, sin, sections, y)
     return y
 
 
@@ -101,23 +92,6 @@ def rope(
         q, k: rotated, as new tensors.
     """
     return _rotated("q", q, cos, sin, sections), _rotated("k", k, cos, sin, sections)
-
-
-@pypto.custom_op("pypto_gym::_rope_grad")
-def rope_grad(
-    dy: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, sections: Sequence[int] | None, dtype: torch.dtype
-) -> torch.Tensor:
-    return _rotated("dy", dy, cos, sin, sections, dtype)
-
-
-def _backward(
-    dq: torch.Tensor, dk: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, sections: Sequence[int] | None
-) -> tuple[torch.Tensor, ...]:
-    return tuple(rope_grad(dy, cos, sin, sections, dy.dtype) for dy in (dq, dk))
-
-
-register_backward(mrope, _backward, grads="dq dk", constants="cos sin")
-register_backward(rope, _backward, grads="dq dk", constants="cos sin")
 
 
 def reference_rotation(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:

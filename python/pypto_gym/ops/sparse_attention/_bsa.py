@@ -17,7 +17,7 @@ from ..._kernels.annotations import Heads, Rows, Scores
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, FP32, INDICES, Dtypes, require, require_shape
 from .._attention_arguments import MASKS, match_heads, new_gradients, scale_for
-from .._autograd import register_backward
+from .._gradients import with_backward
 from .._plain import dense_attention as plain
 from .._plain import inputs
 from .._results import new_result
@@ -119,12 +119,12 @@ def bsa(
 
     Returns:
         o: like `q`. Zeros past `q_len`, and for a row that sees no key.
-        lse: fp32 [B, N, S]. `log(sum(exp(z)))`, which is `-inf` for those rows. It carries no gradient.
+        lse: fp32 [B, N, S]. `log(sum(exp(z)))`, which is `-inf` for those rows.
     """
     given = _checked((q, k, v, q_len, kv_len, block_mask, scale, block_q, block_k))
     o, lse = new_result(q, q.shape), new_result(q, q.shape[:3], torch.float32)
     forward(*given, o, lse)
-    return o, lse
+    return with_backward(_backward, o, q, k, v, q_len, kv_len, block_mask, lse, scale, block_q, block_k), lse
 
 
 @pypto.custom_op("pypto_gym::bsa_grad")
@@ -162,7 +162,9 @@ def bsa_grad(
     return gradients
 
 
-register_backward(bsa, bsa_grad, grads="do", results="o lse")
+def _backward(do: torch.Tensor, o: torch.Tensor, *arguments: Any) -> plain.Tensors:
+    given: Arguments = *arguments[:6], do, o, *arguments[6:]
+    return bsa_grad(*given)
 
 
 def reference(

@@ -247,6 +247,7 @@ OPERATORS = [
         quant_arguments,
         quant_workload,
         compare=compare_paged,
+        differentiable=False,
     ),
     Operator(
         "experimental/ops_transformer",
@@ -256,5 +257,6 @@ OPERATORS = [
         example,
         workload,
         compare=compare_heads,
+        differentiable=False,
     ),
 ]

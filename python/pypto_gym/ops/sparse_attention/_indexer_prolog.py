@@ -171,7 +171,7 @@ def reference(
     keys = F.layer_norm(x.float() @ w_k.float(), [width], gamma.float(), beta.float(), eps)
     heads = torch.cat([queries, keys[:, None]], 1)
     tables = cos[:, None, : rotary // 2], sin[:, None, : rotary // 2]
-    heads[..., :rotary] = formulas.rotate(heads[..., :rotary], *tables, "half")
+    formulas.rotate_in_place(heads[..., :rotary], *tables, "half")
     codes, scale = formulas.quantise_int8(heads @ hadamard.float())
     plain.write_slots(k_cache, slot, codes[:, -1])
     plain.write_slots(k_scale_cache, slot, scale[:, -1])

@@ -232,13 +232,12 @@ def reference(
     tokens, steps = len(idx), len(idx) // max(len(kv_len), 1)
     if q_nope.dim() == 2:
         q_nope, q_rope = (each.unflatten(0, (tokens, len(each) // max(tokens, 1))) for each in (q_nope, q_rope))
-    out = torch.empty_like(q_nope)
+    out, codes = torch.empty_like(q_nope), kv_cache.float()  # PyTorch 2.6 cannot index FP8.
     for token in range(tokens):
         sequence, step = divmod(token, steps)
         positions = idx[token, : max(int(kv_len[sequence]) - steps + step + 1, 0)]
         slots = inputs.slots_of(block_table[sequence], positions[positions >= 0], page_size)
-        codes = kv_cache.view(torch.uint8)[slots].view(kv_cache.dtype)  # PyTorch 2.6 cannot index FP8.
-        latents = dequantised(codes, kv_scale[slots], q_nope.dtype).float()
+        latents = dequantised(codes[slots], kv_scale[slots], q_nope.dtype).float()
         scores = q_nope[token].float() @ latents.T + q_rope[token].float() @ kr_cache[slots].float().T
         out[token] = formulas.softmax_or_zeros(scale * scores) @ latents
     return out

@@ -13,7 +13,7 @@ from ..._kernels.latent_attention import TILE, attend_to_rows, gathering, latent
 from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, FP32, INDICES, match
-from .._autograd import register_backward
+from .._gradients import with_backward
 from .._plain import inputs
 from .._plain import latent as plain
 from .._results import new_result
@@ -137,13 +137,13 @@ def sparse_attention_tnd(
 
     Returns:
         out: like `q_nope`.
-        m, l: fp32 [1, T1, N]. The maximum of `Z` and the sum of `exp(Z - m)`, or -inf and 0 for an empty list. They
-            have no gradient.
+        m, l: fp32 [1, T1, N]. The maximum of `Z` and the sum of `exp(Z - m)`, or -inf and 0 for an empty list.
     """
     size = _match((q_nope, q_rope, ckv, k_rope, idx, q_ends, kv_ends))
     out = new_result(q_nope, q_nope.shape)
     row_maxes, row_sums = (new_result(q_nope, [1, size["T1"], size["N"]], torch.float32) for _ in range(2))
     forward(q_nope, q_rope, ckv[:, 0], k_rope[:, 0], idx[:, 0], q_ends, kv_ends, scale, out, row_maxes[0], row_sums[0])
+    out = with_backward(_backward, out, q_nope, q_rope, ckv, k_rope, idx, q_ends, kv_ends, scale, row_maxes, row_sums)
     return out, row_maxes, row_sums
 
 
@@ -189,25 +189,9 @@ def sparse_attention_grad_tnd(
     return dq_nope, dq_rope, dk_nope, dk_rope, dv
 
 
-def _backward(
-    d_out: torch.Tensor,
-    q_nope: torch.Tensor,
-    q_rope: torch.Tensor,
-    ckv: torch.Tensor,
-    k_rope: torch.Tensor,
-    idx: torch.Tensor,
-    q_ends: torch.Tensor,
-    kv_ends: torch.Tensor,
-    scale: float,
-    out: torch.Tensor,
-    row_max: torch.Tensor,
-    row_sum: torch.Tensor,
-) -> tuple[torch.Tensor, ...]:
-    given = q_nope, q_rope, ckv, k_rope, idx, q_ends, kv_ends, scale
-    return sparse_attention_grad_tnd(*given, ckv, d_out, out, row_max, row_sum)[:4]
-
-
-register_backward(sparse_attention_tnd, _backward, grads="d_out", results="out row_max row_sum")
+def _backward(d_out: torch.Tensor, out: torch.Tensor, *arguments: Any) -> tuple[torch.Tensor, ...]:
+    given: Arguments = *arguments[:8], arguments[2], d_out, out, *arguments[8:]
+    return sparse_attention_grad_tnd(*given)[:4]
 
 
 def rows_of_each_token(idx: torch.Tensor, q_ends: torch.Tensor, kv_ends: torch.Tensor) -> list[torch.Tensor]:
