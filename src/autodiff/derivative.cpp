@@ -10,6 +10,7 @@
 #include "autodiff/memory_use.h"
 #include "autodiff/residuals.h"
 #include "autodiff/reverse.h"
+#include "autodiff/saved_outputs.h"
 #include "autodiff/sink_values.h"
 #include "autodiff/softmax.h"
 #include "autodiff/stages.h"
@@ -58,6 +59,10 @@ class Setup {
     clear_locals();
     count_trips(program_);
     detach_invariant_maxima(program_, outputs);
+    for (std::size_t each = 0; each < residuals.size(); ++each) {
+      const int output = residuals[each].output;
+      if (output >= 0) load_output(program_, locals.at(primal.parameters[output].tensor), saved[each]);
+    }
     load_residuals(program_, residuals, saved);
     split_divided_loops(program_);
     linearise_combiners(program_);
@@ -92,7 +97,8 @@ class Setup {
       program_.messages.push_back(
           {ErrorKind::Shape, cat('\'', name, "' must have the size {} in dim ", dim, ", but has {}"), nullptr, 2});
       const auto message = static_cast<int>(program_.messages.size()) - 1;
-      entry_.add({.code = OpCode::Check, .attributes = Assertion{eq(tensor.shape[dim], wanted), message, {wanted, tensor.shape[dim]}}});
+      entry_.add({.code = OpCode::Check,
+                  .attributes = Assertion{eq(tensor.shape[dim], wanted), message, {wanted, tensor.shape[dim]}}});
       if (!wanted.is_symbol()) formulas_[tensor.shape[dim].id()] = wanted;
     }
     const TensorId argument = program_.add(std::move(tensor));
@@ -106,7 +112,9 @@ class Setup {
     Rebinder rebinder(program_);
     for (std::size_t position = 0; position < seeded.size(); ++position) {
       const auto& [kind, output, symbol] = primal.parameters[position];
-      if (kind == Parameter::Kind::Integer || !(written[number(output)] || seeded[position] || kind == Parameter::Kind::Result)) continue;
+      if (kind == Parameter::Kind::Integer ||
+          !(written[number(output)] || seeded[position] || kind == Parameter::Kind::Result))
+        continue;
       const Tensor& tensor = primal[output];
       const TensorId local = locals[output] = entry_.declare(tensor.dtype, tensor.shape, tensor.name);
       if (kind == Parameter::Kind::Tensor) entry_.store(local, entry_.load(output));
@@ -170,7 +178,8 @@ class Setup {
         const TensorId memory = op.code == OpCode::Declare ? op.result : TensorId::None;
         Emitter emitter(program_, out, op.where);
         out.push_back(std::move(op));
-        if (copied.contains(memory)) emitter.store(memory, emitter.constant(emitter.dtype(memory), emitter.shape(memory), 0));
+        if (copied.contains(memory))
+          emitter.store(memory, emitter.constant(emitter.dtype(memory), emitter.shape(memory), 0));
       }
       region = std::move(out);
     });
@@ -217,7 +226,9 @@ struct Derivative::State {
 
   /// Those that the backward turns out to read when it is offered them all.
   void choose_residuals() {
-    const std::vector<Residual> offered = find_residuals(graph);
+    std::vector<Residual> offered = find_residuals(graph);
+    // Beside other residuals an output would have to be written twice.
+    if (offered.empty()) offered = find_saved_outputs(graph);
     const std::vector<bool> reads = arguments_read(Setup(graph, wanted, varying, offered).differentiate(false));
     const auto first = static_cast<std::size_t>(std::ranges::count_if(
         graph.parameters, [](const Parameter& each) { return each.kind != Parameter::Kind::Result; }));
@@ -226,7 +237,8 @@ struct Derivative::State {
     for (std::size_t each = 0; each < offered.size(); ++each) {
       if (reads[first + each]) groups.insert(offered[each].group);
     }
-    std::ranges::copy_if(offered, std::back_inserter(residuals), [&](const Residual& each) { return groups.contains(each.group); });
+    std::ranges::copy_if(offered, std::back_inserter(residuals),
+                         [&](const Residual& each) { return groups.contains(each.group); });
   }
 
   void make_forward() {
@@ -234,6 +246,7 @@ struct Derivative::State {
     std::vector<TensorId> memories;
     for (const Residual& residual : residuals) {
       saving.parameters.push_back({Parameter::Kind::Result, memories.emplace_back(saving.add(residual.like))});
+      if (residual.output >= 0) save_output(saving, graph.parameters[residual.output].tensor, memories.back());
     }
     save_residuals(saving, residuals, memories);
     forward = to_recorded(std::move(saving));
@@ -266,6 +279,14 @@ Derivative::Derivative(const Program& primal, std::vector<bool> wanted, const st
 const std::vector<bool>& Derivative::outputs() const { return state_->outputs; }
 const std::vector<bool>& Derivative::varying_outputs() const { return state_->varying; }
 const std::optional<Program>& Derivative::forward() const { return state_->forward; }
+
+std::vector<int> Derivative::saved_outputs() const {
+  std::vector<int> positions;
+  for (const Residual& residual : state_->residuals) {
+    if (residual.output >= 0) positions.push_back(residual.output);
+  }
+  return positions;
+}
 
 Backward Derivative::backward(const std::vector<bool>& seeded, bool uses_residuals) const {
   if (seeded.size() != state_->outputs.size()) internal_error("a backward needs an entry for each parameter");

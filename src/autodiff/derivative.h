@@ -34,6 +34,8 @@ class Derivative {
   /// The primal with further results, the residuals: values that cost less to save than to compute again. Nothing if
   /// there are none.
   [[nodiscard]] const std::optional<Program>& forward() const;
+  /// If the residuals are only copies of outputs, the positions of those. A caller who keeps them needs no `forward`.
+  [[nodiscard]] std::vector<int> saved_outputs() const;
 
   /// `seeded` marks the outputs that have a gradient. Without residuals, the backward is a function of the arguments
   /// alone, and only then is its own derivative the primal's second.

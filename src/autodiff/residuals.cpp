@@ -30,7 +30,8 @@ class Finder {
   explicit Finder(const Program& program)
       : program_(program), varies_(defined_in(program.body)), uses_(count_uses(program)) {
     for (const Parameter& parameter : program.parameters) {
-      if (parameter.kind != Parameter::Kind::Integer) argument_elements_ += at_large_sizes(program[parameter.tensor].shape);
+      if (parameter.kind != Parameter::Kind::Integer)
+        argument_elements_ += at_large_sizes(program[parameter.tensor].shape);
     }
     visit(program.body);
   }
@@ -125,7 +126,9 @@ void visit_residuals(Program& program, Region& region, const std::map<TensorId, 
     for (TensorId& value : op.results.empty() ? std::span(&op.result, 1) : std::span(op.results)) {
       const auto memory = memories.find(value);
       // Or else a loop around it has been simplified away since it was found, and it is computed again.
-      if (memory == memories.end() || program[memory->second].shape.size() != loops.size() + program[value].shape.size()) continue;
+      if (memory == memories.end() ||
+          program[memory->second].shape.size() != loops.size() + program[value].shape.size())
+        continue;
       Index index = identity_index(program[value].shape.size());
       index.insert(index.begin(), loops.begin(), loops.end());
       visit(emitter, value, memory->second, index);
@@ -139,7 +142,9 @@ void visit_residuals(Program& program, Region& region, const std::map<TensorId, 
 void visit_residuals(Program& program, const std::vector<Residual>& residuals, const std::vector<TensorId>& memories,
                      const Visit& visit) {
   std::map<TensorId, TensorId> by_value;
-  for (std::size_t each = 0; each < residuals.size(); ++each) by_value[residuals[each].value] = memories[each];
+  for (std::size_t each = 0; each < residuals.size(); ++each) {
+    if (residuals[each].output < 0) by_value[residuals[each].value] = memories[each];
+  }
   Index loops;
   visit_residuals(program, program.body, by_value, loops, visit);
 }
@@ -149,17 +154,19 @@ void visit_residuals(Program& program, const std::vector<Residual>& residuals, c
 std::vector<Residual> find_residuals(const Program& program) { return Finder(program).take(); }
 
 void save_residuals(Program& program, const std::vector<Residual>& residuals, const std::vector<TensorId>& memories) {
-  visit_residuals(program, residuals, memories, [](Emitter& after, TensorId& value, TensorId memory, const Index& index) {
-    after.store(memory, value, {.index = index});
-  });
+  visit_residuals(program, residuals, memories,
+                  [](Emitter& after, TensorId& value, TensorId memory, const Index& index) {
+                    after.store(memory, value, {.index = index});
+                  });
 }
 
 void load_residuals(Program& program, const std::vector<Residual>& residuals, const std::vector<TensorId>& memories) {
-  visit_residuals(program, residuals, memories, [&](Emitter& after, TensorId& value, TensorId memory, const Index& index) {
-    const TensorId used = std::exchange(value, program.add(program[value]));
-    after.detach(after.load(memory, index, after.shape(used)), value);
-    after.out().back().result = used;
-  });
+  visit_residuals(program, residuals, memories,
+                  [&](Emitter& after, TensorId& value, TensorId memory, const Index& index) {
+                    const TensorId used = std::exchange(value, program.add(program[value]));
+                    after.detach(after.load(memory, index, after.shape(used)), value);
+                    after.out().back().result = used;
+                  });
 }
 
 }  // namespace tw::autodiff

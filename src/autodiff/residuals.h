@@ -13,6 +13,8 @@ struct Residual {
   Tensor like;
   /// The values that stand or fall together: the results of one loop.
   TensorId group = TensorId::None;
+  /// If not -1, it is no value, but a copy of the parameter at this position: see `find_saved_outputs`.
+  int output = -1;
 };
 
 /// The values that cost much more to compute again than to write and read: the results of whole-tensor matmuls, and

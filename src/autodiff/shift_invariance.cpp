@@ -39,7 +39,8 @@ struct Dependence {
   [[nodiscard]] bool is_free() const { return kind == Kind::None; }
   /// Whether a constant is unchanged by this kind of dependence, and so can pass for having it.
   [[nodiscard]] bool absorbs(Kind other) const {
-    return constant && (other == Kind::Scale ? *constant == 0 : other == Kind::Shift && std::isinf(*constant));
+    return constant && ((other == Kind::Scale && *constant == 0) ||
+                        ((other == Kind::Scale || other == Kind::Shift) && std::isinf(*constant)));
   }
 };
 using Kind = Dependence::Kind;

@@ -36,6 +36,7 @@ void bind_autodiff(nb::module_& module) {
   nb::class_<Derivative>(module, "Derivative", "Its lists have an entry for each parameter of the primal.")
       .def(nb::init<const Program&, std::vector<bool>, const std::vector<int>&>(), "primal"_a, "wanted"_a, "same_as"_a)
       .def_prop_ro("varying_outputs", &Derivative::varying_outputs)
+      .def_prop_ro("saved_outputs", &Derivative::saved_outputs)
       .def_prop_ro(
           "forward", [](const Derivative& self) { return self.forward(); },
           "The primal with its residuals as further results. None if there are none.")

@@ -105,7 +105,7 @@ class KeyValueGradients:
 
 
 def length_of(padded: Tensor, lengths: Tensor | None, sequence: Any) -> Any:
-    return padded.shape[2] if lengths is None else lengths[sequence]
+    return padded.shape[2] if lengths is None else _symbolic.min(lengths[sequence], padded.shape[2])
 
 
 @dataclass

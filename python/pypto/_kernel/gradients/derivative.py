@@ -47,6 +47,8 @@ class Derivative:
         self.saved: Slots = ()
         """The arguments whose old elements some backward reads."""
         self.residuals: Sequence[_core.Parameter] = ()
+        self.saved_outputs: Slots = ()
+        """The outputs that may stand in for all the residuals."""
         self.refusal: Error | None = None
         self._forward: _core.Program | None = None
         try:
@@ -72,6 +74,7 @@ class Derivative:
         self._backwards = {key: self._make_backward(*key) for key in keys}
         reads = [each.reads for each in self._backwards.values()]
         self.saved = tuple(slot for slot in self._notes.tensors if any(each[slot] for each in reads))
+        self.saved_outputs = tuple(self._native.saved_outputs)
 
     def _marks(self, slots: Collection[int]) -> list[bool]:
         return [slot in slots for slot in range(len(self.parameters))]

@@ -48,8 +48,10 @@ class Plan:
             if slot not in derivative.read and derivative.parameters[slot].has_fixed_writes
         )
         is_plain = form.is_replaceable and all(arguments.is_tensor(values[slot]) for slot in form.foreign)
-        self.has_residuals = bool(derivative.residuals) and is_plain and not notes.stops
-        self.lacks_residuals = bool(derivative.residuals) and not self.has_residuals
+        can_save = is_plain and not notes.stops
+        self.saved_outputs = derivative.saved_outputs if can_save else ()
+        self.has_residuals = bool(derivative.residuals) and can_save and not self.saved_outputs
+        self.lacks_residuals = bool(derivative.residuals) and not can_save
 
     def _joins(self, slot: int) -> bool:
         """A statistic that is updated from detached values stays out, or its history would grow with every step."""
@@ -72,6 +74,7 @@ class Call:
     sizes: list[Any] | None = None
     spent: Slots = ()
     versions: list[tuple[weakref.ref[Any], int]]
+    output_versions: Sequence[tuple[weakref.ref[Any], int]] = ()
 
     def __init__(self, plan: Plan, values: list[Any]) -> None:
         self.plan, self.values, self.position = plan, values, position()
@@ -95,7 +98,8 @@ def join(notes: Notes, given: Sequence[Any], form: tuple[Any, ...]) -> Tensors |
         values[slot] = arguments.as_tensor(values[slot], parameter, slot not in plan.unsaved)
     saved = _to_save(plan, values)
     if not plan.has_residuals:
-        return functools.partial(hidden_from_dynamo(_attach), call, inputs, saved)
+        attach = _attach_saving_outputs if plan.saved_outputs else _attach
+        return functools.partial(hidden_from_dynamo(attach), call, inputs, saved)
     with _Unrecorded():
         results = plan.derivative.forward(*values)
     count = len(plan.derivative.results)
@@ -190,6 +194,21 @@ def _attach(call: Call, inputs: list[Any], saved: list[Any], results: Tensors) -
     return results
 
 
+def _attach_saving_outputs(call: Call, inputs: list[Any], saved: list[Any], results: Tensors) -> Tensors:
+    by_slot = (*call.values, *results)
+    aliases = [by_slot[slot].detach() for slot in call.plan.saved_outputs]
+    results = _attach(call, inputs, [*saved, *aliases], results)
+    call.output_versions = [(weakref.ref(alias), alias._version) for alias in aliases]
+    return results
+
+
+def _has_its_outputs(call: Call) -> bool:
+    """The caller is free to change an output. If a hook took it, nothing would say so, and it is computed again too."""
+    return all(
+        (alias := reference()) is not None and alias._version == version for reference, version in call.output_versions
+    )
+
+
 @functools.cache
 def _node() -> Callable[..., Any]:
     return node_maker("Kernel", _forward, _backward)
@@ -232,7 +251,7 @@ def _input_gradients(context: Any, gradients: Tensors) -> Tensors:
 
     saved_slots, values = plan.derivative.saved, call.values.copy()
     # A second derivative cannot see through residuals.
-    uses_residuals = not plan.lacks_residuals and not torch.is_grad_enabled()
+    uses_residuals = not plan.lacks_residuals and not torch.is_grad_enabled() and _has_its_outputs(call)
     kernel, reads = plan.derivative.backward(tuple(seeded), uses_residuals, needed) if seeded else _NO_BACKWARD
     try:
         saved = context.saved_tensors
