@@ -56,6 +56,7 @@ class Setup {
       request_.gradients[input] = program_.add(gradient_of(input, false));
       program_.parameters.push_back({Parameter::Kind::Result, request_.gradients[input]});
     }
+    keep_only(outputs);
     clear_locals();
     count_trips(program_);
     detach_invariant_maxima(program_, outputs);
@@ -158,6 +159,14 @@ class Setup {
     if (!newest.is_symbol() || !(other.is_symbol() || other.constant()) || !provably_le(0, other)) return;
     for (auto& [id, value] : equalities) value = substitute(value, {{newest.id(), other}});
     equalities[newest.id()] = other;
+  }
+
+  /// What leads only to outputs with no gradient might otherwise stop a maximum from being detached.
+  void keep_only(const std::set<TensorId>& outputs) {
+    const std::size_t count = program_.parameters.size();
+    for (const TensorId output : outputs) program_.parameters.push_back({Parameter::Kind::Result, output});
+    remove_dead_code(program_);
+    program_.parameters.resize(count);
   }
 
   /// A tape or a copy may take in elements that the primal never writes. Where none does, the zeros are dead.

@@ -239,6 +239,25 @@ def test_first_and_last_iterations_may_be_special(keys, interpreted):
 
 
 @pypto.jit
+def attention_that_skips_tiles(q: Rows, k: Rows, v: Rows, is_seen: Vector):
+    out = pypto.zeros(*q.shape, dtype=DT_DOUBLE)
+    for i in pypto.loop(0, q.shape[0], 4):
+        m = pypto.full([4, 1], float("-inf"), DT_DOUBLE)
+        total, acc = pypto.zeros(4, 1, dtype=DT_DOUBLE), pypto.zeros(4, 4, dtype=DT_DOUBLE)
+        for j in pypto.loop(0, k.shape[0], 3):
+            if is_seen[j // 3]:
+                m[:], total[:], acc[:] = online(q[i : i + 4] @ k[j : j + 3].T, v[j : j + 3], m, total, acc)
+        out[i : i + 4] = acc / total
+    return out
+
+
+def test_tiles_may_be_skipped(interpreted):
+    inputs = *leaves((6, 4), (11, 4), (11, 4)), torch.tensor([0, 1, 0, 1])
+    check(attention_that_skips_tiles, *inputs)
+    assert count("matmul", graph_of(attention_that_skips_tiles, *inputs)) == 5
+
+
+@pypto.jit
 def grouped(x: pypto.Tensor([8, DYNAMIC]), w: pypto.Tensor([2, DYNAMIC])):
     y = pypto.zeros(*x.shape, dtype=DT_DOUBLE)
     for head in pypto.loop(8):
