@@ -216,6 +216,42 @@ def test_the_operands_of_a_concatenation_go_straight_to_a_destination_that_they_
     assert_close(y, expected)
 
 
+def test_the_odd_places_may_be_stored_first():
+    @jit
+    def butterfly(x: Rows, y: Rows):
+        y[:, 1::2] = x[:, 0::2] - x[:, 1::2]
+        y[:, 0::2] = x[:, 0::2] + x[:, 1::2]
+
+    x, y = torch.randn(33, 86), Guarded(33, 86)
+    assert "store_interleaved" in Plan(butterfly, x, y.tensor).source
+    u, v = x.double().unflatten(1, (-1, 2)).unbind(-1)
+    assert_close(y.checked(), torch.stack([u + v, u - v], -1).flatten(1))
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_concatenation_that_is_read_once_needs_no_memory(in_place):
+    @jit
+    def rotate(x: Rows, y: Rows):
+        y[:] = x * 3 + pypto.concat([-x[:, 20:], x[:, :20]], -1)
+
+    x = torch.randn(70, 51)
+    expected, y = x * 3 + torch.cat([-x[:, 20:], x[:, :20]], -1), x if in_place else torch.empty_like(x)
+    assert bool(Plan(rotate, x, y).temporaries) == in_place
+    assert_close(y, expected)
+
+
+def test_matmuls_write_results_that_are_returned_later():
+    @jit
+    def gradients(x: Rows, weight: Rows, grad: Rows):
+        return grad @ weight, grad.T @ x
+
+    x, weight, grad = torch.randn(70, 51), torch.randn(33, 51), torch.randn(70, 33)
+    plan = Plan(gradients, x, weight, grad)
+    assert (plan.blocks, plan.temporaries) == (2, [])
+    assert_close(plan.result[0], grad.double() @ weight.double())
+    assert_close(plan.result[1], grad.double().T @ x.double())
+
+
 def test_an_operand_is_not_put_off_past_a_write_to_what_it_reads():
     @jit
     def saved(x: Rows, y: Rows):

@@ -81,6 +81,31 @@ def test_the_first_bad_index_is_reported_and_one_in_the_first_iteration_changes_
     assert not squares.any()
 
 
+@jit
+def decayed_sums(x: Tensor([DYNAMIC, DYNAMIC, DYNAMIC, ...])):
+    total, each = pypto.zeros(x.shape[3]), pypto.tensor([x.shape[0], x.shape[3]], DT_FP32)
+    for sequence in pypto.loop(x.shape[0]):
+        own = pypto.zeros(x.shape[3])
+        for group in pypto.loop(x.shape[1]):
+            state = pypto.zeros(x.shape[3])
+            for time in pypto.loop(x.shape[2]):
+                state = x[sequence, group, time] - state
+            own += state
+        each[sequence] = own
+        total += own
+    return total, each
+
+
+@pytest.mark.parametrize("batch", [0, 1, 3])
+def test_the_loop_inside_a_small_batch_is_split_too(batch):
+    x = integers(batch, 13, 501, 33)
+    plan = Plan(decayed_sums, x)
+    assert plan.text.count("for part_") == 2
+    each = (x[:, :, 0::2].sum(2) - x[:, :, 1::2].sum(2)).sum(1)
+    assert_same(plan.result[0], each.sum(0))
+    assert_same(plan.result[1], each)
+
+
 def test_one_large_scatter_is_split_too():
     @jit
     def histogram(counts: Matrix, rows: Rows, columns: Rows, weights: Rows):

@@ -43,6 +43,8 @@ bool provably_apart(const Footprint& a, const Footprint& b, const Substitution& 
   for (int dim = 0; dim < std::ssize(first); ++dim) {
     if (a.is_indirect(dim) || b.is_indirect(dim)) continue;
     if (provably_le(first[dim] + 1, second[dim]) || provably_le(second[dim] + 1, first[dim])) return true;
+    // The even places and the odd ones.
+    if (floor_mod(first[dim] - second[dim], 2) == 1) return true;
   }
   return false;
 }

@@ -37,14 +37,16 @@ bool reduces_windows(const Op& block) {
 }
 
 TileLength cached_length(const Program& program, const Machine& machine, std::span<const TileRow> rows,
-                         const Sym& total) {
+                         const Sym& total, TileLevel level) {
   const std::int64_t budget = machine.tile_elements * (rows.size() == 1 ? machine.lone_tile_factor : 1);
   Sym row_size = 1;
   std::int64_t granule = 1;
   const TileRow* widest = rows.data();
   for (const TileRow& row : rows) {
     Sym size = 1;
-    const unsigned shared = reduces_windows(row.item.op) ? row.item.op.as<Domain>().reduction_axes : 0;
+    unsigned shared = reduces_windows(row.item.op) ? row.item.op.as<Domain>().reduction_axes : 0;
+    // An outer tile is one position long, unless all that is in it fits the budget.
+    if (level == TileLevel::Sums) shared |= row.item.tiled;
     for (int axis = 0; axis < std::ssize(row.extents()); ++axis) {
       if (axis != row.axis && (shared & Sym::axis(axis).axes()) == 0) size = size * at_most(row.extents()[axis]);
     }
@@ -63,6 +65,21 @@ TileLength cached_length(const Program& program, const Machine& machine, std::sp
   Sym most = max(floor_div(budget / granule, row_size), 1) * granule;
   if (granule == 1 && rows.size() > 1 && machine.most_tile_rows < budget) most = min(most, machine.most_tile_rows);
   return {most, granule == 1 && most.constant() && total.constant()};
+}
+
+/// The same, with a bound that the prover can see, so that the sums of a few rows are kept in registers.
+TileLength summed_length(const Program& program, const Machine& machine, std::span<const TileRow> rows,
+                         const Sym& total) {
+  TileLength length = cached_length(program, machine, rows, total, TileLevel::Sums);
+  for (const TileRow& row : rows) {
+    if (!row.item.op.as<Domain>().reduces(row.axis) || length.most.constant()) continue;
+    std::int64_t most = machine.tile_elements;
+    for (int axis = 0; axis < std::ssize(row.extents()); ++axis) {
+      if (axis != row.axis) most /= std::max<std::int64_t>(row.extents()[axis].constant().value_or(1), 1);
+    }
+    length.most = min(length.most, std::max<std::int64_t>(most, 1));
+  }
+  return length;
 }
 
 /// Each tile packs the right operand again. That is cheap while it is small enough to stay in the cache.
@@ -90,7 +107,8 @@ TileLength tile_length(const Program& program, const Machine& machine, std::span
     const std::int64_t forced = row.item.op.as<Domain>().forced(row.axis);
     if (forced > 0 && (level == TileLevel::Vectors || is_matmul(row.item.op))) return {forced};
   }
-  if (level == TileLevel::Batches || !splits_matmuls(level)) return cached_length(program, machine, rows, total);
+  if (level == TileLevel::Sums) return summed_length(program, machine, rows, total);
+  if (level == TileLevel::Batches || level == TileLevel::Vectors) return cached_length(program, machine, rows, total, level);
   Sym length = 1;
   for (const TileRow& row : rows) {
     if (!is_matmul(row.item.op)) continue;

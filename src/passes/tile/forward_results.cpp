@@ -120,11 +120,45 @@ void forward_in(Program& program, Region& region, const std::vector<int>& uses) 
   std::erase_if(region, [](const Op& op) { return op.code == OpCode::Block && op.regions.empty(); });
 }
 
+/// Whether the op copies to the whole of a result, which nothing else uses.
+bool fills_result(const Program& program, const Op& op, const std::vector<int>& uses) {
+  if (op.code != OpCode::Block || copied_load(program, op) == nullptr) return false;
+  const TensorId result = sink_of(op).target;
+  const auto parameter = std::ranges::find(program.parameters, result, &Parameter::tensor);
+  Box whole;
+  for (const Sym& size : program[result].shape) whole.push_back({0, size});
+  return parameter != program.parameters.end() && parameter->kind == Parameter::Kind::Result &&
+         uses[number(result)] == 1 && box_of(footprints(program, op).back()) == whole;
+}
+
+/// Nothing sees a result until the kernel returns, so it may be written early. A backward stores all of its own last.
+void forward_to_results(Program& program) {
+  const std::vector<int> uses = count_uses(program);
+  const std::vector<int> private_uses = count_private_uses(program);
+  Region out;
+  for (Op& op : program.body) {
+    const auto makes_source = [&](const Op& block) {
+      return block.code == OpCode::Block && sink_of(block).target == op.regions[0][0].inputs[0] &&
+             has_one_reader(block, private_uses);
+    };
+    const auto producer = fills_result(program, op, uses) ? std::ranges::find_if(out, makes_source) : out.end();
+    std::optional<Op> direct = producer != out.end() ? without_copy(program, *producer, op) : std::nullopt;
+    // Other extents may rely on a check that lies between.
+    if (direct && direct->as<Domain>().extents == producer->as<Domain>().extents) {
+      *producer = std::move(*direct);
+    } else {
+      out.push_back(std::move(op));
+    }
+  }
+  program.body = std::move(out);
+}
+
 }  // namespace
 
 void forward_results(Program& program) {
   const std::vector<int> uses = count_private_uses(program);
   for_each_region(program.body, [&](Region& region) { forward_in(program, region, uses); });
+  forward_to_results(program);
   remove_dead_code(program);
 }
 

@@ -37,9 +37,11 @@ void plan_for_loop(const Program& program, const Op& loop, Prefetches& planned) 
   if (blocks.size() < (stages_panels(loop) ? 1U : 2U)) return;
   const auto weight = [](const Op* block) { return std::pair(block->as<Domain>().extents.size(), point_cost(*block)); };
   const Op* host = *std::ranges::max_element(blocks, {}, weight);
-  // A window's taps would each ask for the same lines again.
+  // A window's taps would each ask for the same lines again. Sums that take a loop's tiles in order have none.
   const auto& domain = host->as<Domain>();
-  if (std::popcount(domain.reduction_axes) > 1 && !domain.reduces(vector_axis(program, *host))) return;
+  const bool sums_tiles =
+      !loop.as<Loop>().independent && domain.forced(std::countr_zero(domain.reduction_axes)) == Domain::kWhole;
+  if (std::popcount(domain.reduction_axes) > 1 && !domain.reduces(vector_axis(program, *host)) && !sums_tiles) return;
   const Sym& index = loop.as<Loop>().index;
   const Sym lane = Sym::axis(vector_axis(program, *host));
   std::vector<TensorId> seen;

@@ -162,9 +162,10 @@ class VectorBlock {
 
   /// Few enough rows to read side by side. Those of a window are few streams, since they lie close together.
   [[nodiscard]] bool is_short_reduction() const {
+    constexpr std::size_t kMostReductions = 4;
     constexpr std::int64_t kMostStreams = 8;
     constexpr std::int64_t kLargestWindow = 128;
-    return reductions_.size() <= 2 && reductions_[0]->code == OpCode::ReduceInto &&
+    return reductions_.size() <= kMostReductions && reductions_[0]->code == OpCode::ReduceInto &&
            provably_le(points_of(nest_.reduction_axes),
                        nest_.reduction_axes.size() > 1 ? kLargestWindow : kMostStreams);
   }
@@ -237,6 +238,10 @@ class VectorBlock {
     }
   }
 
+  [[nodiscard]] bool is_just_after(const Op& odds, const Op& evens) const {
+    return nest_.positions.at(&odds) == nest_.positions.at(&evens) + 1;
+  }
+
   /// Finds the stores that fill the even and the odd places of one row. The earlier one waits for the later.
   void pair_stores() {
     const Op* waiting = nullptr;
@@ -245,8 +250,8 @@ class VectorBlock {
       const bool alternates = op.code == OpCode::Store && op.inputs.size() == 1 &&
                               op.as<Access>().combiner == Combiner::None && nest_.lane_step(op) == Sym(2);
       if (alternates && waiting != nullptr && waiting->target == op.target &&
-          nest_.positions.at(&op) == nest_.positions.at(waiting) + 1) {
-        evens_[&op] = std::exchange(waiting, nullptr);
+          (is_just_after(op, *waiting) || is_just_after(*waiting, op))) {
+        partners_[&op] = std::exchange(waiting, nullptr);
       } else if (alternates) {
         waiting = &op;
       } else if (waiting != nullptr && memory_of(program_, op.code == OpCode::Load ? op.inputs[0] : op.target) ==
@@ -381,10 +386,12 @@ class VectorBlock {
     }
     const SourceWriter::OnBehalf owner(out_, op);
     const std::string value = names_(op.inputs[0]);
-    if (std::ranges::any_of(evens_, [&](const auto& pair) { return pair.second == &op; })) return;
-    if (const auto evens = evens_.find(&op); evens != evens_.end()) {
-      const std::string start = elements_.pointer(*evens->second);
-      out_.line("store_interleaved(", start, ", ", names_(evens->second->inputs[0]), ", ", value, ", lanes);");
+    if (std::ranges::any_of(partners_, [&](const auto& pair) { return pair.second == &op; })) return;
+    if (const auto partner = partners_.find(&op); partner != partners_.end()) {
+      const Op& evens = is_just_after(op, *partner->second) ? *partner->second : op;
+      const Op& odds = &evens == &op ? *partner->second : op;
+      const std::string start = elements_.pointer(evens);
+      out_.line("store_interleaved(", start, ", ", names_(evens.inputs[0]), ", ", names_(odds.inputs[0]), ", lanes);");
     } else if (op.code == OpCode::Store) {
       out_.line(elements_.store(op, value, dtype_of(op) == program_[op.target].dtype));
     } else if (op.code == OpCode::ReduceInto) {
@@ -412,7 +419,7 @@ class VectorBlock {
   int cost_;
   std::vector<const Op*> reductions_;
   std::map<const Op*, std::string> states_;
-  std::map<const Op*, const Op*> evens_;  ///< For a store of odd places, its partner.
+  std::map<const Op*, const Op*> partners_;  ///< For the later of a pair of stores, the earlier.
   bool in_chunks_ = false;
 };
 
