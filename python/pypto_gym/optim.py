@@ -67,7 +67,7 @@ class AdamW(torch.optim.AdamW):  # type: ignore[misc]
         *operands, steps = lists  # Only AMSGrad fills the last of the operands.
         if not steps:
             return
-        torch._foreach_add_(steps, torch.ones((), device=steps[0].device), alpha=1)
+        torch._foreach_add_(steps, torch.ones((), device="cpu"), alpha=1)
         alike = defaultdict(list)
         for step, *tensors in zip(map(float, steps), *filter(None, operands)):
             tensors = _in_memory_order(tensors)

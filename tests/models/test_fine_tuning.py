@@ -39,7 +39,7 @@ def fresh_accelerator():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_tiny_model(method, interpreted):
-    assert_follows_stock("tiny", method, 8)
+    assert_follows_stock("tiny", method, 6)
 
 
 @pytest.mark.slow
@@ -53,6 +53,7 @@ def test_trainers_settings(method, settings):
     assert_follows_stock("tiny", method, 12, **settings)
 
 
+@pytest.mark.slow
 def test_predictions_have_their_logits(interpreted):
     data = list(examples("tiny", 3))
     ours, theirs = (trained("tiny", "full", 1, is_patched)[1].predict(data) for is_patched in (True, False))

@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import warnings
 
 import pytest
 import torch
@@ -237,11 +238,13 @@ def test_second_derivatives_and_a_second_backward(interpreted):
 
 
 @pytest.mark.parametrize("kind", [pypto_gym.optim.AdamW, lambda weights: torch.optim.AdamW(weights, fused=True)])
-def test_after_an_optimisers_step_the_logits_are_still_those_of_the_call(kind, interpreted):
-    (ids, labels), (model, stock) = batch(), small_pair()
-    loss, logits = model(ids, labels)
+@pytest.mark.parametrize("length", [7, 20])
+def test_after_an_optimisers_step_the_logits_are_still_those_of_the_call(kind, length, computed, interpreted):
+    ids, (model, stock) = tokens(2, length), small_pair()
+    loss, logits = model(ids, ids)
     loss.backward()
     kind(model.parameters()).step()
+    assert bool(computed) == (logits.numel() < model.lm_head.weight.numel())
     assert_close(logits.detach(), stock(ids)[1].detach(), 1e-5)
     assert error(model(ids)[1].detach(), logits.detach()) > 1e-3
 
@@ -254,6 +257,14 @@ def test_after_any_other_change_it_is_too_late_to_read_them(name, interpreted):
     with pytest.raises(ModelError, match="weights have changed"):
         unread.sum()
     assert_close(taken, stock(ids)[1].detach(), 1e-5)
+
+
+def test_a_loss_that_is_taken_later_is_of_the_calls_logits(interpreted):
+    (ids, labels), models = batch(), small_pair(lambda logits, labels: None)
+    logits = [model(ids, labels)[1] for model in models]
+    models[0].lm_head.bias.grad = torch.randn(VOCABULARY)
+    torch.optim.SGD([models[0].lm_head.bias], 1.0).step()
+    assert_close(*(flat_loss(each, labels).detach() for each in logits))
 
 
 def test_ignored_and_wrong_labels(computed, interpreted):
@@ -337,9 +348,9 @@ def test_transformers_options(name, computed, interpreted):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::tilewright.KernelWarning")
 @pytest.mark.parametrize("name", MODELS)
 def test_every_architecture(name, computed, interpreted):
+    warnings.filterwarnings("ignore", ".*output_router_logits is set")
     (ids, labels), (model, stock, _) = batch(), pair(name)
     options = {"output_router_logits": True} if name in ("mixtral", "qwen3_moe") else {}
     assert_trains_alike(model, stock, lambda each: each(ids, labels=labels, **options).loss, 1e-3)

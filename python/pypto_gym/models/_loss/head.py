@@ -32,7 +32,7 @@ class Template(NamedTuple):
     def filled(self, tensors: Sequence[torch.Tensor | None]) -> Operand:
         remaining = iter(tensors)
         leaves = [next(remaining) if each is torch.Tensor else each for each in self.leaves]
-        return pytree.tree_unflatten(leaves, self.structure)  # type: ignore[no-any-return]
+        return pytree.tree_unflatten(leaves, self.structure)
 
 
 def taken_apart(operand: Operand) -> tuple[Template, list[torch.Tensor]]:
@@ -50,10 +50,11 @@ class HeadCall:
     """
 
     def __init__(self, x: torch.Tensor, operand: Operand) -> None:
-        self.x, self.columns, self.has_loss = x, operand.shape[0], False
+        self.x = x.clone()  # The caller may get the hidden states too, and write to them.
+        self.columns, self.has_loss = operand.shape[0], False
         self.template, self.tensors = taken_apart(operand)
-        self._rows = x.detach().clone()  # The caller may get the hidden states too, and write to them.
-        self._weights = [each.detach() for each in self.tensors]
+        self._rows, *self._weights = (each.detach() for each in (self.x, *self.tensors))
+        self._kept: torch.Tensor | None = None
         self._fingerprint = self._present_fingerprint()
         if any(each.requires_grad for each in self.tensors):
             with _lock:
@@ -65,16 +66,23 @@ class HeadCall:
         probe = torch.arange(self._rows.shape[1], device=self._rows.device).cos().to(self._rows.dtype)
         return partial_linear(probe[None], self.template.filled(self._weights)).view(torch.int32)
 
-    def require_unchanged(self) -> None:
-        if not torch.equal(self._present_fingerprint(), self._fingerprint):
-            raise ModelError(_CHANGED)
+    def _is_unchanged(self) -> bool:
+        return bool(torch.equal(self._present_fingerprint(), self._fingerprint))
 
     def logits(self) -> torch.Tensor:
-        self.require_unchanged()
+        if self._kept is not None:
+            return self._kept.clone()
+        if not self._is_unchanged():
+            raise ModelError(_CHANGED)
         return linear(self._rows, self.template.filled(self._weights))
 
-    def copy_weights_at(self, addresses: set[int]) -> None:
-        self._weights = [each.clone() if address_of(each) in addresses else each for each in self._weights]
+    def outlast_writes_to(self, addresses: set[int]) -> None:
+        """Keeps a copy of the weights there, or the logits if those are smaller."""
+        written = sum(each.nbytes for each in self._weights if address_of(each) in addresses)
+        if written <= len(self._rows) * self.columns * self._rows.element_size():
+            self._weights = [each.clone() if address_of(each) in addresses else each for each in self._weights]
+        elif self._kept is None and self._is_unchanged():
+            self._kept = self.logits()
 
 
 _pending: weakref.WeakSet[HeadCall] = weakref.WeakSet()
@@ -89,7 +97,7 @@ def _before_step(optimiser: Any, *_: Any) -> None:
         stepped = (each for group in optimiser.param_groups for each in group["params"])
         addresses = {address_of(each) for each in stepped if type(each) is torch.nn.Parameter}
         for call in calls:
-            call.copy_weights_at(addresses)
+            call.outlast_writes_to(addresses)
 
 
 @functools.cache

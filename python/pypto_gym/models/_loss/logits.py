@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ..._kernels.linear import linear
 from ..._kernels.operands import Operand
+from .callers import is_inside_a_model
 from .cross_entropy import Observers, fused_cross_entropy
 from .head import HeadCall
 from .recipes import FOLLOWED, Recipe, geometry_of
 from .summed import Scaling
-
-Tensor = torch.Tensor
 
 _READ_NOTHING = frozenset(
     {
@@ -96,11 +96,11 @@ class DeferredLogits(Tensor):  # type: ignore[misc]
         with torch._C.DisableTorchFunctionSubclass():
             deferred = _deferred_in((args, kwargs))
             if func is torch.nn.functional.cross_entropy and deferred and deferred[0] is args[0]:
-                try:
-                    if (loss := args[0]._cross_entropy(*args[1:], **kwargs)) is not None:
-                        return loss
-                finally:
-                    args[0]._recipe.head.has_loss = True
+                head = args[0]._recipe.head
+                loss = None if head.has_loss else args[0]._cross_entropy(*args[1:], **kwargs)
+                head.has_loss = True
+                if loss is not None:
+                    return loss
             if func in _TAKE_MEMORY:
                 return func(args[0]._elements().requires_grad_(args[0].requires_grad), *args[1:], **kwargs)
             for each in deferred:
@@ -111,7 +111,7 @@ class DeferredLogits(Tensor):  # type: ignore[misc]
             return func(*args, **kwargs)
 
     def _cross_entropy(self, *args: Any, **options: Any) -> Tensor | None:
-        if self._recipe.value is not None or self._recipe.head.has_loss or not self._leads_to_the_head():
+        if self._recipe.value is not None or not is_inside_a_model() or not self._leads_to_the_head():
             return None
         return fused_cross_entropy(self, self._recipe, self._observers, *args, **options)
 
@@ -150,7 +150,7 @@ class DeferredLogits(Tensor):  # type: ignore[misc]
             return None
         if not is_view:
             recipe = self._recipe.followed_by(self, operator, args, options) if result.is_contiguous() else None
-        return recipe and self._like(result, recipe, self._observers)
+        return None if recipe is None else self._like(result, recipe, self._observers)
 
 
 class _Head(torch.autograd.Function):  # type: ignore[misc]

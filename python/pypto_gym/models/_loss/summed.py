@@ -40,7 +40,7 @@ def _is_plain(operand: Operand) -> bool:
 
 def _narrowed(operand: Operand, x: torch.Tensor) -> Operand:
     """Under autocast, the weight is rounded once and not for each tile."""
-    return operand._replace(elements=operand.elements.to(x.dtype)) if _is_plain(operand) and len(x) else operand
+    return operand._replace(elements=operand.data.to(x.dtype)) if _is_plain(operand) and len(x) else operand
 
 
 def _total(losses: list[torch.Tensor], x: torch.Tensor) -> torch.Tensor:
