@@ -3,6 +3,7 @@
 Every contender goes through autograd and allocates its results.
 """
 
+import ctypes
 import gc
 import statistics
 import time
@@ -234,8 +235,17 @@ def _sampler(forward: Forward, inputs: Tensors, grad_out: torch.Tensor, times_fo
     return sample
 
 
+def _keep_freed_memory() -> None:
+    """Whether glibc returns it to the system is a matter of chance, and the page faults take longer than a backward."""
+    m_trim_threshold, m_mmap_max = -1, -4
+    libc = ctypes.CDLL(None)
+    libc.mallopt(m_trim_threshold, -1)
+    libc.mallopt(m_mmap_max, 0)
+
+
 def measure(name: str, settings: Settings) -> Row:
     case = ROWS[name]
+    _keep_freed_memory()
     torch.manual_seed(0)
     inputs = case.inputs()
     exact = [each.detach().double().requires_grad_(each.requires_grad) for each in inputs]

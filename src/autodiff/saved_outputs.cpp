@@ -49,6 +49,15 @@ class Matcher {
     return op != nullptr && op->code == code ? op : nullptr;
   }
 
+  /// `x`, of `where(x == 0, c, x)`. Where all weights are 0, so are the result and its gradient.
+  [[nodiscard]] TensorId without_guard(TensorId total) const {
+    const Op* guard = made_by(total, Select);
+    const Op* test = guard != nullptr ? made_by(guard->inputs[0], Eq) : nullptr;
+    if (test == nullptr || test->inputs[0] != guard->inputs[2]) return total;
+    const Op* zero = made_by(test->inputs[1], Constant);
+    return zero != nullptr && zero->as<Literal>().real == 0 ? guard->inputs[2] : total;
+  }
+
   [[nodiscard]] std::optional<Normalised> match(TensorId weights, TensorId scale, bool is_reciprocal) const {
     const Op* exp = made_by(weights, Exp);
     const Op* broadcast = made_by(scale, Remap);
@@ -60,7 +69,7 @@ class Matcher {
       if (one == nullptr || one->as<Literal>().real != 1) return std::nullopt;
       total = quotient->inputs[1];
     }
-    const Op* sum = made_by(total, Reduce);
+    const Op* sum = made_by(without_guard(total), Reduce);
     if (sum == nullptr || sum->inputs[0] != weights || sum->as<Reduction>().combiner != Combiner::Sum)
       return std::nullopt;
     const Index& index = broadcast->as<Mapping>().index;

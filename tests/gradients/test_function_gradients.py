@@ -1,6 +1,5 @@
 """The language's functions, in both spellings, have PyTorch's gradients where real data is awkward."""
 
-
 import pytest
 import torch
 import torch.nn.functional as F

@@ -19,6 +19,13 @@ def spelt_out(x: Rows):
 
 
 @pypto.jit
+def guarded(x: Rows):
+    weights = pypto.exp(x)
+    total = pypto.sum(weights, -1, keepdim=True)
+    return weights / pypto.where(total == 0, 1.0, total)
+
+
+@pypto.jit
 def down_the_columns(x: Rows):
     return pypto.softmax(x * x, 0)
 
@@ -80,6 +87,11 @@ def test_the_gradient(function, reference, use, is_checkpointed):
     assert_same_gradient(ours, lambda x: use(reference(x).clone()))
 
 
+def test_a_row_that_is_all_masked():
+    mask = torch.tensor([0, -torch.inf, 0, 0, 0])[:, None]
+    assert_same_gradient(lambda x: guarded(x + mask), lambda x: softmax(x) * mask.isfinite())
+
+
 @pytest.mark.parametrize("is_recorded", [False, True])
 def test_a_buffer_that_a_later_call_fills(is_recorded):
     def ours(x):
@@ -92,7 +104,7 @@ def test_a_buffer_that_a_later_call_fills(is_recorded):
     assert_same_gradient(ours, softmax)
 
 
-@pytest.mark.parametrize("function", [spelt_out, written])
+@pytest.mark.parametrize("function", [spelt_out, written, guarded])
 def test_the_input_is_not_read_again(function):
     def ours(x):
         scores = x.clone()

@@ -1,4 +1,4 @@
-"""The softmax of scaled scores, forward and backward."""
+"""The softmax of scaled scores."""
 
 import torch
 
@@ -9,26 +9,14 @@ from ..._kernels.annotations import Batches
 from ..._kernels.tensors import fp32
 from ..._operator import Arguments, Operator, Workload
 from .._arguments import FLOATS, match
-from .._gradients import with_backward
 from .._plain import formulas, inputs
-from .._views import as_rows, new_rows
+from .._views import as_rows
 
 
 @pypto.frontend.jit
-def forward(scores: Batches, scale: float, p: Batches) -> None:
+def forward(scores: Batches, scale: float) -> pypto.Tensor:
     weights, _ = unnormalised_softmax(fp32(scores) * scale)
-    p[0:] = weights * reciprocal_or_zero(pypto.sum(weights, -1, keepdim=True))
-
-
-@pypto.frontend.jit
-def backward(dp: Batches, p: Batches, scale: float, dscores: Batches) -> None:
-    dscores[0:] = fp32(p) * (fp32(dp) - pypto.sum(fp32(dp) * fp32(p), -1, keepdim=True)) * scale
-
-
-def _backward(dp: torch.Tensor, p: torch.Tensor, _scores: torch.Tensor, scale: float) -> tuple[torch.Tensor]:
-    dscores = p.new_empty(p.shape)
-    backward(dp, p, scale, dscores)
-    return (dscores,)
+    return pypto.cast(weights * reciprocal_or_zero(pypto.sum(weights, -1, keepdim=True)), scores.dtype)
 
 
 @pypto.custom_op("pypto_gym::attn_softmax")
@@ -42,9 +30,8 @@ def attn_softmax(scores: torch.Tensor, scale: float = 1.0) -> torch.Tensor:
         p: like `scores`.
     """
     match(scores=(scores, "... L", FLOATS))
-    rows, p = as_rows(scores), new_rows(scores)
-    forward(rows, float(scale), p)
-    return with_backward(_backward, p, rows, float(scale)).view(scores.shape)
+    p: torch.Tensor = forward(as_rows(scores), float(scale))
+    return p.view(scores.shape)
 
 
 def reference(scores: torch.Tensor, scale: float = 1.0) -> torch.Tensor:
