@@ -8,13 +8,14 @@ namespace tw::autodiff {
 
 /// The gradients that the reverse sweep has gathered so far, by the primal's tensors. All are in the compute type.
 ///
-/// A gradient's home is the region that reverses its tensor's definition. Whole contributions made there stay values, so
-/// that they fuse. Partial ones, and those from inner regions, are added in memory.
+/// A gradient's home is the region that reverses its tensor's definition. Whole contributions made there stay values,
+/// so that they fuse. Partial ones, and those from inner regions, are added in memory.
 class Adjoints {
  public:
   explicit Adjoints(Emitter& emitter) : emitter_(emitter) {}
 
-  /// Makes the emitter's region the home of a tensor's gradient, which starts as zero. `copy` has the shape it has there.
+  /// Makes the emitter's region the home of a tensor's gradient, which starts as zero. `copy` has the shape it has
+  /// there.
   void start(TensorId primal, TensorId copy);
   [[nodiscard]] bool is_zero(TensorId primal) const;
 

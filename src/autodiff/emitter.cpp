@@ -55,7 +55,8 @@ TensorId Emitter::detach(TensorId value, TensorId surrogate) {
 
 TensorId Emitter::remap(TensorId value, Index index, Shape shape) {
   if (shape == this->shape(value) && index == identity_index(shape.size())) return value;
-  const TensorId result = make({.code = Remap, .inputs = {value}, .attributes = Mapping{index, shape}}, dtype(value), shape);
+  const TensorId result =
+      make({.code = Remap, .inputs = {value}, .attributes = Mapping{index, shape}}, dtype(value), shape);
   if (narrow_.contains(value)) narrow_[result] = remap(narrow_[value], std::move(index), std::move(shape));
   return result;
 }

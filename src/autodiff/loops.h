@@ -11,7 +11,8 @@ namespace tw::autodiff {
 /// Whether a loop only adds to one of the values that it carries, and uses it for nothing else.
 bool is_summed(const Op& loop, std::size_t position, const Program& program, const std::vector<int>& uses);
 
-/// Makes each conditional loop a counted one. A copy of it runs first, on copies of the memory that it writes, to count.
+/// Makes each conditional loop a counted one. A copy of it runs first, on copies of the memory that it writes, to
+/// count.
 void count_trips(Program& program);
 
 /// Makes a loop that loads `k[head // 4]` two: over the groups, and within one. Each group's gradient is then its own.

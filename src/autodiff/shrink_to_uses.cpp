@@ -74,7 +74,8 @@ class Shrinker {
       const Shape whole = emitter.shape(op.inputs[position]);
       Shape needed = corner;
       if (op.code == Matmul) needed[whole.size() - 1 - position] = whole[whole.size() - 1 - position];
-      for (const int axis : op.code == Reduce ? op.as<Reduction>().axes : std::vector<int>()) needed[axis] = whole[axis];
+      for (const int axis : op.code == Reduce ? op.as<Reduction>().axes : std::vector<int>())
+        needed[axis] = whole[axis];
       op.inputs[position] = emitter.remap(op.inputs[position], identity_index(needed.size()), needed);
     }
   }

@@ -110,7 +110,8 @@ void bind_program(nb::module_& module) {
       .def_ro("shape", &ParameterView::shape, "None is a dim that is not static.")
       .def_ro("dims", &ParameterView::dims, "The same as expressions. An integer has its symbol here.")
       .def_ro("is_read", &ParameterView::is_read, "Whether some op takes it as an input, or combines with it.")
-      .def_ro("has_fixed_writes", &ParameterView::has_fixed_writes, "Whether sizes and integer arguments alone decide which elements are written.")
+      .def_ro("has_fixed_writes", &ParameterView::has_fixed_writes,
+              "Whether sizes and integer arguments alone decide which elements are written.")
       .def_ro("is_written", &ParameterView::is_written);
   nb::class_<Program>(module, "Program")
       .def_ro("name", &Program::name)

@@ -136,8 +136,8 @@ class Guard:
         if not isinstance(hidden_states, torch.Tensor) or not hidden_states.is_floating_point():
             raise Decline("its input is not a tensor of floats")
         narrow = autocast_dtype(hidden_states)
-        if narrow and hidden_states.dtype not in (narrow, torch.float32):
-            raise Decline("autocast is on, for another dtype than that of its input")
+        if narrow and not {hidden_states.dtype, self._snapshot.dtype} <= {narrow, torch.float32, None}:
+            raise Decline("autocast is on, for another 16-bit dtype than that of its input or its weights")
         if self._snapshot.dtype not in (None, hidden_states.dtype) and not (narrow and only_multiplies):
             raise Decline("its input and its weights differ in dtype")
 

@@ -108,7 +108,8 @@ TileLength tile_length(const Program& program, const Machine& machine, std::span
     if (forced > 0 && (level == TileLevel::Vectors || is_matmul(row.item.op))) return {forced};
   }
   if (level == TileLevel::Sums) return summed_length(program, machine, rows, total);
-  if (level == TileLevel::Batches || level == TileLevel::Vectors) return cached_length(program, machine, rows, total, level);
+  if (level == TileLevel::Batches || level == TileLevel::Vectors)
+    return cached_length(program, machine, rows, total, level);
   Sym length = 1;
   for (const TileRow& row : rows) {
     if (!is_matmul(row.item.op)) continue;

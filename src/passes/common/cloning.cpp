@@ -3,8 +3,8 @@
 namespace tw {
 
 void Cloner::append(const Op& original, Region& out) {
-  Op op{original.code, original.inputs, original.result, original.target, original.attributes, {},
-        original.where, original.hints, original.arguments, original.results};
+  Op op{original.code,  original.inputs, original.result,    original.target, original.attributes, {},
+        original.where, original.hints,  original.arguments, original.results};
   if (op.result != TensorId::None) renew(op.result);
   for (TensorId& argument : op.arguments) renew(argument);
   for (TensorId& result : op.results) renew(result);

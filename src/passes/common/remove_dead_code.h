@@ -18,8 +18,8 @@ namespace tw {
 ///     store x <- negative at [a0]
 void remove_dead_code(Program& program);
 
-/// The same, for a tensor graph that repeats the work of one that has run. A check stays only in a region that is needed
-/// for something else, and a store only if something needed may read it later.
+/// The same, for a tensor graph that repeats the work of one that has run. A check stays only in a region that is
+/// needed for something else, and a store only if something needed may read it later.
 void remove_dead_recomputation(Program& program);
 
 }  // namespace tw

@@ -19,7 +19,7 @@ def forward(scores: Batches, scale: float) -> pypto.Tensor:
     return pypto.cast(weights * reciprocal_or_zero(pypto.sum(weights, -1, keepdim=True)), scores.dtype)
 
 
-@pypto.custom_op("pypto_gym::attn_softmax")
+@pypto.custom_op("pypto_gym::attn_softmax", fake=lambda scores, *_: scores.new_empty(scores.shape))
 def attn_softmax(scores: torch.Tensor, scale: float = 1.0) -> torch.Tensor:
     """`softmax(scores * scale)` along the last dim, which may be of any length. A row that is all `-inf` gives zeros.
 
