@@ -43,7 +43,7 @@ class Case:
     """Whether values are rounded to bf16 before they cancel, which only the error of a whole gradient can allow for."""
 
 
-class _RmsNorm(torch.autograd.Function):
+class _RmsNorm(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, x: torch.Tensor, gain: torch.Tensor) -> Any:
         context.save_for_backward(x, gain)
@@ -54,7 +54,7 @@ class _RmsNorm(torch.autograd.Function):
         return kernels.rms_norm_backward(*context.saved_tensors, *grads)
 
 
-class _Softmax(torch.autograd.Function):
+class _Softmax(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, x: torch.Tensor) -> Any:
         y = kernels.softmax(x)
@@ -66,7 +66,7 @@ class _Softmax(torch.autograd.Function):
         return kernels.softmax_backward(*context.saved_tensors, *grads)
 
 
-class _SwiGlu(torch.autograd.Function):
+class _SwiGlu(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, gate: torch.Tensor, up: torch.Tensor) -> Any:
         context.save_for_backward(gate, up)
@@ -79,7 +79,7 @@ class _SwiGlu(torch.autograd.Function):
         return results
 
 
-class _Rope(torch.autograd.Function):
+class _Rope(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> Any:
         context.save_for_backward(cos, sin)
@@ -92,7 +92,7 @@ class _Rope(torch.autograd.Function):
         return grad_x, None, None
 
 
-class _Attention(torch.autograd.Function):
+class _Attention(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Any:
         saved = q, k, v, torch.empty_like(q), torch.empty(*q.shape[:3], 1), torch.empty(*q.shape[:3], 1)
@@ -201,7 +201,7 @@ ROWS = dict(_backward_rows()) | {
 
 
 def _gradients(result: torch.Tensor, inputs: Tensors, grad_out: torch.Tensor) -> Tensors:
-    return torch.autograd.grad(result, [each for each in inputs if each.requires_grad], grad_out)
+    return tuple(torch.autograd.grad(result, [each for each in inputs if each.requires_grad], grad_out))
 
 
 def _check(actual: torch.Tensor, expected: torch.Tensor, rounds_early: bool) -> None:

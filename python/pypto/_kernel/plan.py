@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from tilewright import _core
 
@@ -39,7 +39,7 @@ class Recordable(Protocol):
     __name__: str
     __signature__: inspect.Signature
     _options: Given
-    _derived: ClassVar[type[Any]]
+    _derived: ClassVar[type]
 
     def _record(self, arguments: Mapping[str, Argument]) -> Recording: ...
 
@@ -59,10 +59,8 @@ def make_plan(kernel: Recordable, specialise: Callable[[], Mapping[str, Argument
     limit = settings.max_workspace_kb * 1024
     calling = Calling(kernel.__signature__, arguments, recording.specialised_floats, recording.returns, limit)
     names, assumptions = [name for name, _ in slots], Assumptions(kernel.__name__, recording.reads)
-    stops, derived = (
-        settings.compile_stage != CompStage.ALL_COMPLETE,
-        functools.partial(kernel._derived, Given(vars(settings))),
-    )
+    stops = settings.compile_stage != CompStage.ALL_COMPLETE
+    derived = functools.partial(kernel._derived, Given(vars(settings)))
     notes = Notes(
         kernel.__name__,
         names,

@@ -55,7 +55,7 @@ def token_losses_with_gradients(
         grad_logits = grad_logits * (1 - (logits * (1 / cap)) ** 2)
     grad_logits = pypto.cast(grad_logits, x.dtype)
     if grad_x is not None:
-        grad_x[:] = pypto.matmul(grad_logits, operand.elements, DT_FP32)
+        grad_x[:] = pypto.matmul(grad_logits, operand.data, DT_FP32)
     if grad_weight is not None:
         grad_weight += pypto.matmul(grad_logits.T, x, DT_FP32)
     if grad_bias is not None:

@@ -18,7 +18,7 @@ def fake_gradients(count: int) -> Callable[..., tuple[torch.Tensor, ...]]:
     return lambda _dy, *arguments: tuple(each.new_empty(each.shape) for each in arguments[:count])
 
 
-class _HandWritten(torch.autograd.Function):
+class _HandWritten(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, backward: Callable[..., Any], o: torch.Tensor, *arguments: Any) -> torch.Tensor:
         ctx.operator = backward
@@ -42,5 +42,5 @@ def with_backward(backward: Callable[..., Any], o: torch.Tensor, *arguments: Any
     """
     if not o.requires_grad:
         return o
-    result: torch.Tensor = _HandWritten.apply(backward, o, *arguments)  # type: ignore[no-untyped-call]
+    result: torch.Tensor = _HandWritten.apply(backward, o, *arguments)
     return result

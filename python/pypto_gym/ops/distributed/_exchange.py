@@ -61,7 +61,7 @@ class Route:
     _group: dist.ProcessGroup | None
 
 
-class _Exchange(torch.autograd.Function):
+class _Exchange(torch.autograd.Function):  # type: ignore[misc]
     """An all-to-all of rows. Their gradients go back the way that they came."""
 
     @staticmethod
@@ -81,7 +81,7 @@ class _Exchange(torch.autograd.Function):
 def _exchange(
     rows: torch.Tensor, sent: list[int], received: list[int], group: dist.ProcessGroup | None
 ) -> torch.Tensor:
-    arrived: torch.Tensor = _Exchange.apply(rows, sent, received, group)  # type: ignore[no-untyped-call]
+    arrived: torch.Tensor = _Exchange.apply(rows, sent, received, group)
     return arrived
 
 
