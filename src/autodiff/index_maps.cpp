@@ -45,7 +45,7 @@ std::optional<std::vector<Digit>> digits_of(const Sym& position, unsigned axes, 
     const bool is_flipped = typical_value(*step) < 0;
     digits.push_back({axis, is_flipped ? -*step : *step, is_flipped});
   }
-  std::ranges::stable_sort(digits, {}, [](const Digit& digit) { return typical_value(digit.step); });
+  std::ranges::sort(digits, {}, [](const Digit& digit) { return std::pair(typical_value(digit.step), digit.axis); });
   Sym span = 1;
   for (const Digit& digit : digits) {
     if (!provably_le(span, digit.step)) return std::nullopt;

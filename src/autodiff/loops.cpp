@@ -187,9 +187,9 @@ class Checkpointer {
            "iterations, and computes the rest again");
     step = name_value(before, "step_bytes", max(step, 1), loop.where);
     const Sym balance = name_value(before, "balance", trips * max(floor_div(state, step), 1), loop.where);
-    const Sym length = max(min(max(rough_square_root(balance), floor_div(budget_, step)), trips), 1);
+    Sym length = max(min(max(rough_square_root(balance), floor_div(budget_, step)), trips), 1);
     if (length.constant()) return length;
-    const Sym symbol = Sym::symbol("segment", 1, bounds(length).high);
+    Sym symbol = Sym::symbol("segment", 1, bounds(length).high);
     before.push_back({.code = Let, .attributes = Binding{{symbol}, {length}}, .where = loop.where});
     return symbol;
   }

@@ -50,7 +50,8 @@ Dependence combined(Kind kind, const Dependence& a, const Dependence& b, double 
   Terms terms = a.terms;
   for (const auto& [element, multiple] : b.terms) {
     const double added = factor * multiple;
-    if (std::abs(terms[element] += added) <= kTolerance * std::abs(added)) terms.erase(element);
+    terms[element] += added;
+    if (std::abs(terms[element]) <= kTolerance * std::abs(added)) terms.erase(element);
   }
   return {terms.empty() ? Kind::None : kind, terms};
 }

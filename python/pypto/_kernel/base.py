@@ -59,9 +59,8 @@ class BaseKernel(_core.Launcher):
     __name__: str
     _options: Given
     _candidates: Sequence[BaseKernel] = ()  # Those that tuning chooses among.
-    _derived: ClassVar[
-        type[Any]
-    ]  # The class of its forward and backward kernels. It is a subclass, so it is set later.
+    # The class of its forward and backward kernels. It is a subclass, so it is set later.
+    _derived: ClassVar[type[Any]]
 
     def _declare(
         self, signature: inspect.Signature, parameters: list[Parameter], guards: Sequence[_core.Guard] = ()
