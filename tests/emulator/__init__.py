@@ -12,6 +12,7 @@ import threading
 from pathlib import Path
 
 import pytest
+import torch
 
 from pypto._kernel import cuda
 from tilewright import _core
@@ -101,7 +102,8 @@ def emulating_gpu(device=0, raises_at_once=False):
 
     def poisoned(*arguments):
         tensor = empty(*arguments)
-        ctypes.memset(tensor.data_ptr(), 0xFF, tensor.untyped_storage().nbytes())
+        with torch._C.DisableTorchFunction():  # An operator's function may not take pointers.
+            ctypes.memset(tensor.data_ptr(), 0xFF, tensor.untyped_storage().nbytes())
         return tensor
 
     with pytest.MonkeyPatch.context() as patch, host_tensors_on(device):

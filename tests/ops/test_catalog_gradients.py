@@ -25,6 +25,8 @@ ON_DEVICES = [
 ]
 # They round to the dtype of `x` before they quantise, so an FP32 reference would choose other codes.
 ROUND_THEN_QUANTISE = {"mla_prolog_quant_hifp8_v3", "mla_prolog_mxfp_quant_v3"}
+# With a tiny `eps`, a norm undoes the scale before it, and that gradient is all rounding error on both sides.
+FURTHER_ARGUMENTS = {"mla_prolog_quant_v4": (1.0,)}
 
 
 def is_float(value):
@@ -58,7 +60,7 @@ def assert_within_a_step(ours, theirs, tolerance, what):
 
 def check_gradients(name, is_widened=False):
     entry, rounds = ENTRIES[name], name in ROUND_THEN_QUANTISE
-    arguments = widened(entry.example()) if is_widened else entry.example()
+    arguments = (*(widened(entry.example()) if is_widened else entry.example()), *FURTHER_ARGUMENTS.get(name, ()))
     actual = gradients(entry.op, arguments)
     expected = gradients(entry.reference, arguments if rounds else widened(arguments))
     assert expected

@@ -216,6 +216,35 @@ def test_the_operands_of_a_concatenation_go_straight_to_a_destination_that_they_
     assert_close(y, expected)
 
 
+def test_a_copy_of_a_concatenation_outlives_a_further_copy():
+    """The backward compares the scatter's destination with its result."""
+
+    def lowered(x, places, values):
+        return torch.cat([x * 2, x * 3]).scatter_reduce(0, places, values, "amin")
+
+    x, places, values = torch.randn(3, 40, requires_grad=True), torch.randint(6, (4, 40)), torch.randn(4, 40)
+    with torch.enable_grad():
+        actual, expected = (torch.autograd.grad(f(x, places, values).sum(), x)[0] for f in (jit(lowered), lowered))
+    assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("updates", [1, 2, 3, 4])
+def test_a_copy_that_is_updated_in_place_outlives_its_copy_back(updates):
+    def round_trips(x, rows):
+        outer = x.clone()
+        inner = outer.clone()
+        for _ in range(updates):
+            inner.index_add_(0, rows, torch.ones_like(x))
+        outer.copy_(inner)
+        x.copy_(outer)
+        return outer * 2
+
+    x, rows = torch.randn(5, 40), torch.tensor([1, 1, 4, 0, 1])
+    expected = round_trips(x.double(), rows)
+    assert_close(Plan(jit(round_trips), x, rows).result, expected)
+    assert_close(x * 2, expected)
+
+
 def test_the_odd_places_may_be_stored_first():
     @jit
     def butterfly(x: Rows, y: Rows):

@@ -78,7 +78,7 @@ Op redirected(Program& program, Op operand, const Op& copy) {
 }  // namespace
 
 void forward_concat_operands(Program& program) {
-  const std::vector<int> uses = count_uses(program);
+  std::vector<int> uses = count_uses(program);
   for_each_region(program.body, [&](Region& region) {
     Region out;
     for (Op& op : region) {
@@ -89,6 +89,7 @@ void forward_concat_operands(Program& program) {
         out.push_back(std::move(op));
         continue;
       }
+      uses[number(sink_of(op).target)] += static_cast<int>(operands.size()) - 1;
       Region moved;
       for (Op* operand : operands) {
         moved.push_back(redirected(program, *operand, op));

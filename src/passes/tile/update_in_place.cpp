@@ -76,7 +76,7 @@ bool merge_round_trip(const Program& program, Region& before, const Op& copy_bac
 }
 
 /// Takes the blocks of `x[:] = index_add(x, ...)`, of which `copy_back` is the last, and has them work on `x` itself.
-bool skip_whole_copy(const Program& program, Region& before, const Op& copy_back, const std::vector<int>& uses) {
+bool skip_whole_copy(const Program& program, Region& before, const Op& copy_back, std::vector<int>& uses) {
   if (!is_copy(program, copy_back)) return false;
   const std::vector<Footprint> back = footprints(program, copy_back);
   const TensorId temporary = back[0].tensor;
@@ -101,6 +101,8 @@ bool skip_whole_copy(const Program& program, Region& before, const Op& copy_back
     is_written |= op.target == temporary;
   });
   if (!can_skip || seen != uses[number(temporary)]) return false;
+  // It takes over the temporary's uses, and both lose those of the two copies.
+  if (int& own = uses[number(whole)]; own > 0) own += seen - 4;
   before.erase(start);
   walk_mutable(before, [&](Op& op) {
     std::ranges::replace(op.inputs, temporary, whole);
@@ -112,7 +114,7 @@ bool skip_whole_copy(const Program& program, Region& before, const Op& copy_back
 }  // namespace
 
 void update_in_place(Program& program) {
-  const std::vector<int> uses = count_private_uses(program);
+  std::vector<int> uses = count_private_uses(program);
   for_each_region(program.body, [&](Region& region) {
     Region out;
     for (Op& op : region) {
