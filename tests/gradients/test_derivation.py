@@ -269,3 +269,15 @@ def test_heads_that_share_a_key_are_summed_in_one_iteration(interpreted):
     inputs = leaves((8, 5), (2, 5))
     check(grouped, *inputs)
     assert re.search(r"for group\w* < 2 .*parallel", graph_of(grouped, *inputs, stage="execute"))
+
+
+@pytest.mark.parametrize("width", [0, 1])
+def test_a_tile_that_is_empty_along_a_new_dim(width, interpreted):
+    @pypto.jit
+    def kernel(x: Rows, width: int):
+        columns = pypto.reshape(x * x, [x.shape[0], 4, 1])
+        total = columns * 2
+        pypto.atomic_add(pypto.view(columns, [2, 2, 1], [1, 1, 0], valid_shape=[2, 2, width]), [0, 0, 0], total)
+        return total
+
+    check(lambda x: kernel(x, width), *leaves((5, 4)))

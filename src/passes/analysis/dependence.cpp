@@ -145,6 +145,10 @@ std::optional<Box> box_of(const Footprint& access) {
     axes |= access.index[dim].axes();
     box.push_back(std::move(*range));
   }
+  // An axis that the index ignores may still leave a store with no points.
+  for (int axis = 0; access.code == OpCode::Store && axis < std::ssize(access.extents); ++axis) {
+    if ((axes & Sym::axis(axis).axes()) == 0 && !provably_le(1, access.extents[axis])) return std::nullopt;
+  }
   return box;
 }
 
