@@ -281,3 +281,20 @@ def test_a_tile_that_is_empty_along_a_new_dim(width, interpreted):
         return total
 
     check(lambda x: kernel(x, width), *leaves((5, 4)))
+
+
+def test_checkpoints_whose_count_turns_out_to_be_one(compiled, monkeypatch):
+    @pypto.jit
+    def power(x: pypto.Tensor([4, DYNAMIC]), matrix: Matrix, out: pypto.Tensor([4, DYNAMIC])):
+        for _ in pypto.loop(9):
+            x = x @ matrix
+        out[:] = x
+
+    def run(x, matrix):
+        out = torch.empty_like(x)
+        power(x, matrix / 2, out)
+        return out
+
+    monkeypatch.setenv("TILEWRIGHT_TAPE_BYTES", "1")
+    monkeypatch.setenv("TILEWRIGHT_CXXFLAGS", "-O0 -Dalways_inline=unused")
+    check(run, *leaves((4, 2), (2, 2)))

@@ -34,6 +34,10 @@ class Simplifier {
 
   void add(Op op, Scope& scope) {
     constexpr std::int64_t kSmallExpression = 8;
+    if (op.code == OpCode::For && substitute(op.as<Loop>().trips, rebinder_.symbols()) == 1) {
+      add_only_iteration(std::move(op), scope);
+      return;
+    }
     rebinder_.apply(op);
     if (op.code == OpCode::If || op.code == OpCode::For) {
       add_construct(std::move(op), scope);
@@ -53,10 +57,6 @@ class Simplifier {
   void add_construct(Op op, Scope& scope) {
     if (op.code == OpCode::If && op.as<Formula>().value.constant()) {
       add_inline(op, std::move(op.regions[op.as<Formula>().value == 0 ? 1 : 0]), scope);
-    } else if (op.code == OpCode::For && op.as<Loop>().trips == 1) {
-      rebinder_.replace(op.as<Loop>().index, 0);
-      replace_all(op.arguments, op.inputs);
-      add_inline(op, std::move(op.regions[0]), scope);
     } else if (op.code == OpCode::For && provably_le(op.as<Loop>().trips, 0)) {
       replace_all(op.results, op.inputs);
     } else {
@@ -64,6 +64,14 @@ class Simplifier {
       for (Region& region : op.regions) region = simplify(std::move(region));
       scope.ops.push_back(std::move(op));
     }
+  }
+
+  void add_only_iteration(Op loop, Scope& scope) {
+    const Sym index = loop.as<Loop>().index;  // The body names this one, though `apply` may make another.
+    rebinder_.apply(loop);
+    rebinder_.replace(index, 0);
+    replace_all(loop.arguments, loop.inputs);
+    add_inline(loop, std::move(loop.regions[0]), scope);
   }
 
   void add_inline(const Op& construct, Region region, Scope& scope) {
