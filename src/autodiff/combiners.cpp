@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "autodiff/emitter.h"
+#include "autodiff/index_maps.h"
+#include "passes/analysis/addressing.h"
 
 namespace tw::autodiff {
 namespace {
@@ -112,7 +114,44 @@ void linearise_store(Emitter& emitter, Op op) {
   emitter.store(memory, with_surrogate(emitter, std::move(op), like));
 }
 
+/// What a store leaves where all the elements along some axes go to one place.
+TensorId merged(Emitter& emitter, TensorId value, Combiner combiner, const std::vector<int>& axes) {
+  Shape shape = emitter.shape(value);
+  Index index = identity_index(shape.size());
+  if (combiner == Combiner::None) {
+    for (const int axis : axes) index[axis] = shape[axis] - 1;
+  } else {
+    const DType dtype = compute_type(emitter.dtype(value));
+    Shape reduced = shape;
+    for (const int axis : axes) reduced[axis] = 1;
+    value =
+        emitter.make({.code = Reduce, .inputs = {emitter.cast(value, dtype)}, .attributes = Reduction{combiner, axes}},
+                     dtype, reduced);
+  }
+  for (const int axis : axes) shape[axis] = min(shape[axis], 1);
+  return emitter.remap(value, index, shape);
+}
+
 }  // namespace
+
+void merge_colliding_stores(Program& program) {
+  for_each_region(program.body, [&](Region& region) {
+    Region out;
+    for (Op& op : region) {
+      if (op.code == Store && op.inputs.size() == 1 && is_float(program[op.target].dtype)) {
+        const Shape& shape = program[op.inputs[0]].shape;
+        std::vector<int> axes;
+        for (int axis = 0; axis < std::ssize(shape); ++axis) {
+          if (dims_along(op.as<Access>().index, axis) == 0 && !provably_le(shape[axis], 1)) axes.push_back(axis);
+        }
+        Emitter emitter(program, out, op.where);
+        if (!axes.empty()) op.inputs[0] = merged(emitter, op.inputs[0], op.as<Access>().combiner, axes);
+      }
+      out.push_back(std::move(op));
+    }
+    region = std::move(out);
+  });
+}
 
 void linearise_combiners(Program& program) {
   for_each_region(program.body, [&](Region& region) {

@@ -8,4 +8,7 @@ namespace tw::autodiff {
 /// the same derivatives and only sums. Ties share the gradient evenly, but for a scan, where the last one takes it.
 void linearise_combiners(Program& program);
 
+/// Leaves no store of floats whose index ignores an axis longer than 1, as a scatter into a dim of size 1 may.
+void merge_colliding_stores(Program& program);
+
 }  // namespace tw::autodiff

@@ -1,5 +1,6 @@
 #include "autodiff/stages.h"
 
+#include "autodiff/combiners.h"
 #include "autodiff/emitter.h"
 #include "autodiff/peeling.h"
 #include "autodiff/ragged_carries.h"
@@ -47,8 +48,9 @@ Program to_tensor_graph(Program recorded, const std::vector<int>& same_as) {
     layouts.at(position).same_as = same_as[position];
   bind_layouts(program, layouts);
   set_rule_conditions(program, Sym::symbol("differentiating"));
-  for (void (*pass)(Program&) : {resolve_extents, localise_memory, promote_locals, peel_softmax_loops, compose_views,
-                                 narrow_ragged_carries, compose_views, shrink_to_uses, compose_views}) {
+  for (void (*pass)(Program&) :
+       {resolve_extents, merge_colliding_stores, localise_memory, promote_locals, peel_softmax_loops, compose_views,
+        narrow_ragged_carries, compose_views, shrink_to_uses, compose_views}) {
     pass(program);
     simplify(program);
     remove_dead_code(program);

@@ -298,3 +298,15 @@ def test_checkpoints_whose_count_turns_out_to_be_one(compiled, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_TAPE_BYTES", "1")
     monkeypatch.setenv("TILEWRIGHT_CXXFLAGS", "-O0 -Dalways_inline=unused")
     check(run, *leaves((4, 2), (2, 2)))
+
+
+@pytest.mark.parametrize("reduce", [None, "add", "multiply"])
+@pytest.mark.parametrize("length", [0, 3])
+def test_a_scatter_into_a_dim_that_a_view_adds(reduce, length, interpreted):
+    @pypto.jit
+    def kernel(x: Vector, places: Matrix, values: Matrix):
+        y = x * x
+        pypto.scatter_(pypto.reshape(y, [x.shape[0], 1], inplace=True), 1, places, values, reduce=reduce)
+        return y * y
+
+    check(lambda x, values: kernel(x, torch.zeros(2, length, dtype=torch.int32), values), *leaves(2, (2, 3)))

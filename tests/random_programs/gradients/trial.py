@@ -171,6 +171,11 @@ class GradientTrial:
                 for name in (name for name in first if first[name].numpy().tobytes() != second[name].numpy().tobytes()):
                     raise Failure(engine, "bits", f"{name} has other bits in a run on {threads} threads", case)
 
+    def overflows_in_fp32(self, case, inputs):
+        with running_on("interpreter"):
+            wide, narrow = (retyped(self.program, dtype, ["DOUBLE"]) for dtype in ("DOUBLE", "FP32"))
+            return has_finite_values(wide, case, inputs) and not has_finite_values(narrow, case, inputs)
+
     def note_primitives(self, function, case, inputs, expected):
         moving = [name for name, slope in expected.items() if not slope.is_zero]
         with running_on("interpreter"):
@@ -197,6 +202,9 @@ class GradientTrial:
         try:
             self.check_engine(engine, dtype, case, inputs, expected, exact)
         except Failure as failure:
+            if failure.kind == "values" and case.fp32 and self.overflows_in_fp32(case, inputs):
+                self.counts["not finite"] += 1
+                return
             if not (isinstance(failure.__cause__, tilewright.UnsupportedError) and "has no FP64" in failure.detail):
                 raise
             self.counts["refused for FP64"] += 1
