@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "autodiff/emitter.h"
-#include "autodiff/index_maps.h"
 #include "passes/analysis/addressing.h"
 
 namespace tw::autodiff {

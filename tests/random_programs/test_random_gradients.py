@@ -63,7 +63,7 @@ def test_a_wrong_gradient_is_found_and_shrunk():
 
 @pytest.mark.slow
 def test_gradients_pass_through_every_differentiable_primitive():
-    found = search(range(10_000, 11_000), "interpreter", fp32=True)
+    found = search(range(10_000, 11_100), "interpreter", fp32=True)
     others = {*WITHOUT_FLOAT_RESULTS.split(), *WITHOUT_INPUTS.split(), *MADE_BY_PASSES.split(), "bitcast"}
     combined = {f"{name} {combiner}" for name in ("reduce", "store") for combiner in ("sum", "prod", "max", "min")}
     combined |= {"scan sum", "scan prod", "scan max"}

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from pypto._ops import binary, core, creation, indexing, layout, reduction, unary
+from pypto._ops import binary, core, creation, layout, reduction, unary
 from pypto._ops.core import Dims, Operand, Tensor
-from pypto._ops.gradients import with_backward, with_gradient_of
+from pypto._ops.gradients import with_gradient_of
 from pypto._types import DT_INT64
 from tilewright._core import Combiner
 
@@ -122,13 +122,7 @@ def _running(combiner: Combiner, input: Tensor, dim: int) -> tuple[Tensor, Tenso
     best = core.wrap(core.builder().scan(combiner, values._value, axis))
     positions = creation.ramp(input.shape, resized([0] * input.dim, axis, 1), dtype=DT_INT64)
     records = binary.where((values == best) | unary.isnan(values), positions, 0)
-    indices = core.wrap(core.builder().scan(Combiner.Max, records._value, axis))
-
-    def backward(grad: Tensor) -> Tensor:
-        sums = creation.zeros(input.shape, dtype=core.widened(grad).dtype)
-        return indexing.scatter_(sums, axis, indices, core.widened(grad), reduce="add")
-
-    return with_backward(best, input, backward), indices
+    return best, core.wrap(core.builder().scan(Combiner.Max, records._value, axis))
 
 
 @lowers(Kind.REDUCTION, aten.cummax.default)
