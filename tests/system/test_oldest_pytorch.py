@@ -16,6 +16,7 @@ SUITES = [
     "backend/test_dynamic_shapes.py",
     "backend/test_memory.py",
     "backend/test_partitions.py",
+    "gradients/test_differentiable_calls.py",
     "host_scripts",
     "launch",
     "operator_classes",

@@ -59,6 +59,17 @@ std::optional<std::uint64_t> find_intercepting_keys(nb::handle native) {
   return std::has_single_bit(changed) ? std::optional(~changed) : std::nullopt;
 }
 
+/// Turns torch.func's transforms off while it lives.
+class WithoutTransforms {
+ public:
+  WithoutTransforms() : guard_(nb::module_::import_("torch._C").attr("_DisableFuncTorch")()) {
+    guard_.attr("__enter__")();
+  }
+
+ private:
+  nb::object guard_;  ///< Its own destructor turns them on again.
+};
+
 /// Older releases have these dtypes, or some of them, but do not export them.
 constexpr auto kByteFloats = std::to_array<std::pair<const char*, dlpack::DataType>>({
     {"float8_e4m3fn", {dlpack::kFloat8E4M3, 8, 1}},
@@ -102,6 +113,9 @@ const Torch* Torch::find() {
 nb::object Torch::export_tensor(PyObject* tensor, dlpack::Tensor& view) const {
   static PyObject* const dtype_name = interned("dtype");
   static PyObject* const view_name = interned("view");
+  // The export takes a view, which a transform would wrap.
+  std::optional<WithoutTransforms> plain;
+  if (may_intercept()) plain.emplace();
   const nb::object dtype = nb::getattr(tensor, dtype_name);
   const auto byte_float = std::ranges::find(byte_floats_, dtype.ptr(), [](const auto& each) { return each.first; });
   const bool as_bytes = byte_float != byte_floats_.end();
